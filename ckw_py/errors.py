@@ -1,0 +1,77 @@
+"""Every error that ckw_py raises, and the place in the author's code that it points to."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# Our own kernel factories are authors like any other.
+_FACTORIES = _PACKAGE + "kernels" + os.sep
+
+
+class Location(NamedTuple):
+    """A line of the Python code that records a kernel."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def author_frame() -> FrameType:
+    """The innermost frame on the stack that is not part of the writer."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PACKAGE) or file.startswith(_FACTORIES):
+            break
+        frame = frame.f_back
+    return frame
+
+
+def author_location() -> Location:
+    frame = author_frame()
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+class CkwError(Exception):
+    """The base of every error that ckw_py raises."""
+
+
+class AuthorError(CkwError):
+    """A mistake in the code that records a kernel. `location` is the author's file and line."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.location = location or author_location()
+
+    def __str__(self) -> str:
+        excerpt = linecache.getline(*self.location).strip()
+        return f"{self.location}: {self.args[0]}" + (f"\n    {excerpt}" if excerpt else "")
+
+
+class StaticIndexError(AuthorError, IndexError):
+    """An index into registers or a static container is out of range or not a Python integer."""
+
+
+class ArgumentError(CkwError, ValueError):
+    """An argument was refused before anything was launched or written."""
+
+
+class LimitError(CkwError):
+    """A kernel or an argument needs more than the target offers."""
+
+
+class DeviceError(CkwError):
+    """No device works, or the driver failed."""
+
+
+class BuildError(DeviceError):
+    """The driver could not build a kernel's source."""
+
+
+class OutOfBoundsError(CkwError):
+    """A checked build skipped an access outside a tensor."""

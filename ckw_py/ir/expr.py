@@ -1,0 +1,85 @@
+"""Expressions. Build them with `ir.build`, which folds constants and works out `facts`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from ckw_py.dtypes import DType, Number
+
+VECTOR_WIDTHS = (16, 8, 4, 2, 1)
+
+
+class Facts(NamedTuple):
+    """What holds for every lane of an integer expression, in every launch."""
+
+    low: int
+    high: int
+    multiple: int = 1  # 0 only for the value 0
+    below: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """A tensor argument's storage, or an array in local memory."""
+
+    name: str
+    dtype: DType
+    space: Literal["global", "local", "image"]
+    elements: int = 0  # Only local memory has a fixed size.
+
+
+@dataclass(frozen=True, slots=True)
+class Expr:
+    dtype: DType
+    width: int
+    facts: Facts | None = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Expr):
+    """The same number in every lane."""
+
+    value: Number
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol(Expr):
+    """A C variable. Only a `mutable` one changes after it has been read."""
+
+    id: int
+    name: str = ""
+    mutable: bool = False
+
+
+# "joined" and "feature" are decided when a kernel is lowered; the others are passed at launch.
+ParamKind: TypeAlias = Literal["dim", "scalar", "offset", "stride", "joined", "feature"]
+
+
+@dataclass(frozen=True, slots=True)
+class Param(Expr):
+    """A value from the host. `name` is that of the dim, scalar, tensor or feature."""
+
+    kind: ParamKind
+    name: str
+    axis: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Op(Expr):
+    """An operation with no side effect. Arithmetic carries the name of NumPy's function."""
+
+    name: str
+    args: tuple[Expr, ...]
+    detail: int | Memory | None = None
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Every node of the given expressions."""
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        yield node
+        if type(node) is Op:
+            stack += node.args

@@ -1,0 +1,38 @@
+"""The finished kernel."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ckw_py.ir.statements import Block
+from ckw_py.ir.variant import Variant
+from ckw_py.opencl.lowering import lower_kernel
+from ckw_py.opencl.program import Program
+from ckw_py.signature import Argument, Launch, Requirement
+from ckw_py.target import PORTABLE, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """What `KernelWriter.finish` returns. It is frozen, can be pickled, and needs no driver."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    launch: Launch = field(repr=False)
+    requirements: tuple[Requirement, ...] = field(repr=False)
+    target: Target | None = field(repr=False)
+    body: Block = field(repr=False)
+    # The author's names, by symbol id.
+    names: tuple[tuple[int, str], ...] = field(repr=False)
+
+    @cached_property
+    def source(self) -> str:
+        """OpenCL C for any device and any size, with each tensor's last axis contiguous."""
+        return self.emit(PORTABLE)
+
+    def emit(self, target: Target) -> str:
+        """The same as `source`, spelled for one target."""
+        return lower(self, target, Variant()).source
+
+
+def lower(kernel: Kernel, target: Target, variant: Variant) -> Program:
+    return lower_kernel(kernel.name, kernel.arguments, kernel.launch, kernel.body, dict(kernel.names), target, variant)

@@ -1,0 +1,48 @@
+"""A kernel spelled for one target and variant, with all that a host needs to launch it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ckw_py.dtypes import DType
+from ckw_py.errors import Location
+
+# A checked build takes a zeroed buffer of this many i64. The first fault leaves its site's
+# number plus one in the low 32 bits of the first, and its coordinates in those that follow.
+FAULT_RECORD_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the OpenCL function. Only those that the code uses are there.
+
+    `name` is the author's name for the tensor, dim or scalar. Offsets and strides count
+    elements. `dtype` is the type to pass, or for a buffer or image that of its elements.
+    """
+
+    kind: Literal["buffer", "image", "offset", "stride", "dim", "scalar", "faults"]
+    name: str
+    dtype: DType
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class CheckSite:
+    """An access that a checked build watches."""
+
+    tensor: str
+    rank: int
+    location: Location
+
+
+@dataclass(frozen=True)
+class Program:
+    """Buffers are declared `restrict`: nothing that is written may overlap another argument."""
+
+    entry: str
+    source: str
+    options: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+    local_memory_bytes: int
+    # Of "fp64", "int64_atomics" and "images".
+    needs: frozenset[str]
+    check_sites: tuple[CheckSite, ...]
