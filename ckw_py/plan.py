@@ -1,0 +1,71 @@
+"""An operator's work as plain data: arrays, and the kernels to run on them in order. It needs no driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ckw_py.dtypes import DType, Number
+from ckw_py.errors import ArgumentError
+from ckw_py.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An array that the caller passes. An omitted output is allocated."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    access: Literal["input", "output", "inout"] = "input"
+    # The element strides that this operand's views were worked out for; None means C order. An array with
+    # other strides is refused. An operand that no step takes a view of may have any strides.
+    strides: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """Device memory in C order. It holds nothing in particular when a run starts."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class View:
+    """Part of an operand or temporary. Strides and offset count elements, from that array's first element."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+# A string names a whole operand, as it was passed, or a whole temporary.
+Binding: TypeAlias = str | View | Number
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch, with a binding for each argument in declared order. What it writes may overlap no other binding."""
+
+    kernel: Kernel
+    bindings: tuple[Binding, ...]
+
+    @staticmethod
+    def of(kernel: Kernel, /, **bindings: Binding) -> Step:
+        names = [argument.name for argument in kernel.arguments]
+        if set(names) != set(bindings):
+            raise ArgumentError(f"{kernel.name} takes {names}, but the step binds {list(bindings)}")
+        return Step(kernel, tuple(bindings[name] for name in names))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`Device.compile` takes a plan as it takes a kernel, with the operands as arguments."""
+
+    name: str
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    temporaries: tuple[Temporary, ...] = ()
