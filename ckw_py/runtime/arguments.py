@@ -1,0 +1,143 @@
+"""What a call's arguments are, in a form that is quick to get and to compare with an earlier call's."""
+
+import numbers
+import struct
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+from numpy.lib.array_utils import byte_bounds
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, Number
+from ckw_py.errors import ArgumentError
+from ckw_py.ir.variant import ALIGNMENT_BYTES
+
+_FLAGS, _PARENT = cl.mem_info.FLAGS, cl.mem_info.ASSOCIATED_MEMOBJECT
+_USE_HOST_PTR = int(cl.mem_flags.USE_HOST_PTR)
+_READ_ONLY, _WRITE_ONLY = int(cl.mem_flags.READ_ONLY), int(cl.mem_flags.WRITE_ONLY)
+_HOST_SPACE = 0
+_TEXEL_TYPES = {cl.channel_type.FLOAT: dtypes.f32.dtype, cl.channel_type.HALF_FLOAT: dtypes.f16.dtype}
+
+
+class Description(NamedTuple):
+    """All about an array that decides how it is launched. Strides, offset and capacity count bytes."""
+
+    # A "borrowed" buffer is one that OpenCL's reference count does not keep valid: host memory, or a pool's.
+    kind: Literal["numpy", "buffer", "borrowed", "svm", "image"]
+    dtype: np.dtype[Any]
+    # For an image, rows and lanes.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    capacity: int
+    # The memory's address (for NumPy, the first element's), modulo ALIGNMENT_BYTES.
+    skew: int
+    readable: bool
+    writable: bool
+
+
+# An address space, the bounds of an array's memory in it, and the address of its first element.
+Place: TypeAlias = tuple[int, int, int, int]
+# Two arguments whose memory meets, and the bytes from the first element of one to that of the other.
+Meeting: TypeAlias = tuple[int, int, int]
+
+
+def describe_array(name: str, array: object, context: cl.Context) -> tuple[Description, Place]:
+    if isinstance(array, pyopencl.array.Array):
+        if array.context != context:
+            raise _foreign(name)
+        return _describe_device_array(name, array)
+    if isinstance(array, np.ndarray):
+        if isinstance(array, np.ma.MaskedArray):
+            raise ArgumentError(f"{name!r} is a masked array, whose mask a kernel would ignore; pass its .filled()")
+        first, read_only = array.__array_interface__["data"]
+        low, high = (first, first + array.nbytes) if array.flags.c_contiguous else byte_bounds(array)
+        skew = first % ALIGNMENT_BYTES
+        description = Description("numpy", array.dtype, array.shape, array.strides, 0, 0, skew, True, not read_only)
+        return description, (_HOST_SPACE, low, high, first)
+    if isinstance(array, cl.Image):
+        if array.context != context:
+            raise _foreign(name)
+        return _describe_image(name, array)
+    raise ArgumentError(f"{name!r} must be a NumPy array or a pyopencl.array.Array, not {type(array).__name__}")
+
+
+def _foreign(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name!r} belongs to another OpenCL context; make it on device.queue, or compile with Device(its queue)"
+    )
+
+
+def _describe_device_array(name: str, array: pyopencl.array.Array) -> tuple[Description, Place]:
+    memory: Any = array.base_data
+    kind: Any = "buffer"
+    flags, space, start, capacity = 0, _HOST_SPACE, 0, 0
+    if isinstance(memory, cl.MemoryObjectHolder):
+        space, start = _locate(memory)
+        flags, capacity = memory.flags, memory.size
+        if space == _HOST_SPACE or type(memory) is not cl.Buffer:
+            kind = "borrowed"
+    elif isinstance(memory, cl.SVMPointer) and memory.size is not None:
+        kind, start, capacity = "svm", memory.svm_ptr, memory.size
+    elif memory is not None:
+        raise ArgumentError(f"{name!r} lies in a {type(memory).__name__}; use a Buffer, or SVM of a known size")
+    offset, skew = array.offset, start % ALIGNMENT_BYTES
+    readable, writable = not flags & _WRITE_ONLY, not flags & _READ_ONLY
+    description = Description(kind, array.dtype, array.shape, array.strides, offset, capacity, skew, readable, writable)
+    return description, (space, start, start + capacity, start + offset)
+
+
+def _locate(memory: Any) -> tuple[int, int]:
+    """The address space of a buffer or image, and its start there. A driver aligns what it allocates."""
+    parent = memory.get_info(_PARENT)
+    if parent is not None:
+        space, start = _locate(parent)
+        return space, start + memory.offset
+    if memory.get_info(_FLAGS) & _USE_HOST_PTR:
+        return _HOST_SPACE, memory.get_host_array((1,), np.uint8).ctypes.data
+    return memory.int_ptr, 0
+
+
+def _describe_image(name: str, image: Any) -> tuple[Description, Place]:
+    dtype = _TEXEL_TYPES.get(image.format.channel_data_type)
+    if image.type != cl.mem_object_type.IMAGE2D or image.format.channel_order != cl.channel_order.RGBA or dtype is None:
+        raise ArgumentError(f"{name!r} must be a two-dimensional RGBA image of FLOAT or HALF_FLOAT")
+    shape, flags = (image.height, 4 * image.width), image.flags
+    strides = (image.row_pitch or shape[1] * dtype.itemsize, dtype.itemsize)
+    space, start = _locate(image)
+    description = Description("image", dtype, shape, strides, 0, 0, 0, not flags & _WRITE_ONLY, not flags & _READ_ONLY)
+    return description, (space, start, start + shape[0] * strides[0], start)
+
+
+def find_meetings(places: list[tuple[int, Place]], written: frozenset[int]) -> tuple[Meeting, ...]:
+    """The arguments whose memory meets that of a written one. Whether their elements do is decided later."""
+    meetings = []
+    for index, (space, low, high, first) in places:
+        if index in written:
+            for other, (other_space, other_low, other_high, other_first) in places:
+                if space == other_space and index != other and low < other_high and other_low < high:
+                    meetings.append((index, other, other_first - first))
+    return tuple(meetings)
+
+
+def read_scalar(name: str, dtype: DType, value: Any) -> Number:
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, int | float | numbers.Real):
+        raise ArgumentError(f"{name!r} must be a number of type {dtype}, not {type(value).__name__}")
+    number = value if isinstance(value, int) else float(value)
+    if not dtypes.holds(dtype, number):
+        raise ArgumentError(f"{name!r} has type {dtype}, which cannot hold {value!r}")
+    return number if dtype.kind == "f" else int(number)
+
+
+def pack(dtype: DType, value: Number) -> bytes:
+    """A number as a kernel takes it."""
+    if dtype.kind != "f":
+        return int(value).to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i")
+    try:
+        return struct.pack("<d" if dtype is dtypes.f64 else "<f", float(value))
+    except OverflowError:
+        return struct.pack("<f", dtypes.round_to(dtypes.f32, value))

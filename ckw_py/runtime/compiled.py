@@ -1,0 +1,142 @@
+"""A kernel or plan that can be called."""
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from ckw_py.dtypes import Number
+from ckw_py.errors import ArgumentError
+from ckw_py.ir.variant import Variant
+from ckw_py.kernel import Kernel
+from ckw_py.plan import Operand, Plan, Step
+from ckw_py.runtime import limits, shapes
+from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings, pack, read_scalar
+from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.schedule import Schedule, make_schedule
+from ckw_py.runtime.session import Session
+from ckw_py.signature import ScalarArgument
+from ckw_py.target import Target
+
+SCHEDULES_KEPT = 1024
+
+
+class CompiledKernel:
+    """What `Device.compile` returns. Any number of threads may call it."""
+
+    def __init__(self, session: Session, work: Kernel | Plan, checked: bool, fits: Target | None) -> None:
+        self._session, self._work, self._checked, self._fits = session, work, checked, fits
+        declared = work.arguments if isinstance(work, Kernel) else work.operands
+        self._names = dict.fromkeys(argument.name for argument in declared)
+        tensors = [argument for argument in declared if not isinstance(argument, ScalarArgument)]
+        self._tensors = [(slot, tensor.name, tensor.access) for slot, tensor in enumerate(tensors)]
+        self._outputs = tuple(slot for slot, _, access in self._tensors if access != "input")
+        self._written = frozenset(self._outputs)
+        # A scalar that no formula uses is free to change from call to call under one schedule.
+        in_formulas = shapes.names_in_formulas(work) if isinstance(work, Kernel) else set()
+        scalars = [argument for argument in declared if isinstance(argument, ScalarArgument)]
+        self._fixed_scalars = [scalar for scalar in scalars if scalar.name in in_formulas]
+        self._free_scalars = [scalar for scalar in scalars if scalar.name not in in_formulas]
+        self._schedules: dict[object, Schedule] = {}
+        # A plan is compiled for one call, which checks the device's own limits anyway.
+        for target in (fits, session.target if isinstance(work, Kernel) else None):
+            for kernel in [work] if isinstance(work, Kernel) else [step.kernel for step in work.steps]:
+                if target is not None:
+                    limits.check_program(kernel, session.lower(kernel, target, Variant()), target)
+
+    def __repr__(self) -> str:
+        return f"<{self._work.name}({', '.join(self._names)}) on {self._session.target.name}>"
+
+    def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
+        """Run once. Returns the one output, or a tuple in declared order; omitted outputs are allocated."""
+        launch = self._bind(positional, arguments, pooled=True)
+        launch()
+        return launch.outputs
+
+    def bind(self, /, *positional: Any, **arguments: Any) -> BoundLaunch:
+        """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
+        return self._bind(positional, arguments, pooled=False)
+
+    def _bind(self, positional: tuple[Any, ...], arguments: dict[str, Any], pooled: bool) -> BoundLaunch:
+        if positional or not arguments.keys() <= self._names.keys():
+            self._merge(positional, arguments)
+        session = self._session
+        values: list[Any] = []
+        descriptions: list[Description | None] = []
+        places = []
+        for slot, name, access in self._tensors:
+            array = arguments.get(name)
+            if array is None:
+                if access != "output":
+                    raise self._missing(name)
+                descriptions.append(None)
+            else:
+                if access == "input" and isinstance(array, np.generic):
+                    array = np.asarray(array)
+                description, place = describe_array(name, array, session.context)
+                descriptions.append(description)
+                places.append((slot, place))
+            values.append(array)
+        for scalar in self._free_scalars:
+            values.append(pack(scalar.dtype, self._scalar(scalar, arguments)))
+        meetings = find_meetings(places, self._written)
+        signature: tuple[object, ...] = (meetings, *descriptions)
+        for scalar in self._fixed_scalars:
+            signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
+        schedule = self._schedules.get(signature)
+        if schedule is None:
+            try:
+                schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
+            except cl.Error as error:
+                raise session.failure(self._work.name, error) from error
+            if len(self._schedules) >= SCHEDULES_KEPT:
+                # Unlike an LRU list, this costs a hit nothing and needs no lock.
+                self._schedules = dict(list(self._schedules.items())[SCHEDULES_KEPT // 4 :])
+            self._schedules[signature] = schedule
+        return BoundLaunch(session, schedule, values, self._outputs, pooled)
+
+    def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
+        takes = f"{self._work.name} takes ({', '.join(self._names)})"
+        if unknown := [name for name in arguments if name not in self._names]:
+            raise ArgumentError(f"{takes}, and has no argument {unknown[0]!r}")
+        if len(positional) > len(self._names):
+            raise ArgumentError(f"{takes}, but got {len(positional)} arguments")
+        for name, value in zip(self._names, positional, strict=False):
+            if name in arguments:
+                raise ArgumentError(f"{takes}, and got {name!r} twice")
+            arguments[name] = value
+
+    def _missing(self, name: str) -> ArgumentError:
+        return ArgumentError(f"{self._work.name} needs the argument {name!r}")
+
+    def _scalar(self, scalar: ScalarArgument, arguments: dict[str, Any]) -> Number:
+        if scalar.name not in arguments:
+            raise self._missing(scalar.name)
+        return read_scalar(scalar.name, scalar.dtype, arguments[scalar.name])
+
+    def _make_schedule(
+        self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
+    ) -> Schedule:
+        plan = self._work
+        if isinstance(plan, Kernel):
+            scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}
+            plan = _plan_for(plan, descriptions, scalars)
+        free_scalars = tuple(scalar.name for scalar in self._free_scalars)
+        return make_schedule(self._session, plan, descriptions, meetings, free_scalars, self._checked, self._fits)
+
+
+def _plan_for(kernel: Kernel, descriptions: tuple[Description | None, ...], scalars: dict[str, Number]) -> Plan:
+    """One call of a kernel, as a plan of one step."""
+    tensors = shapes.tensors_of(kernel)
+    passed = [(tensor, each) for tensor, each in zip(tensors, descriptions, strict=True) if each]
+    known = {tensor.name: tuple(map(int, each.shape)) for tensor, each in passed if each.kind != "image"}
+    for tensor, each in passed:
+        if each.kind == "image":
+            if tensor.storage != "image2d":
+                raise ArgumentError(f"{tensor.name!r} is an image, where an array is needed")
+            rows, lanes = each.shape
+            known[tensor.name] = shapes.shape_of_image(tensor, rows, lanes, shapes.bind_dims(kernel, known) | scalars)
+    _, resolved = shapes.resolve(kernel, known, scalars)
+    operands = tuple(Operand(tensor.name, tensor.dtype, resolved[tensor.name], tensor.access) for tensor in tensors)
+    bindings = tuple(scalars.get(argument.name, argument.name) for argument in kernel.arguments)
+    return Plan(kernel.name, operands, (Step(kernel, bindings),))

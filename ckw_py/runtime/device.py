@@ -1,0 +1,95 @@
+"""The runtime's front door."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+import pyopencl as cl
+
+from ckw_py.errors import ArgumentError, DeviceError
+from ckw_py.kernel import Kernel
+from ckw_py.plan import Plan
+from ckw_py.runtime import discovery, health
+from ckw_py.runtime.compiled import CompiledKernel
+from ckw_py.runtime.session import Session
+from ckw_py.target import Target
+
+_lock = threading.Lock()
+# One context for each device, so that arrays can pass between all that use it.
+_opened: dict[cl.Device, Device] = {}
+_defaults: dict[tuple[str | None, str | None], Device] = {}
+
+
+class Device:
+    """An OpenCL device with a queue. `Device(queue)` works in the caller's own context and queue."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        if not isinstance(queue, cl.CommandQueue):
+            raise ArgumentError(
+                f"Device takes a pyopencl.CommandQueue, not {type(queue).__name__}; try Device.default()"
+            )
+        # Only CPU drivers abort. A GPU that the caller holds may not admit a second process.
+        if discovery.kind_of(queue.device) == "cpu" and (problem := health.problem(queue.device)):
+            raise DeviceError(f"{discovery.label(queue.device)} does not work: {problem}")
+        self._session = Session(queue)
+
+    @staticmethod
+    def default() -> Device:
+        """The best device that works, a GPU first. CKW_DEVICE or PYOPENCL_CTX narrows the choice."""
+        request = os.environ.get("CKW_DEVICE"), os.environ.get("PYOPENCL_CTX")
+        if request not in _defaults:
+            with _lock:
+                _defaults[request] = _open_first(discovery.requested())
+        return _defaults[request]
+
+    @staticmethod
+    def all(selector: str = "") -> list[Device]:
+        """The devices that work, best first. `selector` is `cpu`, `gpu` or part of a name, as in CKW_DEVICE."""
+        with _lock:
+            return [_open(device) for device in discovery.matching(selector) if health.problem(device) is None]
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        return self._session.queue
+
+    @property
+    def target(self) -> Target:
+        return self._session.target
+
+    def compile(self, kernel: Kernel | Plan, *, checked: bool = False, fits: Target | None = None) -> CompiledKernel:
+        """Make `kernel` callable. Each variant of it is built when a call first needs it.
+
+        A `checked` build skips unguarded accesses that fall outside a tensor, and raises OutOfBoundsError.
+        The limits of `fits` are enforced as well as the device's own.
+        """
+        if not isinstance(kernel, Kernel | Plan):
+            raise ArgumentError(f"compile takes the Kernel that w.finish() returns, not {type(kernel).__name__}")
+        if not isinstance(fits, Target | None):
+            raise ArgumentError(f"fits must be a Target, not {type(fits).__name__}")
+        return CompiledKernel(self._session, kernel, checked, fits)
+
+    def __repr__(self) -> str:
+        return f"<Device {discovery.label(self._session.device)}>"
+
+
+def _open(device: cl.Device) -> Device:
+    if device not in _opened:
+        try:
+            _opened[device] = Device(cl.CommandQueue(cl.Context([device])))
+        except cl.Error as error:
+            raise DeviceError(f"{discovery.label(device)} could not be opened: {error}") from error
+    return _opened[device]
+
+
+def _open_first(candidates: list[cl.Device]) -> Device:
+    problems = []
+    for device in candidates:
+        if problem := health.problem(device):
+            problems.append(f"{discovery.label(device)} does not work: {problem}")
+            continue
+        try:
+            return _open(device)
+        except DeviceError as error:
+            problems.append(str(error))
+    raise DeviceError("no OpenCL device works.\n" + "\n".join(problems or [health.NO_DEVICE]))

@@ -1,0 +1,157 @@
+"""A schedule with its memory, ready to be enqueued."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError, OutOfBoundsError
+from ckw_py.opencl.program import FAULT_RECORD_LENGTH
+from ckw_py.runtime import host
+from ckw_py.runtime.layout import Layout
+from ckw_py.runtime.schedule import Schedule
+from ckw_py.runtime.session import ENQUEUE_LOCK, Session, is_finished, keep_alive
+
+
+class BoundLaunch:
+    """A kernel with its arguments, as `bind` returns it. Each call runs it on what the arrays then hold."""
+
+    def __init__(
+        self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], pooled: bool
+    ) -> None:
+        self._session, self._schedule, self._values, self._outputs = session, schedule, values, outputs
+        for slot, name, layout in schedule.omitted:
+            values[slot] = _device_array(session, name, layout) if schedule.on_device else host.empty(name, layout)
+        # A NumPy array's slot gets a buffer later, unless the array is empty.
+        slots: list[Any] = [None if isinstance(value, np.ndarray) else value for value in values]
+        self._slots = slots
+        slots += [None] * (schedule.slot_count - len(values))
+        self._event_lists = []
+        for slot in schedule.device_arrays:
+            slots[slot] = values[slot].base_data
+            self._event_lists.append(values[slot].events)
+        for slot, name, size in schedule.buffers:
+            slots[slot] = session.allocate(name, size, pooled)
+        for slot, dtype, extents in schedule.images:
+            channel = cl.channel_type.HALF_FLOAT if dtype is dtypes.f16 else cl.channel_type.FLOAT
+            texel = cl.ImageFormat(cl.channel_order.RGBA, channel)
+            try:
+                slots[slot] = cl.create_image(session.context, cl.mem_flags.READ_WRITE, texel, extents)
+            except cl.Error as error:
+                raise session.failure(schedule.name, error) from error
+        # The caller may change a NumPy array, or expect a fault to be raised, as soon as the call returns.
+        self._waiting_lock = threading.Lock() if schedule.transfers or schedule.fault_records else None
+
+    @property
+    def outputs(self) -> Any:
+        """The one output, or a tuple of them in declared order. An `inout` tensor is an output too."""
+        if len(self._outputs) == 1:
+            return self._values[self._outputs[0]]
+        return tuple(self._values[slot] for slot in self._outputs)
+
+    def __call__(self, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None) -> cl.Event:
+        """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event."""
+        session = self._session
+        if queue is None:
+            queue = session.queue
+        elif not isinstance(queue, cl.CommandQueue) or (queue.context, queue.device) != (
+            session.context,
+            session.device,
+        ):
+            raise ArgumentError("queue must be a CommandQueue with the context and device of device.queue")
+        after = [] if wait_for is None else _events(wait_for)
+        try:
+            if self._waiting_lock is None:
+                return self._enqueue(queue, after)
+            with self._waiting_lock:
+                return self._run_and_wait(queue, after)
+        except cl.Error as error:
+            raise session.failure(self._schedule.name, error) from error
+
+    def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
+        session, slots = self._session, self._slots
+        in_order = queue is session.queue and session.in_order
+        with ENQUEUE_LOCK:
+            implied = session.last_event if in_order else None
+            pending = [event for events in self._event_lists for event in events if event is not implied]
+            after += pending
+            event = None
+            try:
+                for command in self._schedule.commands:
+                    event = command.enqueue(queue, slots, after or None)
+                    after = [] if in_order else [event]
+            except BaseException:
+                if event is not None:
+                    keep_alive(event, (self._values, slots.copy()))
+                raise
+            if event is None:
+                event = cl.enqueue_marker(queue, after or None)
+            if in_order:
+                session.last_event = event
+            # The new event follows all of an array's, so it stands for them; `add_event` would wait as they piled
+            # up. Inputs get it too, so that whatever overwrites them waits for this read.
+            for events in self._event_lists:
+                if pending:
+                    # A transfer's event guards host memory, and waits if it is dropped early.
+                    events[:] = [each for each in events if isinstance(each, cl.NannyEvent) and not is_finished(each)]
+                    events.append(event)
+                else:
+                    events[:] = (event,)
+            if self._schedule.borrows:
+                keep_alive(event, self._values)
+        return event
+
+    def _run_and_wait(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
+        schedule, values, slots = self._schedule, self._values, self._slots
+        if after:
+            cl.wait_for_events(after)  # They may be filling the NumPy arrays.
+        for transfer in schedule.transfers:
+            transfer.send(queue, values[transfer.slot], slots)
+        event = self._enqueue(queue, [])
+        try:
+            for transfer in schedule.transfers:
+                if transfer.written:
+                    event = transfer.receive(queue, values[transfer.slot], slots, event)
+        except BaseException:
+            with suppress(cl.Error):
+                event.wait()
+            raise
+        event.wait()
+        for slot, program in schedule.fault_records:
+            record = np.empty(FAULT_RECORD_LENGTH, np.int64)
+            cl.enqueue_copy(queue, record, slots[slot])
+            if number := int(record[0]) & 0xFFFFFFFF:
+                site = program.check_sites[number - 1]
+                coordinate = tuple(record[1 : 1 + site.rank].tolist())
+                raise OutOfBoundsError(
+                    f"{site.location}: the access to {site.tensor!r} at {coordinate} is out of bounds"
+                )
+        return event
+
+
+def _events(wait_for: Any) -> list[cl.Event]:
+    events = list(wait_for) if isinstance(wait_for, Iterable) else None
+    if events is None or not all(isinstance(event, cl.Event) for event in events):
+        raise ArgumentError("wait_for must be a list of pyopencl events")
+    return events
+
+
+def _device_array(session: Session, name: str, layout: Layout) -> pyopencl.array.Array:
+    # The ordinary constructor takes 20 µs to check what we already know.
+    return pyopencl.array.Array(
+        None,
+        layout.shape,
+        layout.dtype.dtype,
+        data=session.allocate(name, layout.span_bytes),
+        offset=layout.offset * layout.dtype.itemsize,
+        strides=layout.byte_strides,
+        _fast=True,
+        _size=layout.size,
+        _context=session.context,
+        _queue=session.queue,
+    )

@@ -1,0 +1,118 @@
+"""Whether each array that was passed will do for its operand, and how the device gets at it."""
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
+from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.plan import Operand
+from ckw_py.runtime import pocl, shapes
+from ckw_py.runtime.arguments import Description, Meeting
+from ckw_py.runtime.host import Transfer
+from ckw_py.runtime.layout import Layout, c_strides
+from ckw_py.runtime.session import Session
+
+
+def check_operand(operand: Operand, passed: Description | None, viewed: bool) -> Layout:
+    """The array's layout. A NumPy array whose strides are not whole elements gets that of a copy."""
+    name, dtype, shape = operand.name, operand.dtype, operand.shape
+    if passed is None:
+        return Layout.fresh(dtype, shape, operand.strides)
+    if passed.dtype != dtype.dtype:
+        raise ArgumentError(f"{name!r} has type {passed.dtype}, but must have {dtype} ({dtype.dtype}); use .astype()")
+    if operand.access != "input" and not passed.writable:
+        raise ArgumentError(f"{name!r} is written, but is read-only")
+    if operand.access != "output" and not passed.readable:
+        raise ArgumentError(f"{name!r} is read, but its memory is write-only")
+    if passed.kind == "image":
+        if shapes.image_extents(shape) != shapes.image_extents(passed.shape):
+            raise ArgumentError(f"{name!r} is an image of the wrong size for shape {shape}")
+        return Layout.fresh(dtype, shape)
+    if passed.shape != shape:
+        raise ArgumentError(f"{name!r} has shape {passed.shape}, but must have {shape}")
+    if operand.access != "input" and _as_bytes(passed).overlaps_itself():
+        raise ArgumentError(f"{name!r} is written, but its strides {passed.strides} make elements share memory")
+    layout = _layout(operand, passed)
+    wanted = c_strides(shape) if operand.strides is None else operand.strides
+    if viewed and not layout.has_strides(wanted):
+        raise ArgumentError(f"{name!r} has strides of {layout.strides} elements, but the plan was made for {wanted}")
+    return layout
+
+
+def _layout(operand: Operand, passed: Description) -> Layout:
+    name, dtype, shape = operand.name, operand.dtype, operand.shape
+    strides = tuple(int(stride) // dtype.itemsize for stride in passed.strides)
+    if 0 in shape:
+        return Layout.fresh(dtype, shape)
+    if passed.kind == "numpy":
+        return Layout.fresh(dtype, shape, strides if _has_whole_strides(passed) else None)
+    if not _has_whole_strides(passed) or passed.offset % dtype.itemsize or passed.skew % dtype.itemsize:
+        raise ArgumentError(f"{name!r} is misaligned: its address and strides must be multiples of {dtype.itemsize}")
+    layout = Layout(dtype, shape, strides, int(passed.offset) // dtype.itemsize, passed.skew)
+    low, high = (bound * dtype.itemsize for bound in layout.bounds)
+    if low < 0 or high > passed.capacity:
+        raise ArgumentError(f"{name!r} reaches from byte {low} to {high} of a buffer that has {passed.capacity}")
+    return layout
+
+
+def _has_whole_strides(passed: Description) -> bool:
+    axes = zip(passed.shape, passed.strides, strict=True)
+    return all(extent == 1 or stride % passed.dtype.itemsize == 0 for extent, stride in axes)
+
+
+def _as_bytes(passed: Description) -> Layout:
+    return Layout(dtypes.u8, (*passed.shape, passed.dtype.itemsize), (*passed.strides, 1))
+
+
+def find_clobbered(
+    operands: tuple[Operand, ...], descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...]
+) -> set[int]:
+    """The inputs that an output overlaps, which have to be copied first."""
+    clobbered = set()
+    for written, other, distance in meetings:
+        first, second = descriptions[written], descriptions[other]
+        assert first and second
+        if _as_bytes(first).overlaps(_as_bytes(second), distance):
+            if operands[other].access != "input" or second.kind == "image":
+                raise ArgumentError(f"{operands[written].name!r} is written, and overlaps {operands[other].name!r}")
+            clobbered.add(other)
+    return clobbered
+
+
+def relocated(layout: Layout, viewed: bool) -> Layout:
+    """The layout for a copy. It drops gaps, unless views depend on the strides."""
+    return Layout.fresh(layout.dtype, layout.shape, layout.strides if viewed or layout.span <= layout.size else None)
+
+
+def plan_transfer(
+    session: Session,
+    operand: Operand,
+    slot: int,
+    passed: Description | None,
+    layout: Layout,
+    viewed: bool,
+    clobbered: set[int],
+) -> Transfer:
+    itemsize, written = layout.dtype.itemsize, operand.access != "input"
+    whole_strides = passed is None or _has_whole_strides(passed)
+    skew = ((passed.skew if passed else layout.offset * itemsize) - layout.offset * itemsize) % ALIGNMENT_BYTES
+    has_gaps = layout.span > layout.size
+    shared = (
+        session.target.kind == "cpu"
+        and whole_strides
+        and skew % itemsize == 0
+        and slot not in clobbered
+        and layout.span_bytes <= session.device.max_mem_alloc_size
+        # Another driver may work on a copy, and write the gaps back with it.
+        and (pocl.is_pocl(session.device) or not (written and has_gaps))
+    )
+    placed = layout._replace(skew=skew) if shared else relocated(layout, viewed)
+    return Transfer(
+        operand.name,
+        slot,
+        placed,
+        read=passed is not None,
+        written=written,
+        shared=shared,
+        repacked=not whole_strides or not placed.has_strides(layout.strides) or (written and has_gaps),
+        offset_bytes=placed.offset * itemsize,
+        span_bytes=placed.span_bytes,
+    )

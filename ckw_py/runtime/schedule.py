@@ -1,0 +1,333 @@
+"""From a plan and its arguments' descriptions to commands. Every refusal happens here, before anything runs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, Number
+from ckw_py.errors import ArgumentError, LimitError
+from ckw_py.ir.evaluate import evaluate
+from ckw_py.ir.variant import COMPACT_LIMIT, SIZE_LIMIT, TensorForm, Variant
+from ckw_py.kernel import Kernel
+from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
+from ckw_py.plan import Plan, Step, View
+from ckw_py.runtime import limits, shapes
+from ckw_py.runtime.arguments import Description, Meeting, pack, read_scalar
+from ckw_py.runtime.build import Function
+from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
+from ckw_py.runtime.host import Transfer
+from ckw_py.runtime.layout import Layout
+from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfer, relocated
+from ckw_py.runtime.session import Session
+from ckw_py.signature import ScalarArgument, TensorArgument
+from ckw_py.target import Target
+
+# PoCL counts work-groups in 32 bits.
+_MAX_GROUPS = 2**32 - 1
+
+
+@dataclass
+class Schedule:
+    """Slots hold a call's memory and scalars: first its operands, then its free scalars, then scratch."""
+
+    name: str
+    slot_count: int
+    on_device: bool
+    # Each is a slot, a name for messages, and what to allocate.
+    omitted: list[tuple[int, str, Layout]] = field(default_factory=list)
+    buffers: list[tuple[int, str, int]] = field(default_factory=list)
+    images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    fault_records: list[tuple[int, Program]] = field(default_factory=list)
+    device_arrays: list[int] = field(default_factory=list)
+    # Whether some argument's memory lasts only as long as its Python object.
+    borrows: bool = False
+
+
+class _Region(NamedTuple):
+    slot: int
+    layout: Layout
+    kind: str = "buffer"
+
+
+def make_schedule(
+    session: Session,
+    plan: Plan,
+    descriptions: tuple[Description | None, ...],
+    meetings: tuple[Meeting, ...],
+    free_scalars: tuple[str, ...],
+    checked: bool,
+    fits: Target | None,
+) -> Schedule:
+    """`free_scalars` are passed with each call, in place of the numbers that the steps bind to those names."""
+    kinds = {description.kind for description in descriptions if description}
+    schedule = Schedule(plan.name, len(descriptions) + len(free_scalars), on_device=bool(kinds - {"numpy"}))
+    schedule.borrows = bool(kinds & {"borrowed", "svm", "image"})
+    scalar_slots = {name: len(descriptions) + index for index, name in enumerate(free_scalars)}
+    builder = _Builder(session, schedule, scalar_slots, checked, fits)
+    builder.place_arrays(plan, descriptions, meetings)
+    for step in plan.steps:
+        builder.add_step(step)
+    return schedule
+
+
+@dataclass
+class _Builder:
+    session: Session
+    schedule: Schedule
+    scalar_slots: dict[str, int]
+    checked: bool
+    fits: Target | None
+    regions: dict[str, _Region] = field(default_factory=dict)
+    read_only: set[str] = field(default_factory=set)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [self.session.target] + ([self.fits] if self.fits else [])
+
+    def place_arrays(
+        self, plan: Plan, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...]
+    ) -> None:
+        schedule = self.schedule
+        names = [array.name for array in plan.operands] + [array.name for array in plan.temporaries]
+        if len(set(names)) != len(names):
+            raise ArgumentError(f"{plan.name} gives one name to two arrays: {names}")
+        viewed = {binding.name for step in plan.steps for binding in step.bindings if isinstance(binding, View)}
+        layouts = [
+            check_operand(operand, description, operand.name in viewed)
+            for operand, description in zip(plan.operands, descriptions, strict=True)
+        ]
+        clobbered = find_clobbered(plan.operands, descriptions, meetings)
+        for slot, (operand, description, layout) in enumerate(zip(plan.operands, descriptions, layouts, strict=True)):
+            name = operand.name
+            kind = description.kind if description else "buffer" if schedule.on_device else "numpy"
+            region = _Region(slot, layout, kind)
+            if description is None:
+                schedule.omitted.append((slot, name, layout))
+            if kind == "numpy":
+                transfer = plan_transfer(self.session, operand, slot, description, layout, name in viewed, clobbered)
+                region = _Region(slot, transfer.layout)
+                if layout.size:
+                    schedule.transfers.append(transfer)
+                    if not transfer.shared:
+                        schedule.buffers.append((slot, name, transfer.span_bytes))
+            elif kind != "image":
+                schedule.device_arrays.append(slot)
+                if slot in clobbered:
+                    copy = self.new_region(name, relocated(layout, name in viewed))
+                    self.copy(copy, region)
+                    region = copy
+            self.regions[name] = region
+            if operand.access == "input":
+                self.read_only.add(name)
+        for temporary in plan.temporaries:
+            self.regions[temporary.name] = self.new_region(
+                temporary.name, Layout.fresh(temporary.dtype, temporary.shape)
+            )
+
+    def add_step(self, step: Step) -> None:
+        kernel = step.kernel
+        regions, scalars = self.bind(step)
+        values, _ = shapes.resolve(kernel, {name: region.layout.shape for name, region in regions.items()}, scalars)
+        items = tuple(max(0, int(evaluate(count, values))) for count in kernel.launch.items) or (1,)
+        tensors = shapes.tensors_of(kernel)
+        for tensor in tensors:
+            if tensor.storage == "image2d":
+                for target in self.targets:
+                    limits.check_image(tensor.name, shapes.image_extents(regions[tensor.name].layout.shape), target)
+            if tensor.init is not None:
+                self.fill(tensor.name, regions[tensor.name], tensor.init)
+        if not all(items):
+            return
+        # An array reaches an image by way of a buffer of padded rows.
+        staged = [
+            (tensor, regions[tensor.name], self.new_rows(tensor.name, regions[tensor.name].layout))
+            for tensor in tensors
+            if tensor.storage == "image2d" and regions[tensor.name].kind != "image"
+        ]
+        for tensor, array, rows in staged:
+            regions[tensor.name] = self.new_image(rows.layout)
+            self.fill_bytes(rows.slot, b"\0", 0, _texel_bytes(rows.layout))
+            self.copy(rows, array)
+            self.copy_texels(regions[tensor.name], rows)
+        self.call(kernel, regions, values, items)
+        for tensor, array, rows in staged:
+            if tensor.access != "input":
+                self.copy_texels(rows, regions[tensor.name])
+                self.copy(array, rows)
+
+    def bind(self, step: Step) -> tuple[dict[str, _Region], dict[str, Number]]:
+        kernel = step.kernel
+        if len(step.bindings) != len(kernel.arguments):
+            raise ArgumentError(f"{kernel.name} takes {len(kernel.arguments)} arguments, not {len(step.bindings)}")
+        regions, scalars = {}, {}
+        for argument, binding in zip(kernel.arguments, step.bindings, strict=True):
+            if isinstance(argument, ScalarArgument):
+                scalars[argument.name] = read_scalar(argument.name, argument.dtype, binding)
+            else:
+                regions[argument.name] = self.find(argument, binding)
+        for tensor in shapes.tensors_of(kernel):
+            if tensor.access == "input":
+                continue
+            slot, layout, _ = regions[tensor.name]
+            if layout.overlaps_itself():
+                raise ArgumentError(f"{tensor.name!r} is written, but its strides make elements share memory")
+            for name, other in regions.items():
+                distance = (other.layout.offset - layout.offset) * layout.dtype.itemsize
+                if name != tensor.name and other.slot == slot and layout.overlaps(other.layout, distance):
+                    raise ArgumentError(f"in a step of {kernel.name}, {tensor.name!r} is written and overlaps {name!r}")
+        return regions, scalars
+
+    def find(self, tensor: TensorArgument, binding: object) -> _Region:
+        name = binding.name if isinstance(binding, View) else binding
+        if not isinstance(name, str) or name not in self.regions:
+            raise ArgumentError(f"{tensor.name!r} is bound to {name!r}, which is no operand or temporary")
+        region = self.regions[name]
+        whole = region.layout
+        if whole.dtype is not tensor.dtype:
+            raise ArgumentError(f"{tensor.name!r} has type {tensor.dtype}, but is bound to {name!r} of {whole.dtype}")
+        if tensor.access != "input" and name in self.read_only:
+            raise ArgumentError(f"{tensor.name!r} is written, but is bound to the input {name!r}")
+        if region.kind == "image" and (tensor.storage != "image2d" or isinstance(binding, View)):
+            raise ArgumentError(f"{name!r} is an image, where an array is needed")
+        if not isinstance(binding, View):
+            return region
+        part = whole._replace(shape=binding.shape, strides=binding.strides, offset=whole.offset + binding.offset)
+        if len(part.shape) != len(part.strides):
+            raise ArgumentError(f"{binding} needs one stride for each extent")
+        if part.size and (part.bounds[0] < whole.bounds[0] or part.bounds[1] > whole.bounds[1]):
+            raise ArgumentError(f"{binding} reaches outside {name!r}")
+        return region._replace(layout=part)
+
+    def call(
+        self, kernel: Kernel, regions: dict[str, _Region], values: dict[str, Number], items: tuple[int, ...]
+    ) -> None:
+        session = self.session
+        layouts = {name: region.layout.normalised() for name, region in regions.items()}
+        program = session.lower(kernel, session.target, self.variant(kernel, layouts, items))
+        for target in self.targets:
+            limits.check_program(kernel, program, target)
+        function = session.function(program.source, program.options, program.entry)
+        numbers, memory_slots, scalar_slots = [], [], []
+        for position, parameter in enumerate(program.parameters):
+            name = parameter.name
+            if parameter.kind in ("buffer", "image"):
+                memory_slots.append((position, regions[name].slot))
+            elif parameter.kind == "faults":
+                record = self.new_region("the fault record", Layout.fresh(dtypes.i64, (FAULT_RECORD_LENGTH,)))
+                self.fill("the fault record", record, 0)
+                self.schedule.fault_records.append((record.slot, program))
+                memory_slots.append((position, record.slot))
+            elif parameter.kind == "scalar" and name in self.scalar_slots:
+                scalar_slots.append((position, self.scalar_slots[name]))
+            elif parameter.kind == "offset":
+                numbers.append((position, pack(parameter.dtype, layouts[name].offset)))
+            elif parameter.kind == "stride":
+                numbers.append((position, pack(parameter.dtype, layouts[name].strides[parameter.axis])))
+            else:
+                numbers.append((position, pack(parameter.dtype, values[name])))
+        items, group = self.geometry(kernel.name, function, items, kernel.launch.group)
+        call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
+        self.schedule.commands.append(call)
+
+    def variant(self, kernel: Kernel, layouts: dict[str, Layout], items: tuple[int, ...]) -> Variant:
+        tensors = shapes.tensors_of(kernel)
+        forms = {tensor.name: layouts[tensor.name].form() for tensor in tensors if tensor.storage == "buffer"}
+        # A CPU gains little from alignment, and takes a second to compile each variant.
+        if self.session.target.kind == "cpu" and not all(form.aligned for form in forms.values()):
+            forms = {name: form._replace(aligned=False) for name, form in forms.items()}
+        sizes = [abs(size) for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
+        largest = max([*sizes, *items])
+        if largest > SIZE_LIMIT:
+            raise LimitError(f"{kernel.name} would count to {largest}, past the limit of {SIZE_LIMIT}")
+        in_order = tuple(forms.get(tensor.name, TensorForm()) for tensor in tensors)
+        return Variant(in_order, compact=largest <= COMPACT_LIMIT, checked=self.checked)
+
+    def geometry(
+        self, name: str, function: Function, items: tuple[int, ...], group: tuple[int, ...] | None
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The work-items, rounded up to whole groups, and the group."""
+        target, axis_limits = self.session.target, list(self.session.device.max_work_item_sizes)
+        if group is None:
+            group = limits.choose_group(items, target, function.max_group_size, axis_limits)
+        # NVIDIA reports 256 for kernels that run with more, and refuses the launch of one that cannot.
+        elif math.prod(group) > function.max_group_size and not target.cuda_arch:
+            raise LimitError(
+                f"{name} needs a work-group of {math.prod(group)} items, but as built for {target.name} it allows "
+                f"{function.max_group_size}; use a smaller group or smaller tiles"
+            )
+        if any(size > limit for size, limit in zip(group, axis_limits, strict=False)):
+            raise LimitError(f"{name} needs a work-group of {group}, but {target.name} allows {tuple(axis_limits)}")
+        counts = [-(-count // size) for count, size in zip(items, group, strict=True)]
+        if math.prod(counts) > _MAX_GROUPS:
+            raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {_MAX_GROUPS}")
+        return tuple(count * size for count, size in zip(counts, group, strict=True)), group
+
+    def new_slot(self) -> int:
+        self.schedule.slot_count += 1
+        return self.schedule.slot_count - 1
+
+    def new_region(self, name: str, layout: Layout, size: int | None = None) -> _Region:
+        region = _Region(self.new_slot(), layout)
+        self.schedule.buffers.append((region.slot, name, layout.span_bytes if size is None else size))
+        return region
+
+    def new_rows(self, name: str, like: Layout) -> _Region:
+        """Memory for a tensor, with each row padded to whole texels."""
+        padded = (*like.shape[:-1], 4 * shapes.image_extents(like.shape)[0]) if like.shape else ()
+        layout = Layout.fresh(like.dtype, padded)._replace(shape=like.shape)
+        return self.new_region(name, layout, _texel_bytes(layout))
+
+    def new_image(self, layout: Layout) -> _Region:
+        region = _Region(self.new_slot(), layout, "image")
+        width, height = shapes.image_extents(layout.shape)
+        self.schedule.images.append((region.slot, layout.dtype, (max(width, 1), max(height, 1))))
+        return region
+
+    def fill_bytes(self, slot: int, pattern: bytes, offset: int, size: int) -> None:
+        if size:
+            self.schedule.commands.append(Fill(slot, pattern, offset, size))
+
+    def fill(self, name: str, region: _Region, value: Number) -> None:
+        layout = region.layout
+        pattern = np.array(dtypes.round_to(layout.dtype, value), layout.dtype.dtype).tobytes()
+        if region.kind == "image":
+            rows = self.new_rows(name, layout)
+            self.fill_bytes(rows.slot, pattern, 0, _texel_bytes(layout))
+            self.copy_texels(region, rows)
+        elif layout.span == layout.size and region.kind != "svm":
+            self.fill_bytes(region.slot, pattern, layout.bounds[0] * len(pattern), layout.span_bytes)
+        else:
+            constant = self.new_region(name, Layout(layout.dtype, layout.shape, (0,) * len(layout.shape)))
+            self.fill_bytes(constant.slot, pattern, 0, constant.layout.span_bytes)
+            self.copy(region, constant)
+
+    def copy_texels(self, target: _Region, source: _Region) -> None:
+        if target.layout.size:
+            self.schedule.commands.append(
+                CopyTexels(target.slot, source.slot, shapes.image_extents(target.layout.shape))
+            )
+
+    def copy(self, target: _Region, source: _Region) -> None:
+        to, origin = target.layout, source.layout
+        if not to.size:
+            return
+        itemsize = to.dtype.itemsize
+        alike = to.has_strides(origin.strides) and to.span == to.size and to.bounds[0] == 0
+        if alike and "svm" not in (target.kind, source.kind):
+            command = CopyBytes(target.slot, source.slot, origin.bounds[0] * itemsize, to.span_bytes)
+            self.schedule.commands.append(command)
+            return
+        function = self.session.function(strided_copy_source(itemsize, len(to.shape)), (), "strided_copy")
+        axes = [number for axis in zip(to.shape, to.strides, origin.strides, strict=True) for number in axis]
+        numbers = tuple(enumerate((pack(dtypes.i64, number) for number in (to.offset, origin.offset, *axes)), 2))
+        items, group = self.geometry("a copy", function, (to.size,), None)
+        self.schedule.commands.append(Call(function, items, group, numbers, ((0, target.slot), (1, source.slot))))
+
+
+def _texel_bytes(layout: Layout) -> int:
+    return 4 * math.prod(shapes.image_extents(layout.shape)) * layout.dtype.itemsize
