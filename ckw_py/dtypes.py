@@ -109,3 +109,7 @@ def holds(dtype: DType, value: Number) -> bool:
         return isinstance(value, float) or abs(value) < 2**1023
     low, high = INTEGER_RANGE.get(dtype, (0, 1))
     return low <= value <= high and value == int(value)
+
+
+def largest_float(dtype: DType) -> float:
+    return float.fromhex("0x1.fep127") if dtype is bf16 else float(np.finfo(dtype.dtype).max)

@@ -53,13 +53,16 @@ class Symbol(Expr):
     mutable: bool = False
 
 
-# "joined" and "feature" are decided when a kernel is lowered; the others are passed at launch.
-ParamKind: TypeAlias = Literal["dim", "scalar", "offset", "stride", "joined", "feature"]
+ParamKind: TypeAlias = (
+    Literal["dim", "scalar", "offset", "stride"]  # passed at launch
+    | Literal["global_id", "local_id", "group_id"]  # given by the device
+    | Literal["joined", "aligned", "feature"]  # decided when the kernel is lowered
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Param(Expr):
-    """A value from the host. `name` is that of the dim, scalar, tensor or feature."""
+    """A value from outside the kernel's code. `name` is that of the dim, scalar, tensor or feature."""
 
     kind: ParamKind
     name: str

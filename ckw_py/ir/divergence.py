@@ -1,0 +1,59 @@
+"""Which values differ between the work-items of a group, and whether all of them reach each barrier."""
+
+from ckw_py.errors import Location
+from ckw_py.ir.expr import Expr, Op, Param, Symbol
+from ckw_py.ir.statements import Block, Call, Check, For, If, Jump, Let, flatten
+
+
+class Divergence:
+    def __init__(self, body: Block) -> None:
+        self._varying: set[int] = set()
+        self._ragged_loops: set[For] = set()
+        # The first collective that only some of a group may reach.
+        self.stranded: Location | None = None
+        # A later assignment reaches an earlier read through a loop, so go on until nothing changes.
+        known = -1
+        while known != (known := len(self._varying) + len(self._ragged_loops)):
+            self._block(body, split=False)
+
+    def varies(self, *roots: Expr) -> bool:
+        nodes = list(roots)
+        for node in nodes:
+            if type(node) is Symbol and node.id in self._varying:
+                return True
+            if type(node) is Param and node.kind in ("global_id", "local_id"):
+                return True
+            if type(node) is Op and node.name != "uniform":
+                nodes += node.args
+        return False
+
+    def _block(self, block: Block, split: bool) -> set[str]:
+        """Returns the kinds of jump that only some work-items take out of the block."""
+        jumps: set[str] = set()
+        for statement in block:
+            parted = split or bool(jumps)
+            differs = self.varies(*statement.reads)
+            if type(statement) is Jump and parted:
+                jumps.add(statement.kind)
+            elif type(statement) is For:
+                differs |= statement in self._ragged_loops
+                if differs:
+                    self._varying.add(statement.counter.id)
+                inner = self._block(statement.body, parted or differs)
+                if inner - {"continue"}:
+                    self._ragged_loops.add(statement)
+                jumps |= inner & {"return"}
+            elif type(statement) is If or type(statement) is Check:
+                for branch in statement.blocks:
+                    jumps |= self._block(branch, parted or differs)
+            elif type(statement) is Call:
+                if parted and statement.collective:
+                    self.stranded = self.stranded or statement.collective
+                self._varying.update(symbol.id for symbol in statement.outputs)
+            elif differs or (parted and type(statement) is not Let):
+                self._varying.update(symbol.id for symbol in statement.writes)
+        return jumps
+
+
+def has_collectives(body: Block) -> bool:
+    return any(type(statement) is Call and statement.collective for statement in flatten(body))

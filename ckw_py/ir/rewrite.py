@@ -1,0 +1,96 @@
+"""Copies a block with new symbols, folding again with whatever has become known."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Const, Expr, Facts, Op, Param, Symbol
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Statement, Store
+
+
+class Rewriter:
+    """`resolve` replaces host values, `names` renames symbols by id, and checks stay only if `checked`."""
+
+    def __init__(
+        self,
+        ids: Iterator[int],
+        resolve: Callable[[Param], Expr] = lambda param: param,
+        names: Mapping[int, str] | None = None,
+        checked: bool = True,
+    ) -> None:
+        self.values: dict[int, Expr] = {}
+        self._ids, self._resolve, self._names, self._checked = ids, resolve, names or {}, checked
+
+    def expr(self, node: Expr) -> Expr:
+        if type(node) is Symbol:
+            return self.values.get(node.id, node)
+        if type(node) is Param:
+            return self._resolve(node)
+        if type(node) is not Op:
+            return node
+        args = tuple([self.expr(arg) for arg in node.args])
+        for new, old in zip(args, node.args, strict=True):
+            if new is not old:
+                return build.make(node.name, node.dtype, node.width, args, node.detail)
+        return node
+
+    def block(self, block: Block) -> Block:
+        out: list[Statement] = []
+        for statement in block:
+            self._statement(statement, out)
+            if out and type(out[-1]) is Jump:
+                break
+        return tuple(out)
+
+    def _symbol(self, symbol: Symbol) -> Symbol:
+        renewed = self.values.get(symbol.id, symbol)
+        assert isinstance(renewed, Symbol)
+        return renewed
+
+    def _declare(self, old: Symbol, known: Facts | None) -> Symbol:
+        new = Symbol(old.dtype, old.width, known, next(self._ids), self._names.get(old.id, old.name), old.mutable)
+        self.values[old.id] = new
+        return new
+
+    def _statement(self, statement: Statement, out: list[Statement]) -> None:
+        expr = self.expr
+        match statement:
+            case Let(symbol, None):
+                out.append(Let(self._declare(symbol, symbol.facts), None))
+            case Let(symbol, Expr() as value):
+                value = expr(value)
+                if symbol.mutable:
+                    out.append(Let(self._declare(symbol, symbol.facts), value))
+                elif type(value) is Const or (is_alias(value) and symbol.id not in self._names):
+                    self.values[symbol.id] = value
+                else:
+                    out.append(Let(self._declare(symbol, value.facts), value))
+            case Assign(symbol, value, lane):
+                out.append(Assign(self._symbol(symbol), expr(value), lane))
+            case Store(address, stride, value):
+                out.append(Store(expr(address), expr(stride), expr(value)))
+            case Call(_, args, outputs):
+                out.append(replace(statement, args=tuple(map(expr, args)), outputs=tuple(map(self._symbol, outputs))))
+            case If(condition, then, otherwise, interior):
+                condition = expr(condition)
+                if type(condition) is Const:
+                    out += self.block(then if condition.value else otherwise)
+                else:
+                    out.append(If(condition, self.block(then), self.block(otherwise), interior))
+            case For(counter, start, stop, step, body, unroll):
+                start, stop, step = expr(start), expr(stop), expr(step)
+                if start != stop and (facts.of(step).low < 0 or build.less(start, stop) != build.FALSE):
+                    counter = self._declare(counter, facts.of_counter(start, stop, step))
+                    out.append(For(counter, start, stop, step, self.block(body), unroll))
+            case Check(condition, coordinates, tensor, location, body):
+                if self._checked and (condition := expr(condition)) != build.TRUE:
+                    out.append(Check(condition, tuple(map(expr, coordinates)), tensor, location, self.block(body)))
+                else:
+                    out += self.block(body)
+            case _:
+                out.append(replace(statement))  # Passes tell statements apart by identity.
+
+
+def is_alias(value: Expr) -> bool:
+    """Whether `value` is as good as a variable that holds it."""
+    return type(value) is Param or (type(value) is Symbol and not value.mutable)

@@ -1,0 +1,176 @@
+"""Statements. Each lists the expressions that it reads, the symbols that it writes and the blocks that it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ckw_py.errors import Location
+from ckw_py.ir.expr import Expr, Symbol
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Statement:
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return ()
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Let(Statement):
+    """Declares a symbol. With no value, later statements give it one."""
+
+    symbol: Symbol
+    value: Expr | None
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return () if self.value is None else (self.value,)
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Assign(Statement):
+    """Writes `value` to the symbol's lanes from `lane` on."""
+
+    symbol: Symbol
+    value: Expr
+    lane: int = 0
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Store(Statement):
+    """Writes the lanes of `value` to memory, `stride` elements apart."""
+
+    address: Expr
+    stride: Expr
+    value: Expr
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return self.address, self.stride, self.value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call(Statement):
+    """A named operation with side effects, such as a barrier or an atomic. It may read and write `outputs`."""
+
+    name: str
+    args: tuple[Expr, ...] = ()
+    outputs: tuple[Symbol, ...] = ()
+    # The words of a print or of raw code, around the arguments; or an instruction's settings.
+    text: tuple[str, ...] = ()
+    # Where the author asked for something that the whole group must reach together.
+    collective: Location | None = None
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return self.args + self.outputs
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return self.outputs
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If(Statement):
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+    # A test that a tile lies inside its tensor. Loops are split so that most steps skip it.
+    interior: bool = False
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class For(Statement):
+    """Counts like Python's range, whose step of 0 gives no steps here."""
+
+    counter: Symbol
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Block
+    # Copies of the body that the compiler is asked for; 0 leaves it to the compiler.
+    unroll: int = 0
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return self.start, self.stop, self.step
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return (self.counter,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Jump(Statement):
+    kind: Literal["break", "continue", "return"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Comment(Statement):
+    text: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Check(Statement):
+    """An access that the author vouches for. A checked build runs it only if `condition` holds."""
+
+    condition: Expr
+    coordinates: tuple[Expr, ...]
+    tensor: str
+    location: Location
+    body: Block
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return self.condition, *self.coordinates
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+def flatten(block: Block) -> Iterator[Statement]:
+    """Every statement of a block, nested ones included, in order."""
+    stack = list(reversed(block))
+    while stack:
+        statement = stack.pop()
+        yield statement
+        for inner in reversed(statement.blocks):
+            stack += reversed(inner)

@@ -1,0 +1,281 @@
+"""Spells expressions so that they mean what they do in NumPy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, bool_, i32, i64
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
+from ckw_py.ir.semantics import landing_type
+from ckw_py.opencl.interface import Interface
+from ckw_py.opencl.preamble import Preamble
+from ckw_py.opencl.spelling import literal, swizzle, type_name
+from ckw_py.target import Target
+
+# How tightly text binds. Bit operations always get brackets, as few readers know C's order for them.
+CHOICE, LOGIC, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(8)
+
+_ARITHMETIC = {"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PRODUCT), "scale": ("*", PRODUCT)}
+_COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
+_BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "logical_and": "&", "logical_or": "|"}
+_SHIFTS = {"left_shift": "<<", "right_shift": ">>"}
+_TESTS = ("isnan", "isinf", "isfinite")
+_HELPED = ("floor_divide", "remainder", "minimum", "maximum")
+_FLOAT_BUILTINS = {
+    "absolute": "fabs",
+    "power": "pow",
+    "fast_exp": "native_exp",
+    "fast_exp2": "native_exp2",
+    "fast_log": "native_log",
+    "fast_divide": "native_divide",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+_INT_RANGE = dtypes.INTEGER_RANGE[i32]
+
+
+class Text(NamedTuple):
+    code: str
+    binding: int
+    dtype: DType  # as C sees it
+
+    def within(self, binding: int) -> str:
+        return self.code if self.binding >= binding else f"({self.code})"
+
+
+def held_type(node: Expr) -> DType:
+    """Indices are i64 in meaning, but are held in an int wherever their range allows."""
+    known = node.facts
+    if node.dtype is i64 and known is not None and _INT_RANGE[0] < known.low and known.high <= _INT_RANGE[1]:
+        return i32
+    return node.dtype
+
+
+class Expressions:
+    def __init__(
+        self, target: Target, interface: Interface, preamble: Preamble, symbol: Callable[[Symbol], Text]
+    ) -> None:
+        self._target, self._interface, self._preamble, self._symbol = target, interface, preamble, symbol
+
+    def spell(self, node: Expr, dtype: DType | None = None) -> Text:
+        """`node` in the C type `dtype`, or else in whichever type of the same value comes naturally."""
+        if node.dtype is dtypes.f64:
+            self._preamble.needs.add("fp64")
+        if type(node) is Symbol:
+            text = self._symbol(node)
+        elif type(node) is Op:
+            text = self._operation(node)
+        elif type(node) is Const:
+            dtype = dtype or held_type(node)
+            code = literal(dtype, node.value, node.width)
+            return Text(code, UNARY if code[0] in "(-" else ATOM, dtype)
+        else:
+            assert isinstance(node, Param)
+            text = self._param(node)
+        return text if dtype is None else _convert(text, dtype, node.width)
+
+    def accesses(self, address: Expr, stride: Expr, width: int) -> list[tuple[str, int, DType]] | None:
+        """A row segment as (lvalue, lanes, element type) of aligned accesses; None calls for vload or vstore."""
+        assert isinstance(address, Op) and isinstance(address.detail, Memory)
+        memory, (offset,), dtype = address.detail, address.args, address.dtype
+        base = self._interface.memory(memory)
+        if width == 1 or build.value_of(stride) != 1:
+            offsets = (
+                build.add(offset, build.apply("scale", lane, stride)) if lane else offset for lane in range(width)
+            )
+            return [(f"{base}[{self.spell(each).code}]", 1, dtype) for each in offsets]
+        lanes = min(width, self._interface.alignment(memory) // dtype.itemsize)
+        while not facts.is_multiple(offset, lanes):
+            lanes //= 2
+        if lanes == 1 or (lanes < width and self._target.kind == "cpu"):
+            return None
+        # NVIDIA's compiler moves vectors of small elements piecemeal, but whole words at once.
+        as_words = self._target.cuda_arch and dtype.itemsize < 4 <= lanes * dtype.itemsize
+        moved = dtypes.u32 if as_words else dtype
+        pointer = f"__{memory.space} {type_name(moved, lanes * dtype.itemsize // moved.itemsize)} *"
+        starts = (build.address(memory, build.add(offset, lane)) for lane in range(0, width, lanes))
+        return [(f"*({pointer}){self.spell(start).within(UNARY)}", lanes, moved) for start in starts]
+
+    def _param(self, node: Param) -> Text:
+        dtype = held_type(node)
+        if node.kind.endswith("_id"):
+            return Text(f"({type_name(dtype)})get_{node.kind}({node.axis})", UNARY, dtype)
+        name = self._interface.value(node, i64 if node.kind == "offset" else dtype)
+        return Text(f"(bool){name}", UNARY, dtype) if dtype is bool_ else Text(name, ATOM, dtype)
+
+    def _operation(self, node: Op) -> Text:
+        name, args, width = node.name, node.args, node.width
+        match name:
+            case "below" | "size" | "uniform":
+                return self.spell(args[0])
+            case "address" | "load" | "texel":
+                return self._access(node)
+            case "slice":
+                assert isinstance(node.detail, int)
+                vector = self.spell(args[0])
+                code = vector.within(ATOM) + swizzle(node.detail, width)
+                lone_flag = node.dtype is bool_ and width == 1
+                return Text(f"{code} != 0", COMPARISON, bool_) if lone_flag else Text(code, ATOM, vector.dtype)
+            case "pack" | "splat":
+                dtype = held_type(node)
+                parts = [(self.spell(arg, dtype), dtype is bool_ and arg.width == 1) for arg in args]
+                codes = [f"-(int){part.within(UNARY)}" if lone_flag else part.code for part, lone_flag in parts]
+                return Text(f"({type_name(dtype, width)})({', '.join(codes)})", UNARY, dtype)
+            case "cast" | "saturate" | "bitcast":
+                return self._cast(node)
+            case "where":
+                dtype = held_type(node)
+                mask = self.spell(args[0])
+                if width > 1 and dtype is not bool_ and dtype.itemsize != 4:
+                    mask = _convert(mask, dtypes.SIGNED[dtype.itemsize], width)
+                yes, no = (self.spell(arg, dtype).within(LOGIC) for arg in args[1:])
+                return _exact(Text(f"{mask.within(COMPARISON)} ? {yes} : {no}", CHOICE, dtype), width)
+            case "logical_and" | "logical_or":
+                operator = f" {_BITWISE[name] * (2 if width == 1 else 1)} "
+                codes = [self.spell(arg).within(COMPARISON if width == 1 else UNARY) for arg in args]
+                return Text(operator.join(codes), LOGIC, bool_)
+            case "logical_not":
+                return Text(f"!{self.spell(args[0]).within(UNARY)}", UNARY, bool_)
+        operands = [self.spell(arg) for arg in args]
+        dtype = args[0].dtype
+        if dtype is i64 and held_type(node) is not i64 and all(operand.dtype is i32 for operand in operands):
+            dtype = i32
+        # C widens an int that stands beside a long by itself, but only around an operator, and only a scalar.
+        lenient = width == 1 and (name in _ARITHMETIC or name in _COMPARISONS) and not _wraps(node)
+        if not (lenient and any(operand.dtype is dtype for operand in operands)):
+            operands = [
+                self.spell(arg, dtype) if type(arg) is Const else _convert(operand, dtype, width)
+                for arg, operand in zip(args, operands, strict=True)
+            ]
+        if name in _COMPARISONS or name in _TESTS:
+            text = _infix(operands, _COMPARISONS[name], COMPARISON, SUM) if args[1:] else _call(name, operands, dtype)
+            if width > 1 and dtype is not bool_ and dtype.itemsize != 4:
+                text = _call(f"convert_int{width}", [text], dtype)
+            return Text(text.code, text.binding, bool_)
+        if dtype.kind == "f":
+            return self._float_operation(node, operands)
+        return _exact(self._integer_operation(node, operands, dtype), width)
+
+    def _float_operation(self, node: Op, operands: list[Text]) -> Text:
+        name, dtype = node.name, node.dtype
+        if name in _ARITHMETIC or name == "divide":
+            return _infix(operands, *_ARITHMETIC.get(name, ("/", PRODUCT)))
+        if name == "negative":
+            return Text(f"-{operands[0].within(ATOM)}", UNARY, dtype)
+        if name == "multiply_add" and self._target.fast_fma:
+            return _call("fma", operands, dtype)
+        if name in _HELPED or name == "multiply_add":
+            return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
+        if name.startswith("fast_") and dtype is dtypes.f64:  # OpenCL has the native forms for f32 alone.
+            name = name.removeprefix("fast_")
+            if name == "divide":
+                return _infix(operands, "/", PRODUCT)
+        return _call(_FLOAT_BUILTINS.get(name, name), operands, dtype)
+
+    def _integer_operation(self, node: Op, operands: list[Text], dtype: DType) -> Text:
+        name, width = node.name, node.width
+        if name in _ARITHMETIC or name == "negative":
+            working = dtype
+            if _wraps(node):
+                # Signed overflow is undefined in C, and small scalars compute as signed ints.
+                working = dtypes.UNSIGNED[dtype.itemsize if width > 1 else max(dtype.itemsize, 4)]
+                operands = [_convert(operand, working, width) for operand in operands]
+            if name == "negative":
+                text = Text(f"-{operands[0].within(ATOM)}", UNARY, working)
+            else:
+                operator, binding = _ARITHMETIC[name]
+                if name == "add" and type(node.args[1]) is Const and operands[1].code[0] == "-":
+                    operator, operands = "-", [operands[0], operands[1]._replace(code=operands[1].code[1:])]
+                text = _infix(operands, operator, binding)._replace(dtype=working)
+            return _convert(text, dtype, width)
+        if name in _BITWISE:
+            return _infix(operands, _BITWISE[name], BITS, UNARY)
+        if name == "invert":
+            return Text(f"~{operands[0].within(UNARY)}", UNARY, dtype)
+        if name == "absolute":
+            # abs() of the lowest value is undefined on some compilers.
+            negated = build.make("negative", node.dtype, width, node.args)
+            return _call("max", [operands[0], self.spell(negated, dtype)], dtype)
+        if name in ("minimum", "maximum"):
+            return _call(name[:3], operands, dtype)
+        first, second = map(facts.of, node.args)
+        if name in _SHIFTS and second.low >= 0 and second.high < 8 * dtype.itemsize:
+            return _infix(operands, _SHIFTS[name], BITS, UNARY)
+        if name in ("floor_divide", "remainder") and second.low > 0:
+            quotient = name == "floor_divide"
+            if second.low == second.high and second.low.bit_count() == 1:
+                by = build.const(dtype, second.low.bit_length() - 1 if quotient else second.low - 1, width)
+                return _infix([operands[0], self.spell(by, dtype)], ">>" if quotient else "&", BITS, UNARY)
+            if first.low >= 0:
+                return _infix(operands, "/" if quotient else "%", PRODUCT)
+        return _call(self._preamble.arithmetic(name, dtype, width), operands, dtype)
+
+    def _cast(self, node: Op) -> Text:
+        (value,), dtype, width = node.args, node.dtype, node.width
+        source = value.dtype
+        if node.name == "bitcast":
+            return _call(f"as_{type_name(dtype, width)}", [self.spell(value, source)], dtype)
+        text = self.spell(value)
+        if source in dtypes.HALVES or dtype in dtypes.HALVES:
+            return _call(self._preamble.half_conversion(source, dtype, width), [text], dtype)
+        if source is bool_ and width > 1:
+            text = Text(f"-{text.within(ATOM)}", UNARY, i32)
+        elif source.kind == "f" and dtype.kind != "f":
+            landing = dtype if node.name == "saturate" else landing_type(dtype)
+            text = _call(self._preamble.saturation(source, landing, width), [text], landing)
+        elif node.name == "saturate" and source is not bool_:
+            return _call(f"convert_{type_name(dtype, width)}_sat", [text], dtype)
+        return _convert(text, held_type(node), width)
+
+    def _access(self, node: Op) -> Text:
+        if node.name == "address":
+            assert isinstance(node.detail, Memory)
+            base, (offset,) = self._interface.memory(node.detail), node.args
+            if build.value_of(offset) == 0:
+                return Text(base, ATOM, node.dtype)
+            return Text(f"{base} + {self.spell(offset).within(PRODUCT)}", SUM, node.dtype)
+        if node.name == "texel":
+            image, x, y = node.args
+            sampler = self._preamble.define("sampler", "exact_texels")
+            place = f"(int2)({self.spell(x, i32).code}, {self.spell(y, i32).code})"
+            return Text(f"read_imagef({self.spell(image).code}, {sampler}, {place})", ATOM, node.dtype)
+        address, stride = node.args
+        accesses = self.accesses(address, stride, node.width)
+        if accesses is None:
+            return Text(f"vload{node.width}(0, {self.spell(address).code})", ATOM, node.dtype)
+        parts = [
+            code if moved is node.dtype else f"as_{type_name(node.dtype, lanes)}({code})"
+            for code, lanes, moved in accesses
+        ]
+        whole = parts[0] if len(parts) == 1 else f"({type_name(node.dtype, node.width)})({', '.join(parts)})"
+        return Text(whole, UNARY, node.dtype)
+
+
+def _wraps(node: Op) -> bool:
+    return node.facts is not None and facts.may_wrap(node)
+
+
+def _infix(operands: list[Text], operator: str, binding: int, operand_binding: int | None = None) -> Text:
+    left, right = operands
+    code = f"{left.within(operand_binding or binding)} {operator} {right.within(operand_binding or binding + 1)}"
+    return Text(code, binding, left.dtype)
+
+
+def _call(function: str, operands: list[Text], dtype: DType) -> Text:
+    return Text(f"{function}({', '.join(operand.code for operand in operands)})", ATOM, dtype)
+
+
+def _convert(text: Text, dtype: DType, width: int) -> Text:
+    if text.dtype is dtype:
+        return text
+    if width == 1:
+        return Text(f"({type_name(dtype)}){text.within(UNARY)}", UNARY, dtype)
+    return _call(f"convert_{type_name(dtype, width)}", [text], dtype)
+
+
+def _exact(text: Text, width: int) -> Text:
+    """Undoes C's promotion of small scalars to int."""
+    small = width == 1 and text.dtype.itemsize < 4 and text.dtype is not bool_
+    if not small or text.binding == ATOM or (text.binding == UNARY and text.code[0] == "("):
+        return text
+    return Text(f"({type_name(text.dtype)})({text.code})", UNARY, text.dtype)

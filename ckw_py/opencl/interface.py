@@ -1,0 +1,103 @@
+"""The parameters and local arrays of the OpenCL function, gathered as the code mentions them."""
+
+from collections.abc import Sequence
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.ir.expr import Memory, Param
+from ckw_py.ir.variant import ALIGNMENT_BYTES, TensorForm
+from ckw_py.opencl.names import Names
+from ckw_py.opencl.program import Parameter
+from ckw_py.opencl.spelling import type_name
+from ckw_py.signature import Argument, TensorArgument
+
+LOCAL_ALIGNMENT_BYTES = 128
+FAULTS = "ckw_faults"
+_KIND_ORDER = ("buffer", "image", "scalar", "offset", "stride", "dim")
+
+
+class Interface:
+    def __init__(self, arguments: Sequence[Argument], forms: dict[str, TensorForm], names: Names) -> None:
+        self.local_arrays: dict[Memory, str] = {}
+        self._arguments = {argument.name: argument for argument in arguments}
+        self._forms, self._names = forms, names
+        self._identifiers = {argument.name: names.claim(argument.name) for argument in arguments}
+        self._used: dict[Parameter, str] = {}
+
+    def memory(self, memory: Memory) -> str:
+        if memory.space == "local":
+            if memory not in self.local_arrays:
+                self.local_arrays[memory] = self._names.claim(memory.name, outermost=True)
+            return self.local_arrays[memory]
+        if memory.space == "global":
+            self._use(Parameter("offset", memory.name, dtypes.i64))
+        return self._use(Parameter("buffer" if memory.space == "global" else "image", memory.name, memory.dtype))
+
+    def value(self, param: Param, dtype: DType) -> str:
+        assert param.kind == "dim" or param.kind == "scalar" or param.kind == "offset" or param.kind == "stride"
+        return self._use(Parameter(param.kind, param.name, dtypes.storage_type(dtype), param.axis))
+
+    def alignment(self, memory: Memory) -> int:
+        """Of the first element, in bytes."""
+        if memory.space == "local":
+            return LOCAL_ALIGNMENT_BYTES
+        return ALIGNMENT_BYTES if self._forms[memory.name].aligned else memory.dtype.itemsize
+
+    def parameters(self) -> list[Parameter]:
+        """In the order of the arguments, with the dims last."""
+        position = {name: at for at, name in enumerate(self._arguments)}
+        return sorted(
+            self._used,
+            key=lambda each: (
+                position.get(each.name, len(position)),
+                each.name,
+                _KIND_ORDER.index(each.kind),
+                each.axis,
+            ),
+        )
+
+    def declarations(self) -> list[str]:
+        """One line of parameters for each argument, and one for the dims."""
+        lines: dict[str | None, list[str]] = {}
+        for parameter in self.parameters():
+            line = lines.setdefault(None if parameter.kind == "dim" else parameter.name, [])
+            line.append(f"{self._type(parameter)} {self._used[parameter]}")
+        return [", ".join(line) for line in lines.values()]
+
+    def opening(self) -> list[str]:
+        """The statements that come before the author's."""
+        lines = [
+            f"__local {type_name(dtypes.storage_type(memory.dtype))} {name}[{max(memory.elements, 1)}] "
+            f"__attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));"
+            for memory, name in self.local_arrays.items()
+        ]
+        for parameter in self.parameters():
+            if parameter.kind == "buffer":
+                offset = self._used[Parameter("offset", parameter.name, dtypes.i64)]
+                lines.append(f"{self._used[parameter]} += {offset};")
+        return lines
+
+    def _use(self, parameter: Parameter) -> str:
+        if parameter not in self._used:
+            suffix = {"offset": "_offset", "stride": f"_stride{parameter.axis}", "dim": ""}.get(parameter.kind)
+            self._used[parameter] = (
+                self._identifiers[parameter.name]
+                if suffix is None
+                else self._names.claim(parameter.name + suffix, outermost=True)
+            )
+        return self._used[parameter]
+
+    def _type(self, parameter: Parameter) -> str:
+        scalar = type_name(dtypes.storage_type(parameter.dtype))
+        if parameter.kind not in ("buffer", "image"):
+            return f"const {scalar}"
+        tensor = self._arguments[parameter.name]
+        assert isinstance(tensor, TensorArgument)
+        if parameter.kind == "image":
+            return f"__{'read' if tensor.access == 'input' else 'write'}_only image2d_t"
+        return f"__global {'const ' if tensor.access == 'input' else ''}{scalar} *restrict"
+
+
+def local_bytes(memories: Sequence[Memory]) -> int:
+    sizes = (memory.elements * memory.dtype.itemsize for memory in memories)
+    return sum(-(-size // LOCAL_ALIGNMENT_BYTES) * LOCAL_ALIGNMENT_BYTES for size in sizes)

@@ -1,0 +1,102 @@
+"""From recorded statements to a program for one target and variant."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import count
+
+from ckw_py import dtypes
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Expr, Facts, Param
+from ckw_py.ir.peel import peel
+from ckw_py.ir.prune import prune
+from ckw_py.ir.rewrite import Rewriter
+from ckw_py.ir.statements import Block
+from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
+from ckw_py.opencl.interface import FAULTS, Interface, local_bytes
+from ckw_py.opencl.names import Names
+from ckw_py.opencl.preamble import Preamble
+from ckw_py.opencl.program import Parameter, Program
+from ckw_py.opencl.statements import Statements
+from ckw_py.signature import Argument, Launch, TensorArgument
+from ckw_py.target import Target
+
+_FIRST_NEW_ID = 2**40  # above any that a recording uses
+_EXTENSIONS = {"fp64": "cl_khr_fp64", "int64_atomics": "cl_khr_int64_base_atomics"}
+
+
+def lower_kernel(
+    name: str,
+    arguments: Sequence[Argument],
+    launch: Launch,
+    body: Block,
+    symbol_names: Mapping[int, str],
+    target: Target,
+    variant: Variant,
+) -> Program:
+    tensors = {each.name: each for each in arguments if isinstance(each, TensorArgument)}
+    forms = dict(zip(tensors, variant.forms or [TensorForm()] * len(tensors), strict=True))
+
+    @cache
+    def resolve(param: Param) -> Expr:
+        return _specialise(param, tensors, forms, target, variant)
+
+    rewriter = Rewriter(count(_FIRST_NEW_ID), resolve, symbol_names, variant.checked)
+    body, uses = prune(rewriter.block(peel(body)))
+
+    names, preamble = Names(), Preamble(target)
+    entry = names.claim(name)
+    interface = Interface(arguments, forms, names)
+    code = Statements(target, interface, preamble, names, uses, variant.checked)
+    code.block(body)
+
+    parameters, declarations = interface.parameters(), interface.declarations()
+    if code.check_sites:
+        parameters.append(Parameter("faults", FAULTS, dtypes.i64))
+        declarations.append(f"__global long *{FAULTS}")
+    needs = preamble.needs | {"images" for each in parameters if each.kind == "image"}
+    if dtypes.f64 in [each.dtype for each in parameters] + [each.dtype for each in interface.local_arrays]:
+        needs.add("fp64")
+    group = f"__attribute__((reqd_work_group_size{(*launch.group, 1, 1)[:3]})) " if launch.group else ""
+    pragmas = [f"#pragma OPENCL EXTENSION {text} : enable" for need, text in _EXTENSIONS.items() if need in needs]
+    function = [
+        f"__kernel {group}void {entry}(" + ",".join(f"\n    {line}" for line in declarations) + ")",
+        "{",
+        *(f"    {line}" for line in interface.opening()),
+        *code.listing.lines(),
+        "}",
+    ]
+    # Fusing a * b + c unasked would make results differ from NumPy's, and between devices.
+    sections = ["\n".join([*pragmas, "#pragma OPENCL FP_CONTRACT OFF"]), *preamble.definitions.values()]
+    return Program(
+        entry=entry,
+        source="\n\n".join([*sections, "\n".join(function)]) + "\n",
+        options=("-cl-std=CL1.2", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division),
+        parameters=tuple(parameters),
+        local_memory_bytes=local_bytes(list(interface.local_arrays)),
+        needs=frozenset(needs),
+        check_sites=tuple(code.check_sites),
+    )
+
+
+def _specialise(
+    param: Param, tensors: dict[str, TensorArgument], forms: dict[str, TensorForm], target: Target, variant: Variant
+) -> Expr:
+    """`param` with all that the target and the variant say about it."""
+    if param.kind == "feature":
+        return build.const(dtypes.bool_, {"shuffle": target.cuda_arch >= 70}[param.name])
+    if param.kind == "joined" or param.kind == "aligned":
+        return build.const(dtypes.bool_, getattr(forms[param.name], param.kind))
+    if param.kind in ("scalar", "offset"):
+        return param
+    low, high, multiple, _ = facts.of(param)
+    if param.kind == "stride":
+        tensor, form = tensors[param.name], forms[param.name]
+        if param.axis == len(tensor.shape) - 1 and form.contiguous:
+            return build.index(1)
+        multiple = ALIGNMENT_BYTES // tensor.dtype.itemsize if form.aligned else 1
+    if variant.compact:
+        # Rounding up to whole groups takes work-item ids a little past the limit.
+        limit = COMPACT_LIMIT + (2**20 if param.kind == "global_id" else 0)
+        low, high = max(low, -limit), min(high, limit)
+    return replace(param, facts=Facts(low, high, multiple))

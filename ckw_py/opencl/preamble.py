@@ -1,0 +1,101 @@
+"""The helper functions that a kernel calls, filled in from cl_templates as they are needed."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.opencl.spelling import literal, type_name, width_suffix
+from ckw_py.target import Target
+
+_NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
+_COMBINED = {
+    "add": "a + b",
+    "min": "((a < b) | (a != a)) ? a : b",
+    "max": "((a > b) | (a != a)) ? a : b",
+    "and": "a & b",
+    "or": "a | b",
+    "xor": "a ^ b",
+    "exchange": "b",
+}
+
+
+@cache
+def templates() -> dict[str, Template]:
+    """Each section of each file, under the names on its `//:` line."""
+    found = {}
+    for file in files("cl_templates").iterdir():
+        if file.name.endswith(".cl"):
+            _, *parts = re.split(r"^//: (.*)\n", file.read_text(encoding="utf-8"), flags=re.MULTILINE)
+            for names, text in zip(parts[::2], parts[1::2], strict=True):
+                found.update(dict.fromkeys(names.split(), Template(text.strip())))
+    return found
+
+
+class Preamble:
+    def __init__(self, target: Target) -> None:
+        self.definitions: dict[str, str] = {}
+        self.needs: set[str] = set()
+        self._target = target
+
+    def define(self, section: str, name: str, dtype: DType = dtypes.i32, width: int = 1, **words: object) -> str:
+        """Adds a helper, once, and returns its name."""
+        name = f"ckw_{name}"
+        if name not in self.definitions:
+            self.definitions[name] = templates()[section].substitute(
+                words,
+                NAME=name,
+                T=type_name(dtype, width),
+                U=type_name(dtypes.UNSIGNED[dtype.itemsize], width),
+                N=width_suffix(width),
+                BITS=8 * dtype.itemsize,
+            )
+        return name
+
+    def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
+        return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
+
+    def saturation(self, source: DType, result: DType, width: int) -> str:
+        """From floats to integers, with NaN giving 0. Drivers' own convert_sat differ at the ends."""
+        low, high = dtypes.INTEGER_RANGE[result]
+        return self.define(
+            "saturate",
+            f"{type_name(source, width)}_to_{type_name(result, width)}",
+            source,
+            width,
+            R=type_name(result, width),
+            MASK=type_name(dtypes.SIGNED[result.itemsize], width),
+            LOW=literal(source, float(low)),
+            PAST=literal(source, float(high + 1)),
+            MIN=literal(result, low),
+            MAX=literal(result, high),
+        )
+
+    def half_conversion(self, source: DType, result: DType, width: int) -> str:
+        half = source if source in dtypes.HALVES else result
+        section = f"{'widen' if half is source else 'narrow'}_{half}"
+        name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
+        if self._target.cuda_arch < 80 or source is dtypes.f64 or f"{section}.ptx1" not in templates():
+            return self.define(section, name, source, width)
+        if width <= 2:
+            return self.define(f"{section}.ptx{width}", name, HALF_TYPE=half)
+        by_half = self.half_conversion(source, result, width // 2)
+        return self.define("by_halves", name, source, width, R=type_name(result, width), HALF=by_half)
+
+    def atomic(self, operation: str, dtype: DType, space: str) -> str:
+        if dtype in (dtypes.i32, dtypes.u32):
+            return f"atomic_{_NATIVE_ATOMICS[operation]}"
+        if dtype.itemsize == 8:
+            self.needs.add("int64_atomics")
+        if dtype.kind != "f" and operation in ("add", "exchange"):
+            return f"atom_{_NATIVE_ATOMICS[operation]}"
+        return self.define(
+            "atomic",
+            f"atomic_{operation}_{space}_{type_name(dtype)}",
+            dtype,
+            SPACE=f"__{space}",
+            SWAP="atom_cmpxchg" if dtype.itemsize == 8 else "atomic_cmpxchg",
+            COMBINED=_COMBINED[operation],
+        )

@@ -1,0 +1,1 @@
+"""Containers and maps whose sizes are known while a kernel is recorded."""

@@ -1,0 +1,151 @@
+"""Fixed-length arrays of numbers or device values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Number
+from typing import Any, Self, SupportsIndex, overload
+
+import numpy as np
+
+from ckw_py.errors import AuthorError, StaticIndexError
+
+
+def static_index(index: Any, length: int) -> int:
+    """`index` as a position below `length`. A negative one counts from the end."""
+    if isinstance(index, bool) or not isinstance(index, int | np.integer):
+        raise StaticIndexError(
+            f"registers and static arrays take Python integers as indices, not {type(index).__name__}; "
+            "loop with Python's range, choose with ckw.where, or keep the data in w.local"
+        )
+    if not -length <= index < length:
+        raise StaticIndexError(f"index {index} is out of range for length {length}")
+    return int(index) % length
+
+
+def static_size(what: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise AuthorError(f"{what} must be a Python integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+class StaticallyIndexedArray(Sequence[Any]):
+    """A fixed number of values, given one by one or as one iterable.
+
+    `+`, `-` and `*` work element by element, with a sequence of equal length or with one value.
+    """
+
+    __array_ufunc__ = None  # Makes NumPy's operators defer to ours.
+
+    def __init__(self, *values: Any) -> None:
+        if len(values) == 1 and (is_sequence(values[0]) or isinstance(values[0], Iterator)):
+            values = tuple(values[0])
+        self._items = self._accept(values)
+
+    @classmethod
+    def zeros(cls, length: int) -> Self:
+        return cls([0] * static_size("a length", length))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, slice):
+            return type(self)(self._items[index])
+        return self._items[static_index(index, len(self))]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        (self._items[static_index(index, len(self))],) = self._accept([value])
+
+    def __eq__(self, other: Any) -> bool:
+        # Device values are equal only to themselves: comparing them would record code.
+        return (
+            is_sequence(other)
+            and len(other) == len(self)
+            and all(
+                a is b or (isinstance(a, Number) and isinstance(b, Number) and a == b)
+                for a, b in zip(self, other, strict=True)
+            )
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self))})"
+
+    def __add__(self, other: Any) -> Self:
+        return type(self)(self._combine(operator.add, other))
+
+    def __sub__(self, other: Any) -> Self:
+        return type(self)(self._combine(operator.sub, other))
+
+    def __rsub__(self, other: Any) -> Self:
+        return type(self)(self._combine(lambda ours, theirs: theirs - ours, other))
+
+    def __mul__(self, other: Any) -> Self:
+        return type(self)(self._combine(operator.mul, other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __iadd__(self, other: Any) -> Self:
+        self._items = (self + other)._items
+        return self
+
+    def __isub__(self, other: Any) -> Self:
+        self._items = (self - other)._items
+        return self
+
+    def __imul__(self, other: Any) -> Self:
+        self._items = (self * other)._items
+        return self
+
+    def exp(self) -> StaticallyIndexedArray:
+        return StaticallyIndexedArray([_plain(np.exp(item)) for item in self])
+
+    def maximum(self, other: Any) -> Self:
+        return type(self)(self._combine(lambda a, b: _plain(np.maximum(a, b)), other))
+
+    def _accept(self, values: Iterable[Any]) -> list[Any]:
+        return list(values)
+
+    def _combine(self, function: Callable[[Any, Any], Any], other: Any) -> list[Any]:
+        return list(map(function, self, spread(other, len(self))))
+
+
+class MultiIndex(StaticallyIndexedArray):
+    """One integer an axis. Each is a Python integer or an integer scalar on the device."""
+
+    def _accept(self, values: Iterable[Any]) -> list[Any]:
+        return [_coordinate(value) for value in values]
+
+
+def spread(values: Any, length: int) -> list[Any]:
+    """A sequence of that length, or one value repeated."""
+    if not is_sequence(values):
+        return [values] * length
+    if len(values) != length:
+        raise AuthorError(f"expected {length} values, got {len(values)}")
+    return list(values)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _coordinate(value: Any) -> Any:
+    value = _plain(value)
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if type(value) is int or (kind in ("i", "u") and all(extent == 1 for extent in value.shape)):
+        return value
+    raise AuthorError(f"a coordinate must be a Python integer or one integer on the device, not {value!r}")

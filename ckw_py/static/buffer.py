@@ -1,0 +1,79 @@
+"""Fixed-size scalar storage. Tiles live in these, and static indices keep them in registers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+from ckw_py.errors import AuthorError, StaticIndexError
+from ckw_py.static.array import spread, static_index, static_size
+
+AddressSpace: TypeAlias = Literal["private", "local", "constant", "global"]
+_SPACES = get_args(AddressSpace)
+
+
+class StaticBuffer(Sequence[Any]):
+    """`size` scalars in an address space. `values` is a sequence, or one value for all."""
+
+    def __init__(self, size: int, values: Any = 0, *, space: AddressSpace = "private") -> None:
+        if space not in _SPACES:
+            raise AuthorError(f"space must be one of {_SPACES}, not {space!r}")
+        self.space = space
+        self._scalars = spread(values, static_size("a buffer's size", size))
+
+    def __len__(self) -> int:
+        return len(self._scalars)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._scalars)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._scalars[static_index(index, len(self._scalars))]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._scalars[static_index(index, len(self._scalars))] = value
+
+    def __repr__(self) -> str:
+        return f"StaticBuffer({len(self)}, {self._scalars}, space={self.space!r})"
+
+    def assign(self, values: Any) -> None:
+        """Set every scalar, from a sequence or from one value."""
+        self._scalars = spread(values, len(self))
+
+    def clear(self) -> None:
+        self.assign(0)
+
+
+class StaticBufferTupleOfVector(StaticBuffer):
+    """`count` vectors of `width` scalars. Scalar i is lane i % width of vector i // width."""
+
+    def __init__(self, count: int, width: int, values: Any = 0, *, space: AddressSpace = "private") -> None:
+        self.vector_count = static_size("the number of vectors", count)
+        self.vector_width = static_size("a vector's width", width, 1)
+        super().__init__(count * width, values, space=space)
+
+    def __repr__(self) -> str:
+        shape = f"{self.vector_count}, {self.vector_width}"
+        return f"StaticBufferTupleOfVector({shape}, {self._scalars}, space={self.space!r})"
+
+    def get(self, offset: int, width: int) -> tuple[Any, ...]:
+        """The sub-vector at a scalar offset. `width` divides both the offset and a vector's width."""
+        return tuple(self._scalars[self._span(offset, width)])
+
+    def set(self, offset: int, values: Sequence[Any]) -> None:
+        """Replace a sub-vector, under the same rule as `get`."""
+        self._scalars[self._span(offset, len(values))] = values
+
+    def vector(self, index: int) -> tuple[Any, ...]:
+        start = static_index(index, self.vector_count) * self.vector_width
+        return tuple(self._scalars[start : start + self.vector_width])
+
+    def set_vector(self, index: int, values: Any) -> None:
+        self.set(static_index(index, self.vector_count) * self.vector_width, spread(values, self.vector_width))
+
+    def _span(self, offset: int, width: int) -> slice:
+        start = static_index(offset, len(self._scalars))
+        if self.vector_width % static_size("a sub-vector's width", width, 1) or start % width:
+            raise StaticIndexError(
+                f"a sub-vector's width ({width}) must divide its offset ({offset}) "
+                f"and the vectors' width ({self.vector_width})"
+            )
+        return slice(start, start + width)

@@ -1,0 +1,151 @@
+"""Which work-item holds which element of a tile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from ckw_py.errors import AuthorError
+from ckw_py.static.array import static_size
+
+
+class Digit(NamedTuple):
+    """One digit of a coordinate: `lane // lane_stride % size`, or part of a register's number if the stride is 0."""
+
+    size: int
+    lane_stride: int = 0
+
+
+# An axis's digits, the most significant first.
+Axis: TypeAlias = tuple[Digit, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Layout:
+    """A map from (lane, register) to (row, column), where a lane is a work-item of the group.
+
+    Build one from `Layout.lanes` and `Layout.registers`. `outer * inner` puts a copy of
+    `inner` at each position of `outer`.
+    """
+
+    row_digits: Axis
+    column_digits: Axis
+    # Lanes that differ only in ways that no digit reads hold copies of the same elements.
+    lane_count: int = 1
+
+    @staticmethod
+    def lanes(rows: int, columns: int) -> Layout:
+        """One element for each of rows * columns work-items, numbered along the rows."""
+        rows, columns = static_size("rows", rows, 1), static_size("columns", columns, 1)
+        return Layout(tidy((Digit(rows, columns),)), tidy((Digit(columns, 1),)), rows * columns)
+
+    @staticmethod
+    def registers(rows: int, columns: int) -> Layout:
+        """A block that one work-item holds whole."""
+        return private_layout(static_size("rows", rows, 1), static_size("columns", columns, 1))
+
+    def __mul__(self, inner: Layout) -> Layout:
+        if not isinstance(inner, Layout):
+            return NotImplemented
+
+        def nest(outer_axis: Axis, inner_axis: Axis) -> Axis:
+            return tidy((*(Digit(size, stride * inner.lane_count) for size, stride in outer_axis), *inner_axis))
+
+        return Layout(
+            nest(self.row_digits, inner.row_digits),
+            nest(self.column_digits, inner.column_digits),
+            self.lane_count * inner.lane_count,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return extent(self.row_digits), extent(self.column_digits)
+
+    @property
+    def T(self) -> Layout:
+        return Layout(self.column_digits, self.row_digits, self.lane_count)
+
+    def elements(self, lane: int) -> list[tuple[int, int]]:
+        """The (row, column) of each of a lane's registers, in order."""
+        top, left = (
+            sum(lane // stride % size * weight for size, stride, weight in lane_digits(axis))
+            for axis in (self.row_digits, self.column_digits)
+        )
+        rows, columns = register_offsets(self.row_digits), register_offsets(self.column_digits)
+        return [(top + row, left + column) for row in rows for column in columns]
+
+    def __repr__(self) -> str:
+        def spell(axis: Axis) -> str:
+            parts = [f"{size} lanes {stride} apart" if stride else f"{size} registers" for size, stride in axis]
+            return " x ".join(parts) or "1"
+
+        return f"Layout(rows: {spell(self.row_digits)}; columns: {spell(self.column_digits)}; {self.lane_count} lanes)"
+
+
+@cache
+def private_layout(rows: int, columns: int) -> Layout:
+    return Layout(tidy((Digit(rows),)), tidy((Digit(columns),)))
+
+
+def tidy(axis: Axis) -> Axis:
+    """The one spelling of an axis, so that equal maps compare equal."""
+    digits: list[Digit] = []
+    for digit in axis:
+        if digit.size == 1:
+            continue
+        if digits and digits[-1].lane_stride == digit.lane_stride * digit.size:
+            digit = Digit(digits.pop().size * digit.size, digit.lane_stride)
+        digits.append(digit)
+    return tuple(digits)
+
+
+def extent(axis: Axis) -> int:
+    return prod(digit.size for digit in axis)
+
+
+@cache
+def register_offsets(axis: Axis) -> tuple[int, ...]:
+    """Where along the axis each of lane 0's registers lies."""
+    offsets = [0]
+    for size, lane_stride in axis:
+        offsets = [offset * size + value for offset in offsets for value in range(1 if lane_stride else size)]
+    return tuple(offsets)
+
+
+def lane_digits(axis: Axis) -> list[tuple[int, int, int]]:
+    """(size, lane stride, weight in the coordinate) of each digit that the lane decides."""
+    return [(size, stride, extent(axis[at + 1 :])) for at, (size, stride) in enumerate(axis) if stride]
+
+
+def copy_digits(layout: Layout) -> list[Digit]:
+    """The digits of the lane's number that tell copies of one element apart."""
+    copies, covered = [], 1
+    used = [digit for digit in layout.row_digits + layout.column_digits if digit.lane_stride]
+    for size, stride in [*sorted(used, key=lambda digit: digit.lane_stride), Digit(1, layout.lane_count)]:
+        if stride > covered:
+            copies.append(Digit(stride // covered, covered))
+        covered = stride * size
+    return copies
+
+
+def run_length(axis: Axis) -> int:
+    """How many neighbouring elements a lane holds."""
+    return axis[-1].size if axis and not axis[-1].lane_stride else 1
+
+
+def fit(layout: Layout, rows: int, columns: int) -> Layout:
+    """`layout` repeated to cover a tile. Along an axis of extent 1, every lane gets a copy."""
+
+    def cover(axis: Axis, length: int) -> Axis:
+        if length == 1:
+            return ()
+        if length % extent(axis):
+            raise AuthorError(
+                f"a layout of shape {layout.shape} cannot cover a {rows}x{columns} tile; "
+                "make the tile's extents multiples of the layout's"
+            )
+        return tidy((Digit(length // extent(axis)), *axis))
+
+    return Layout(cover(layout.row_digits, rows), cover(layout.column_digits, columns), layout.lane_count)

@@ -1,0 +1,1 @@
+"""KernelWriter, with its tiles, samplers, memory helpers and collectives."""

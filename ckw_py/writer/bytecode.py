@@ -1,0 +1,99 @@
+"""Two questions about the author's own code that nothing but its bytecode can answer."""
+
+import dis
+from bisect import bisect_right
+from functools import lru_cache
+from types import CodeType
+
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_GOTOS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
+_ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+_FILLER = ("NOP", "POP_TOP", "POP_EXCEPT", "EXTENDED_ARG", "NOT_TAKEN")
+_VARIABLE_KINDS = ("FAST", "DEREF", "CLOSURE", "NAME", "GLOBAL")
+
+
+class Listing:
+    def __init__(self, code: CodeType) -> None:
+        bytecode = dis.Bytecode(code)
+        self._steps = list(bytecode)
+        self._offsets = [step.offset for step in self._steps]
+        self._handlers = getattr(bytecode, "exception_entries", ())
+
+    def is_live(self, name: str, offset: int) -> bool:
+        """Whether the code may read `name` after `offset`, before it assigns it."""
+        pending, seen = self._successors(self._at(offset)), set()
+        while pending:
+            at = pending.pop()
+            if at not in seen:
+                seen.add(at)
+                use = next((use for use, each in _variable_uses(self._steps[at]) if each == name), None)
+                if use == "LOAD":
+                    return True
+                if use is None:
+                    pending += self._successors(at)
+        return False
+
+    def leaves_with_early(self, entered: int, exited: int) -> bool:
+        """Whether a `with` block was left by break, continue or return. Unfamiliar bytecode gives False.
+
+        A normal exit goes on to the same place as the path on which __exit__ swallows an exception.
+        """
+        body = self._offsets[self._at(entered) + 1]
+        handler = next((self._at(each.target) for each in self._handlers if each.start <= body < each.end), None)
+        if handler is None or self._steps[handler + 1].opname != "WITH_EXCEPT_START":
+            return False
+        swallowed = next(at for at in range(handler, len(self._steps)) if self._steps[at].opname == "RERAISE") + 1
+        after_call = self._at(exited) + 1 + (self._steps[self._at(exited)].opname == "PRECALL")
+        actual, normal = self._landing(after_call), self._landing(swallowed)
+        if actual == normal or (self._returns_nothing(actual) and self._returns_nothing(normal)):
+            return False
+        return self._steps[actual].positions != self._steps[normal].positions
+
+    def _at(self, offset: int) -> int:
+        return bisect_right(self._offsets, offset) - 1
+
+    def _successors(self, at: int) -> list[int]:
+        step = self._steps[at]
+        jump = [self._at(step.argval)] if step.opcode in _JUMPS else []
+        falls = step.opname not in _GOTOS + _ENDS and at + 1 < len(self._steps)
+        return jump + [at + 1] * falls
+
+    def _landing(self, at: int) -> int:
+        for _ in self._steps:
+            if self._steps[at].opname not in _FILLER + _GOTOS:
+                break
+            (at,) = self._successors(at)
+        return at
+
+    def _returns_nothing(self, at: int) -> bool:
+        step = self._steps[at]
+        loads = step.opname == "LOAD_CONST" and self._steps[at + 1].opname == "RETURN_VALUE"
+        return step.argval is None and (loads or step.opname == "RETURN_CONST")
+
+
+def listing(code: CodeType) -> Listing:
+    return _listing(code, id(code))
+
+
+@lru_cache(maxsize=128)
+def _listing(code: CodeType, _identity: int) -> Listing:
+    return Listing(code)
+
+
+def is_assigned_by_closure(code: CodeType, name: str) -> bool:
+    """Whether a function nested in `code` assigns `name` as nonlocal."""
+    nested = [each for each in code.co_consts if isinstance(each, CodeType) and name in each.co_freevars]
+    return any(
+        any(("STORE", name) in _variable_uses(step) for step in dis.get_instructions(each))
+        or is_assigned_by_closure(each, name)
+        for each in nested
+    )
+
+
+def _variable_uses(step: dis.Instruction) -> list[tuple[str, str]]:
+    """(LOAD, STORE or DELETE, name), in order. Newer Pythons fuse two of them into one instruction."""
+    words = step.opname.split("_")
+    if len(words) < 2 or words[1] not in _VARIABLE_KINDS or "CLEAR" in words:
+        return []
+    names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+    return list(zip([word for word in words if word in ("LOAD", "STORE", "DELETE")], names, strict=False))

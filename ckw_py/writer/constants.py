@@ -1,0 +1,53 @@
+"""Tiles that need no load: constants, and positions within a tile."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, i32
+from ckw_py.errors import AuthorError
+from ckw_py.ir import build
+from ckw_py.static.array import static_size
+from ckw_py.static.layout import Layout, private_layout, register_offsets
+from ckw_py.writer import arithmetic, values
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.values import Shape, Value
+
+
+def private_frame(lengths: Sequence[int]) -> tuple[Shape, Layout]:
+    shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
+    layout = private_layout(*values.matrix_shape(shape))
+    values.check_size(layout)
+    return shape, layout
+
+
+def from_array(given: Any, dtype: DType | None) -> Value:
+    # As objects, Python's integers keep every bit.
+    array = np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else object)
+    shape, layout = private_frame(array.shape)
+    numbers = [each.item() if isinstance(each, np.generic) else each for each in array.ravel().tolist()]
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise AuthorError("a constant is a number, or lists or an array of numbers with rows of equal length")
+    if dtype is None:
+        dtype = arithmetic.common_type(numbers) if array.dtype == object else dtypes.as_dtype(array.dtype)
+    registers = [values.from_number(number, dtype).registers[0] for number in numbers]
+    if dtype in dtypes.HALVES:
+        registers = [(build.const(dtypes.f32, dtypes.round_to(dtype, number)), 0) for number in numbers]
+    return values.from_registers(dtype, shape, layout, registers)
+
+
+def indices(rec: Recorder, shape: Shape, layout: Layout) -> list[Value]:
+    rec.check_lanes(layout.lane_count)
+    found = []
+    for digits, name in ((layout.row_digits, "lane_row"), (layout.column_digits, "lane_column")):
+        along = Layout((), digits, layout.lane_count)
+        values.check_size(along)
+        offsets = [(build.const(i32, offset), 0) for offset in register_offsets(digits)]
+        first = values.from_scalar(build.cast(rec.lane_offset(digits, name), i32))
+        found.append(arithmetic.apply(rec, "add", values.from_registers(i32, along.shape, along, list(offsets)), first))
+    rows, columns = found
+    if len(shape) == 2:
+        return [values.transposed(rows, rows.shape[::-1]), columns]
+    return [values.view(columns, 0)][: len(shape)]

@@ -1,0 +1,256 @@
+"""The writer that a kernel's function records into."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DTypeLike, Number, as_dtype
+from ckw_py.errors import AuthorError
+from ckw_py.ir import build
+from ckw_py.ir.divergence import Divergence, has_collectives
+from ckw_py.ir.evaluate import describe
+from ckw_py.ir.statements import Comment
+from ckw_py.kernel import Kernel
+from ckw_py.signature import Requirement
+from ckw_py.static.array import MultiIndex, is_sequence, static_size
+from ckw_py.static.descriptor import ConstantMatrixDescriptor
+from ckw_py.target import Target
+from ckw_py.writer import arithmetic, constants, control, grid, reductions, text, values, variables
+from ckw_py.writer.declarations import Declarations, checked_name
+from ckw_py.writer.grid import Tiling
+from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.sampler import TensorSampler
+from ckw_py.writer.tensor import Tensor
+from ckw_py.writer.tile import Tile, TileLike, TileOperators, Var, scalar_tile
+from ckw_py.writer.values import Value
+
+Size: TypeAlias = int | str | Tile
+Storage: TypeAlias = Literal["buffer", "image2d"]
+LocalShape: TypeAlias = int | ConstantMatrixDescriptor | Sequence[int | ConstantMatrixDescriptor]
+
+
+class KernelWriter:
+    """Records what one work-item does. With no `target` the kernel is portable."""
+
+    def __init__(self, name: str, target: Target | None = None) -> None:
+        if target is not None and not isinstance(target, Target):
+            raise AuthorError(f"target must be a ckw.Target, such as device.target, not {target!r}")
+        self.name, self.target = checked_name(name, "a kernel"), target
+        self._rec = Recorder(target)
+        self._declarations = Declarations(self._rec)
+        self._requirements: list[Requirement] = []
+
+    # Arguments
+
+    def input(
+        self, name: str, dtype: DTypeLike, shape: Size | Sequence[Size], *, storage: Storage = "buffer"
+    ) -> Tensor:
+        """A tensor to read. Each extent is an integer, a dim's name, or a formula of dims and scalars."""
+        return self._declarations.tensor(name, as_dtype(dtype), shape, "input", storage, None)
+
+    def output(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: Size | Sequence[Size],
+        *,
+        init: Number | None = None,
+        storage: Storage = "buffer",
+    ) -> Tensor:
+        """A tensor to write. With `init` it is filled with that number before each launch."""
+        return self._declarations.tensor(name, as_dtype(dtype), shape, "output", storage, init)
+
+    def inout(self, name: str, dtype: DTypeLike, shape: Size | Sequence[Size]) -> Tensor:
+        """A tensor to read and write."""
+        return self._declarations.tensor(name, as_dtype(dtype), shape, "inout", "buffer", None)
+
+    def scalar(self, name: str, dtype: DTypeLike) -> Tile:
+        """A number that is passed at launch."""
+        dtype = as_dtype(dtype)
+        return Tile(self._rec, values.from_scalar(self._declarations.scalar(name, dtype), dtype), self._rec.root)
+
+    def dim(self, name: str) -> Tile:
+        """The run-time extent of that name."""
+        return scalar_tile(self._rec, self._declarations.dim(name), self._rec.root)
+
+    def require(self, condition: TileLike, message: str | None = None) -> None:
+        """Refuses any launch for which `condition`, a formula of dims and scalars, is false."""
+        formula = checked_formula(as_condition(self._rec, condition), "a requirement")
+        if formula == build.FALSE:
+            raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
+        self._requirements.append(Requirement(formula, message or describe(formula)))
+
+    # The launch
+
+    def grid(
+        self,
+        sampler: TensorSampler,
+        *,
+        axes: int | Sequence[int] | None = None,
+        group: int | None = None,
+        band: int = 1,
+    ) -> MultiIndex:
+        """Launches one work-item for each tile, or one group if the sampler's layout has lanes; returns its origin.
+
+        Only `axes` are spread, and the origin is 0 on the others. `group` puts work-items in groups of that
+        size. `band` walks down that many rows of tiles at a time, for the cache's sake.
+        """
+        group = None if group is None else static_size("group", group, 1)
+        origin = grid.grid(self._rec, self._tiling(sampler, axes, band), sampler.layout.lane_count, group)
+        return MultiIndex([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in origin])
+
+    def launch(self, items: Size | Sequence[Size], group: int | Sequence[int] | None = None) -> None:
+        """In place of `grid`: work-items on up to three axes, and optionally a group's size on each."""
+        counts = [self._declarations.size(each, "a launch size") for each in _as_list(items)]
+        sizes = None if group is None else tuple(static_size("a group's size", each, 1) for each in _as_list(group))
+        if not 1 <= len(counts) <= 3 or (sizes is not None and len(sizes) != len(counts)):
+            raise AuthorError("a launch has one to three axes, and its group has as many")
+        grid.fix_launch(self._rec, counts, sizes)
+
+    def global_id(self, axis: int = 0) -> Tile:
+        return scalar_tile(self._rec, self._rec.let(grid.global_id(self._rec, axis)))
+
+    def group_id(self, axis: int = 0) -> Tile:
+        return scalar_tile(self._rec, self._rec.let(grid.group_id(self._rec, axis)))
+
+    def local_id(self, axis: int = 0) -> Tile:
+        return scalar_tile(self._rec, self._rec.let(grid.local_id(self._rec, axis)))
+
+    # Values
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tile:
+        """A tile of a number, a list or an array. Without `dtype`, Python's floats become f32."""
+        return Tile(self._rec, constants.from_array(value, None if dtype is None else as_dtype(dtype)))
+
+    def indices(self, like: TensorSampler | TileOperators) -> tuple[Tile, ...]:
+        """For each axis of a tile, the positions along it: i32 tiles that broadcast against it."""
+        return tuple(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
+
+    def var(
+        self,
+        value: TileLike = 0,
+        *,
+        like: TensorSampler | TileOperators | None = None,
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Var:
+        """A variable that starts as `value`, with the shape, layout and type of `like` or else of `value`."""
+        rec, first = self._rec, as_operand(self._rec, value)
+        if like is not None and (shape is not None or not isinstance(like, TensorSampler | TileOperators)):
+            raise AuthorError("like= takes a sampler or a tile, in place of shape=")
+        model = like if like is not None else first
+        natural = arithmetic.number_type(model) if isinstance(model, int | float) else dtypes.compute_type(model.dtype)
+        first = arithmetic.coerce(rec, first, natural if dtype is None else as_dtype(dtype), "the variable")
+        frame = (first.shape, first.layout) if like is None else (like.shape, like.layout)
+        frame = frame if shape is None else constants.private_frame(_as_list(shape))
+        values.check_size(frame[1])
+        place = variables.declare(rec, values.broadcast_into(first, *frame, "the variable"), "var")
+        return Var(rec, replace(place, loaded=first.loaded))
+
+    # Control flow
+
+    def range(
+        self, start: TileLike, stop: TileLike | None = None, step: TileLike = 1, *, unroll: int = 0
+    ) -> Iterator[Tile]:
+        """A loop on the device, with the arguments of Python's range. Its body is recorded once."""
+        bounds = (0, start, step) if stop is None else (start, stop, step)
+        first, last, stride = (self._rec.bind(as_index(self._rec, each, "a loop's bound")) for each in bounds)
+        if build.value_of(stride) == 0:
+            raise AuthorError("a loop's step cannot be 0")
+        counters = control.loop(self._rec, first, last, stride, static_size("unroll", unroll))
+        loaded = any(map(is_loaded, bounds))
+        return (Tile(self._rec, replace(values.from_scalar(counter), loaded=loaded)) for counter in counters)
+
+    def when(self, condition: TileLike) -> AbstractContextManager[None]:
+        """`with w.when(condition):` runs its block on the device only if the condition holds."""
+        return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=False)
+
+    def elsewhen(self, condition: TileLike) -> AbstractContextManager[None]:
+        return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=True)
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        return control.Branch(self._rec, None, follows=True)
+
+    def break_(self) -> None:
+        control.jump(self._rec, "break")
+
+    def continue_(self) -> None:
+        control.jump(self._rec, "continue")
+
+    def return_(self) -> None:
+        control.jump(self._rec, "return")
+
+    # Work-groups
+
+    def local(self, name: str, dtype: DTypeLike, shape: LocalShape) -> Tensor:
+        """A tensor that the group shares, undefined at first. A descriptor can stand for the last two axes."""
+        return self._declarations.local(name, as_dtype(dtype), shape)
+
+    def barrier(self) -> None:
+        """Waits for the whole group, whose earlier stores, local and global, are then visible to it."""
+        self._rec.require_group("a barrier")
+        self._rec.barrier("local", "global")
+
+    def group_reduce(self, operation: Literal["sum", "prod", "max", "min"], tile: TileLike) -> Tile:
+        """Combines each element of `tile` over the group's work-items, all of which get the result."""
+        value = as_operand(self._rec, tile)
+        if not isinstance(value, Value):
+            value = values.from_number(value, arithmetic.number_type(value))
+        if operation not in ("sum", "prod", "max", "min") or value.layout.lane_count > 1:
+            raise AuthorError(
+                'group_reduce takes "sum", "prod", "max" or "min" and a tile of each work-item\'s own; '
+                "a tile that is spread over lanes has methods of those names"
+            )
+        return Tile(self._rec, reductions.reduce_over_group(self._rec, value, operation))
+
+    # Text
+
+    def comment(self, words: str) -> None:
+        self._rec.emit(Comment(str(words)))
+
+    def print(self, *items: object) -> None:
+        """Prints a line from each work-item, like Python's print."""
+        text.record_print(self._rec, items)
+
+    def raw(self, code: str, /, **operands: TileLike | Tensor) -> None:
+        """OpenCL C, as it is. `$name` is an operand: a tile's value, a Var to assign, or a tensor's pointer."""
+        text.record_raw(self._rec, code, operands)
+
+    def finish(self) -> Kernel:
+        rec = self._rec
+        rec.check_usable()
+        if rec.scope is not rec.root:
+            raise AuthorError("this device block is still open at finish(); let it run to its end", rec.scope.location)
+        if rec.unfinished:
+            raise rec.unfinished[0]
+        launch = rec.require_launch("finish()")
+        if rec.local_arrays:
+            rec.require_group("local memory")
+        body = tuple(rec.root.statements)
+        if has_collectives(body) and launch.group != (1,) and (stranded := Divergence(body).stranded):
+            raise AuthorError(
+                "the whole group must reach this barrier or reduction together, but it stands under a condition, in "
+                "a loop, or after a jump, that differs between work-items; move it out, and mask the work instead",
+                stranded,
+            )
+        arguments = self._declarations.finish()
+        rec.root.is_open = False
+        return Kernel(
+            self.name, arguments, launch, tuple(self._requirements), self.target, body, tuple(rec.names.items())
+        )
+
+    def _tiling(self, sampler: Any, axes: Any, band: int) -> Tiling:
+        if not isinstance(sampler, TensorSampler) or sampler.tensor._rec is not self._rec:
+            raise AuthorError(
+                f"a grid takes one of this writer's samplers, such as tensor.sampler((1, 4)), not {sampler!r}"
+            )
+        return Tiling(self._rec, sampler, None if axes is None else _as_list(axes), static_size("band", band, 1))
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if is_sequence(given) and not isinstance(given, str) else [given]

@@ -1,0 +1,205 @@
+"""The state of a recording: open blocks, symbols, local memory and the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from math import prod
+
+from ckw_py.dtypes import DType
+from ckw_py.errors import AuthorError, Location, author_location
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
+from ckw_py.ir.rewrite import is_alias
+from ckw_py.ir.statements import Call, Let, Statement
+from ckw_py.opencl.interface import local_bytes
+from ckw_py.signature import Launch
+from ckw_py.static.layout import Axis, lane_digits
+from ckw_py.target import PORTABLE, Target
+from ckw_py.writer import limits
+
+_LARGEST_FORMULA = 200  # nodes
+
+
+@dataclass(eq=False)
+class Scope:
+    """A block of the kernel. Tiles made in it die with it."""
+
+    parent: Scope | None = None
+    location: Location | None = None
+    is_loop: bool = False
+    is_open: bool = True
+    statements: list[Statement] = field(default_factory=list)
+    # Whether one of the branches just recorded was taken; None where no `elsewhen` can follow.
+    branch_taken: Expr | None = None
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How `w.grid` placed tiles under OVERLAPPING_MIN: this work-item's tile ends at `limit` or sooner."""
+
+    extent: Expr
+    tile: int
+    limit: Expr
+
+
+class Recorder:
+    def __init__(self, target: Target | None) -> None:
+        self.target = target
+        self.root = self.scope = Scope()
+        self.ids = count()
+        self.names: dict[int, str] = {}
+        self.local_arrays: list[Memory] = []
+        self.launch: Launch | None = None
+        # False in the work-items that only pad the launch to whole groups.
+        self.active: Expr = build.TRUE
+        self.shifts: dict[Expr, Shift] = {}
+        # The half that each widened symbol came from, so that moving halves converts nothing.
+        self.widened: dict[Expr, Expr] = {}
+        # Raised by whatever is recorded next.
+        self.failure: AuthorError | None = None
+        # Raised by finish(), unless what they complain of has happened by then.
+        self.unfinished: list[AuthorError] = []
+        self._statement_count = 0
+        self._scratch: list[Memory] = []
+        self._everywhere: dict[Expr, Expr] = {}
+
+    def check_usable(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+        if not self.root.is_open:
+            raise AuthorError("this writer has finished; start a new KernelWriter")
+
+    def emit(self, statement: Statement) -> None:
+        self.check_usable()
+        self._statement_count += 1
+        if self._statement_count > limits.STATEMENTS:
+            fix = "use w.range in place of a long Python loop, or smaller tiles"
+            limits.enforce("statements", self._statement_count, limits.STATEMENTS, fix)
+        self.scope.statements.append(statement)
+
+    def let(self, value: Expr, name: str = "") -> Symbol:
+        symbol = Symbol(value.dtype, value.width, value.facts, next(self.ids), name)
+        self.emit(Let(symbol, value))
+        return symbol
+
+    def bind(self, value: Expr, name: str = "") -> Expr:
+        """`value`, fixed as it is now. Formulas stay open, for shapes, and so does a constant term, for guards."""
+        if type(value) is Const or is_alias(value):
+            return value
+        if value.width == 1:
+            rest, term = build.split_constant(value) if value.facts else (value, 0)
+            if _reads_only_arguments(value) or (term and is_alias(rest)):
+                return value
+        return self.let(value, name)
+
+    def bind_everywhere(self, value: Expr, name: str) -> Expr:
+        """Binds, once and outside all blocks, a value that depends only on the launch."""
+        if value not in self._everywhere:
+            scope, self.scope = self.scope, self.root
+            self._everywhere[value] = self.bind(value, name)
+            self.scope = scope
+        return self._everywhere[value]
+
+    def declare(self, dtype: DType, width: int, name: str = "", value: Expr | None = None) -> Symbol:
+        """A variable: mutable if it has a first value, or else one that is assigned before it is read."""
+        symbol = Symbol(dtype, width, facts.UNKNOWN.get(dtype), next(self.ids), name, mutable=value is not None)
+        self.emit(Let(symbol, value))
+        return symbol
+
+    def open(self, is_loop: bool = False) -> Scope:
+        self.check_usable()
+        limits.enforce("nested blocks", sum(1 for _ in self.scope.chain()), limits.NESTING, "join conditions with &")
+        self.scope = Scope(self.scope, author_location(), is_loop)
+        return self.scope
+
+    def close(self, scope: Scope) -> None:
+        assert scope.parent is not None
+        if self.scope is not scope and self.failure is None:
+            message = "this block is still open where the block around it ends; nest device blocks properly"
+            self.failure = AuthorError(message, self.scope.location)
+        scope.is_open = False
+        self.scope = scope.parent
+
+    @contextmanager
+    def capture(self) -> Iterator[list[Statement]]:
+        """Collects statements for the caller to place."""
+        scope = self.open()
+        try:
+            yield scope.statements
+        finally:
+            self.close(scope)
+
+    def allocate(self, name: str, dtype: DType, elements: int) -> Memory:
+        taken = {memory.name for memory in self.local_arrays}
+        unique = next(each for n in count(1) if (each := name if n == 1 else f"{name}_{n}") not in taken)
+        memory = Memory(unique, dtype, "local", elements)
+        target = self.target or PORTABLE
+        fix = "use smaller blocks" + ("" if self.target else ", or give KernelWriter a target that has more")
+        needed = local_bytes([*self.local_arrays, memory])
+        limits.enforce(f"bytes of local memory for target {target.name!r}", needed, target.local_memory_bytes, fix)
+        self.local_arrays.append(memory)
+        return memory
+
+    def scratch(self, dtype: DType, elements: int) -> Memory:
+        """Local memory for the writer's own use, between barriers of its own."""
+        for memory in self._scratch:
+            if memory.dtype is dtype and memory.elements >= elements:
+                return memory
+        self._scratch.append(self.allocate("scratch", dtype, elements))
+        return self._scratch[-1]
+
+    def require_launch(self, what: str) -> Launch:
+        if self.launch is None:
+            raise AuthorError(f"{what} needs the launch size; call w.grid or w.launch first")
+        return self.launch
+
+    def require_group(self, what: str) -> tuple[int, ...]:
+        group = self.require_launch(what).group
+        if group is None:
+            raise AuthorError(f"{what} needs work-groups of a known size; pass group= to w.grid or w.launch")
+        return group
+
+    def lane(self) -> Expr:
+        """This work-item's number in its group."""
+        group = self.require_group("a lane")
+        number: Expr = build.index(0)
+        for axis, size in enumerate(group):
+            position = build.apply("below", build.param("local_id", "", axis=axis), size)
+            number = build.add(number, build.multiply(position, prod(group[:axis])))
+        return self.bind_everywhere(number, "lane")
+
+    def lane_digit(self, size: int, stride: int) -> Expr:
+        return build.apply("remainder", build.apply("floor_divide", self.lane(), stride), size)
+
+    def lane_offset(self, axis: Axis, name: str) -> Expr:
+        """Where along a layout's axis this work-item's first register lies."""
+        offset: Expr = build.index(0)
+        for size, stride, weight in lane_digits(axis):
+            offset = build.add(offset, build.multiply(self.lane_digit(size, stride), weight))
+        return self.bind_everywhere(offset, name)
+
+    def check_lanes(self, lane_count: int) -> None:
+        if lane_count > 1 and (size := prod(self.require_group("a layout with lanes"))) != lane_count:
+            raise AuthorError(f"this layout spans {lane_count} lanes, but a work-group has {size}; make them equal")
+
+    def barrier(self, *spaces: str) -> None:
+        self.emit(Call("barrier", text=spaces or ("local",), collective=author_location()))
+
+
+def _reads_only_arguments(value: Expr) -> bool:
+    nodes = [value]
+    for node in nodes:
+        if type(node) is Op and node.name not in ("load", "texel") and len(nodes) < _LARGEST_FORMULA:
+            nodes += node.args
+        elif type(node) is not Const and not (type(node) is Param and node.kind in ("dim", "scalar")):
+            return False
+    return True

@@ -1,0 +1,147 @@
+"""Reductions over a tile's registers, and across the lanes of a work-group."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, bool_
+from ckw_py.errors import author_location
+from ckw_py.ir import build
+from ckw_py.ir.expr import Expr
+from ckw_py.ir.statements import Assign, Call, If, Store
+from ckw_py.static.array import static_index
+from ckw_py.static.layout import Digit, Layout
+from ckw_py.writer import arithmetic, values
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.values import Value
+
+_WARP = 32
+_RADIX = 16  # lanes combined between two barriers
+_SCRATCH_ELEMENTS = 1024
+_OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_ON_BOOLS = {"max": "logical_or", "min": "logical_and"}
+
+
+def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: bool) -> Value:
+    """NumPy's sum, prod, max or min. Every lane that took part gets the result."""
+    value, operation = _prepare(rec, value, kind)
+    rank = len(value.shape)
+    reduced = range(rank) if axis is None else [static_index(axis, rank)]
+    over_rows, over_columns = (layout_axis + rank - 2 in reduced for layout_axis in (0, 1))
+    vectors = value.vectors()
+    per_row = len(vectors) // values.register_shape(value.layout)[0]
+    rows = [vectors[start : start + per_row] for start in range(0, len(vectors), per_row)]
+    if over_rows:
+        rows = [[_tree(rec, operation, column) for column in zip(*rows, strict=True)]]
+    if over_columns:
+        rows = [[_fold_lanes(rec, operation, _tree(rec, operation, row))] for row in rows]
+
+    row_digits, column_digits = value.layout.row_digits, value.layout.column_digits
+    crossed = [digit for digit in row_digits * over_rows + column_digits * over_columns if digit.lane_stride]
+    partial = _across_lanes(rec, operation, [vector for row in rows for vector in row], crossed)
+    layout = Layout(() if over_rows else row_digits, () if over_columns else column_digits, value.layout.lane_count)
+    shape = tuple(1 if at in reduced else n for at, n in enumerate(value.shape) if keepdims or at not in reduced)
+    result = values.from_vectors(value.dtype, shape, layout, partial, value.loaded)
+    return result if layout.shape == values.matrix_shape(shape) else values.transposed(result, shape)
+
+
+def reduce_over_group(rec: Recorder, value: Value, kind: str) -> Value:
+    """Each element combined with the same element of every other work-item in the group."""
+    lanes = Digit(prod(rec.require_group("a group reduction")), 1)
+    value, operation = _prepare(rec, value, kind)
+    vectors = _across_lanes(rec, operation, value.vectors(), [lanes] if lanes.size > 1 else [])
+    return values.from_vectors(value.dtype, value.shape, value.layout, vectors, value.loaded)
+
+
+def _prepare(rec: Recorder, value: Value, kind: str) -> tuple[Value, str]:
+    if kind in ("sum", "prod") and value.dtype.kind != "f":
+        value = arithmetic.convert(rec, value, dtypes.u64 if value.dtype.kind == "u" else dtypes.i64)
+    return value, (_ON_BOOLS if value.dtype is bool_ else _OPERATIONS)[kind]
+
+
+def _tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
+    """Pairwise, which is both more accurate and more parallel than a chain."""
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    return rec.bind(build.apply(operation, _tree(rec, operation, terms[:half]), _tree(rec, operation, terms[half:])))
+
+
+def _fold_lanes(rec: Recorder, operation: str, vector: Expr) -> Expr:
+    while half := vector.width // 2:
+        vector = _tree(rec, operation, [build.lanes(vector, 0, half), build.lanes(vector, half, half)])
+    return vector
+
+
+def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: list[Digit]) -> list[Expr]:
+    if not digits:
+        return vectors
+    group = prod(rec.require_group("a reduction across lanes"))
+    scalars = [build.lanes(*register) for register in values.split(vectors)]
+    dtype = scalars[0].dtype
+    powers_of_two = all(n.bit_count() == 1 for digit in digits for n in digit)
+    if powers_of_two and group % _WARP == 0 and dtype.itemsize == 4:
+        symbols = [rec.declare(dtype, 1) for _ in scalars]
+        branches = []
+        for method in (_by_shuffles, _through_local_memory):
+            with rec.capture() as branch:
+                for symbol, total in zip(symbols, method(rec, operation, scalars, digits), strict=True):
+                    rec.emit(Assign(symbol, total))
+            branches.append(tuple(branch))
+        rec.emit(If(build.feature("shuffle"), branches[0], branches[1]))
+        results: list[Expr] = list(symbols)
+    else:
+        results = _through_local_memory(rec, operation, scalars, digits)
+    if prod(digit.size for digit in digits) == group:
+        results = [rec.bind(build.apply("uniform", result)) for result in results]
+    return results
+
+
+def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
+    between_warps = []
+    for size, stride in digits:
+        while size > 1 and stride < _WARP:
+            others = [rec.declare(scalar.dtype, 1) for scalar in scalars]
+            for scalar, other in zip(scalars, others, strict=True):
+                rec.emit(Call("shuffle_xor", (scalar, build.index(stride)), (other,), collective=author_location()))
+            scalars = [_tree(rec, operation, pair) for pair in zip(scalars, others, strict=True)]
+            size, stride = size // 2, stride * 2
+        if size > 1:
+            between_warps.append(Digit(size, stride))
+    return _through_local_memory(rec, operation, scalars, between_warps)
+
+
+def _through_local_memory(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
+    group, dtype = prod(rec.require_group("a reduction across lanes")), scalars[0].dtype
+    batch = min(len(scalars), max(1, _SCRATCH_ELEMENTS // group))
+    for digit in (part for whole in digits for part in _radix_steps(whole)):
+        scalars = [
+            total
+            for start in range(0, len(scalars), batch)
+            for total in _exchange(rec, operation, scalars[start : start + batch], digit, group, dtype)
+        ]
+    return scalars
+
+
+def _exchange(rec: Recorder, operation: str, scalars: list[Expr], digit: Digit, group: int, dtype: DType) -> list[Expr]:
+    scratch, one = rec.scratch(dtype, group * len(scalars)), build.index(1)
+    for at, scalar in enumerate(scalars):
+        cell = build.address(scratch, build.add(rec.lane(), at * group))
+        rec.emit(Store(cell, one, build.cast(scalar, cell.dtype)))
+    rec.barrier()
+    first = rec.bind(build.subtract(rec.lane(), build.multiply(rec.lane_digit(*digit), digit.lane_stride)), "peer")
+    totals = []
+    for at in range(len(scalars)):
+        offsets = (build.add(first, at * group + peer * digit.lane_stride) for peer in range(digit.size))
+        loads = [rec.let(build.cast(build.load(build.address(scratch, each), one, 1), dtype)) for each in offsets]
+        totals.append(_tree(rec, operation, loads))
+    rec.barrier()
+    return totals
+
+
+def _radix_steps(digit: Digit) -> Iterator[Digit]:
+    size, stride = digit
+    while size > 1:
+        step = next((n for n in range(_RADIX, 1, -1) if size % n == 0), size)
+        yield Digit(step, stride)
+        size, stride = size // step, stride * step

@@ -1,0 +1,74 @@
+"""Statements made of the author's own text: prints and raw code."""
+
+from string import Template
+from typing import Any
+
+from ckw_py.errors import AuthorError
+from ckw_py.ir import build
+from ckw_py.ir.expr import Expr, Symbol
+from ckw_py.ir.statements import Call
+from ckw_py.writer import values
+from ckw_py.writer.access import guarded
+from ckw_py.writer.operand import DeviceValue, as_scalar
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.tensor import Tensor
+from ckw_py.writer.tile import Var
+
+_PRINTF_VALUES = 32  # NVIDIA's limit for one call
+
+
+def record_print(rec: Recorder, items: tuple[Any, ...]) -> None:
+    words, scalars = [""], []
+    for at, item in enumerate(items):
+        words[-1] += " " * (at > 0)
+        if not isinstance(item, DeviceValue):
+            words[-1] += str(item).replace("\0", "\\0")
+            continue
+        value = item._read(rec)
+        rank = len(value.shape)
+        words[-1] += "[" * rank
+        for row_number, row in enumerate(value.rows()):
+            for column, register in enumerate(row):
+                words[-1] += ", " if column else "], [" * (row_number > 0)
+                scalars.append(values.join([register]))
+                words.append("")
+        words[-1] += "]" * rank
+    words[-1] += "\n"
+    calls = []
+    for start in range(0, max(len(scalars), 1), _PRINTF_VALUES):
+        stop = start + _PRINTF_VALUES
+        text = words[start:] if stop >= len(scalars) else [*words[start:stop], ""]
+        calls.append(Call("print", tuple(scalars[start:stop]), text=tuple(text)))
+    for statement in guarded(rec.active, calls):
+        rec.emit(statement)
+
+
+def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:
+    words, args, outputs, position = [""], [], [], 0
+    for match in Template.pattern.finditer(code):
+        words[-1] += code[position : match.start()]
+        position = match.end()
+        name = match["named"] or match["braced"]
+        if name is None:
+            words[-1] += "$"
+            continue
+        if name not in operands:
+            raise AuthorError(f"the raw code mentions ${name}; pass {name}=..., or write $$ for a dollar sign")
+        args.append(_raw_operand(rec, name, operands[name]))
+        outputs += [args[-1]] if isinstance(args[-1], Symbol) and args[-1].mutable else []
+        words.append("")
+    words[-1] += code[position:]
+    rec.emit(Call("raw", tuple(args), tuple(each for each in outputs if isinstance(each, Symbol)), tuple(words)))
+
+
+def _raw_operand(rec: Recorder, name: str, given: Any) -> Expr:
+    if isinstance(given, Tensor):
+        if given._rec is not rec:
+            raise AuthorError(f"{given} belongs to another KernelWriter")
+        return build.address(given._memory, build.index(0))
+    if not isinstance(given, DeviceValue):
+        return as_scalar(rec, given, f"${name}")
+    vectors = given._storage(rec).vectors()
+    if len(vectors) > 1:
+        raise AuthorError(f"${name} must be one OpenCL scalar or vector; take a row of 1, 2, 4, 8 or 16 elements")
+    return vectors[0] if isinstance(given, Var) else rec.bind(vectors[0])

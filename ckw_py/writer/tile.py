@@ -1,0 +1,218 @@
+"""Tiles, which never change, and variables, which do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NoReturn, Self, TypeAlias
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DTypeLike, Number, as_dtype
+from ckw_py.errors import AuthorError
+from ckw_py.ir.expr import Expr
+from ckw_py.static.array import StaticallyIndexedArray
+from ckw_py.writer import arithmetic, products, reductions, values, variables
+from ckw_py.writer.operand import DeviceValue, as_operand
+from ckw_py.writer.recorder import Recorder, Scope
+from ckw_py.writer.values import Value
+
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_UFUNC_NAMES = """
+    add subtract multiply divide floor_divide remainder power negative absolute minimum maximum less less_equal
+    greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert left_shift right_shift logical_and
+    logical_or logical_not exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan arcsin arccos arctan arctan2 sinh
+    cosh tanh arcsinh arccosh arctanh hypot copysign floor ceil trunc rint isnan isinf isfinite
+"""
+_UFUNCS = frozenset(_UFUNC_NAMES.split())
+
+
+def record(name: str, *given: Any) -> Tile:
+    """Records the elementwise operation `name` with the writer of its operands."""
+    rec = recorder_of(given)
+    operands = [as_operand(rec, each) for each in given]
+    if name in _MIRRORED:
+        name, operands = _MIRRORED[name], operands[::-1]
+    return Tile(rec, arithmetic.where(rec, *operands) if name == "where" else arithmetic.apply(rec, name, *operands))
+
+
+def recorder_of(given: tuple[Any, ...]) -> Recorder:
+    for each in given:
+        if isinstance(each, DeviceValue):
+            return each._rec
+    raise AuthorError("at least one argument must be a tile; make one with w.constant, or use Python's math module")
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[TileOperators, TileLike], Tile]:
+    def method(self: TileOperators, other: Any) -> Any:
+        if isinstance(other, StaticallyIndexedArray):
+            return NotImplemented
+        return record(name, other, self) if reflected else record(name, self, other)
+
+    return method
+
+
+class TileOperators(DeviceValue):
+    """All that a Tile can do. On a Var, each reads its present value."""
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Tile:  # type: ignore[override]
+        return record("equal", self, other)
+
+    def __ne__(self, other: object) -> Tile:  # type: ignore[override]
+        return record("not_equal", self, other)
+
+    def __neg__(self) -> Tile:
+        return record("negative", self)
+
+    def __pos__(self) -> Tile:
+        return self[...]
+
+    def __abs__(self) -> Tile:
+        return record("absolute", self)
+
+    def __invert__(self) -> Tile:
+        return record("invert", self)
+
+    def __divmod__(self, other: TileLike) -> tuple[Tile, Tile]:
+        return self // other, self % other
+
+    def __matmul__(self, other: TileOperators) -> Tile:
+        rec = self._rec
+        left, right = self._read(rec), _matrix(rec, other)
+        layout, dtype = products.product_layout(left, right), arithmetic.common_type((left, right))
+        zeros = values.broadcast(values.from_number(0, dtype), layout.shape, layout)
+        sums = variables.declare(rec, zeros, "product")
+        products.accumulate(rec, sums, arithmetic.convert(rec, left, dtype), arithmetic.convert(rec, right, dtype))
+        return Tile(rec, variables.snapshot(rec, sums, left.loaded or right.loaded))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tile:
+        if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
+            raise AuthorError(f"this use of numpy.{ufunc.__name__} does not work on tiles; use ckw's functions")
+        return record(ufunc.__name__, *inputs)
+
+    def __getitem__(self, key: Any) -> Tile:
+        return Tile(self._rec, values.view(self._storage(self._rec), key))
+
+    def __iter__(self) -> Iterator[Tile]:
+        if not self.shape:
+            raise AuthorError("one value cannot be iterated over; to count up to it, use w.range")
+        return (self[at] for at in range(self.shape[0]))
+
+    @property
+    def T(self) -> Tile:
+        """The transpose. It moves no data: the layout is transposed with it."""
+        value = self._read(self._rec)
+        return Tile(self._rec, values.transposed(value, value.shape[::-1]) if len(value.shape) == 2 else value)
+
+    def astype(self, dtype: DTypeLike, *, saturate: bool = False) -> Tile:
+        """To floats by rounding to nearest, to integers toward zero. `saturate` clamps to the type's range."""
+        return Tile(self._rec, arithmetic.astype(self._rec, self._read(self._rec), as_dtype(dtype), saturate))
+
+    def view(self, dtype: DTypeLike) -> Tile:
+        """The same bits as another type of the same size."""
+        return Tile(self._rec, arithmetic.bitcast(self._rec, self._read(self._rec), as_dtype(dtype)))
+
+    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self._reduce("sum", axis, keepdims)
+
+    def prod(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self._reduce("prod", axis, keepdims)
+
+    def max(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self._reduce("max", axis, keepdims)
+
+    def min(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self._reduce("min", axis, keepdims)
+
+    def any(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self.astype(dtypes.bool_).max(axis, keepdims=keepdims)
+
+    def all(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        return self.astype(dtypes.bool_).min(axis, keepdims=keepdims)
+
+    def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:
+        return Tile(self._rec, reductions.reduce(self._rec, self._read(self._rec), kind, axis, keepdims))
+
+
+TileLike: TypeAlias = TileOperators | Number
+
+
+class Tile(TileOperators):
+    """An immutable block of up to two axes, held in registers. It behaves like a small NumPy array."""
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise AuthorError("a Tile cannot change; copy it into a variable with w.var(tile)")
+
+
+def _in_place(name: str) -> Callable[[Var, TileLike], Var]:
+    def method(self: Var, other: TileLike) -> Var:
+        self[...] = record(name, self, other)
+        return self
+
+    return method
+
+
+class Var(TileOperators):
+    """A mutable tile. `var[...]` takes a snapshot, and `var[...] = value` assigns."""
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+    __ilshift__, __irshift__, __ipow__ = _in_place("left_shift"), _in_place("right_shift"), _in_place("power")
+
+    def __getitem__(self, key: Any) -> Tile:
+        place = values.view(self._storage(self._rec), key)
+        return Tile(self._rec, variables.snapshot(self._rec, place, place.loaded))
+
+    def __setitem__(self, key: Any, value: TileLike) -> None:
+        rec = self._rec
+        place = values.view(self._storage(rec), key)
+        source = arithmetic.coerce(rec, as_operand(rec, value), self.dtype, "the variable")
+        variables.assign(rec, place, values.broadcast_into(source, place.shape, place.layout, "the variable"))
+        self._note(source)
+
+    def __imatmul__(self, other: TileOperators) -> Self:  # type: ignore[override]
+        self[...] = self @ other
+        return self
+
+    def mma(self, left: TileOperators, right: TileOperators) -> None:
+        """Adds `left @ right`, with fused multiply-adds. Transpose either operand with `.T`."""
+        rec = self._rec
+        operands = _matrix(rec, left), _matrix(rec, right)
+        products.accumulate(rec, self._storage(rec), *operands)
+        self._note(*operands)
+
+    def _read(self, rec: Recorder) -> Value:
+        return variables.snapshot(rec, self._storage(rec), self._value.loaded)
+
+    def _note(self, *sources: Value) -> None:
+        if any(source.loaded for source in sources):
+            self._value = replace(self._value, loaded=True)
+
+
+def scalar_tile(rec: Recorder, scalar: Expr, scope: Scope | None = None) -> Tile:
+    return Tile(rec, values.from_scalar(scalar), scope)
+
+
+def _matrix(rec: Recorder, given: Any) -> Value:
+    operand = as_operand(rec, given)
+    if not isinstance(operand, Value):
+        raise AuthorError("a product takes tiles, not numbers; scale with *")
+    return operand

@@ -1,0 +1,39 @@
+"""Values whose registers are mutable symbols."""
+
+from ckw_py.ir.expr import Expr, Symbol
+from ckw_py.ir.statements import Assign
+from ckw_py.writer import values
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.values import Value
+
+
+def register_names(name: str, value: Value) -> list[str]:
+    """One for each vector: acc, or acc_3, or acc_3_1."""
+    count = value.registers.vector_count
+    rows = values.register_shape(value.layout)[0]
+    per_row = count // rows
+    return [name + f"_{at // per_row}" * (rows > 1) + f"_{at % per_row}" * (per_row > 1) for at in range(count)]
+
+
+def declare(rec: Recorder, first: Value, name: str) -> Value:
+    named = zip(first.vectors(), register_names(name, first), strict=True)
+    symbols = [rec.declare(vector.dtype, vector.width, each, vector) for vector, each in named]
+    return values.from_vectors(first.dtype, first.shape, first.layout, symbols)
+
+
+def snapshot(rec: Recorder, place: Value, loaded: bool) -> Value:
+    copies: dict[int, Expr] = {}
+    for vector, _ in place.registers:
+        if vector.id not in copies:
+            copies[vector.id] = rec.let(vector)
+    flat = [(copies[vector.id], lane) for vector, lane in place.registers]
+    return values.from_registers(place.dtype, place.shape, place.layout, flat, loaded)
+
+
+def assign(rec: Recorder, place: Value, source: Value) -> None:
+    """Both are in the same frame."""
+    targets, sources = list(place.registers), list(source.registers)
+    for start, width in values.runs(targets):
+        symbol, lane = targets[start]
+        assert isinstance(symbol, Symbol)
+        rec.emit(Assign(symbol, values.join(sources[start : start + width]), lane))

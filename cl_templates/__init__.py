@@ -1,0 +1,1 @@
+"""OpenCL text that generated kernels call into: numeric helpers and PTX wrappers."""

@@ -1,0 +1,132 @@
+// Where OpenCL's built-ins differ from NumPy. Each section serves scalars and vectors alike.
+// $T is the type, $U its unsigned twin, $N the width's suffix and $BITS an element's size.
+
+//: floor_divide.i
+static inline $T $NAME($T a, $T b) {
+    const $T zero = ($T)(0), one = ($T)(1), minus_one = ($T)(-1);
+    const $T safe = ((b == zero) | (b == minus_one)) ? one : b;
+    const $T quotient = a / safe - (((a % safe != zero) & ((a ^ safe) < zero)) ? one : zero);
+    const $U negated = ($U)(0) - as_$U(a);
+    return b == zero ? zero : b == minus_one ? as_$T(negated) : quotient;
+}
+
+//: floor_divide.u
+static inline $T $NAME($T a, $T b) {
+    return b == ($T)(0) ? ($T)(0) : a / (b == ($T)(0) ? ($T)(1) : b);
+}
+
+//: floor_divide.f
+static inline $T $NAME($T a, $T b) {
+    const $T zero = ($T)(0), one = ($T)(1), rest = fmod(a, b);
+    const $T near = (a - rest) / b - (((rest != zero) & ((b < zero) != (rest < zero))) ? one : zero);
+    const $T whole = floor(near) + (near - floor(near) > ($T)(0.5f) ? one : zero);
+    return b == zero ? a / b : near == zero ? copysign(zero, a / b) : whole;
+}
+
+//: remainder.i
+static inline $T $NAME($T a, $T b) {
+    const $T zero = ($T)(0), safe = ((b == zero) | (b == ($T)(-1))) ? ($T)(1) : b, rest = a % safe;
+    return rest + (((rest != zero) & ((rest ^ safe) < zero)) ? safe : zero);
+}
+
+//: remainder.u
+static inline $T $NAME($T a, $T b) {
+    return a % (b == ($T)(0) ? ($T)(1) : b);
+}
+
+//: remainder.f
+static inline $T $NAME($T a, $T b) {
+    const $T zero = ($T)(0), rest = fmod(a, b);
+    return rest == zero ? copysign(zero, b) : (b < zero) != (rest < zero) ? rest + b : rest;
+}
+
+//: power.i power.u
+static inline $T $NAME($T base, $T exponent) {
+    const $T zero = ($T)(0), one = ($T)(1);
+    ulong$N result = (ulong$N)(1), square = convert_ulong$N(base), bits = convert_ulong$N(exponent);
+    for (int bit = 0; bit < $BITS; bit++, bits >>= 1, square *= square)
+        result = (bits & 1UL) != 0UL ? result * square : result;
+    return ((exponent < zero) & (base != one) & (base != ($T)(-1))) ? zero : as_$T(convert_$U(result));
+}
+
+//: left_shift.i left_shift.u
+static inline $T $NAME($T a, $T count) {
+    const $U shifted = as_$U(a) << as_$U(count);
+    return as_$U(count) < ($U)($BITS) ? as_$T(shifted) : ($T)(0);
+}
+
+//: right_shift.i
+static inline $T $NAME($T a, $T count) {
+    return a >> (as_$U(count) < ($U)($BITS) ? count : ($T)($BITS - 1));
+}
+
+//: right_shift.u
+static inline $T $NAME($T a, $T count) {
+    return count < ($T)($BITS) ? a >> count : ($T)(0);
+}
+
+//: maximum.f
+static inline $T $NAME($T a, $T b) {
+    return ((a > b) | (a != a)) ? a : b;
+}
+
+//: minimum.f
+static inline $T $NAME($T a, $T b) {
+    return ((a < b) | (a != a)) ? a : b;
+}
+
+//: multiply_add.f
+static inline $T $NAME($T a, $T b, $T c) {
+#pragma OPENCL FP_CONTRACT ON
+    return a * b + c;
+}
+
+//: saturate
+static inline $R $NAME($T x) {
+    const $T low = ($T)($LOW), past = ($T)($PAST);
+    const $R inside = convert_$R(((x > low) & (x < past)) ? x : ($T)(0));
+    return convert_$MASK(x >= past) ? ($R)($MAX) : convert_$MASK(x <= low) ? ($R)($MIN) : inside;
+}
+
+//: widen_f16
+static inline float$N $NAME(ushort$N bits) {
+    return vload_half$N(0, (const half *)&bits);
+}
+
+//: narrow_f16
+static inline ushort$N $NAME($T x) {
+    ushort$N bits;
+    vstore_half${N}_rte(x, 0, (half *)&bits);
+    return bits;
+}
+
+//: widen_bf16
+static inline float$N $NAME(ushort$N bits) {
+    return as_float$N(convert_uint$N(bits) << 16);
+}
+
+//: narrow_bf16
+static inline ushort$N $NAME(float$N x) {
+    const uint$N bits = as_uint$N(x);
+    return convert_ushort$N((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+
+//: by_halves
+static inline $R $NAME($T x) {
+    return ($R)($HALF(x.lo), $HALF(x.hi));
+}
+
+//: atomic
+static inline $T $NAME(volatile $SPACE $T *cell, $T b) {
+    volatile $SPACE $U *bits = (volatile $SPACE $U *)cell;
+    $U expected, found = 0;
+    do {
+        expected = found;
+        const $T a = as_$T(expected);
+        found = $SWAP(bits, expected, as_$U($COMBINED));
+    } while (found != expected);
+    return as_$T(found);
+}
+
+//: sampler
+__constant sampler_t $NAME = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
