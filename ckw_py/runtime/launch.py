@@ -15,7 +15,7 @@ from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import host
 from ckw_py.runtime.layout import Layout
 from ckw_py.runtime.schedule import Schedule
-from ckw_py.runtime.session import ENQUEUE_LOCK, Session, is_finished, keep_alive
+from ckw_py.runtime.session import ENQUEUE_LOCK, Session, in_flight, is_finished, release_finished
 
 
 class BoundLaunch:
@@ -87,7 +87,7 @@ class BoundLaunch:
                     after = [] if in_order else [event]
             except BaseException:
                 if event is not None:
-                    keep_alive(event, (self._values, slots.copy()))
+                    in_flight.append((event, (self._values, slots.copy())))
                 raise
             if event is None:
                 event = cl.enqueue_marker(queue, after or None)
@@ -102,8 +102,10 @@ class BoundLaunch:
                     events.append(event)
                 else:
                     events[:] = (event,)
+            if in_flight:
+                release_finished()
             if self._schedule.borrows:
-                keep_alive(event, self._values)
+                in_flight.append((event, self._values))
         return event
 
     def _run_and_wait(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:

@@ -30,7 +30,7 @@ _OUT_OF_MEMORY = (
 
 _sessions: weakref.WeakSet["Session"] = weakref.WeakSet()
 # Objects that must outlive a command, with its event. They may outlive their session too.
-_in_flight: deque[tuple[cl.Event, object]] = deque()
+in_flight: deque[tuple[cl.Event, object]] = deque()
 
 
 class Session:
@@ -87,20 +87,19 @@ def is_finished(event: cl.Event) -> bool:
     return event.command_execution_status <= cl.command_execution_status.COMPLETE  # A failure is negative.
 
 
-def keep_alive(event: cl.Event, owner: object) -> None:
-    """Hold `owner` until `event` is finished. Call this under ENQUEUE_LOCK."""
+def release_finished() -> None:
+    """Drop a little more from `in_flight` than a launch adds. Call this under ENQUEUE_LOCK."""
     # The oldest may be held up for long, so it goes to the back where it cannot hold up the rest.
-    for _ in range(min(2, len(_in_flight))):
-        oldest = _in_flight.popleft()
+    for _ in range(min(2, len(in_flight))):
+        oldest = in_flight.popleft()
         if not is_finished(oldest[0]):
-            _in_flight.append(oldest)
-    _in_flight.append((event, owner))
+            in_flight.append(oldest)
 
 
 def _settle() -> None:
     """Let work finish before Python frees its memory. The deadline is for work whose user event is never set."""
     deadline = time.monotonic() + _EXIT_WAIT_SECONDS
-    for event in [*(session.last_event for session in _sessions), *(event for event, _ in _in_flight)]:
+    for event in [*(session.last_event for session in _sessions), *(event for event, _ in in_flight)]:
         if event is not None and not is_finished(event):
             event.command_queue.flush()
             while not is_finished(event) and time.monotonic() < deadline:

@@ -1,0 +1,122 @@
+"""Whatever happens to the cache, programs still run."""
+
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from ckw_py.runtime import build, cache, health, pocl, probe
+
+SOURCE = "kernel void answer(global int* out) { out[0] = ANSWER; }"
+
+
+@pytest.fixture
+def entries(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("CKW_CACHE_DIR", str(tmp_path))
+    return tmp_path / f"entries-v{cache.FORMAT_VERSION}"
+
+
+def test_damaged_entry_is_a_miss(entries):
+    cache.store(("key",), b"payload")
+    (path,) = entries.iterdir()
+    whole = path.read_bytes()
+    assert cache.load(("key",)) == b"payload"
+    assert cache.load(("ke", "y")) is None
+    for damaged in (b"", whole[:-1], whole[:-1] + b"?", whole + b"\0"):
+        path.write_bytes(damaged)
+        assert cache.load(("key",)) is None
+
+
+def test_full_disk_keeps_the_old_entry_and_leaves_no_draft(entries, monkeypatch):
+    def write_half(path, data):
+        with path.open("wb") as file:
+            file.write(data[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cache.store(("key",), b"old")
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    cache.store(("key",), b"new")
+    assert cache.load(("key",)) == b"old"
+    assert len(list(entries.iterdir())) == 1
+
+
+def test_least_recently_used_entries_go(entries, monkeypatch):
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 3500)
+    for age, name in enumerate("abc"):
+        cache.store((name,), bytes(1000))
+        os.utime(cache._path((name,)), (age, age))
+    cache.load(("a",))
+    cache.store(("d",), bytes(1000))
+    assert [name for name in "abcd" if cache.load((name,))] == ["a", "c", "d"]
+
+
+def test_binaries_are_keyed_on_source_options_and_driver(device, entries, monkeypatch):
+    queue, builds = device.queue, []
+    from_source = build.build
+    monkeypatch.setattr(build, "build", lambda *arguments: builds.append(arguments) or from_source(*arguments))
+    monkeypatch.setattr(pocl, "is_pocl", lambda _: False)
+
+    def answer(source, value):
+        program = build.build_cached(queue.context, queue.device, source, (f"-DANSWER={value}",))
+        out = cl.array.empty(queue, 1, np.int32)
+        cl.Kernel(program, "answer")(queue, (1,), (1,), out.data)
+        return out.get().item(), len(builds)
+
+    assert answer(SOURCE, 1) == (1, 1)
+    assert answer(SOURCE, 1) == (1, 1)
+    assert answer(SOURCE, 2) == (2, 2)
+    assert answer(SOURCE.replace("= ", "= -"), 2) == (-2, 3)
+    monkeypatch.setattr(probe, "identity", lambda _: ("another driver",))
+    assert answer(SOURCE, 1) == (1, 4)
+
+
+def test_a_pass_is_remembered_and_a_failure_is_not(device, entries, monkeypatch):
+    verdicts = ["broken", None]
+    monkeypatch.setattr(health, "_examine", lambda _: verdicts.pop(0))
+    for expected in ("broken", None, None):
+        monkeypatch.setattr(health, "_verdicts", {})
+        assert health.problem(device.queue.device) == expected
+
+
+# The probe is tested elsewhere, and would double the time that these take.
+TRUSTING = "from ckw_py.runtime import health\nhealth._examine = lambda device: None\n"
+
+
+@pytest.fixture
+def child(device):
+    name = f"{device.target.name} ({device.queue.device.platform.name}, driver {device.queue.device.driver_version})"
+    return {"CKW_DEVICE": name, "POCL_CACHE_DIR": None}
+
+
+def test_cold_crowd_then_warm_start_then_damage(start_python, run_python, child, entries, tmp_path):
+    crowd = [start_python(TRUSTING + "shift()", **child) for _ in range(8)]
+    assert [(each.communicate(timeout=300)[0], each.returncode) for each in crowd] == [("", 0)] * 8
+    assert list(tmp_path.iterdir()) == [entries]
+    # With no linker, PoCL can only run what it finds ready-made.
+    run_python(TRUSTING + "shift()", **child, PATH=tmp_path)
+    for entry in entries.iterdir():
+        os.truncate(entry, entry.stat().st_size // 2)
+    run_python(TRUSTING + "shift()", **child)
+
+
+def test_killed_process_leaves_nothing_for_good(start_python, run_python, child, entries, tmp_path):
+    victim = start_python(TRUSTING + "shift()\nprint('ready', flush=True)\nimport time\ntime.sleep(300)", **child)
+    try:
+        assert victim.stdout.readline() == "ready\n"
+    finally:
+        victim.kill()
+        victim.communicate()
+    for leftover in tmp_path.iterdir():
+        os.utime(leftover, (0, 0))
+    run_python(TRUSTING + "shift()", **child)
+    assert list(tmp_path.iterdir()) == [entries]
+
+
+def test_nowhere_to_keep_a_cache(run_python, child, tmp_path):
+    # Nothing can be made below a file, even by root.
+    blocked = Path(shutil.copy(__file__, tmp_path)) / "cache"
+    assert run_python("shift()", **child, CKW_CACHE_DIR=blocked, XDG_CACHE_HOME=blocked) == ""

@@ -1,0 +1,150 @@
+"""Bound launches, queues, events, threads and the lifetime of memory."""
+
+import gc
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+
+import ckw_py as ckw
+from ckw_py.errors import ArgumentError
+from ckw_py.runtime import compiled
+
+from . import kernels
+
+
+def filled(queue, value, shape=(2, 8)):
+    return cla.to_device(queue, np.full(shape, value, np.float32))
+
+
+@contextmanager
+def closed_gate(queue):
+    gate = cl.UserEvent(queue.context)
+    try:
+        yield gate
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+
+
+@pytest.fixture(params=["in order", "out of order"])
+def queue(request, device):
+    unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    return cl.CommandQueue(device.queue.context, properties=unordered if request.param == "out of order" else 0)
+
+
+def test_bound_launches_of_one_kernel_keep_their_own_arguments(device, shift):
+    x, y = filled(device.queue, 0), filled(device.queue, 0, (3, 4))
+    launches = [shift.bind(x, 1, x), shift.bind(y, 100, y)]
+    assert (x.get() == 0).all()
+    for launch in launches * 3 + launches[:1] * 20:
+        launch()
+    assert (x.get() == 23).all()
+    assert (launches[1].outputs.get() == 300).all()
+
+
+def test_bound_launch_reads_numpy_arrays_anew(shift):
+    a = np.zeros((2, 8), np.float32)
+    launch = shift.bind(a, 1)
+    for value in (3, 5):
+        a[...] = value
+        launch()
+        assert (launch.outputs == value + 1).all()
+
+
+def test_launch_waits_for_its_events_and_passes_them_on(device, shift, queue):
+    a, c = filled(device.queue, 1), filled(device.queue, 0)
+    peek = np.empty(c.shape, np.float32)
+    with closed_gate(queue) as gate:
+        event = shift.bind(a, 1, c)(queue=queue, wait_for=[gate])
+        later = shift(c, 10)
+        cl.enqueue_copy(cl.CommandQueue(queue.context), peek, c.base_data)
+        assert event.command_queue == queue
+    assert (peek == 0).all()
+    assert (later.get() == 12).all()
+
+
+def test_long_chain_neither_blocks_nor_piles_up_events(queue):
+    run = ckw.Device(queue).compile(kernels.shift())
+    x, y = filled(queue, 0), filled(queue, 0)
+    with closed_gate(queue) as gate:
+        x.add_event(gate)
+        for _ in range(20):
+            run(x, 1, y)
+            run(y, 1, x)
+        assert len(x.events) == 1
+    assert (x.get() == 40).all()
+
+
+def test_a_write_waits_for_an_earlier_read(device, shift, queue):
+    x, y, z = (filled(device.queue, value) for value in (1, 0, 50))
+    with closed_gate(queue) as gate:
+        shift.bind(x, 1, y)(queue=queue, wait_for=[gate])
+        shift(z, 1, x)
+    assert (x.get() == 51).all()
+    assert (y.get() == 2).all()
+
+
+def test_callers_own_context(device):
+    queue = cl.CommandQueue(cl.Context([device.queue.device]))
+    c = ckw.Device(queue).compile(kernels.shift())(filled(queue, 1), 2)
+    assert c.queue is queue
+    assert (c.get() == 3).all()
+
+
+def test_bad_queue_or_events(device, shift):
+    launch = shift.bind(filled(device.queue, 1), 1)
+    with pytest.raises(ArgumentError, match="queue must be"):
+        launch(queue=cl.CommandQueue(cl.Context([device.queue.device])))
+    with pytest.raises(ArgumentError, match="wait_for must be"):
+        launch(wait_for=[3])
+
+
+def test_host_memory_lives_while_the_device_may_read_it(device, shift, queue):
+    memory = np.full((2, 8), 4, np.float32)
+    alive = weakref.ref(memory)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+    launch = shift.bind(cla.Array(queue, memory.shape, memory.dtype, data=buffer), 1, c := filled(queue, 0))
+    with closed_gate(queue) as gate:
+        launch(queue=queue, wait_for=[gate])
+        del memory, buffer, launch
+        gc.collect()
+        assert alive() is not None
+    assert (c.get() == 5).all()
+    shift(c, 1).get()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_threads_share_a_kernel(device, shift, on_device):
+    def results(value, shape):
+        a = filled(device.queue, value, shape) if on_device else np.full(shape, value, np.float32)
+        outputs = [shift(a, value + 1) for _ in range(1000)]
+        return set(np.ravel([each.get() if on_device else each for each in outputs]))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(results, [0, 100], [(2, 8), (3, 4)])) == [{1}, {201}]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_memory_is_flat_over_many_shapes(device, monkeypatch):
+    monkeypatch.setattr(compiled, "SCHEDULES_KEPT", 16)
+    run = device.compile(kernels.shift())
+    a = np.ones((1, 1500), np.float32)
+
+    def blocks_after(widths):
+        for width in widths:
+            assert run(a[:, :width], 1)[0, -1] == 2
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    settled = blocks_after(range(1, 1500, 3))
+    assert blocks_after([*range(2, 1500, 3), *range(3, 1500, 3)]) - settled < 500
