@@ -23,6 +23,8 @@ class Kernel:
     body: Block = field(repr=False)
     # The author's names, by symbol id.
     names: tuple[tuple[int, str], ...] = field(repr=False)
+    # Each sampled tensor's name with a tile shape, which tells a test where the edges are.
+    tiles: tuple[tuple[str, tuple[int, ...]], ...] = field(repr=False)
 
     @cached_property
     def source(self) -> str:

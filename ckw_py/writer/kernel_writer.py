@@ -240,9 +240,8 @@ class KernelWriter:
             )
         arguments = self._declarations.finish()
         rec.root.is_open = False
-        return Kernel(
-            self.name, arguments, launch, tuple(self._requirements), self.target, body, tuple(rec.names.items())
-        )
+        names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
+        return Kernel(self.name, arguments, launch, tuple(self._requirements), self.target, body, names, tiles)
 
     def _tiling(self, sampler: Any, axes: Any, band: int) -> Tiling:
         if not isinstance(sampler, TensorSampler) or sampler.tensor._rec is not self._rec:

@@ -57,6 +57,7 @@ class Recorder:
         self.root = self.scope = Scope()
         self.ids = count()
         self.names: dict[int, str] = {}
+        self.tiles: dict[tuple[str, tuple[int, ...]], None] = {}
         self.local_arrays: list[Memory] = []
         self.launch: Launch | None = None
         # False in the work-items that only pad the launch to whole groups.

@@ -97,6 +97,8 @@ class Tensor:
         if layout is not None and not isinstance(layout, Layout):
             raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
 
+        if self._memory.space != "local":
+            self._rec.tiles[self.name, shape] = None
         rules = ([batch] * rank + [z, y, x])[3:]
         axes = [
             SampledAxis(extent, stride, rule or edges or Edge.fill(0))
