@@ -71,7 +71,11 @@ def lower_kernel(
     return Program(
         entry=entry,
         source="\n\n".join([*sections, "\n".join(function)]) + "\n",
-        options=("-cl-std=CL1.2", *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division),
+        # PoCL 7 hides its image functions when the version is named.
+        options=(
+            *["-cl-std=CL1.2"] * ("images" not in needs),
+            *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division,
+        ),
         parameters=tuple(parameters),
         local_memory_bytes=local_bytes(list(interface.local_arrays)),
         needs=frozenset(needs),
