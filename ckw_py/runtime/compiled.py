@@ -49,15 +49,15 @@ class CompiledKernel:
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
         """Run once. Returns the one output, or a tuple in declared order; omitted outputs are allocated."""
-        launch = self._bind(positional, arguments, pooled=True)
+        launch = self._bind(positional, arguments, at_once=True)
         launch()
         return launch.outputs
 
     def bind(self, /, *positional: Any, **arguments: Any) -> BoundLaunch:
         """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
-        return self._bind(positional, arguments, pooled=False)
+        return self._bind(positional, arguments, at_once=False)
 
-    def _bind(self, positional: tuple[Any, ...], arguments: dict[str, Any], pooled: bool) -> BoundLaunch:
+    def _bind(self, positional: tuple[Any, ...], arguments: dict[str, Any], at_once: bool) -> BoundLaunch:
         if positional or not arguments.keys() <= self._names.keys():
             self._merge(positional, arguments)
         session = self._session
@@ -93,7 +93,7 @@ class CompiledKernel:
                 # Unlike an LRU list, this costs a hit nothing and needs no lock.
                 self._schedules = dict(list(self._schedules.items())[SCHEDULES_KEPT // 4 :])
             self._schedules[signature] = schedule
-        return BoundLaunch(session, schedule, values, self._outputs, pooled)
+        return BoundLaunch(session, schedule, values, self._outputs, at_once)
 
     def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
         takes = f"{self._work.name} takes ({', '.join(self._names)})"

@@ -22,11 +22,13 @@ class BoundLaunch:
     """A kernel with its arguments, as `bind` returns it. Each call runs it on what the arrays then hold."""
 
     def __init__(
-        self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], pooled: bool
+        self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], at_once: bool
     ) -> None:
         self._session, self._schedule, self._values, self._outputs = session, schedule, values, outputs
         for slot, name, layout in schedule.omitted:
-            values[slot] = _device_array(session, name, layout) if schedule.on_device else host.empty(name, layout)
+            values[slot] = (
+                _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
+            )
         # A NumPy array's slot gets a buffer later, unless the array is empty.
         slots: list[Any] = [None if isinstance(value, np.ndarray) else value for value in values]
         self._slots = slots
@@ -36,7 +38,7 @@ class BoundLaunch:
             slots[slot] = values[slot].base_data
             self._event_lists.append(values[slot].events)
         for slot, name, size in schedule.buffers:
-            slots[slot] = session.allocate(name, size, pooled)
+            slots[slot] = session.allocate(name, size, at_once, scratch=True)
         for slot, dtype, extents in schedule.images:
             channel = cl.channel_type.HALF_FLOAT if dtype is dtypes.f16 else cl.channel_type.FLOAT
             texel = cl.ImageFormat(cl.channel_order.RGBA, channel)
@@ -59,10 +61,7 @@ class BoundLaunch:
         session = self._session
         if queue is None:
             queue = session.queue
-        elif not isinstance(queue, cl.CommandQueue) or (queue.context, queue.device) != (
-            session.context,
-            session.device,
-        ):
+        elif not (isinstance(queue, cl.CommandQueue) and session.can_use(queue)):
             raise ArgumentError("queue must be a CommandQueue with the context and device of device.queue")
         after = [] if wait_for is None else _events(wait_for)
         try:
@@ -143,13 +142,13 @@ def _events(wait_for: Any) -> list[cl.Event]:
     return events
 
 
-def _device_array(session: Session, name: str, layout: Layout) -> pyopencl.array.Array:
+def _device_array(session: Session, name: str, layout: Layout, at_once: bool) -> pyopencl.array.Array:
     # The ordinary constructor takes 20 µs to check what we already know.
     return pyopencl.array.Array(
         None,
         layout.shape,
         layout.dtype.dtype,
-        data=session.allocate(name, layout.span_bytes),
+        data=session.allocate(name, layout.span_bytes, at_once, scratch=False),
         offset=layout.offset * layout.dtype.itemsize,
         strides=layout.byte_strides,
         _fast=True,

@@ -44,8 +44,10 @@ class Session:
         self.last_event: cl.Event | None = None
         self.lower = lru_cache(_FUNCTIONS_KEPT)(lower)
         self.function = lru_cache(_FUNCTIONS_KEPT)(partial(Function, self.context, self.device))
-        # Drivers allocate on first use. This allocator does not wait for that, so failure comes before any write.
-        self._allocate_eagerly = pyopencl.tools.ImmediateAllocator(queue)
+        # PoCL crashes if it cannot allocate at a launch. With this flag it allocates, or fails, straight away.
+        self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.target.kind == "cpu" else 0)
+        # GPU drivers allocate on first use. This allocator forces one, so failure comes before any write.
+        self._allocate_eagerly = pyopencl.tools.ImmediateAllocator(queue, self._flags)
         self.pool = pyopencl.tools.MemoryPool(self._allocate_eagerly)
         self.pool_limit = min(2**30, self.device.global_mem_size // 8)
         _sessions.add(self)
@@ -53,18 +55,23 @@ class Session:
         atexit.unregister(_settle)
         atexit.register(_settle)
 
-    def allocate(self, name: str, size: int, pooled: bool = False) -> Any:
-        """Device memory for `name`. Pooled memory is reused once dropped, so only `queue` may ever use it."""
+    def can_use(self, queue: cl.CommandQueue) -> bool:
+        return queue.context == self.context and queue.device == self.device
+
+    def allocate(self, name: str, size: int, at_once: bool, scratch: bool) -> Any:
+        """Device memory for `name`. `at_once` promises a first use on `queue`, and `scratch` that it is the last."""
         if not size:
             return None
+        # The pool and the eager allocator rely on the order of `queue`.
+        ordered = at_once and self.in_order
         try:
-            if pooled and self.in_order and size <= self.pool_limit // 2:
+            if ordered and scratch and size <= self.pool_limit // 2:
                 buffer = self.pool.allocate(size)
                 if self.pool.managed_bytes > self.pool_limit:
                     self.pool.free_held()
                 return buffer
-            if size < _EAGER_BYTES:
-                return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            if size < _EAGER_BYTES or not ordered:
+                return cl.Buffer(self.context, self._flags, size)
             try:
                 return self._allocate_eagerly(size)
             except cl.MemoryError:

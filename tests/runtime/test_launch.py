@@ -135,6 +135,18 @@ def test_threads_share_a_kernel(device, shift, on_device):
         sys.setswitchinterval(interval)
 
 
+def test_exit_with_work_still_queued(run_python, device, tmp_path):
+    code = """
+from ckw_py.runtime import health
+health._examine = lambda device: None
+import pyopencl.array
+device = ckw.Device.default()
+run = device.compile(pickle.load(open(sys.argv[1], "rb")))
+run(pyopencl.array.empty(device.queue, (2, 4), np.float32), 1)
+"""
+    assert run_python(code, CKW_CACHE_DIR=tmp_path) == ""
+
+
 def test_memory_is_flat_over_many_shapes(device, monkeypatch):
     monkeypatch.setattr(compiled, "SCHEDULES_KEPT", 16)
     run = device.compile(kernels.shift())
@@ -146,5 +158,5 @@ def test_memory_is_flat_over_many_shapes(device, monkeypatch):
         gc.collect()
         return sys.getallocatedblocks()
 
-    settled = blocks_after(range(1, 1500, 3))
-    assert blocks_after([*range(2, 1500, 3), *range(3, 1500, 3)]) - settled < 500
+    settled = blocks_after(range(1, 500))
+    assert blocks_after(range(500, 1500)) - settled < 500

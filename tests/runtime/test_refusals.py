@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 
 import numpy as np
 import pyopencl as cl
@@ -132,9 +133,30 @@ def test_limits_of_another_target(device):
 def test_out_of_memory_leaves_the_device_working(device, shift):
     one = cla.to_device(device.queue, ones(1, 1))
     huge = cla.Array(device.queue, (2**18, 2**19), np.float32, data=one.base_data, strides=(0, 0))
-    with pytest.raises(LimitError, match=f"out of device memory: 'c' needs {4 * huge.size:,} bytes"):
-        shift(huge, 1)
+    with pytest.raises(LimitError, match="out of device memory"):
+        shift(huge, 1).finish()
     assert shift(one, 1).get().tolist() == [[2]]
+
+
+def test_cpu_that_cannot_get_memory_raises(device, run_python):
+    if device.target.kind != "cpu" or sys.platform != "linux":
+        pytest.skip("limits the address space of a Linux process")
+    code = """
+import resource
+run = shift()
+import pyopencl.array
+one = pyopencl.array.to_device(ckw.Device.default().queue, np.ones((1, 1), np.float32))
+huge = pyopencl.array.Array(one.queue, (2**14, 2**14), one.dtype, data=one.data, strides=(0, 0))
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, resource.getrlimit(resource.RLIMIT_AS)[1]))
+for a in (huge, np.broadcast_to(np.float32(1), huge.shape)):
+    try:
+        run(a, 1)
+    except ckw.LimitError as error:
+        print(error)
+print(run(one, 1).get().item())
+"""
+    assert re.fullmatch("out of device memory: 'c' .*\nout of host memory: 'c' .*\n2.0\n", run_python(code))
 
 
 def test_checked_build_reports_the_access(device):
