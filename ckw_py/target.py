@@ -1,7 +1,11 @@
 """What a device can do, as plain data."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from ckw_py.errors import ArgumentError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,5 +31,31 @@ class Target:
     # NVIDIA's compute capability, such as 90; 0 where PTX cannot be used.
     cuda_arch: int = 0
 
+    @staticmethod
+    def named(name: str) -> Target:
+        """The profile of a known device: "h100", "a100" or "mali-g52"."""
+        for profile in _PROFILES:
+            if profile.name == str(name).lower():
+                return profile
+        raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(each.name for each in _PROFILES)}")
+
 
 PORTABLE = Target(name="portable")
+
+_H100 = Target(
+    name="h100",
+    compute_units=132,
+    local_memory_bytes=48 * 1024,
+    max_image_shape=(32768, 32768),
+    fast_fma=True,
+    exact_division=True,
+    cuda_arch=90,
+)
+_PROFILES = (
+    _H100,
+    replace(_H100, name="a100", compute_units=108, cuda_arch=80),
+    # Arm's two-core GPU for budget phones and boards.
+    Target(
+        name="mali-g52", compute_units=2, max_group_size=384, max_image_shape=(65536, 65536), fp64=False, fast_fma=True
+    ),
+)
