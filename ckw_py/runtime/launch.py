@@ -105,6 +105,10 @@ class BoundLaunch:
                 release_finished()
             if self._schedule.borrows:
                 in_flight.append((event, self._values))
+        if queue is not session.queue:
+            # A command may wait for one on another queue only once that queue has been flushed.
+            session.queue.flush()
+            queue.flush()
         return event
 
     def _run_and_wait(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
