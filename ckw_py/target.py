@@ -30,6 +30,8 @@ class Target:
     exact_division: bool = False
     # NVIDIA's compute capability, such as 90; 0 where PTX cannot be used.
     cuda_arch: int = 0
+    # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
+    vector_swizzles: bool = True
 
     @staticmethod
     def named(name: str) -> Target:

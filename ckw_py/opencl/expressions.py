@@ -110,17 +110,22 @@ class Expressions:
                 return self.spell(args[0])
             case "address" | "load" | "texel":
                 return self._access(node)
+            case "address_bits":
+                return Text(f"({type_name(node.dtype)})(size_t){self.spell(args[0]).within(UNARY)}", UNARY, node.dtype)
             case "slice":
                 assert isinstance(node.detail, int)
                 vector = self.spell(args[0])
                 code = vector.within(ATOM) + swizzle(node.detail, width)
+                if width > 1 and not self._target.vector_swizzles:
+                    lanes = [vector.within(ATOM) + swizzle(node.detail + lane, 1) for lane in range(width)]
+                    return self._join([(lane, 1) for lane in lanes], vector.dtype, width)
                 lone_flag = node.dtype is bool_ and width == 1
                 return Text(f"{code} != 0", COMPARISON, bool_) if lone_flag else Text(code, ATOM, vector.dtype)
             case "pack" | "splat":
                 dtype = held_type(node)
                 parts = [(self.spell(arg, dtype), dtype is bool_ and arg.width == 1) for arg in args]
                 codes = [f"-(int){part.within(UNARY)}" if lone_flag else part.code for part, lone_flag in parts]
-                return Text(f"({type_name(dtype, width)})({', '.join(codes)})", UNARY, dtype)
+                return self._join([(code, arg.width) for code, arg in zip(codes, args, strict=True)], dtype, width)
             case "cast" | "saturate" | "bitcast":
                 return self._cast(node)
             case "where":
@@ -247,8 +252,16 @@ class Expressions:
             code if moved is node.dtype else f"as_{type_name(node.dtype, lanes)}({code})"
             for code, lanes, moved in accesses
         ]
-        whole = parts[0] if len(parts) == 1 else f"({type_name(node.dtype, node.width)})({', '.join(parts)})"
-        return Text(whole, UNARY, node.dtype)
+        if len(parts) == 1:
+            return Text(parts[0], UNARY, node.dtype)
+        return self._join([(part, node.width // len(parts)) for part in parts], node.dtype, node.width)
+
+    def _join(self, parts: list[tuple[str, int]], dtype: DType, width: int) -> Text:
+        """A vector of parts, each of which is its code and its width."""
+        codes = [code for code, _ in parts]
+        if not self._target.vector_swizzles:
+            codes = [f"({code}){swizzle(lane, 1)}" if n > 1 else code for code, n in parts for lane in range(n)]
+        return Text(f"({type_name(dtype, width)})({', '.join(codes)})", UNARY, dtype)
 
 
 def _wraps(node: Op) -> bool:

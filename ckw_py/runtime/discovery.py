@@ -44,6 +44,7 @@ def target_of(device: cl.Device) -> Target:
         fast_fma=not on_cpu,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         cuda_arch=cuda_arch,
+        vector_swizzles=not is_simulator(device),
     )
 
 
