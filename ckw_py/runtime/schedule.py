@@ -14,7 +14,7 @@ from ckw_py.ir.variant import COMPACT_LIMIT, SIZE_LIMIT, TensorForm, Variant
 from ckw_py.kernel import Kernel
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
 from ckw_py.plan import Plan, Step, View
-from ckw_py.runtime import limits, shapes
+from ckw_py.runtime import discovery, limits, shapes, simulation
 from ckw_py.runtime.arguments import Description, Meeting, pack, read_scalar
 from ckw_py.runtime.build import Function
 from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
@@ -72,6 +72,10 @@ def make_schedule(
     builder.place_arrays(plan, descriptions, meetings)
     for step in plan.steps:
         builder.add_step(step)
+    if discovery.is_simulator(session.device):
+        sent = {transfer.slot for transfer in schedule.transfers if transfer.read}
+        scratch = [(slot, size) for slot, _, size in schedule.buffers if slot not in sent]
+        schedule.commands = list(simulation.adapt(schedule.commands, scratch))
     return schedule
 
 
