@@ -42,7 +42,7 @@ class Listing:
         handler = next((self._at(each.target) for each in self._handlers if each.start <= body < each.end), None)
         if handler is None or self._steps[handler + 1].opname != "WITH_EXCEPT_START":
             return False
-        swallowed = next(at for at in range(handler, len(self._steps)) if self._steps[at].opname == "RERAISE") + 1
+        swallowed = self._at(next(step.argval for step in self._steps[handler:] if step.opcode in _JUMPS))
         after_call = self._at(exited) + 1 + (self._steps[self._at(exited)].opname == "PRECALL")
         actual, normal = self._landing(after_call), self._landing(swallowed)
         if actual == normal or (self._returns_nothing(actual) and self._returns_nothing(normal)):
