@@ -1,9 +1,2 @@
-import pytest
-
-from ckw_py.runtime import Device
-
-
-@pytest.fixture(scope="session")
-def device() -> Device:
-    """With no working device this raises, so that tests fail rather than skip."""
-    return Device.default()
+# Our own plugin has the `device` and `oclgrind` fixtures. A checkout that is not installed has no entry point for it.
+pytest_plugins = ["ckw_py.testing.plugin", "pytester"]
