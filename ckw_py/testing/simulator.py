@@ -84,7 +84,10 @@ def _platform() -> cl.Platform:
     library = _library()
     address = ctypes.c_void_p()
     try:
-        ctypes.CDLL(str(library)).clIcdGetPlatformIDsKHR(1, ctypes.byref(address), None)
+        # Deep binding keeps it to its own Clang. With that of a PoCL that is already loaded, it crashes.
+        ctypes.CDLL(str(library), getattr(os, "RTLD_DEEPBIND", 0)).clIcdGetPlatformIDsKHR(
+            1, ctypes.byref(address), None
+        )
     except (OSError, AttributeError) as error:
         raise DeviceError(f"Oclgrind's library {library} could not be loaded: {error}") from error
     return cl.Platform.from_int_ptr(address.value or 0)
