@@ -57,7 +57,7 @@ from ckw_py.writer.kernel_writer import KernelWriter
 from ckw_py.writer.memory_helpers import MemoryOpBufferHelper, MemoryOpImage2dHelper
 from ckw_py.writer.sampler import TensorSampler
 from ckw_py.writer.tensor import Tensor
-from ckw_py.writer.tile import Tile, Var
+from ckw_py.writer.tile import StagedTile, Tile, Var
 
 if TYPE_CHECKING:
     from ckw_py.runtime import Device
@@ -65,7 +65,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError", "AuthorError", "BuildError", "CkwError", "ConstantMatrixDescriptor", "DType", "Device",
     "DeviceError", "Edge", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
-    "MemoryOpImage2dHelper", "MultiIndex", "OutOfBoundsError", "StaticBuffer", "StaticBufferTupleOfVector",
+    "MemoryOpImage2dHelper", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
+    "StaticBufferTupleOfVector",
     "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "Var",
     "abs", "bf16", "bool_", "ceil", "clip", "cos", "erf", "exp", "exp2", "expm1", "f16", "f32", "f64", "fast_divide",
     "fast_exp", "fast_exp2", "fast_log", "floor", "i8", "i16", "i32", "i64", "isfinite", "isinf", "isnan", "log",

@@ -42,12 +42,16 @@ class Target:
         raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(each.name for each in _PROFILES)}")
 
 
+# Bulk copies and wgmma are instructions of this CUDA architecture alone. Its driver reports
+# 48 KB of local memory, but the second build that they need opens up more.
+HOPPER, HOPPER_LOCAL_BYTES = 90, 227 * 1024
+
 PORTABLE = Target(name="portable")
 
 _H100 = Target(
     name="h100",
     compute_units=132,
-    local_memory_bytes=48 * 1024,
+    local_memory_bytes=HOPPER_LOCAL_BYTES,
     max_image_shape=(32768, 32768),
     fast_fma=True,
     exact_division=True,
@@ -55,7 +59,7 @@ _H100 = Target(
 )
 _PROFILES = (
     _H100,
-    replace(_H100, name="a100", compute_units=108, cuda_arch=80),
+    replace(_H100, name="a100", compute_units=108, cuda_arch=80, local_memory_bytes=48 * 1024),
     # Arm's two-core GPU for budget phones and boards.
     Target(
         name="mali-g52", compute_units=2, max_group_size=384, max_image_shape=(65536, 65536), fp64=False, fast_fma=True

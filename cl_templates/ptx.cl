@@ -35,3 +35,20 @@ static inline $T $NAME($T x, int lanes) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
     return as_$T(bits);
 }
+
+//: instruction_of_1
+static inline float $NAME(float x) {
+    asm("$INSTRUCTION %0, %0;" : "+f"(x));
+    return x;
+}
+
+//: instruction_of_2
+static inline float $NAME(float x, float y) {
+    asm("$INSTRUCTION %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+//: by_halves_of_2
+static inline $R $NAME($T x, $T y) {
+    return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
+}

@@ -6,6 +6,7 @@ Beside NumPy's arithmetic there are these operations:
   below(x, limit)      x, which the caller knows to lie in [0, limit)
   scale(x, stride)     a product that is part of an offset, and so cannot overflow
   address(offset)      a pointer into the memory in `detail`
+  address_bits(address)   the pointer as a number: u32 for local memory, u64 for global
   load(address, stride), texel(address, x, y)
   size(x)              x, an extent, which the host has checked
   uniform(x)           x, which the caller knows to be the same in the whole group
@@ -122,6 +123,11 @@ def pack(parts: Sequence[Expr]) -> Expr:
 
 def address(memory: Memory, offset: Expr) -> Expr:
     return Op(dtypes.storage_type(memory.dtype), 1, None, "address", (offset,), memory)
+
+
+def address_bits(pointer: Expr) -> Expr:
+    assert isinstance(pointer, Op) and isinstance(pointer.detail, Memory)
+    return make("address_bits", dtypes.u32 if pointer.detail.space == "local" else dtypes.u64, 1, (pointer,))
 
 
 def load(pointer: Expr, stride: Expr, width: int) -> Expr:

@@ -2,7 +2,7 @@
 
 from ckw_py.errors import Location
 from ckw_py.ir.expr import Expr, Op, Param, Symbol
-from ckw_py.ir.statements import Block, Call, Check, For, If, Jump, Let, flatten
+from ckw_py.ir.statements import Block, Call, Check, For, If, Jump, Let, Stage, flatten
 
 
 class Divergence:
@@ -46,6 +46,9 @@ class Divergence:
             elif type(statement) is If or type(statement) is Check:
                 for branch in statement.blocks:
                     jumps |= self._block(branch, parted or differs)
+            elif type(statement) is Stage:
+                if parted or differs:
+                    self.stranded = self.stranded or statement.location
             elif type(statement) is Call:
                 if parted and statement.collective:
                     self.stranded = self.stranded or statement.collective
@@ -56,4 +59,4 @@ class Divergence:
 
 
 def has_collectives(body: Block) -> bool:
-    return any(type(statement) is Call and statement.collective for statement in flatten(body))
+    return any(type(each) is Stage or (type(each) is Call and each.collective) for each in flatten(body))

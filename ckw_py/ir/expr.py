@@ -26,8 +26,11 @@ class Memory:
 
     name: str
     dtype: DType
-    space: Literal["global", "local", "image"]
+    # Scratch is global memory that the host provides for each group.
+    space: Literal["global", "local", "image", "scratch"]
     elements: int = 0  # Only local memory has a fixed size.
+    # A staging ring has up to this many times `elements`.
+    slots: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ class Symbol(Expr):
 ParamKind: TypeAlias = (
     Literal["dim", "scalar", "offset", "stride"]  # passed at launch
     | Literal["global_id", "local_id", "group_id"]  # given by the device
-    | Literal["joined", "aligned", "feature"]  # decided when the kernel is lowered
+    | Literal["joined", "aligned", "forward", "feature"]  # decided when the kernel is lowered
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param, Symbol
-from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Statement, Store
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Stage, Statement, Store
 
 
 class Rewriter:
@@ -87,6 +87,10 @@ class Rewriter:
                     out.append(Check(condition, tuple(map(expr, coordinates)), tensor, location, self.block(body)))
                 else:
                     out += self.block(body)
+            case Stage(slot, signal, ring, size, origin, fetch, commit, bulk, possible, location):
+                slot, signal = self._declare(slot, slot.facts), self._declare(signal, signal.facts)
+                copies = self.block(fetch), self.block(commit), self.block(bulk)
+                out.append(Stage(slot, signal, ring, size, tuple(map(expr, origin)), *copies, expr(possible), location))
             case _:
                 out.append(replace(statement))  # Passes tell statements apart by identity.
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ckw_py.errors import Location
-from ckw_py.ir.expr import Expr, Symbol
+from ckw_py.ir.expr import Expr, Memory, Symbol
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -164,6 +164,42 @@ class Check(Statement):
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (self.body,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stage(Statement):
+    """A block's copy into a slot of `ring`, which holds it to the end of the enclosing block. Lowering replaces it.
+
+    `slot` becomes the slot's first element. The work-items can copy, with `fetch` and later `commit`; or, if
+    `bulk_possible`, the copy engine can, with `bulk`, which reports its `bytes` to the address in `signal`.
+    """
+
+    slot: Symbol
+    signal: Symbol
+    ring: Memory
+    bytes: int
+    origin: tuple[Expr, ...]
+    fetch: Block
+    commit: Block
+    bulk: Block
+    bulk_possible: Expr
+    location: Location
+
+    @property
+    def slot_elements(self) -> int:
+        return self.ring.elements
+
+    @property
+    def reads(self) -> tuple[Expr, ...]:
+        return self.origin
+
+    @property
+    def writes(self) -> tuple[Symbol, ...]:
+        return (self.slot,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.fetch, self.commit
 
 
 def flatten(block: Block) -> Iterator[Statement]:

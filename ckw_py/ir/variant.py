@@ -16,6 +16,8 @@ class TensorForm(NamedTuple):
     aligned: bool = False
     # The z stride equals the y extent times the y stride. Only collapsed samplers care.
     joined: bool = False
+    # Not empty, and each axis of more than one element has a positive stride. Only TMA cares.
+    forward: bool = False
 
 
 class Variant(NamedTuple):

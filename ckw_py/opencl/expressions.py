@@ -169,6 +169,8 @@ class Expressions:
             return Text(f"-{operands[0].within(ATOM)}", UNARY, dtype)
         if name == "multiply_add" and self._target.fast_fma:
             return _call("fma", operands, dtype)
+        if dtype is dtypes.f32 and (function := self._preamble.one_instruction(name, len(operands), node.width)):
+            return _call(function, operands, dtype)
         if name in _HELPED or name == "multiply_add":
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
         if name.startswith("fast_") and dtype is dtypes.f64:  # OpenCL has the native forms for f32 alone.

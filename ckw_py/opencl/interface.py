@@ -8,11 +8,13 @@ from ckw_py.ir.expr import Memory, Param
 from ckw_py.ir.variant import ALIGNMENT_BYTES, TensorForm
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.program import Parameter
+from ckw_py.opencl.ptx import POOL, pool_opening
 from ckw_py.opencl.spelling import type_name
 from ckw_py.signature import Argument, TensorArgument
 
 LOCAL_ALIGNMENT_BYTES = 128
-FAULTS = "ckw_faults"
+ALL_SLOTS = 2**31
+FAULTS, SCRATCH = "ckw_faults", "ckw_scratch"
 _KIND_ORDER = ("buffer", "image", "scalar", "offset", "stride", "dim")
 
 
@@ -29,6 +31,8 @@ class Interface:
             if memory not in self.local_arrays:
                 self.local_arrays[memory] = self._names.claim(memory.name, outermost=True)
             return self.local_arrays[memory]
+        if memory.space == "scratch":
+            return SCRATCH
         if memory.space == "global":
             self._use(Parameter("offset", memory.name, dtypes.i64))
         return self._use(Parameter("buffer" if memory.space == "global" else "image", memory.name, memory.dtype))
@@ -64,13 +68,19 @@ class Interface:
             line.append(f"{self._type(parameter)} {self._used[parameter]}")
         return [", ".join(line) for line in lines.values()]
 
-    def opening(self) -> list[str]:
-        """The statements that come before the author's."""
-        lines = [
-            f"__local {type_name(dtypes.storage_type(memory.dtype))} {name}[{max(memory.elements, 1)}] "
-            f"__attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));"
-            for memory, name in self.local_arrays.items()
-        ]
+    def opening(self, most_slots: int, pooled: bool) -> list[str]:
+        """The statements that come before the author's. `pooled` local arrays lie in memory that PTX declares."""
+        lines = pool_opening(local_bytes(list(self.local_arrays), most_slots)) if pooled else []
+        used = 0
+        # Swizzled blocks are whole multiples of the alignment that they need, so they go first.
+        for memory in sorted(self.local_arrays, key=lambda each: local_bytes([each], 1) % 1024 != 0):
+            name, scalar = self.local_arrays[memory], type_name(dtypes.storage_type(memory.dtype))
+            if pooled:
+                lines.append(f"__local {scalar} *const {name} = (__local {scalar} *)(size_t)({POOL} + {used});")
+            else:
+                length = max(memory.elements * min(memory.slots, most_slots), 1)
+                lines.append(f"__local {scalar} {name}[{length}] __attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));")
+            used += local_bytes([memory], most_slots)
         for parameter in self.parameters():
             if parameter.kind == "buffer":
                 offset = self._used[Parameter("offset", parameter.name, dtypes.i64)]
@@ -98,6 +108,6 @@ class Interface:
         return f"__global {'const ' if tensor.access == 'input' else ''}{scalar} *restrict"
 
 
-def local_bytes(memories: Sequence[Memory]) -> int:
-    sizes = (memory.elements * memory.dtype.itemsize for memory in memories)
+def local_bytes(memories: Sequence[Memory], most_slots: int = ALL_SLOTS) -> int:
+    sizes = (memory.elements * min(memory.slots, most_slots) * memory.dtype.itemsize for memory in memories)
     return sum(-(-size // LOCAL_ALIGNMENT_BYTES) * LOCAL_ALIGNMENT_BYTES for size in sizes)

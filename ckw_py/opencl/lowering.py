@@ -11,17 +11,29 @@ from ckw_py.ir.expr import Expr, Facts, Param
 from ckw_py.ir.peel import peel
 from ckw_py.ir.prune import prune
 from ckw_py.ir.rewrite import Rewriter
-from ckw_py.ir.statements import Block
+from ckw_py.ir.stages import lower_stages
+from ckw_py.ir.statements import Block, Call, Stage, flatten
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
-from ckw_py.opencl.interface import FAULTS, Interface, local_bytes
+from ckw_py.opencl import ptx
+from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, TensorArgument
-from ckw_py.target import Target
+from ckw_py.target import HOPPER, Target
 
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
+_HOPPER_ONLY = range(HOPPER, HOPPER + 1)
+# The CUDA architectures that have each. "producer" is decided by lower_stages, and is absent otherwise.
+_FEATURES = {
+    "shuffle": range(70, 1000),
+    "cp.async": range(80, 1000),
+    "mma.sync": range(80, 1000),
+    "wgmma": _HOPPER_ONLY,
+    "tma": _HOPPER_ONLY,
+}
+_PATHS = frozenset(_FEATURES) - {"shuffle"}
 _EXTENSIONS = {"fp64": "cl_khr_fp64", "int64_atomics": "cl_khr_int64_base_atomics"}
 
 
@@ -41,8 +53,14 @@ def lower_kernel(
     def resolve(param: Param) -> Expr:
         return _specialise(param, tensors, forms, target, variant)
 
-    rewriter = Rewriter(count(_FIRST_NEW_ID), resolve, symbol_names, variant.checked)
-    body, uses = prune(rewriter.block(peel(body)))
+    ids, split = count(_FIRST_NEW_ID), None
+    # Without asynchronous copies, nothing is gained by running more than one step ahead.
+    most_slots = ALL_SLOTS if target.cuda_arch >= _FEATURES["cp.async"].start else 2
+    if any(type(statement) is Stage for statement in flatten(body)):
+        inputs = {name for name, tensor in tensors.items() if tensor.access == "input"}
+        body, split = lower_stages(body, resolve, symbol_names, launch.group, inputs, most_slots, variant.checked, ids)
+    rewriter = Rewriter(ids, resolve, symbol_names, variant.checked)
+    body, uses = prune(rewriter.block(peel(_without_maps(body))))
 
     names, preamble = Names(), Preamble(target)
     entry = names.claim(name)
@@ -57,12 +75,21 @@ def lower_kernel(
     needs = preamble.needs | {"images" for each in parameters if each.kind == "image"}
     if dtypes.f64 in [each.dtype for each in parameters] + [each.dtype for each in interface.local_arrays]:
         needs.add("fp64")
-    group = f"__attribute__((reqd_work_group_size{(*launch.group, 1, 1)[:3]})) " if launch.group else ""
+    if split:
+        parameters.append(Parameter("scratch", SCRATCH, dtypes.u8))
+        declarations.append(f"__global uchar *{SCRATCH}")
+    size = (split.group,) if split else launch.group
+    group = f"__attribute__((reqd_work_group_size{(*size, 1, 1)[:3]})) " if size else ""
+    local_size = local_bytes(list(interface.local_arrays), most_slots)
+    beyond_plain = local_size > ptx.PLAIN_LOCAL_BYTES or any(map(ptx.is_hidden, preamble.instructions))
+    built_twice = beyond_plain and target.cuda_arch == HOPPER
     pragmas = [f"#pragma OPENCL EXTENSION {text} : enable" for need, text in _EXTENSIONS.items() if need in needs]
     function = [
-        f"__kernel {group}void {entry}(" + ",".join(f"\n    {line}" for line in declarations) + ")",
+        f"__kernel {group}void {entry}{ptx.UNFINISHED_SUFFIX * built_twice}("
+        + ",".join(f"\n    {line}" for line in declarations)
+        + ")",
         "{",
-        *(f"    {line}" for line in interface.opening()),
+        *(f"    {line}" for line in interface.opening(most_slots, pooled=built_twice)),
         *code.listing.lines(),
         "}",
     ]
@@ -77,10 +104,19 @@ def lower_kernel(
             *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division,
         ),
         parameters=tuple(parameters),
-        local_memory_bytes=local_bytes(list(interface.local_arrays)),
+        local_memory_bytes=local_size,
         needs=frozenset(needs),
         check_sites=tuple(code.check_sites),
+        paths=frozenset(each.removesuffix(".from_registers") for each in preamble.instructions) & _PATHS,
+        extra_items=split.extra_items if split else 0,
+        scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,
+        second_build=ptx.second_build_edits(entry, "set_registers" in preamble.instructions) if built_twice else (),
     )
+
+
+def _without_maps(body: Block) -> Block:
+    """Tensor maps that no producer has taken over are of no use."""
+    return tuple(each for each in body if not (type(each) is Call and each.name == "tensor_map"))
 
 
 def _specialise(
@@ -88,8 +124,10 @@ def _specialise(
 ) -> Expr:
     """`param` with all that the target and the variant say about it."""
     if param.kind == "feature":
-        return build.const(dtypes.bool_, {"shuffle": target.cuda_arch >= 70}[param.name])
-    if param.kind == "joined" or param.kind == "aligned":
+        needs_compact = param.name == "tma"  # Its coordinates have 32 bits.
+        present = target.cuda_arch in _FEATURES.get(param.name, ()) and (variant.compact or not needs_compact)
+        return build.const(dtypes.bool_, present)
+    if param.kind in ("joined", "aligned", "forward"):
         return build.const(dtypes.bool_, getattr(forms[param.name], param.kind))
     if param.kind in ("scalar", "offset"):
         return param

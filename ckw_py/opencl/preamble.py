@@ -1,15 +1,22 @@
 """The helper functions that a kernel calls, filled in from cl_templates as they are needed."""
 
 import re
-from functools import cache
-from importlib.resources import files
-from string import Template
+from collections.abc import Sequence
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
+from ckw_py.opencl import ptx
 from ckw_py.opencl.spelling import literal, type_name, width_suffix
+from ckw_py.opencl.templates import templates
 from ckw_py.target import Target
 
+_FILES = "numeric.cl", "ptx.cl"
+_ONE_INSTRUCTION = {
+    "maximum": "max.NaN.f32",
+    "minimum": "min.NaN.f32",
+    "fast_exp2": "ex2.approx.ftz.f32",
+    "fast_divide": "div.approx.ftz.f32",
+}
 _NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
 _COMBINED = {
     "add": "a + b",
@@ -22,29 +29,19 @@ _COMBINED = {
 }
 
 
-@cache
-def templates() -> dict[str, Template]:
-    """Each section of each file, under the names on its `//:` line."""
-    found = {}
-    for file in files("cl_templates").iterdir():
-        if file.name.endswith(".cl"):
-            _, *parts = re.split(r"^//: (.*)\n", file.read_text(encoding="utf-8"), flags=re.MULTILINE)
-            for names, text in zip(parts[::2], parts[1::2], strict=True):
-                found.update(dict.fromkeys(names.split(), Template(text.strip())))
-    return found
-
-
 class Preamble:
     def __init__(self, target: Target) -> None:
         self.definitions: dict[str, str] = {}
         self.needs: set[str] = set()
+        self.instructions: set[str] = set()
         self._target = target
+        self._wrappers: dict[object, str] = {}
 
     def define(self, section: str, name: str, dtype: DType = dtypes.i32, width: int = 1, **words: object) -> str:
         """Adds a helper, once, and returns its name."""
         name = f"ckw_{name}"
         if name not in self.definitions:
-            self.definitions[name] = templates()[section].substitute(
+            self.definitions[name] = templates(*_FILES)[section].substitute(
                 words,
                 NAME=name,
                 T=type_name(dtype, width),
@@ -53,6 +50,29 @@ class Preamble:
                 BITS=8 * dtype.itemsize,
             )
         return name
+
+    def instruction(self, text: tuple[str, ...], outputs: Sequence[ptx.Operand], args: Sequence[ptx.Operand]) -> str:
+        """A wrapper for the PTX section `text[0]`, with the words that follow it."""
+        key = text, tuple(outputs), tuple(args)
+        if key not in self._wrappers:
+            section, words = text[0], dict(word.split("=") for word in text[1:])
+            name = wish = re.sub(r"\W+", "_", "_".join(["ckw", section, *words.values()])).rstrip("_")
+            while name in self.definitions:
+                name = f"{wish}_v{len(self.definitions)}"
+            self.definitions[name] = ptx.wrapper(name, section, words, outputs, args)
+            self.instructions.add(section)
+            self._wrappers[key] = name
+        return self._wrappers[key]
+
+    def one_instruction(self, operation: str, arity: int, width: int) -> str | None:
+        """A helper for an f32 operation that PTX does in one instruction, where the compiler would take several."""
+        if self._target.cuda_arch < 80 or operation not in _ONE_INSTRUCTION:
+            return None
+        name = f"{operation}_{type_name(dtypes.f32, width)}"
+        if width == 1:
+            return self.define(f"instruction_of_{arity}", name, INSTRUCTION=_ONE_INSTRUCTION[operation])
+        by_half, section = self.one_instruction(operation, arity, width // 2), "by_halves" + "_of_2" * (arity == 2)
+        return self.define(section, name, dtypes.f32, width, R=type_name(dtypes.f32, width), HALF=by_half)
 
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
@@ -77,7 +97,7 @@ class Preamble:
         half = source if source in dtypes.HALVES else result
         section = f"{'widen' if half is source else 'narrow'}_{half}"
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
-        if self._target.cuda_arch < 80 or source is dtypes.f64 or f"{section}.ptx1" not in templates():
+        if self._target.cuda_arch < 80 or source is dtypes.f64 or f"{section}.ptx1" not in templates(*_FILES):
             return self.define(section, name, source, width)
         if width <= 2:
             return self.define(f"{section}.ptx{width}", name, HALF_TYPE=half)

@@ -19,7 +19,7 @@ class Parameter:
     elements. `dtype` is the type to pass, or for a buffer or image that of its elements.
     """
 
-    kind: Literal["buffer", "image", "offset", "stride", "dim", "scalar", "faults"]
+    kind: Literal["buffer", "image", "offset", "stride", "dim", "scalar", "faults", "scratch"]
     name: str
     dtype: DType
     axis: int = 0
@@ -46,3 +46,12 @@ class Program:
     # Of "fp64", "int64_atomics" and "images".
     needs: frozenset[str]
     check_sites: tuple[CheckSite, ...]
+    # Which of "wgmma", "mma.sync", "tma" and "cp.async" it uses.
+    paths: frozenset[str] = frozenset()
+    # Work-items that each group gets on top of the kernel's own, along the first axis.
+    extra_items: int = 0
+    # The "scratch" parameter is a buffer of this many bytes for each group, holding anything.
+    scratch_bytes_per_group: int = 0
+    # If there are any, `entry` exists only once each (old, new) has been replaced throughout the built
+    # program's binary, which is PTX, and that has been built in turn.
+    second_build: tuple[tuple[str, str], ...] = ()

@@ -9,6 +9,7 @@ from ckw_py.dtypes import i32, i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory, Op
 from ckw_py.ir.statements import Assign, Block, Call, Check, Comment, For, If, Jump, Let, Statement, Store
+from ckw_py.opencl import ptx
 from ckw_py.opencl.expressions import ATOM, SUM, UNARY, Expressions, held_type
 from ckw_py.opencl.interface import FAULTS, Interface
 from ckw_py.opencl.listing import Listing
@@ -161,6 +162,15 @@ class Statements:
                 value, lanes = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
                 self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._spell(lanes, i32).code});")
+            case "ptx":
+                args = [
+                    build.address_bits(arg) if type(arg) is Op and arg.name == "address" else arg for arg in call.args
+                ]
+                outputs = [ptx.Operand(each.dtype, each.mutable) for each in call.outputs]
+                function = self._preamble.instruction(call.text, outputs, [ptx.Operand(arg.dtype) for arg in args])
+                items = [f"&{exact(each)}" for each in call.outputs] + [exact(arg) for arg in args]
+                for line in f"{function}({ptx.wrapped(items, 4)});".splitlines():
+                    self._write(line)
             case "write_texel":
                 image, x, y, texel = call.args
                 place = f"(int2)({self._spell(x, i32).code}, {self._spell(y, i32).code})"

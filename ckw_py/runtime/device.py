@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 
 import pyopencl as cl
 
@@ -19,6 +20,7 @@ _lock = threading.Lock()
 # One context for each device, so that arrays can pass between all that use it.
 _opened: dict[cl.Device, Device] = {}
 _defaults: dict[tuple[str | None, str | None], Device] = {}
+_by_queue: weakref.WeakValueDictionary[cl.CommandQueue, Device] = weakref.WeakValueDictionary()
 
 
 class Device:
@@ -33,6 +35,7 @@ class Device:
         if discovery.kind_of(queue.device) == "cpu" and (problem := health.problem(queue.device)):
             raise DeviceError(f"{discovery.label(queue.device)} does not work: {problem}")
         self._session = Session(queue)
+        _by_queue.setdefault(queue, self)
 
     @staticmethod
     def default() -> Device:
@@ -57,6 +60,11 @@ class Device:
     def target(self) -> Target:
         return self._session.target
 
+    @property
+    def last_paths(self) -> frozenset[str]:
+        """Which of "wgmma", "mma.sync", "tma" and "cp.async" the latest call used. With none, it was plain OpenCL."""
+        return self._session.last_paths
+
     def compile(self, kernel: Kernel | Plan, *, checked: bool = False, fits: Target | None = None) -> CompiledKernel:
         """Make `kernel` callable. Each variant of it is built when a call first needs it.
 
@@ -71,6 +79,11 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {discovery.label(self._session.device)}>"
+
+
+def device_of(queue: cl.CommandQueue) -> Device:
+    """The Device that already wraps this queue, or a new one."""
+    return _by_queue.get(queue) or Device(queue)
 
 
 def _open(device: cl.Device) -> Device:

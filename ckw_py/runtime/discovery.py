@@ -10,7 +10,7 @@ from pyopencl.characterize import get_pocl_version
 from ckw_py.errors import DeviceError
 from ckw_py.runtime import pocl, probe
 from ckw_py.runtime.environment import default_variable
-from ckw_py.target import Target
+from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES, Target
 
 
 def is_simulator(device: cl.Device) -> bool:
@@ -36,7 +36,7 @@ def target_of(device: cl.Device) -> Target:
         kind="cpu" if on_cpu else "gpu",
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,
-        local_memory_bytes=device.local_mem_size,
+        local_memory_bytes=HOPPER_LOCAL_BYTES if cuda_arch == HOPPER else device.local_mem_size,
         vector_bytes=max(16, 4 * device.native_vector_width_float) if on_cpu else 16,
         max_image_shape=(device.image2d_max_width, device.image2d_max_height) if device.image_support else (0, 0),
         fp64="cl_khr_fp64" in extensions,

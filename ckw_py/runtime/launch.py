@@ -92,6 +92,7 @@ class BoundLaunch:
                 event = cl.enqueue_marker(queue, after or None)
             if in_order:
                 session.last_event = event
+            session.last_paths = self._schedule.paths
             # The new event follows all of an array's, so it stands for them; `add_event` would wait as they piled
             # up. Inputs get it too, so that whatever overwrites them waits for this read.
             for events in self._event_lists:

@@ -58,6 +58,12 @@ class Layout(NamedTuple):
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
+    @property
+    def is_forward(self) -> bool:
+        return all(
+            extent == 1 or (extent and stride > 0) for extent, stride in zip(self.shape, self.strides, strict=True)
+        )
+
     def has_strides(self, strides: tuple[int, ...]) -> bool:
         axes = zip(self.shape, self.strides, strides, strict=True)
         return not self.size or all(extent == 1 or own == other for extent, own, other in axes)

@@ -23,7 +23,7 @@ from ckw_py.runtime.layout import Layout
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfer, relocated
 from ckw_py.runtime.session import Session
 from ckw_py.signature import ScalarArgument, TensorArgument
-from ckw_py.target import Target
+from ckw_py.target import HOPPER, Target
 
 # PoCL counts work-groups in 32 bits.
 _MAX_GROUPS = 2**32 - 1
@@ -46,6 +46,7 @@ class Schedule:
     device_arrays: list[int] = field(default_factory=list)
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
+    paths: frozenset[str] = frozenset()
 
 
 class _Region(NamedTuple):
@@ -215,12 +216,21 @@ class _Builder:
         program = session.lower(kernel, session.target, self.variant(kernel, layouts, items))
         for target in self.targets:
             limits.check_program(kernel, program, target)
-        function = session.function(program.source, program.options, program.entry)
+        function = session.function(program.source, program.options, program.entry, program.second_build)
+        self.schedule.paths |= program.paths
+        items, group = self.geometry(kernel.name, function, items, kernel.launch.group)
+        groups = math.prod(items) // math.prod(group)
+        if program.extra_items:
+            group = (group[0] + program.extra_items,)
+            items = (groups * group[0],)
         numbers, memory_slots, scalar_slots = [], [], []
         for position, parameter in enumerate(program.parameters):
             name = parameter.name
             if parameter.kind in ("buffer", "image"):
                 memory_slots.append((position, regions[name].slot))
+            elif parameter.kind == "scratch":
+                scratch = Layout.fresh(dtypes.u8, (groups, program.scratch_bytes_per_group))
+                memory_slots.append((position, self.new_region("scratch memory", scratch).slot))
             elif parameter.kind == "faults":
                 record = self.new_region("the fault record", Layout.fresh(dtypes.i64, (FAULT_RECORD_LENGTH,)))
                 self.fill("the fault record", record, 0)
@@ -234,7 +244,6 @@ class _Builder:
                 numbers.append((position, pack(parameter.dtype, layouts[name].strides[parameter.axis])))
             else:
                 numbers.append((position, pack(parameter.dtype, values[name])))
-        items, group = self.geometry(kernel.name, function, items, kernel.launch.group)
         call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
         self.schedule.commands.append(call)
 
@@ -244,6 +253,8 @@ class _Builder:
         # A CPU gains little from alignment, and takes a second to compile each variant.
         if self.session.target.kind == "cpu" and not all(form.aligned for form in forms.values()):
             forms = {name: form._replace(aligned=False) for name, form in forms.items()}
+        if self.session.target.cuda_arch == HOPPER:
+            forms = {name: form._replace(forward=layouts[name].is_forward) for name, form in forms.items()}
         sizes = [abs(size) for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
         largest = max([*sizes, *items])
         if largest > SIZE_LIMIT:

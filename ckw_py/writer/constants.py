@@ -10,15 +10,15 @@ from ckw_py.dtypes import DType, i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.static.array import static_size
-from ckw_py.static.layout import Layout, private_layout, register_offsets
+from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Shape, Value
 
 
-def private_frame(lengths: Sequence[int]) -> tuple[Shape, Layout]:
+def frame(lengths: Sequence[int], layout: Layout | None = None) -> tuple[Shape, Layout]:
     shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
-    layout = private_layout(*values.matrix_shape(shape))
+    layout = fit(layout or private_layout(1, 1), *values.matrix_shape(shape))
     values.check_size(layout)
     return shape, layout
 
@@ -26,7 +26,7 @@ def private_frame(lengths: Sequence[int]) -> tuple[Shape, Layout]:
 def from_array(given: Any, dtype: DType | None) -> Value:
     # As objects, Python's integers keep every bit.
     array = np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else object)
-    shape, layout = private_frame(array.shape)
+    shape, layout = frame(array.shape)
     numbers = [each.item() if isinstance(each, np.generic) else each for each in array.ravel().tolist()]
     if not all(isinstance(number, int | float) for number in numbers):
         raise AuthorError("a constant is a number, or lists or an array of numbers with rows of equal length")

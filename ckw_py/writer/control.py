@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Literal
 
 from ckw_py import dtypes
-from ckw_py.errors import AuthorError, author_frame
+from ckw_py.errors import AuthorError, author_frame, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import For, If, Jump
@@ -20,11 +20,12 @@ _LEFT_EARLY = (
 )
 
 
-def loop(rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int) -> Iterator[Symbol]:
+def loop(rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int, of_tiles: bool = False) -> Iterator[Symbol]:
     """Yields the counter once, with the loop's block open."""
     watch = Watch()
-    counter = Symbol(dtypes.i64, 1, facts.of_counter(start, stop, step), next(rec.ids), "k")
+    counter = Symbol(dtypes.i64, 1, facts.of_counter(start, stop, step), next(rec.ids), "tile" if of_tiles else "k")
     scope = rec.open(is_loop=True)
+    scope.visits_each_tile = of_tiles
     try:
         yield counter
     except GeneratorExit:
@@ -39,6 +40,10 @@ def loop(rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int) -> Ite
 def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:
     if kind != "return" and not any(scope.is_loop for scope in rec.scope.chain()):
         raise AuthorError(f"w.{kind}_() must be inside a w.range loop; to stop the work-item, use w.return_()")
+    for scope in rec.scope.chain():
+        scope.left_at = author_location()
+        if scope.is_loop and kind != "return":
+            break
     rec.emit(Jump(kind))
 
 

@@ -13,13 +13,15 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.divergence import Divergence, has_collectives
 from ckw_py.ir.evaluate import describe
+from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Comment
 from ckw_py.kernel import Kernel
 from ckw_py.signature import Requirement
 from ckw_py.static.array import MultiIndex, is_sequence, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
+from ckw_py.static.layout import Layout
 from ckw_py.target import Target
-from ckw_py.writer import arithmetic, constants, control, grid, reductions, text, values, variables
+from ckw_py.writer import arithmetic, constants, control, fragments, grid, reductions, text, values, variables
 from ckw_py.writer.declarations import Declarations, checked_name
 from ckw_py.writer.grid import Tiling
 from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded
@@ -102,7 +104,26 @@ class KernelWriter:
         """
         group = None if group is None else static_size("group", group, 1)
         origin = grid.grid(self._rec, self._tiling(sampler, axes, band), sampler.layout.lane_count, group)
-        return MultiIndex([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in origin])
+        return self._origin(origin)
+
+    def tiles(self, sampler: TensorSampler, *, groups: int, band: int = 1) -> Iterator[MultiIndex]:
+        """In place of `grid`: at most `groups` work-groups, each looping over its share of the tiles' origins.
+
+        Staging can then fetch the next tile's first blocks while this one's result is stored.
+        """
+        rec, tiling, lanes = self._rec, self._tiling(sampler, None, band), sampler.layout.lane_count
+        count = build.apply("minimum", tiling.total, static_size("groups", groups, 1))
+        grid.fix_launch(rec, [build.apply("scale", count, lanes)], (lanes,))
+        total = rec.bind(tiling.total, "tile_count")
+        numbers = control.loop(
+            rec, rec.bind(grid.group_id(rec, 0)), total, build.index(groups), unroll=1, of_tiles=True
+        )
+        return (self._origin(tiling.origin(number)) for number in numbers)
+
+    def mma_layout(self, shape: Sequence[int]) -> Layout:
+        """The layout in which the target's matrix instructions sum a block of this shape, spread over a group."""
+        rows, columns = values.matrix_shape(tuple(static_size("a tile's extent", each, 1) for each in _as_list(shape)))
+        return fragments.for_products(rows, columns, self.target)
 
     def launch(self, items: Size | Sequence[Size], group: int | Sequence[int] | None = None) -> None:
         """In place of `grid`: work-items on up to three axes, and optionally a group's size on each."""
@@ -138,16 +159,24 @@ class KernelWriter:
         like: TensorSampler | TileOperators | None = None,
         shape: Sequence[int] | None = None,
         dtype: DTypeLike | None = None,
+        layout: Layout | None = None,
     ) -> Var:
         """A variable that starts as `value`, with the shape, layout and type of `like` or else of `value`."""
         rec, first = self._rec, as_operand(self._rec, value)
-        if like is not None and (shape is not None or not isinstance(like, TensorSampler | TileOperators)):
-            raise AuthorError("like= takes a sampler or a tile, in place of shape=")
+        if like is not None and (
+            shape is not None or layout is not None or not isinstance(like, TensorSampler | TileOperators)
+        ):
+            raise AuthorError("like= takes a sampler or a tile, in place of shape= and layout=")
         model = like if like is not None else first
         natural = arithmetic.number_type(model) if isinstance(model, int | float) else dtypes.compute_type(model.dtype)
         first = arithmetic.coerce(rec, first, natural if dtype is None else as_dtype(dtype), "the variable")
         frame = (first.shape, first.layout) if like is None else (like.shape, like.layout)
-        frame = frame if shape is None else constants.private_frame(_as_list(shape))
+        if layout is not None and not isinstance(layout, Layout):
+            raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
+        if layout is not None:
+            frame = constants.frame(layout.shape if shape is None else _as_list(shape), layout)
+        elif shape is not None:
+            frame = constants.frame(_as_list(shape))
         values.check_size(frame[1])
         place = variables.declare(rec, values.broadcast_into(first, *frame, "the variable"), "var")
         return Var(rec, replace(place, loaded=first.loaded))
@@ -231,17 +260,20 @@ class KernelWriter:
         launch = rec.require_launch("finish()")
         if rec.local_arrays:
             rec.require_group("local memory")
-        body = tuple(rec.root.statements)
+        body = rec.statements()
         if has_collectives(body) and launch.group != (1,) and (stranded := Divergence(body).stranded):
             raise AuthorError(
-                "the whole group must reach this barrier or reduction together, but it stands under a condition, in "
-                "a loop, or after a jump, that differs between work-items; move it out, and mask the work instead",
+                "the whole group must reach this barrier, reduction or staging together, but a condition, a loop, "
+                "a jump or a staged origin differs between work-items; move it out, and mask the work instead",
                 stranded,
             )
         arguments = self._declarations.finish()
         rec.root.is_open = False
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
         return Kernel(self.name, arguments, launch, tuple(self._requirements), self.target, body, names, tiles)
+
+    def _origin(self, coordinates: list[Expr]) -> MultiIndex:
+        return MultiIndex([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])
 
     def _tiling(self, sampler: Any, axes: Any, band: int) -> Tiling:
         if not isinstance(sampler, TensorSampler) or sampler.tensor._rec is not self._rec:

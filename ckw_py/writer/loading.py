@@ -22,7 +22,7 @@ def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece
         targets[row, column] = rec.declare(stored_type, width, access.tensor + (suffix or "_tile"))
 
     def prefill(segment: Segment) -> Block:
-        return (Assign(targets[segment.row, segment.column], _fill(access, segment, start.dtype, stored_type)),)
+        return (Assign(targets[segment.row, segment.column], fill(access, segment, start.dtype, stored_type)),)
 
     def move(piece: Piece) -> Block:
         return (Assign(targets[piece.segment.row, piece.segment.column], read(piece), piece.lane),)
@@ -40,7 +40,7 @@ def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece
     return values.from_registers(start.dtype, start.shape, start.layout, flat, loaded=True)
 
 
-def _fill(access: Access, segment: Segment, dtype: DType, stored_type: DType) -> Expr:
+def fill(access: Access, segment: Segment, dtype: DType, stored_type: DType) -> Expr:
     """What a segment's lanes hold if they are outside. As in numpy.pad, the later axis decides a corner."""
 
     def of(edge: Edge) -> Expr:

@@ -9,7 +9,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import bool_, f32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
-from ckw_py.ir.expr import Expr
+from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
 from ckw_py.static.array import is_sequence, static_index
 from ckw_py.static.layout import register_offsets
@@ -149,12 +149,13 @@ class MemoryOpHelper(ABC):
         if self._rec.scope is not self._scope:
             raise AuthorError("initialize, write_row and finalize must all be in the same device block")
 
-    def _finish(self) -> Access:
+    def _finish(self, widest: int = VECTOR_WIDTHS[0]) -> Access:
         self._check_in_use()
         rec, sampler, writing = self._rec, self._sampler, self._writing
         rec.unfinished = [each for each in rec.unfinished if each is not self._unfinished]
         self._unfinished = None
-        width = self._segment_width()
+        rec.accesses[self._memory] += 1
+        width = min(self._segment_width(), widest)
         offsets = register_offsets(sampler.layout.column_digits)
         xs = [(column, self._x.plus(offsets[column])) for column in range(0, len(offsets), width)]
         return Access(

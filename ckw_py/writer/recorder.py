@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
 
-from ckw_py.dtypes import DType
+from ckw_py.dtypes import DType, bool_
 from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
 from ckw_py.ir.rewrite import is_alias
-from ckw_py.ir.statements import Call, Let, Statement
+from ckw_py.ir.statements import Block, Call, Let, Statement
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Axis, lane_digits
@@ -31,6 +32,11 @@ class Scope:
     location: Location | None = None
     is_loop: bool = False
     is_open: bool = True
+    # A loop whose steps each have a tile of their own.
+    visits_each_tile: bool = False
+    holds_stage: bool = False
+    # Where a jump leaves this block.
+    left_at: Location | None = None
     statements: list[Statement] = field(default_factory=list)
     # Whether one of the branches just recorded was taken; None where no `elsewhen` can follow.
     branch_taken: Expr | None = None
@@ -70,6 +76,12 @@ class Recorder:
         # Raised by finish(), unless what they complain of has happened by then.
         self.unfinished: list[AuthorError] = []
         self._statement_count = 0
+        self.accesses: Counter[Memory] = Counter()
+        self.tensor_maps: dict[object, Symbol] = {}
+        self._written_once: dict[Memory, Symbol] = {}
+        self._local_names: Counter[str] = Counter()
+        self._local_taken: set[str] = set()
+        self._optional_arrays: list[Memory] = []
         self._scratch: list[Memory] = []
         self._everywhere: dict[Expr, Expr] = {}
 
@@ -127,6 +139,9 @@ class Recorder:
         if self.scope is not scope and self.failure is None:
             message = "this block is still open where the block around it ends; nest device blocks properly"
             self.failure = AuthorError(message, self.scope.location)
+        if scope.holds_stage and scope.left_at and self.failure is None:
+            message = "a block that stages must run to its end; put the rest of it under w.when, or shorten the loop"
+            self.failure = AuthorError(message, scope.left_at)
         scope.is_open = False
         self.scope = scope.parent
 
@@ -139,16 +154,34 @@ class Recorder:
         finally:
             self.close(scope)
 
-    def allocate(self, name: str, dtype: DType, elements: int) -> Memory:
-        taken = {memory.name for memory in self.local_arrays}
-        unique = next(each for n in count(1) if (each := name if n == 1 else f"{name}_{n}") not in taken)
-        memory = Memory(unique, dtype, "local", elements)
-        target = self.target or PORTABLE
-        fix = "use smaller blocks" + ("" if self.target else ", or give KernelWriter a target that has more")
-        needed = local_bytes([*self.local_arrays, memory])
-        limits.enforce(f"bytes of local memory for target {target.name!r}", needed, target.local_memory_bytes, fix)
-        self.local_arrays.append(memory)
+    def allocate(self, name: str, dtype: DType, elements: int, slots: int = 1, optional: bool = False) -> Memory:
+        """Memory that is `optional` serves only some targets, so its size is checked when the kernel is compiled."""
+        self._local_names[name] += 1
+        while (unique := name + f"_{self._local_names[name]}" * (self._local_names[name] > 1)) in self._local_taken:
+            self._local_names[name] += 1
+        self._local_taken.add(unique)
+        memory = Memory(unique, dtype, "local", elements, slots)
+        if not optional:
+            target = self.target or PORTABLE
+            fix = "use smaller blocks" + ("" if self.target else ", or give KernelWriter a target that has more")
+            needed = local_bytes([*self.local_arrays, memory])
+            limits.enforce(f"bytes of local memory for target {target.name!r}", needed, target.local_memory_bytes, fix)
+            self.local_arrays.append(memory)
+        else:
+            self._optional_arrays.append(memory)
         return memory
+
+    def local_bytes_left(self) -> int:
+        outgoing = [memory for memory in self._optional_arrays if memory.name.endswith("_outgoing")]
+        return (self.target or PORTABLE).local_memory_bytes - local_bytes(self.local_arrays + outgoing)
+
+    def written_once(self, tensor: Memory) -> Symbol:
+        """Whether one place in the kernel alone touches this tensor, which is known only at the end."""
+        return self._written_once.setdefault(tensor, Symbol(bool_, 1, None, next(self.ids)))
+
+    def statements(self) -> Block:
+        known = [Let(flag, build.const(bool_, self.accesses[each] == 1)) for each, flag in self._written_once.items()]
+        return (*known, *self.root.statements)
 
     def scratch(self, dtype: DType, elements: int) -> Memory:
         """Local memory for the writer's own use, between barriers of its own."""

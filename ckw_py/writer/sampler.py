@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from ckw_py import dtypes
@@ -10,14 +11,17 @@ from ckw_py.dtypes import DType, bool_, i32, i64
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.static.array import is_sequence
+from ckw_py.ir.statements import Block, If
+from ckw_py.static.array import is_sequence, static_size
 from ckw_py.static.layout import Layout, register_offsets
-from ckw_py.writer import values
+from ckw_py.writer import bulk, staging, values
+from ckw_py.writer.access import Access
 from ckw_py.writer.addressing import ONE, ZERO, Coordinate, SampledAxis
+from ckw_py.writer.arrangement import Arrangement
 from ckw_py.writer.edge import Edge
 from ckw_py.writer.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
 from ckw_py.writer.operand import as_index, as_operand, is_loaded
-from ckw_py.writer.tile import Tile, TileLike
+from ckw_py.writer.tile import StagedTile, Tile, TileLike
 from ckw_py.writer.values import Value
 
 if TYPE_CHECKING:
@@ -68,7 +72,38 @@ class TensorSampler:
         mask: TileLike | None = None,
     ) -> None:
         """Writes `tile`, broadcast to the sampler's shape, but not outside the tensor or where `mask` is false."""
-        self._helper("store", tile, origin, step, rows, mask).finalize()
+        rec, helper = self.tensor._rec, self._helper("store", tile, origin, step, rows, mask)
+        in_bulk: Expr = build.FALSE
+        statements: Block = ()
+        if self.tensor._memory.space == "global" and step is rows is mask is None:
+            in_bulk, statements = bulk.store(
+                rec, self.tensor._memory, self._axes, self._indices(origin), helper._source
+            )
+        if not statements:
+            helper.finalize()
+            return
+        first = len(rec.scope.statements)
+        helper.finalize()
+        rec.scope.statements[first:] = [If(in_bulk, statements, tuple(rec.scope.statements[first:]))]
+
+    def stage(self, origin: Origin, *, depth: int = 2) -> StagedTile:
+        """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
+
+        In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
+        """
+        tensor, rec = self.tensor, self.tensor._rec
+        if tensor._access != "input" or tensor._memory.space != "global" or len(self.shape) != 2 or self._rank < 2:
+            raise AuthorError("only tiles of two axes, from an input buffer, can be staged; use w.local and w.barrier")
+        arrangement = Arrangement.of(self.dtype, *self.layout.shape)
+        layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")))
+        copier, depth = TensorSampler(tensor, self.shape, layout, self._axes), static_size("depth", depth, 1)
+
+        def access() -> Access:
+            helper = copier._helper("load", None, origin, None, None, None)
+            return helper._finish(widest=arrangement.chunk)
+
+        indices = self._indices(origin)
+        return StagedTile(staging.stage(rec, tensor._memory, self._axes, indices, arrangement, layout, depth, access))
 
     def atomic(
         self,
@@ -139,6 +174,9 @@ class TensorSampler:
         if len(coordinates) != self._rank:
             raise AuthorError(f"{self} needs {self._rank} coordinates, one for each axis, not {len(coordinates)}")
         return coordinates
+
+    def _indices(self, origin: Origin) -> list[Expr]:
+        return [as_index(self.tensor._rec, each, "a coordinate") for each in self._origin(origin)]
 
     def _full_origin(self, origin: Origin) -> list[Any]:
         return [0] * (2 - self._rank) + self._origin(origin)

@@ -13,9 +13,11 @@ from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError
 from ckw_py.ir.expr import Expr
 from ckw_py.static.array import StaticallyIndexedArray
-from ckw_py.writer import arithmetic, products, reductions, values, variables
+from ckw_py.static.layout import Layout
+from ckw_py.writer import arithmetic, products, reductions, staged_products, values, variables
 from ckw_py.writer.operand import DeviceValue, as_operand
 from ckw_py.writer.recorder import Recorder, Scope
+from ckw_py.writer.staged import LocalBlock
 from ckw_py.writer.values import Value
 
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
@@ -192,9 +194,18 @@ class Var(TileOperators):
         self[...] = self @ other
         return self
 
-    def mma(self, left: TileOperators, right: TileOperators) -> None:
-        """Adds `left @ right`, with fused multiply-adds. Transpose either operand with `.T`."""
+    def mma(self, left: TileOperators | StagedTile, right: TileOperators | StagedTile) -> None:
+        """Adds `left @ right`. Transpose either operand with `.T`.
+
+        Staged f16, bf16 or i8 blocks go through tensor cores if this variable has `w.mma_layout`. Then `left` may
+        also be a tile of halves in that layout. Anything else uses fused multiply-adds.
+        """
         rec = self._rec
+        if isinstance(right, StagedTile):
+            first = left._usable(rec) if isinstance(left, StagedTile) else _matrix(rec, left)
+            staged_products.accumulate(rec, self._storage(rec), first, right._usable(rec))
+            self._value = replace(self._value, loaded=True)
+            return
         operands = _matrix(rec, left), _matrix(rec, right)
         products.accumulate(rec, self._storage(rec), *operands)
         self._note(*operands)
@@ -207,11 +218,36 @@ class Var(TileOperators):
             self._value = replace(self._value, loaded=True)
 
 
+class StagedTile:
+    """A block in local memory, from `sampler.stage`. The whole group can read it until the device block ends."""
+
+    def __init__(self, block: LocalBlock) -> None:
+        self._block = block
+        self.dtype, self.shape = block.dtype, block.shape
+
+    def __repr__(self) -> str:
+        return f"StagedTile({self.dtype}, shape={self.shape})"
+
+    @property
+    def T(self) -> StagedTile:
+        return StagedTile(self._block.T)
+
+    def load(self, layout: Layout | None = None) -> Tile:
+        """The block as a tile in `layout`; without one, every work-item gets all of it."""
+        return Tile(self._block.rec, self._usable(self._block.rec).read_whole(layout))
+
+    def _usable(self, rec: Recorder) -> LocalBlock:
+        self._block.check_usable(rec)
+        return self._block
+
+
 def scalar_tile(rec: Recorder, scalar: Expr, scope: Scope | None = None) -> Tile:
     return Tile(rec, values.from_scalar(scalar), scope)
 
 
 def _matrix(rec: Recorder, given: Any) -> Value:
+    if isinstance(given, StagedTile):
+        raise AuthorError("a staged block multiplies another staged block, with acc.mma; or read it with .load(layout)")
     operand = as_operand(rec, given)
     if not isinstance(operand, Value):
         raise AuthorError("a product takes tiles, not numbers; scale with *")

@@ -1,0 +1,1 @@
+"""Kernel factories. They use the public writer API alone, and never launch."""

@@ -1,0 +1,66 @@
+"""Matmul for CPUs: a work-item runs a register tile over a block of the result, reading packed panels."""
+
+from dataclasses import dataclass
+
+import ckw_py as ckw
+from ckw_py.kernels.product import Factor, Output, Result
+
+
+@dataclass(frozen=True)
+class Blocking:
+    # The register tile.
+    rows: int
+    columns: int
+    # Register tiles in a work-item's block.
+    tiles_down: int
+    tiles_across: int
+    unroll: int = 4
+
+
+def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
+    """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
+    w = ckw.KernelWriter("pack_panels")
+    dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
+    # Few enough rows for the prefetcher to follow, or else enough to use whole cache lines.
+    height, block = (4, 64) if transposed else (1, 16)
+    source = w.input("source", dtype, stored.pick(dims, "K", "N"))
+    count = (w.dim("N") + (width - 1)) // width
+    panels = w.output("panels", sums_type, [*dims, count, "K", width]).sampler((height, width))
+    pieces = source.sampler(stored.pick((), height, width))
+    *batch, row, column = w.grid(
+        source.sampler(stored.pick((), block * (16 if transposed else 1), width if transposed else 16 * width)), group=1
+    )
+    top, left = (column, row) if transposed else (row, column)
+    for j in w.range(left, ckw.minimum(left + (width if transposed else 16 * width), w.dim("N")), width):
+        for k in w.range(top, ckw.minimum(top + block * (16 if transposed else 1), w.dim("K")), height):
+            piece = pieces.load(stored.pick(batch, k, j)).astype(sums_type)
+            panels.store((*batch, j // width, k, 0), piece.T if transposed else piece)
+    return w.finish()
+
+
+def matmul(
+    sums_type: ckw.DType, left: Factor, right: Factor, result: Result, blocking: Blocking, unpacked: ckw.DType | None
+) -> ckw.Kernel:
+    """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`."""
+    w = ckw.KernelWriter("matmul")
+    tm, tn = blocking.rows, blocking.columns
+    # Clamped rows need no guard in the inner loop, and their sums are never stored.
+    a = w.input("a", sums_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, 1), y=ckw.Edge.CLAMP)
+    if unpacked:
+        b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((1, tn))
+    else:
+        count = (w.dim("N") + (tn - 1)) // tn
+        b = w.input("b", sums_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((1, tn))
+    c = Output(w, result, (tm, tn))
+    height, width = tm * blocking.tiles_down, tn * blocking.tiles_across
+
+    *batch, top, first = w.grid(c.sampler.tensor.sampler((height, width)), group=1)
+    for i in w.range(top, ckw.minimum(top + height, w.dim("M")), tm):
+        for j in w.range(first, ckw.minimum(first + width, w.dim("N")), tn):
+            acc = w.var(0, like=c.sampler, dtype=sums_type)
+            panel = j // tn
+            for k in w.range(w.dim("K"), unroll=blocking.unroll):
+                row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k), 0])
+                acc.mma(a.load(left.pick(batch, i, k)), row.astype(sums_type))
+            c.store((*batch, i, j), acc[...])
+    return w.finish()

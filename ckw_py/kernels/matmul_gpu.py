@@ -1,0 +1,78 @@
+"""Matmul for GPUs: a work-group sums a block of the result from blocks that it stages in local memory."""
+
+from dataclasses import dataclass
+
+import ckw_py as ckw
+from ckw_py.kernels.product import Factor, Output, Result
+
+TENSOR_CORE_TYPES = (ckw.f16, ckw.bf16, ckw.i8)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    rows: int
+    columns: int
+    # Of the summed axis, in one step.
+    inner: int
+    # Steps that are staged at once.
+    depth: int
+    # Groups that stay resident and loop over the blocks; 0 launches one for each block.
+    groups: int = 0
+    # Without tensor cores: the group's warps, down and across.
+    warps: tuple[int, int] = (4, 2)
+    band: int = 8
+
+
+def matmul(
+    target: ckw.Target,
+    dtype: ckw.DType,
+    sums_type: ckw.DType,
+    left: Factor,
+    right: Factor,
+    result: Result,
+    blocking: Blocking,
+    split: bool,
+) -> ckw.Kernel:
+    """With `split`, the result's first batch axis counts parts of the summed axis, each `steps` long."""
+    w = ckw.KernelWriter("matmul", target)
+    tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
+    a = w.input("a", dtype, left.pick(result.batch_dims, "M", "K")).sampler(left.pick((), tm, tk))
+    b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
+    on_tensor_cores = dtype in TENSOR_CORE_TYPES and target.cuda_arch >= 80
+    layout = w.mma_layout((tm, tn)) if on_tensor_cores else _multiply_add_layout(blocking, left, right)
+    c = Output(w, result, (tm, tn), layout)
+    length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
+
+    band = blocking.band
+    origins = (
+        w.tiles(c.sampler, groups=blocking.groups, band=band) if blocking.groups else [w.grid(c.sampler, band=band)]
+    )
+    for origin in origins:
+        *batch, i, j = origin
+        start = ckw.maximum(batch[0] * length, 0) if split else 0
+        acc = w.var(0, like=c.sampler, dtype=sums_type)
+        for k in w.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
+            lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
+            rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth)
+            acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
+        c.store(origin, acc[...])
+    return w.finish()
+
+
+def _multiply_add_layout(blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:
+    """Each lane reads local memory four neighbours at a time, whichever way the operand runs there."""
+    run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
+    return ckw.Layout.lanes(*blocking.warps) * ckw.Layout.lanes(4, 8) * run
+
+
+def sum_parts(sums_type: ckw.DType, result: Result) -> ckw.Kernel:
+    """Adds up the parts of a split product, always in the same order, and applies the epilogue."""
+    w = ckw.KernelWriter("sum_parts")
+    parts = w.input("parts", sums_type, ["S", *result.batch_dims, "M", "N"]).sampler((1, 4))
+    c = Output(w, result, (1, 4))
+    origin = w.grid(c.sampler)
+    total = w.var(0, like=parts)
+    for part in w.range(w.dim("S"), unroll=4):
+        total += parts.load((part, *origin))
+    c.store(origin, total[...])
+    return w.finish()

@@ -1,0 +1,148 @@
+"""ops.matmul: NumPy's rules for shapes and types, and the epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.errors import ArgumentError
+from ckw_py.kernels.product import Extra, Result
+from ckw_py.ops import calling, matmul_schedules
+from ckw_py.ops.planning import Array, Planner
+from ckw_py.plan import Plan
+from ckw_py.runtime.device import Device
+from ckw_py.target import Target
+from ckw_py.writer.kernel_writer import KernelWriter
+from ckw_py.writer.tile import Tile
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    epilogue: Callable[..., Tile] | None = None,
+    operands: Sequence[Any] = (),
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """`epilogue(a @ b + bias, *operands)`, with NumPy's meaning for `@`, except that i8 gives i32.
+
+    `bias` and `operands` broadcast against the result. `epilogue` is an elementwise function of tiles.
+    Pass a transposed operand as a view, such as `b.T`.
+    """
+    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
+        raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
+    arrays = calling.as_arrays(
+        {"a": a, "b": b}, {"bias": bias, **{f"operands[{n}]": x for n, x in enumerate(operands)}}
+    )
+    fusion = (
+        None
+        if epilogue is None
+        else _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)
+    )
+    return calling.call(plan_matmul, arrays, out, device, fusion)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A user's function, which equals another if it records the same code."""
+
+    function: Callable[..., Tile] = field(compare=False)
+    recording: str
+    dtype: DType
+
+
+def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
+    planner = Planner("matmul", target)
+    a, b, *extras = (array for name, array in arrays.items() if name != "out")
+    planner.inputs(a, b, *extras)
+    shape = _result_shape(a, b)
+    dtype, sums_type, product_type = _types(a.dtype, b.dtype)
+    biased = _promote(product_type, extras[0].dtype) if "bias" in arrays else product_type
+    c = planner.output(arrays.get("out"), fusion.dtype if fusion else biased, shape)
+    for extra in extras:
+        extra.spans(shape)
+
+    # From here on everything is a batch of matrices. Batch axes of extent 1 are dropped.
+    batch_rank = max(len(a.shape), len(b.shape), 2) - 2
+    axes: list[int | None] = [axis for axis in range(batch_rank) if shape[axis] != 1]
+    m_axis, n_axis = batch_rank if len(a.shape) > 1 else None, len(shape) - 1 if len(b.shape) > 1 else None
+    c, *extras = (each.with_rank(len(shape)).take([*axes, m_axis, n_axis]) for each in (c, *extras))
+    a, b = (
+        each.with_rank(batch_rank + 2).take([*axes, -2, -1])
+        for each in (a, b if n_axis is not None else b.take([0, None]))
+    )
+    a, b, c, extras = _fold_batch_into_rows(a, b, c, extras)
+    result = Result(
+        c.dtype, len(c.shape) - 2, "bias" in arrays, tuple(Extra(x.dtype, x.spans(c.shape)) for x in extras)
+    )
+    if fusion:
+        result = replace(result, epilogue=fusion.function, recording=fusion.recording)
+    result = replace(result, counts_truths=product_type is dtypes.bool_)
+    if 0 not in shape:
+        bindings = {"c": c} | {f"extra{number}": extra for number, extra in enumerate(extras)}
+        schedule = matmul_schedules.on_cpu if target.kind == "cpu" else matmul_schedules.on_gpu
+        schedule(planner, a, b, dtype, sums_type, result, bindings, blocking)
+    return planner.finish()
+
+
+def _result_shape(a: Array, b: Array) -> tuple[int, ...]:
+    shapes = f"'a' has shape {a.shape} and 'b' has shape {b.shape}"
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+        raise ArgumentError(f"{shapes}, but a product needs (..., M, K) and (..., K, N)")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ArgumentError(f"{shapes}, whose batch axes do not broadcast") from None
+    return (*batch, *a.shape[-2:-1], *b.shape[-1:] * (len(b.shape) > 1))
+
+
+def _promote(first: DType, second: DType) -> DType:
+    return dtypes.promote(first, second) or dtypes.f32
+
+
+def _types(first: DType, second: DType) -> tuple[DType, DType, DType]:
+    """Of the operands as the kernel reads them, of the sums, and of the product."""
+    dtype = _promote(first, second)
+    if dtype in (dtypes.i8, dtypes.bool_):
+        return dtypes.i8, dtypes.i32, dtypes.i32 if dtype is dtypes.i8 else dtype
+    return dtype, dtypes.compute_type(dtype), dtype
+
+
+def _fold_batch_into_rows(a: Array, b: Array, c: Array, extras: list[Array]) -> tuple[Array, Array, Array, list[Array]]:
+    """Where a batch shares one `b`, it is one taller matrix, if the strides allow."""
+    while len(c.shape) > 2 and b.shape[-3] == 1:
+        folded = [_folded(each, c.shape[-3:-1]) for each in (a, c, *extras)]
+        if None in folded:
+            break
+        a, c, *extras = (each for each in folded if each)
+        b = b.take([*range(len(b.shape) - 3), -2, -1])
+    return a, b, c, extras
+
+
+def _folded(array: Array, extents: tuple[int, ...]) -> Array | None:
+    (*outer, planes, rows, columns), (*outer_strides, plane_stride, row_stride, stride) = array.shape, array.strides
+    if (planes, rows) != (1, 1) and ((planes, rows) != extents or (rows > 1 and plane_stride != rows * row_stride)):
+        return None
+    strides = (*outer_strides, row_stride if rows > 1 else plane_stride, stride)
+    return array._replace(shape=(*outer, planes * rows, columns), strides=strides)
+
+
+def _record(function: Callable[..., Tile], types: list[DType], has_bias: bool) -> Fusion:
+    """Done on every call, so that a function whose captured values have changed gets a new kernel."""
+    if not callable(function):
+        raise ArgumentError(f"'epilogue' must be a function of tiles, not {type(function).__name__}")
+    w = KernelWriter("epilogue")
+    dtype = _types(*types[:2])[2]
+    given = [_promote(dtype, types[2]) if has_bias else dtype, *types[2 + has_bias :]]
+    w.launch(1)
+    tiles = [w.input(f"x{number}", each, (1, 1)).sampler((1, 1)).load((0, 0)) for number, each in enumerate(given)]
+    tile = function(*tiles)
+    if not isinstance(tile, Tile):
+        raise ArgumentError(f"'epilogue' must return a tile, not {type(tile).__name__}")
+    w.output("y", tile.dtype, (1, 1)).sampler((1, 1)).store((0, 0), tile)
+    return Fusion(function, w.finish().source, tile.dtype)

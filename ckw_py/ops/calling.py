@@ -1,0 +1,77 @@
+"""From an operator's call to its plan, and on to a device."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.errors import ArgumentError
+from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.ops.planning import Array
+from ckw_py.plan import Plan
+from ckw_py.runtime.compiled import CompiledKernel
+from ckw_py.runtime.device import Device, device_of
+
+
+def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
+    present = required | {name: given for name, given in optional.items() if given is not None}
+    return {name: _as_array(name, given) for name, given in present.items()}
+
+
+def dtype_of(name: str, array: Any) -> DType:
+    return describe(name, array.dtype, (), (), 0).dtype
+
+
+def call(
+    planner: Callable[..., Plan], arrays: dict[str, Any], out: Any, device: Device | None, *settings: Hashable
+) -> Any:
+    """`planner` takes the target, the arrays' descriptions by name, and the settings."""
+    if out is not None:
+        if not (isinstance(out, np.ndarray) or _is_on_device(out)):
+            raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
+        arrays["out"] = out
+    if device is None:
+        queue = next((each.queue for each in arrays.values() if _is_on_device(each) and each.queue is not None), None)
+        device = Device.default() if queue is None else device_of(queue)
+    elif not isinstance(device, Device):
+        raise ArgumentError(f"'device' must be a ckw.Device, not {type(device).__name__}")
+    signature = tuple([(name, each.dtype, each.shape, each.strides, _skew(each)) for name, each in arrays.items()])
+    return _compiled(device, planner, signature, settings)(**arrays)
+
+
+def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], skew: int) -> Array:
+    if dtype not in dtypes.BY_NUMPY:
+        raise ArgumentError(f"{name!r} has type {dtype}, which is not supported; convert it with .astype")
+    array = Array.fresh(name, dtypes.BY_NUMPY[dtype], tuple(map(int, shape)))
+    # The runtime copies a NumPy array whose strides are not whole elements into C order.
+    if 0 in shape or any(stride % dtype.itemsize for n, stride in zip(shape, strides, strict=True) if n > 1):
+        return array
+    return array._replace(strides=tuple(int(stride) // dtype.itemsize for stride in strides), starts_aligned=not skew)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(
+    device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
+) -> CompiledKernel:
+    return device.compile(planner(device.target, {each[0]: describe(*each) for each in signature}, *settings))
+
+
+def _is_on_device(array: Any) -> bool:
+    return hasattr(array, "base_data")
+
+
+def _skew(array: Any) -> int:
+    """A NumPy array that goes to a GPU lands at the start of a buffer."""
+    return 0 if isinstance(array, np.ndarray) else int(array.offset) % ALIGNMENT_BYTES
+
+
+def _as_array(name: str, given: Any) -> Any:
+    if _is_on_device(given) or type(given) is np.ndarray:
+        return given
+    try:
+        return np.asanyarray(given)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name!r} is not an array: {error}") from None

@@ -1,0 +1,67 @@
+"""How a staged block lies in local memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ckw_py.dtypes import DType
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Expr
+
+CHUNK_BYTES = 16
+SLOT_ALIGNMENT_BYTES = 1024
+_BANK_ROW_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Panels of `panel` columns, one after another, each in rows.
+
+    Within a swizzled panel each row's 16-byte chunks are permuted, so that eight rows of one column lie in
+    eight different banks. It is the pattern that Hopper's copy engine writes and that wgmma reads.
+    """
+
+    dtype: DType
+    rows: int
+    columns: int
+    panel: int
+    swizzled: bool
+
+    @staticmethod
+    def of(dtype: DType, rows: int, columns: int) -> Arrangement:
+        row_bytes = columns * dtype.itemsize
+        panel_bytes = next((size for size in (128, 64, 32) if row_bytes % size == 0), 0)
+        # No matrix instruction reads wide types, and their long rows are read along the row.
+        if not panel_bytes or rows % 8 or (dtype.itemsize >= 4 and row_bytes > _BANK_ROW_BYTES):
+            return Arrangement(dtype, rows, columns, columns, swizzled=False)
+        return Arrangement(dtype, rows, columns, panel_bytes // dtype.itemsize, swizzled=True)
+
+    @property
+    def chunk(self) -> int:
+        return CHUNK_BYTES // self.dtype.itemsize
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.panel * self.dtype.itemsize
+
+    @property
+    def slot_elements(self) -> int:
+        unit = (SLOT_ALIGNMENT_BYTES if self.swizzled else _BANK_ROW_BYTES) // self.dtype.itemsize
+        return -(-self.rows * self.columns // unit) * unit
+
+    def offset(self, row: Expr, column: Expr) -> Expr:
+        """Constant terms stay outside the swizzle where they can, so that many addresses share one register."""
+        (row_rest, row_term), (column_rest, column_term) = build.split_constant(row), build.split_constant(column)
+        start = build.add(build.multiply(row_rest, self.panel), row_term * self.panel)
+        if not self.swizzled:
+            return build.add(start, column)
+        panels, column = column_term // self.panel, build.add(column_rest, column_term % self.panel)
+        if facts.of(column).high >= self.panel:
+            start = build.add(
+                start, build.multiply(build.apply("floor_divide", column, self.panel), self.rows * self.panel)
+            )
+            column = build.apply("remainder", column, self.panel)
+        in_eight = build.apply("remainder", build.add(row_rest, row_term % 8), 8)
+        phase = build.apply("floor_divide", in_eight, _BANK_ROW_BYTES // self.panel_bytes)
+        column = build.apply("bitwise_xor", column, build.multiply(phase, self.chunk))
+        return build.add(build.add(start, column), panels * self.rows * self.panel)
