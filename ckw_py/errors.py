@@ -1,5 +1,6 @@
 """Every error that ckw_py raises, and the place in the author's code that it points to."""
 
+import contextlib
 import linecache
 import os
 import sys
@@ -22,11 +23,11 @@ class Location(NamedTuple):
 
 
 def author_frame() -> FrameType:
-    """The innermost frame on the stack that is not part of the writer."""
+    """The innermost frame on the stack that is not part of the writer, or of contextlib."""
     frame = sys._getframe(1)
     while frame.f_back is not None:
         file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE) or file.startswith(_FACTORIES):
+        if (not file.startswith(_PACKAGE) and file != contextlib.__file__) or file.startswith(_FACTORIES):
             break
         frame = frame.f_back
     return frame

@@ -24,6 +24,14 @@ def static_index(index: Any, length: int) -> int:
     return int(index) % length
 
 
+def static_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise StaticIndexError(
+            f"there is no axis {axis!r} among these {rank}; give one Python integer, counting from 0"
+        )
+    return int(axis) % rank
+
+
 def static_size(what: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise AuthorError(f"{what} must be a Python integer of at least {least}, not {value!r}")

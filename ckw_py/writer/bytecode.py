@@ -1,7 +1,8 @@
-"""Two questions about the author's own code that nothing but its bytecode can answer."""
+"""Questions about the author's own code that nothing but its bytecode can answer."""
 
 import dis
 from bisect import bisect_right
+from collections.abc import Collection
 from functools import lru_cache
 from types import CodeType
 
@@ -18,15 +19,18 @@ class Listing:
         self._steps = list(bytecode)
         self._offsets = [step.offset for step in self._steps]
         self._handlers = getattr(bytecode, "exception_entries", ())
+        self.globals_read = {step.argval for step in self._steps if step.opname == "LOAD_GLOBAL"}
+        self.globals_assigned = sorted({step.argval for step in self._steps if step.opname == "STORE_GLOBAL"})
 
-    def is_live(self, name: str, offset: int) -> bool:
-        """Whether the code may read `name` after `offset`, before it assigns it."""
+    def is_live(self, name: str, offset: int, readers: Collection[str]) -> bool:
+        """Whether the code may load `name`, or one of the functions that read it, before it next assigns it."""
         pending, seen = self._successors(self._at(offset)), set()
         while pending:
             at = pending.pop()
             if at not in seen:
                 seen.add(at)
-                use = next((use for use, each in _variable_uses(self._steps[at]) if each == name), None)
+                uses = _variable_uses(self._steps[at])
+                use = next((use for use, each in uses if each == name or (use == "LOAD" and each in readers)), None)
                 if use == "LOAD":
                     return True
                 if use is None:
@@ -42,12 +46,26 @@ class Listing:
         handler = next((self._at(each.target) for each in self._handlers if each.start <= body < each.end), None)
         if handler is None or self._steps[handler + 1].opname != "WITH_EXCEPT_START":
             return False
+        if self._line(handler + 1) != self._line(self._at(exited)):
+            return False  # The block was entered by hand, inside some other `with`.
         swallowed = self._at(next(step.argval for step in self._steps[handler:] if step.opcode in _JUMPS))
         after_call = self._at(exited) + 1 + (self._steps[self._at(exited)].opname == "PRECALL")
         actual, normal = self._landing(after_call), self._landing(swallowed)
         if actual == normal or (self._returns_nothing(actual) and self._returns_nothing(normal)):
             return False
         return self._steps[actual].positions != self._steps[normal].positions
+
+    def iterated_call(self, offset: int) -> str | None:
+        """`f`, if `offset` is the head of a loop of the form `for ... in f(...)`."""
+        steps = [step for step in self._steps[: self._at(offset) + 1] if step.opname != "EXTENDED_ARG"]
+        if [step.opname.removesuffix("_KW") for step in steps[-3:]] != ["CALL", "GET_ITER", "FOR_ITER"]:
+            return None
+        names = (step for step in reversed(steps) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        return next((step.argval for step in names if _start(step) and _start(step) == _start(steps[-3])), None)
+
+    def _line(self, at: int) -> int | None:
+        positions = self._steps[at].positions
+        return positions.lineno if positions else None
 
     def _at(self, offset: int) -> int:
         return bisect_right(self._offsets, offset) - 1
@@ -88,6 +106,11 @@ def is_assigned_by_closure(code: CodeType, name: str) -> bool:
         or is_assigned_by_closure(each, name)
         for each in nested
     )
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
+    positions = step.positions
+    return (positions.lineno, positions.col_offset) if positions and positions.col_offset is not None else None
 
 
 def _variable_uses(step: dis.Instruction) -> list[tuple[str, str]]:

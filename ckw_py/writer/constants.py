@@ -15,6 +15,8 @@ from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Shape, Value
 
+_NOT_NUMBERS = "a constant is a number, or lists or an array of numbers with rows of equal length"
+
 
 def private_frame(lengths: Sequence[int]) -> tuple[Shape, Layout]:
     shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
@@ -25,11 +27,14 @@ def private_frame(lengths: Sequence[int]) -> tuple[Shape, Layout]:
 
 def from_array(given: Any, dtype: DType | None) -> Value:
     # As objects, Python's integers keep every bit.
-    array = np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else object)
+    try:
+        array = np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else object)
+    except ValueError:
+        raise AuthorError(_NOT_NUMBERS) from None
     shape, layout = private_frame(array.shape)
     numbers = [each.item() if isinstance(each, np.generic) else each for each in array.ravel().tolist()]
     if not all(isinstance(number, int | float) for number in numbers):
-        raise AuthorError("a constant is a number, or lists or an array of numbers with rows of equal length")
+        raise AuthorError(_NOT_NUMBERS)
     if dtype is None:
         dtype = arithmetic.common_type(numbers) if array.dtype == object else dtypes.as_dtype(array.dtype)
     registers = [values.from_number(number, dtype).registers[0] for number in numbers]

@@ -1,18 +1,20 @@
 """Loops and branches that run on the device."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from types import TracebackType
-from typing import Literal
+from types import FrameType, TracebackType
+from typing import Literal, NoReturn
 
 from ckw_py import dtypes
 from ckw_py.errors import AuthorError, author_frame
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import For, If, Jump
-from ckw_py.writer import bytecode
+from ckw_py.writer import bytecode, values
 from ckw_py.writer.carried import Watch
-from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.recorder import Chain, Recorder, Scope
+from ckw_py.writer.tile import Tile
 
 _LEFT_EARLY = (
     "this device block was left by Python's break, continue or return (or by an error), which acts while "
@@ -20,20 +22,35 @@ _LEFT_EARLY = (
 )
 
 
-def loop(rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int) -> Iterator[Symbol]:
-    """Yields the counter once, with the loop's block open."""
-    watch = Watch()
-    counter = Symbol(dtypes.i64, 1, facts.of_counter(start, stop, step), next(rec.ids), "k")
-    scope = rec.open(is_loop=True)
-    try:
-        yield counter
-    except GeneratorExit:
-        rec.failure = rec.failure or AuthorError(_LEFT_EARLY, scope.location)
-        raise
-    rec.close(scope)
-    watch.check(scope.location)
-    rec.emit(For(counter, start, stop, step, tuple(scope.statements), unroll))
-    rec.scope.branch_taken = None
+class Range:
+    """Like Python's range, it can be looped over again. Each time it yields the counter once, with the block open."""
+
+    def __init__(self, rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int, loaded: bool) -> None:
+        self._rec, self._bounds, self._unroll, self._loaded = rec, (start, stop, step), unroll, loaded
+        self._made_in = rec.scope
+
+    def __iter__(self) -> Iterator[Tile]:
+        rec, frame = self._rec, author_frame()
+        _check_still_open(self._made_in, "range")
+        if (wrapper := bytecode.listing(frame.f_code).iterated_call(frame.f_lasti)) in ("enumerate", "zip"):
+            raise AuthorError(
+                f"{wrapper} would take only its first step, since a device loop's body is recorded only once; "
+                "work the other value out from the counter, or keep it in a w.var"
+            )
+        watch = Watch()
+        counter = Symbol(dtypes.i64, 1, facts.of_counter(*self._bounds), next(rec.ids), "k")
+        scope = rec.open(is_loop=True)
+        try:
+            yield Tile(rec, replace(values.from_scalar(counter), loaded=self._loaded))
+        except GeneratorExit:
+            rec.failure = rec.failure or AuthorError(_LEFT_EARLY, scope.location)
+            raise
+        rec.close(scope)
+        watch.check(scope.location)
+        rec.emit(For(counter, *self._bounds, tuple(scope.statements), self._unroll))
+
+    def __reversed__(self) -> NoReturn:
+        raise AuthorError("a device loop cannot be reversed; give w.range a negative step")
 
 
 def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:
@@ -47,6 +64,7 @@ class Branch:
 
     def __init__(self, rec: Recorder, condition: Expr | None, follows: bool) -> None:
         self._rec, self._condition, self._follows = rec, condition, follows
+        self._made_in = rec.scope
         # Calling w.when with no `with` would leave the next lines unguarded.
         self._unentered = AuthorError("this branch is never entered; write `with w.when(...):`")
         rec.unfinished.append(self._unentered)
@@ -56,17 +74,25 @@ class Branch:
         if self._unentered not in rec.unfinished:
             raise AuthorError("a branch can be entered only once; call w.when again")
         rec.unfinished.remove(self._unentered)
-        earlier = rec.scope.branch_taken if self._follows else build.FALSE
-        if earlier is None:
+        _check_still_open(self._made_in, "branch")
+        frames, chains = list(_with_frames()), rec.scope.chains
+        if not self._follows:
+            chains.append(Chain(frames[-1], build.FALSE))
+        chain = next((each for each in reversed(chains) if each.frame is frames[-1]), chains[-1] if chains else None)
+        if chain is None or chain.taken is None:
             raise AuthorError("w.elsewhen and w.otherwise must follow a w.when or w.elsewhen in the same block")
-        self._earlier = earlier
-        self._watch, self._entered_at = Watch(), author_frame().f_lasti
+        self._chain, self._earlier = chain, chain.taken
+        self._watch, self._entered_at = Watch(), {frame: frame.f_lasti for frame in frames}
         self._scope = rec.open()
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        rec, scope, frame = self._rec, self._scope, author_frame()
+        rec, scope = self._rec, self._scope
         rec.close(scope)
-        if error is not None or bytecode.listing(frame.f_code).leaves_with_early(self._entered_at, frame.f_lasti):
+        if error is not None or any(
+            bytecode.listing(frame.f_code).leaves_with_early(self._entered_at[frame], frame.f_lasti)
+            for frame in _with_frames()
+            if frame in self._entered_at
+        ):
             rec.failure = rec.failure or AuthorError(_LEFT_EARLY, scope.location)
             if error is not None:
                 return
@@ -80,4 +106,24 @@ class Branch:
             untaken = build.apply("logical_not", self._earlier)
             rec.emit(If(build.all_of([untaken, self._condition or build.TRUE]), body))
         taken = None if self._condition is None else build.any_of([self._earlier, self._condition])
-        rec.scope.branch_taken = rec.bind(taken) if taken and self._follows else taken
+        self._chain.taken = rec.bind(taken) if taken and self._follows else taken
+
+
+def _with_frames() -> Iterator[FrameType]:
+    """The author's frame and, where that is a @contextmanager, the frame whose `with` uses it."""
+    frame: FrameType | None = author_frame()
+    is_user = True
+    while frame is not None:
+        in_contextlib = frame.f_code.co_filename == contextlib.__file__
+        if not in_contextlib:
+            if not is_user:
+                return
+            yield frame
+        frame, is_user = frame.f_back, in_contextlib
+
+
+def _check_still_open(scope: Scope, what: str) -> None:
+    if not scope.is_open and scope.parent is not None:
+        raise AuthorError(
+            f"this {what} was made in the block at {scope.location}, which has ended; use it where it is made"
+        )

@@ -9,7 +9,7 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Jump
 from ckw_py.signature import Launch
-from ckw_py.static.array import static_index
+from ckw_py.static.array import static_axis
 from ckw_py.writer import limits
 from ckw_py.writer.access import guarded
 from ckw_py.writer.addressing import ONE, ZERO, SampledAxis
@@ -41,20 +41,20 @@ def fix_launch(rec: Recorder, items: Sequence[Expr], group: tuple[int, ...] | No
 
 def global_id(rec: Recorder, axis: int) -> Expr:
     items = rec.require_launch("a work-item's id").items
-    axis = static_index(axis, len(items))
+    axis = static_axis(axis, len(items))
     number = build.param("global_id", "", axis=axis)
     return build.apply("below", number, items[axis]) if rec.active == build.TRUE else number
 
 
 def group_id(rec: Recorder, axis: int) -> Expr:
     group, items = rec.require_group("a group's id"), rec.require_launch("a group's id").items
-    axis = static_index(axis, len(group))
+    axis = static_axis(axis, len(group))
     return build.apply("below", build.param("group_id", "", axis=axis), build.ceil_divide(items[axis], group[axis]))
 
 
 def local_id(rec: Recorder, axis: int) -> Expr:
     group = rec.require_group("a local id")
-    axis = static_index(axis, len(group))
+    axis = static_axis(axis, len(group))
     return build.apply("below", build.param("local_id", "", axis=axis), group[axis])
 
 
@@ -68,7 +68,7 @@ class Tiling:
         rank = len(sampler._axes)
         self._rec, self._axes, self._band = rec, sampler._axes, band
         self._tile = ((1,) * rank + sampler.layout.shape)[2:]
-        self._spread = sorted({static_index(axis, rank) for axis in (range(rank) if axes is None else axes)})
+        self._spread = sorted({static_axis(axis, rank) for axis in (range(rank) if axes is None else axes)})
         self._counts = [build.ceil_divide(self._axes[axis].extent, self._tile[axis]) for axis in self._spread]
         self.total = reduce(lambda a, b: build.apply("scale", a, b), self._counts, ONE)
         if band > 1 and self._spread[-2:] != [rank - 2, rank - 1]:

@@ -1,6 +1,6 @@
 """The writer that a kernel's function records into."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
@@ -80,6 +80,7 @@ class KernelWriter:
 
     def require(self, condition: TileLike, message: str | None = None) -> None:
         """Refuses any launch for which `condition`, a formula of dims and scalars, is false."""
+        self._rec.check_usable()
         formula = checked_formula(as_condition(self._rec, condition), "a requirement")
         if formula == build.FALSE:
             raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
@@ -129,6 +130,8 @@ class KernelWriter:
 
     def indices(self, like: TensorSampler | TileOperators) -> tuple[Tile, ...]:
         """For each axis of a tile, the positions along it: i32 tiles that broadcast against it."""
+        if not isinstance(like, TensorSampler | TileOperators):
+            raise AuthorError(f"w.indices takes a sampler or a tile, not {like!r}")
         return tuple(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
 
     def var(
@@ -156,15 +159,13 @@ class KernelWriter:
 
     def range(
         self, start: TileLike, stop: TileLike | None = None, step: TileLike = 1, *, unroll: int = 0
-    ) -> Iterator[Tile]:
+    ) -> Iterable[Tile]:
         """A loop on the device, with the arguments of Python's range. Its body is recorded once."""
         bounds = (0, start, step) if stop is None else (start, stop, step)
         first, last, stride = (self._rec.bind(as_index(self._rec, each, "a loop's bound")) for each in bounds)
         if build.value_of(stride) == 0:
             raise AuthorError("a loop's step cannot be 0")
-        counters = control.loop(self._rec, first, last, stride, static_size("unroll", unroll))
-        loaded = any(map(is_loaded, bounds))
-        return (Tile(self._rec, replace(values.from_scalar(counter), loaded=loaded)) for counter in counters)
+        return control.Range(self._rec, first, last, stride, static_size("unroll", unroll), any(map(is_loaded, bounds)))
 
     def when(self, condition: TileLike) -> AbstractContextManager[None]:
         """`with w.when(condition):` runs its block on the device only if the condition holds."""

@@ -51,6 +51,9 @@ class DeviceValue:
             "loop with w.range, convert with .astype, and use ckw's math functions"
         )
 
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        self.__index__()
+
     def _storage(self, rec: Recorder) -> Value:
         """The registers themselves, once it is certain that they may be used here."""
         if rec is not self._rec:

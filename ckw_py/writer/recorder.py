@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
+from types import FrameType
 
 from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError, Location, author_location
@@ -23,6 +24,16 @@ from ckw_py.writer import limits
 _LARGEST_FORMULA = 200  # nodes
 
 
+@dataclass
+class Chain:
+    """A `when` and the branches that have followed it."""
+
+    # The call that began it. A helper that runs between two branches may have chains of its own.
+    frame: FrameType
+    # Whether one of the branches was taken; None once `otherwise` has ended the chain.
+    taken: Expr | None
+
+
 @dataclass(eq=False)
 class Scope:
     """A block of the kernel. Tiles made in it die with it."""
@@ -32,8 +43,7 @@ class Scope:
     is_loop: bool = False
     is_open: bool = True
     statements: list[Statement] = field(default_factory=list)
-    # Whether one of the branches just recorded was taken; None where no `elsewhen` can follow.
-    branch_taken: Expr | None = None
+    chains: list[Chain] = field(default_factory=list)
 
     def chain(self) -> Iterator[Scope]:
         scope: Scope | None = self

@@ -9,7 +9,7 @@ from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Assign, Call, If, Store
-from ckw_py.static.array import static_index
+from ckw_py.static.array import static_axis
 from ckw_py.static.layout import Digit, Layout
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
@@ -24,9 +24,10 @@ _ON_BOOLS = {"max": "logical_or", "min": "logical_and"}
 
 def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: bool) -> Value:
     """NumPy's sum, prod, max or min. Every lane that took part gets the result."""
+    rec.check_lanes(value.layout.lane_count)
     value, operation = _prepare(rec, value, kind)
     rank = len(value.shape)
-    reduced = range(rank) if axis is None else [static_index(axis, rank)]
+    reduced = range(rank) if axis is None else [static_axis(axis, rank)]
     over_rows, over_columns = (layout_axis + rank - 2 in reduced for layout_axis in (0, 1))
     vectors = value.vectors()
     per_row = len(vectors) // values.register_shape(value.layout)[0]

@@ -67,6 +67,9 @@ class Tensor:
     def __getitem__(self, key: Any) -> NoReturn:
         raise AuthorError("a tensor is read through a sampler: tensor.sampler(tile_shape).load(origin)")
 
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise AuthorError("a tensor is written through a sampler: tensor.sampler(tile_shape).store(origin, tile)")
+
     def sampler(
         self,
         tile_shape: int | Sequence[int] = (),

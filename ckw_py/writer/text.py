@@ -18,6 +18,7 @@ _PRINTF_VALUES = 32  # NVIDIA's limit for one call
 
 
 def record_print(rec: Recorder, items: tuple[Any, ...]) -> None:
+    rec.require_launch("w.print")
     words, scalars = [""], []
     for at, item in enumerate(items):
         words[-1] += " " * (at > 0)
@@ -44,6 +45,8 @@ def record_print(rec: Recorder, items: tuple[Any, ...]) -> None:
 
 
 def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:
+    if not isinstance(code, str):
+        raise AuthorError(f"raw code must be a string, not {type(code).__name__}")
     words, args, outputs, position = [""], [], [], 0
     for match in Template.pattern.finditer(code):
         words[-1] += code[position : match.start()]

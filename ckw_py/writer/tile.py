@@ -102,6 +102,14 @@ class TileOperators(DeviceValue):
         products.accumulate(rec, sums, arithmetic.convert(rec, left, dtype), arithmetic.convert(rec, right, dtype))
         return Tile(rec, variables.snapshot(rec, sums, left.loaded or right.loaded))
 
+    def __rmatmul__(self, other: Any) -> Tile:
+        return Tile(self._rec, _matrix(self._rec, other)) @ self
+
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        raise AuthorError(
+            f"numpy.{function.__name__} does not work on tiles; use ckw's functions or the tile's methods"
+        )
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tile:
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             raise AuthorError(f"this use of numpy.{ufunc.__name__} does not work on tiles; use ckw's functions")
