@@ -88,6 +88,9 @@ class StaticallyIndexedArray(Sequence[Any]):
             )
         )
 
+    def __copy__(self) -> Self:
+        return self[:]
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"
 

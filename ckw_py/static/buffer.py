@@ -1,10 +1,10 @@
 """Fixed-size scalar storage. Tiles live in these, and static indices keep them in registers."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from ckw_py.errors import AuthorError, StaticIndexError
-from ckw_py.static.array import spread, static_index, static_size
+from ckw_py.static.array import is_sequence, spread, static_index, static_size
 
 AddressSpace: TypeAlias = Literal["private", "local", "constant", "global"]
 _SPACES = get_args(AddressSpace)
@@ -30,6 +30,11 @@ class StaticBuffer(Sequence[Any]):
 
     def __setitem__(self, index: int, value: Any) -> None:
         self._scalars[static_index(index, len(self._scalars))] = value
+
+    def __copy__(self) -> Self:
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), _scalars=list(self))
+        return duplicate
 
     def __repr__(self) -> str:
         return f"StaticBuffer({len(self)}, {self._scalars}, space={self.space!r})"
@@ -60,6 +65,8 @@ class StaticBufferTupleOfVector(StaticBuffer):
 
     def set(self, offset: int, values: Sequence[Any]) -> None:
         """Replace a sub-vector, under the same rule as `get`."""
+        if not is_sequence(values):
+            raise AuthorError(f"set takes a sequence, not {values!r}; for one scalar, write buffer[offset] = value")
         self._scalars[self._span(offset, len(values))] = values
 
     def vector(self, index: int) -> tuple[Any, ...]:

@@ -37,10 +37,16 @@ class ConstantMatrixDescriptor:
 
     def offset(self, row: Any, column: Any) -> Any:
         """Where an element lies. Each index is a Python integer or a value on the device."""
-        return row * self.row_stride + column
+        return _widened(row) * self.row_stride + _widened(column)
 
     def sub_matrix(self, rows: int, columns: int) -> ConstantMatrixDescriptor:
         """A smaller block that keeps the row stride."""
         if static_size("rows", rows) > self.rows or static_size("columns", columns) > self.columns:
             raise AuthorError(f"a {rows}x{columns} block does not fit in {self}")
         return ConstantMatrixDescriptor(rows, columns, self.row_stride)
+
+
+def _widened(index: Any) -> Any:
+    """An offset would wrap around in the type of an 8- or 16-bit index."""
+    dtype = getattr(index, "dtype", None)
+    return index.astype("int32") if dtype is not None and dtype.kind in "iu" and dtype.itemsize < 4 else index

@@ -130,7 +130,7 @@ class Access:
         if self.padded or whole == build.TRUE:
             return guarded(whole, self._move(move, segment, 0, width))
         # With one private segment and nothing to clamp, the interior test has already failed for it.
-        alone = len(self.segments) == 1 and x.shift is segment.y.shift is ZERO and not self._clamps
+        alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._clamps
         if alone and width == 1:
             return ()
         lanes = [

@@ -8,7 +8,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number, bool_, compute_type, f32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.ir.expr import Expr
+from ckw_py.ir.expr import Const, Expr
 from ckw_py.ir.semantics import COMPARISONS
 from ckw_py.writer import values
 from ckw_py.writer.recorder import Recorder
@@ -163,6 +163,6 @@ def to_storage(rec: Recorder, vector: Expr, dtype: DType) -> Expr:
 def from_storage(rec: Recorder, stored: Expr, dtype: DType) -> Expr:
     stored = rec.bind(stored)
     vector = rec.bind(build.cast(stored, compute_type(dtype)))
-    if dtype in dtypes.HALVES and vector.width > 1:
+    if dtype in dtypes.HALVES and vector.width > 1 and type(vector) is not Const:  # As keys, 0.0 equals -0.0.
         rec.widened[vector] = stored
     return vector

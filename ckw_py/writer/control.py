@@ -1,6 +1,7 @@
 """Loops and branches that run on the device."""
 
 import contextlib
+import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType, TracebackType
@@ -78,9 +79,13 @@ class Branch:
         frames, chains = list(_with_frames()), rec.scope.chains
         if not self._follows:
             chains.append(Chain(frames[-1], build.FALSE))
-        chain = next((each for each in reversed(chains) if each.frame is frames[-1]), chains[-1] if chains else None)
+        running = {frame for frame, _ in traceback.walk_stack(frames[-1])}
+        chain = next((each for each in reversed(chains) if each.frame in running), None)
         if chain is None or chain.taken is None:
-            raise AuthorError("w.elsewhen and w.otherwise must follow a w.when or w.elsewhen in the same block")
+            raise AuthorError(
+                "w.elsewhen and w.otherwise must follow a w.when or w.elsewhen in the same block, "
+                "begun by this function or by one that called it"
+            )
         self._chain, self._earlier = chain, chain.taken
         self._watch, self._entered_at = Watch(), {frame: frame.f_lasti for frame in frames}
         self._scope = rec.open()

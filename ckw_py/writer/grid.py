@@ -85,7 +85,10 @@ class Tiling:
             rest = rec.bind(build.apply("floor_divide", rest, count))
         places.insert(0, rest)
         if self._band > 1:
-            places[-2:] = self._banded(*places[-2:], *counts[-2:])
+            banded = self._banded(*places[-2:], *counts[-2:])
+            # Padding must stay past the last row, since nothing guards the other coordinate.
+            real = build.less(rest, counts[0]) if len(places) == 2 and rec.active != build.TRUE else build.TRUE
+            places[-2:] = [build.apply("where", real, new, old) for new, old in zip(banded, places[-2:], strict=True)]
         origin: list[Expr] = [ZERO] * len(self._axes)
         for at, axis in enumerate(self._spread):
             inside = at > 0 or rec.active == build.TRUE

@@ -47,7 +47,7 @@ def _fill(access: Access, segment: Segment, dtype: DType, stored_type: DType) ->
         return build.const(stored_type, dtypes.round_to(dtype, edge.value))
 
     fills = [axis.edge for axis, _ in access.places(segment, 0) if not axis.is_missing]
-    if len({repr(float(edge.value)) for edge in fills}) <= 1:  # repr tells the two zeros apart.
+    if len({repr(dtypes.round_to(dtype, edge.value)) for edge in fills}) <= 1:  # repr tells the two zeros apart.
         return build.splat(of(fills[0] if fills else Edge.SKIP), segment.width)
     lanes = []
     for lane in range(segment.width):

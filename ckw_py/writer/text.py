@@ -1,5 +1,6 @@
 """Statements made of the author's own text: prints and raw code."""
 
+from collections.abc import Iterable, Iterator
 from string import Template
 from typing import Any
 
@@ -7,6 +8,8 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Call
+from ckw_py.static.array import StaticallyIndexedArray
+from ckw_py.static.buffer import StaticBuffer
 from ckw_py.writer import values
 from ckw_py.writer.access import guarded
 from ckw_py.writer.operand import DeviceValue, as_scalar
@@ -20,20 +23,12 @@ _PRINTF_VALUES = 32  # NVIDIA's limit for one call
 def record_print(rec: Recorder, items: tuple[Any, ...]) -> None:
     rec.require_launch("w.print")
     words, scalars = [""], []
-    for at, item in enumerate(items):
-        words[-1] += " " * (at > 0)
-        if not isinstance(item, DeviceValue):
-            words[-1] += str(item).replace("\0", "\\0")
-            continue
-        value = item._read(rec)
-        rank = len(value.shape)
-        words[-1] += "[" * rank
-        for row_number, row in enumerate(value.rows()):
-            for column, register in enumerate(row):
-                words[-1] += ", " if column else "], [" * (row_number > 0)
-                scalars.append(values.join([register]))
-                words.append("")
-        words[-1] += "]" * rank
+    for piece in _pieces(rec, items, " "):
+        if isinstance(piece, str):
+            words[-1] += piece
+        else:
+            scalars.append(piece)
+            words.append("")
     words[-1] += "\n"
     calls = []
     for start in range(0, max(len(scalars), 1), _PRINTF_VALUES):
@@ -42,6 +37,22 @@ def record_print(rec: Recorder, items: tuple[Any, ...]) -> None:
         calls.append(Call("print", tuple(scalars[start:stop]), text=tuple(text)))
     for statement in guarded(rec.active, calls):
         rec.emit(statement)
+
+
+def _pieces(rec: Recorder, items: Iterable[Any], separator: str) -> Iterator[str | Expr]:
+    for at, item in enumerate(items):
+        yield separator * (at > 0)
+        if isinstance(item, DeviceValue):
+            value = item._read(rec)
+            rows = [[values.join([register]) for register in row] for row in value.rows()]
+            item = (rows[0][0], rows[0], rows)[len(value.shape)]
+        if isinstance(item, Expr):
+            yield item
+        elif isinstance(item, list | tuple | StaticallyIndexedArray | StaticBuffer):
+            opening, closing = "[]" if isinstance(item, list | StaticBuffer) else "()"
+            yield from (opening, *_pieces(rec, item, ", "), closing)
+        else:
+            yield str(item).replace("\0", "\\0")
 
 
 def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:

@@ -93,6 +93,9 @@ class TileOperators(DeviceValue):
     def __divmod__(self, other: TileLike) -> tuple[Tile, Tile]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: TileLike) -> tuple[Tile, Tile]:
+        return other // self, other % self
+
     def __matmul__(self, other: TileOperators) -> Tile:
         rec = self._rec
         left, right = self._read(rec), _matrix(rec, other)
