@@ -78,6 +78,7 @@ def canaries(shape, dtype):
 
 class Runner:
     def __init__(self, device, kernel, **options):
+        self.kernel = kernel
         self._queue, self._compiled = device.queue, device.compile(kernel, **options)
         self._arguments = {argument.name: argument for argument in kernel.arguments}
 

@@ -219,7 +219,7 @@ def test_loop_wrapped_in_a_generator(w, s):
 @refused(CARRIED)
 def test_inner_loop_hides_the_outer_counter(w, s):
     for k in w.range(s.n):
-        for k in w.range(3):  # noqa: B020  # here
+        for k in w.range(3):  # here
             s.out.store((k, 0), 1)
         s.out.store((k, 0), 2)
 
@@ -413,6 +413,17 @@ def test_elsewhen_after_otherwise(w, s):
     with w.otherwise():
         pass
     with w.elsewhen(s.flag):  # here
+        pass
+
+
+@refused("must follow a w.when")
+def test_otherwise_after_a_helpers_branch(w, s):
+    def helper():
+        with w.when(s.flag):
+            pass
+
+    helper()
+    with w.otherwise():  # here
         pass
 
 
