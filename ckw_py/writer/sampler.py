@@ -80,7 +80,10 @@ class TensorSampler:
         rows: Tile | None = None,
         mask: TileLike | None = None,
     ) -> Tile:
-        """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped."""
+        """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped.
+
+        Of the lanes that hold copies of an element, only the first acts, and the others get 0.
+        """
         if operation not in get_args(AtomicOperation):
             raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
         needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
