@@ -1,7 +1,7 @@
 """ops.matmul: NumPy's rules for shapes and types, and the epilogue."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels.product import Extra, Result
 from ckw_py.ops import calling, matmul_schedules
+from ckw_py.ops.fusion import Fusion, fuse
 from ckw_py.ops.planning import Array, Planner
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
-from ckw_py.writer.kernel_writer import KernelWriter
 from ckw_py.writer.tile import Tile
 
 
@@ -45,15 +45,6 @@ def matmul(
         else _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)
     )
     return calling.call(plan_matmul, arrays, out, device, fusion)
-
-
-@dataclass(frozen=True)
-class Fusion:
-    """A user's function, which equals another if it records the same code."""
-
-    function: Callable[..., Tile] = field(compare=False)
-    recording: str
-    dtype: DType
 
 
 def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
@@ -133,16 +124,5 @@ def _folded(array: Array, extents: tuple[int, ...]) -> Array | None:
 
 
 def _record(function: Callable[..., Tile], types: list[DType], has_bias: bool) -> Fusion:
-    """Done on every call, so that a function whose captured values have changed gets a new kernel."""
-    if not callable(function):
-        raise ArgumentError(f"'epilogue' must be a function of tiles, not {type(function).__name__}")
-    w = KernelWriter("epilogue")
     dtype = _types(*types[:2])[2]
-    given = [_promote(dtype, types[2]) if has_bias else dtype, *types[2 + has_bias :]]
-    w.launch(1)
-    tiles = [w.input(f"x{number}", each, (1, 1)).sampler((1, 1)).load((0, 0)) for number, each in enumerate(given)]
-    tile = function(*tiles)
-    if not isinstance(tile, Tile):
-        raise ArgumentError(f"'epilogue' must return a tile, not {type(tile).__name__}")
-    w.output("y", tile.dtype, (1, 1)).sampler((1, 1)).store((0, 0), tile)
-    return Fusion(function, w.finish().source, tile.dtype)
+    return fuse("epilogue", function, [_promote(dtype, types[2]) if has_bias else dtype, *types[2 + has_bias :]])

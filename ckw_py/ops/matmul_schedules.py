@@ -29,7 +29,9 @@ def on_gpu(
     along_k = dtype is i8 and planner.target.cuda_arch >= 80
     left, a = _stageable(planner, left, a, dtype, transposed=False if along_k else None)
     right, b = _stageable(planner, right, b, dtype, transposed=True if along_k else None)
-    blocking, parts = choice or gpu_blockings.choose(planner.target, dtype, prod(c.shape[:-2]), c.shape[-2], c.shape[-1], inner)
+    blocking, parts = choice or gpu_blockings.choose(
+        planner.target, dtype, prod(c.shape[:-2]), c.shape[-2], c.shape[-1], inner
+    )
     settings = planner.target, dtype, sums_type
     if parts == 1:
         planner.run(recorded(matmul_gpu.matmul, *settings, left, right, result, blocking, False), a=a, b=b, **bindings)

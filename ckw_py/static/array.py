@@ -24,6 +24,14 @@ def static_index(index: Any, length: int) -> int:
     return int(index) % length
 
 
+def static_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise StaticIndexError(
+            f"there is no axis {axis!r} among these {rank}; give one Python integer, counting from 0"
+        )
+    return int(axis) % rank
+
+
 def static_size(what: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise AuthorError(f"{what} must be a Python integer of at least {least}, not {value!r}")
@@ -79,6 +87,9 @@ class StaticallyIndexedArray(Sequence[Any]):
                 for a, b in zip(self, other, strict=True)
             )
         )
+
+    def __copy__(self) -> Self:
+        return self[:]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"

@@ -95,6 +95,9 @@ class TileOperators(DeviceValue):
     def __divmod__(self, other: TileLike) -> tuple[Tile, Tile]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: TileLike) -> tuple[Tile, Tile]:
+        return other // self, other % self
+
     def __matmul__(self, other: TileOperators) -> Tile:
         rec = self._rec
         left, right = self._read(rec), _matrix(rec, other)
@@ -103,6 +106,14 @@ class TileOperators(DeviceValue):
         sums = variables.declare(rec, zeros, "product")
         products.accumulate(rec, sums, arithmetic.convert(rec, left, dtype), arithmetic.convert(rec, right, dtype))
         return Tile(rec, variables.snapshot(rec, sums, left.loaded or right.loaded))
+
+    def __rmatmul__(self, other: Any) -> Tile:
+        return Tile(self._rec, _matrix(self._rec, other)) @ self
+
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        raise AuthorError(
+            f"numpy.{function.__name__} does not work on tiles; use ckw's functions or the tile's methods"
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tile:
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
