@@ -90,14 +90,30 @@ static inline $R $NAME($T x) {
 
 //: widen_f16
 static inline float$N $NAME(ushort$N bits) {
-    return vload_half$N(0, (const half *)&bits);
+    // Not vload_half and vstore_half, since PoCL 3 loses a private variable behind a pointer at a barrier.
+    const uint$N wide = convert_uint$N(bits), rest = (wide & 0x7fffu) << 13;
+    const uint$N subnormal = as_uint$N(as_float$N(rest + (113u << 23)) - 0x1p-14f);
+    const uint$N normal = rest + (rest >= 31u << 23 ? (uint$N)(224u << 23) : (uint$N)(112u << 23));
+    return as_float$N((rest < 1u << 23 ? subnormal : normal) | (wide & 0x8000u) << 16);
 }
 
 //: narrow_f16
-static inline ushort$N $NAME($T x) {
-    ushort$N bits;
-    vstore_half${N}_rte(x, 0, (half *)&bits);
-    return bits;
+static inline ushort$N $NAME(float$N x) {
+    const uint$N size = as_uint$N(x) & 0x7fffffffu;
+    // Adding a half leaves the multiples of 2^-24, correctly rounded, in the last bits.
+    const uint$N subnormal = as_uint$N(as_float$N(size) + 0.5f) - (126u << 23);
+    const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
+    const uint$N rest = size > 0x7f800000u ? (uint$N)(0x7e00u) : size < 113u << 23 ? subnormal : normal;
+    return convert_ushort$N(rest | (as_uint$N(x) >> 16 & 0x8000u));
+}
+
+//: narrow_f64
+static inline ushort$N $NAME(double$N x) {
+    // An inexact float is made odd, so that rounding it again gives what rounding once would.
+    const float$N near = convert_float$N(x);
+    const double$N excess = fabs(convert_double$N(near)) - fabs(x);
+    const uint$N toward_zero = as_uint$N(near) - (convert_uint$N(excess > 0.0) & 1u);
+    return $NARROW(as_float$N(toward_zero | (convert_uint$N((excess > 0.0) | (excess < 0.0)) & 1u)));
 }
 
 //: widen_bf16

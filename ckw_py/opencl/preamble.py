@@ -97,7 +97,9 @@ class Preamble:
         half = source if source in dtypes.HALVES else result
         section = f"{'widen' if half is source else 'narrow'}_{half}"
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
-        if self._target.cuda_arch < 80 or source is dtypes.f64 or f"{section}.ptx1" not in templates(*_FILES):
+        if source is dtypes.f64:
+            return self.define("narrow_f64", name, source, width, NARROW=self.half_conversion(dtypes.f32, half, width))
+        if self._target.cuda_arch < 80 or f"{section}.ptx1" not in templates(*_FILES):
             return self.define(section, name, source, width)
         if width <= 2:
             return self.define(f"{section}.ptx{width}", name, HALF_TYPE=half)
