@@ -129,8 +129,9 @@ class _Splitter:
             yield Let(handle, build.address_bits(build.address(MAPS, place)))
             draft = build.address(drafts, build.index(number * MAP_BYTES // 4))
             fields = [Call("ptx", (draft, data), text=("map_begin", *call.text))]
-            for axis, (extent, box, stride) in enumerate(zip(sizes[::3], sizes[1::3], sizes[2::3], strict=True)):
-                fields.append(ptx("map_axis", draft, extent, box, AXIS=axis))
+            for axis in range(len(sizes) // 4):
+                extent, span, step, stride = sizes[4 * axis : 4 * axis + 4]
+                fields.append(ptx("map_axis", draft, extent, span, step, AXIS=axis))
                 fields += [ptx("map_stride", draft, stride, AXIS=axis - 1)] * (axis > 0)
             word = build.address(drafts, build.add(lane, number * MAP_BYTES // 4))
             steps = (

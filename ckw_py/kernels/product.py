@@ -44,13 +44,22 @@ class Result:
 class Output:
     """Declares the extras, as extra0, extra1 and so on, and the result c."""
 
-    def __init__(self, w: ckw.KernelWriter, result: Result, tile: tuple[int, int], layout: ckw.Layout | None = None):
+    def __init__(
+        self,
+        w: ckw.KernelWriter,
+        result: Result,
+        tile: tuple[int, int],
+        layout: ckw.Layout | None = None,
+        box: tuple[int, ...] | None = None,
+    ):
+        """With `box`, an extra must span all of the box's axes or none."""
         self._result, self._extras = result, []
         dims = [*result.batch_dims, "M", "N"]
         for number, (dtype, spans) in enumerate(result.extras):
             tensor = w.input(f"extra{number}", dtype, _where(spans, dims, 1))
-            self._extras.append((tensor.sampler(_where(spans[-2:], tile, 1), layout=layout), spans))
-        self.sampler = w.output("c", result.dtype, dims).sampler(tile, layout=layout)
+            sampler = tensor.sampler(_where(spans[-2:], tile, 1), layout=layout, box=box if spans[-2] else None)
+            self._extras.append((sampler, spans))
+        self.sampler = w.output("c", result.dtype, dims).sampler(tile, layout=layout, box=box)
 
     def store(self, origin: Sequence[Any], sums: ckw.Tile) -> None:
         tiles = [sampler.load(_where(spans, origin, 0)) for sampler, spans in self._extras]

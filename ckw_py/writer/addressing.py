@@ -49,6 +49,8 @@ class SampledAxis:
     collapsed: tuple[Expr, Expr, Expr] | None = None
     # The y or x of a tensor that has none.
     is_missing: bool = False
+    # The axes of a box, as one. It has no edges of its own.
+    is_box: bool = False
 
     def contains(self, at: Coordinate, count: int = 1) -> list[Expr]:
         """Terms that hold if `count` elements from `at` on lie inside."""
@@ -64,6 +66,8 @@ class SampledAxis:
         return [term for base, span in ranges.items() for term in self._between(base, *span)]
 
     def _between(self, base: Expr, low: int, high: int) -> list[Expr]:
+        if self.is_box:
+            return []
         # The constants go on the far side, where they cannot overflow.
         terms = build.apply("less_equal", -low, base), build.less(base, build.subtract(self.extent, high))
         return [term for term in terms if term != build.TRUE]

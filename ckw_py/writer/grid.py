@@ -67,7 +67,7 @@ class Tiling:
     def __init__(self, rec: Recorder, sampler: TensorSampler, axes: Sequence[int] | None, band: int) -> None:
         rank = len(sampler._axes)
         self._rec, self._axes, self._band = rec, sampler._axes, band
-        self._tile = ((1,) * rank + sampler.layout.shape)[2:]
+        self._tile = ((1,) * rank + (*sampler._box, sampler.layout.shape[1]))[len(sampler._box) + 1 :]
         self._spread = sorted({static_axis(axis, rank) for axis in (range(rank) if axes is None else axes)})
         self._counts = [build.ceil_divide(self._axes[axis].extent, self._tile[axis]) for axis in self._spread]
         self.total = reduce(lambda a, b: build.apply("scale", a, b), self._counts, ONE)

@@ -97,6 +97,8 @@ class MemoryOpHelper(ABC):
         row = static_index(row, values.register_shape(self._sampler.layout)[0])
         if row in self._rows:
             raise AuthorError(f"row {row} was already written; finalize, then initialize again to move it twice")
+        if self._sampler._y.is_box and not isinstance(y, Coordinate):
+            raise AuthorError("a box places its own rows; give the helper a sampler without box=")
         self._scatters |= is_loaded(y)
         self._rows[row] = y if isinstance(y, Coordinate) else Coordinate.of(as_index(self._rec, y, "y"))
 
@@ -104,7 +106,7 @@ class MemoryOpHelper(ABC):
         """Records the rows. A load returns the tile, in which rows that were not written are the Var's, or 0."""
         access, rec, dtype = self._finish(), self._rec, self._memory.dtype
         if self._writing:
-            if self._scatters or any(y.present for y in self._rows.values()):
+            if self._scatters or (any(y.present for y in self._rows.values()) and not self._sampler._y.is_box):
                 self._require_defined_start("a scatter")
 
             def write(piece: Piece, vector: Expr) -> Statement:

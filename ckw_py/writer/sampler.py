@@ -18,6 +18,7 @@ from ckw_py.writer import bulk, staging, values
 from ckw_py.writer.access import Access
 from ckw_py.writer.addressing import ONE, ZERO, Coordinate, SampledAxis
 from ckw_py.writer.arrangement import Arrangement
+from ckw_py.writer.box import Box, joined
 from ckw_py.writer.edge import Edge
 from ckw_py.writer.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
 from ckw_py.writer.operand import as_index, as_operand, is_loaded
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ckw_py.writer.tensor import Tensor
 
 Origin: TypeAlias = Sequence[TileLike] | TileLike
+Step: TypeAlias = Sequence[TileLike] | TileLike | None
 AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
 
 _MISSING = SampledAxis(ONE, ZERO, Edge.fill(0), is_missing=True)
@@ -38,15 +40,26 @@ class TensorSampler:
 
     An origin has one coordinate for each axis. Row r of a tile lies at y + r * `step` or, given an
     index tile, at y + `rows`[r], where -1 means padding. On a tensor of one axis, both act on x.
+    A sampler with a box takes one step for each of the box's axes.
     """
 
-    def __init__(self, tensor: Tensor, shape: tuple[int, ...], layout: Layout, axes: Sequence[SampledAxis]) -> None:
+    def __init__(
+        self,
+        tensor: Tensor,
+        shape: tuple[int, ...],
+        layout: Layout,
+        axes: Sequence[SampledAxis],
+        box: tuple[int, ...] | None = None,
+    ) -> None:
         self.tensor, self.shape, self.layout = tensor, shape, layout
         self._axes = tuple(axes)
         self._rank = len(axes)
         # Which of (..., z, y, x) are the tensor's own, for a checked build's report.
         self._reported_axes = slice(max(2 - len(axes), 0), None)
         *self._outer, self._y, self._x = [_MISSING] * (2 - len(axes)) + list(axes)
+        self._box = box or layout.shape[:1]
+        if len(self._box) > 1:
+            self._outer, self._y = list(axes[: -len(self._box) - 1]), joined(axes[:-1])
 
     @property
     def dtype(self) -> DType:
@@ -55,7 +68,7 @@ class TensorSampler:
     def __repr__(self) -> str:
         return f"TensorSampler({self.tensor.name!r}, {self.dtype}, tile {self.shape})"
 
-    def load(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
+    def load(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
         if self._indexes_x(step, rows):
             return self._from_column(self._as_column().load((*self._origin(origin), 0), step=step, rows=rows))
         tile = self._helper("load", None, origin, step, rows, None).finalize()
@@ -67,7 +80,7 @@ class TensorSampler:
         origin: Origin,
         tile: TileLike,
         *,
-        step: TileLike | None = None,
+        step: Step = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
     ) -> None:
@@ -77,7 +90,7 @@ class TensorSampler:
         statements: Block = ()
         if self.tensor._memory.space == "global" and step is rows is mask is None:
             in_bulk, statements = bulk.store(
-                rec, self.tensor._memory, self._axes, self._indices(origin), helper._source
+                rec, self.tensor._memory, self._axes, self._indices(origin), self._stepped(None), helper._source
             )
         if not statements:
             helper.finalize()
@@ -86,7 +99,7 @@ class TensorSampler:
         helper.finalize()
         rec.scope.statements[first:] = [If(in_bulk, statements, tuple(rec.scope.statements[first:]))]
 
-    def stage(self, origin: Origin, *, depth: int = 2) -> StagedTile:
+    def stage(self, origin: Origin, *, step: Step = None, depth: int = 2) -> StagedTile:
         """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
 
         In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
@@ -96,14 +109,14 @@ class TensorSampler:
             raise AuthorError("only tiles of two axes, from an input buffer, can be staged; use w.local and w.barrier")
         arrangement = Arrangement.of(self.dtype, *self.layout.shape)
         layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")))
-        copier, depth = TensorSampler(tensor, self.shape, layout, self._axes), static_size("depth", depth, 1)
+        copier, depth = TensorSampler(tensor, self.shape, layout, self._axes, self._box), static_size("depth", depth, 1)
 
         def access() -> Access:
-            helper = copier._helper("load", None, origin, None, None, None)
+            helper = copier._helper("load", None, origin, step, None, None)
             return helper._finish(widest=arrangement.chunk)
 
-        indices = self._indices(origin)
-        return StagedTile(staging.stage(rec, tensor._memory, self._axes, indices, arrangement, layout, depth, access))
+        place = self._axes, self._indices(origin), self._stepped(step)
+        return StagedTile(staging.stage(rec, tensor._memory, *place, arrangement, layout, depth, access))
 
     def atomic(
         self,
@@ -111,7 +124,7 @@ class TensorSampler:
         origin: Origin,
         tile: TileLike,
         *,
-        step: TileLike | None = None,
+        step: Step = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
     ) -> Tile:
@@ -127,7 +140,7 @@ class TensorSampler:
         old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation)
         return self._from_column(old) if self._indexes_x(step, rows) else old
 
-    def valid(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
+    def valid(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
         """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
         if self._indexes_x(step, rows):
             return self._from_column(self._as_column().valid((*self._origin(origin), 0), step=step, rows=rows))
@@ -152,7 +165,7 @@ class TensorSampler:
         vectors = [
             rec.bind(build.apply("logical_and", build.splat(flag, width), each)) for flag in flags for each in columns
         ]
-        loaded = any(map(is_loaded, (*outer, y, x, step, rows)))
+        loaded = _any_loaded(*outer, y, x, step, rows)
         return Tile(rec, values.from_vectors(bool_, self.shape, self.layout, vectors, loaded))
 
     def _helper(
@@ -167,7 +180,7 @@ class TensorSampler:
         values.check_size(self.layout)
         coordinates = self._row_coordinates(y, step, rows)
         helper.initialize(tile, x, outer[-1] if outer else 0, outer[:-1], mask=mask)
-        helper._scatters |= any(map(is_loaded, (y, step, rows)))
+        helper._scatters |= _any_loaded(y, step, rows)
         for row, at in enumerate(coordinates):
             helper.write_row(row, at)
         return helper
@@ -182,10 +195,24 @@ class TensorSampler:
         return [as_index(self.tensor._rec, each, "a coordinate") for each in self._origin(origin)]
 
     def _full_origin(self, origin: Origin) -> list[Any]:
-        return [0] * (2 - self._rank) + self._origin(origin)
+        """(..., y, x). A box's y is the list of its coordinates."""
+        *before, x = [0] * (2 - self._rank) + self._origin(origin)
+        count = len(self._outer)
+        return [*before[:count], before[count:] if self._y.is_box else before[count], x]
+
+    def _stepped(self, step: Any) -> Box:
+        steps = [1] * len(self._box) if step is None else list(step) if is_sequence(step) else [step]
+        if len(steps) != len(self._box):
+            raise AuthorError(f"step= needs {len(self._box)} values, one for each axis that the rows run over")
+        return Box(self._box, tuple(as_index(self.tensor._rec, each, "step") for each in steps))
 
     def _row_coordinates(self, y: Any, step: Any, rows: Any) -> list[Coordinate]:
         rec, digits = self.tensor._rec, self.layout.row_digits
+        if self._y.is_box:
+            if rows is not None:
+                raise AuthorError("box= and rows= both place the rows; give only one")
+            origin = [as_index(rec, each, "a coordinate") for each in y]
+            return self._stepped(step).rows(rec, self._axes[len(self._outer) : -1], origin, digits)
         top = as_index(rec, y, "y")
         if rows is not None:
             if step is not None:
@@ -194,7 +221,7 @@ class TensorSampler:
                 Coordinate(rec.bind(build.add(top, index)), present=build.apply("not_equal", index, -1))
                 for index in self._row_indices(rows)
             ]
-        stride = ONE if step is None else as_index(rec, step, "step")
+        (stride,) = self._stepped(step).steps
         shift = build.multiply(rec.lane_offset(digits, "lane_row"), stride)
         if (fixed := build.value_of(stride)) is not None:
             return [Coordinate.of(top, shift).plus(offset * int(fixed)) for offset in register_offsets(digits)]
@@ -230,6 +257,10 @@ class TensorSampler:
 
     def _from_column(self, column: Tile) -> Tile:
         return Tile(column._rec, values.transposed(column._value, self.shape))
+
+
+def _any_loaded(*given: Any) -> bool:
+    return any(_any_loaded(*each) if is_sequence(each) else is_loaded(each) for each in given)
 
 
 def _to_column(sampler: TensorSampler, given: Any) -> Any:

@@ -17,6 +17,7 @@ from ckw_py.writer import bulk, loading
 from ckw_py.writer.access import Access, Piece, Segment, guarded
 from ckw_py.writer.addressing import ONE, SampledAxis
 from ckw_py.writer.arrangement import Arrangement
+from ckw_py.writer.box import Box
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.staged import LocalBlock
 
@@ -35,6 +36,7 @@ def stage(
     source: Memory,
     axes: tuple[SampledAxis, ...],
     origin: list[Expr],
+    box: Box,
     arrangement: Arrangement,
     layout: Layout,
     depth: int,
@@ -51,12 +53,11 @@ def stage(
 
     with rec.capture() as fetch:
         commit = _copy_by_lanes(make_access(), source, block, layout, aligned)
-    bulk_copies = bulk.load(rec, source, axes, origin, block, signal)
+    bulk_copies = bulk.load(rec, source, axes, origin, box, block, signal)
     possible = build.all_of([aligned, bulk.possible(source)]) if bulk_copies else build.FALSE
     size = arrangement.rows * arrangement.columns * source.dtype.itemsize
-    rec.emit(
-        Stage(slot, signal, ring, size, tuple(origin), tuple(fetch), commit, bulk_copies, possible, author_location())
-    )
+    place = (*origin, *box.steps)
+    rec.emit(Stage(slot, signal, ring, size, place, tuple(fetch), commit, bulk_copies, possible, author_location()))
     rec.scope.holds_stage = True
     return block
 

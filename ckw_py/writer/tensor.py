@@ -80,11 +80,13 @@ class Tensor:
         batch: Edge | None = None,
         edges: Edge | None = None,
         collapse: bool = False,
+        box: Sequence[int] | None = None,
         layout: Layout | None = None,
     ) -> TensorSampler:
         """Tiles over the last axes. `edges` is the rule for the axes that get none; the default is Edge.fill(0).
 
         `collapse` joins z and y into one axis, under y's rule. `layout` spreads each tile over a work-group.
+        With `box`, a tile's rows run in C order over that many axes before x, with those extents.
         """
         lengths: Any = tile_shape if is_sequence(tile_shape) else [tile_shape]
         shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
@@ -109,7 +111,18 @@ class Tensor:
         ]
         if collapse:
             axes[-3:-1] = [self._collapsed(*axes[-3:-1])]
-        return TensorSampler(self, shape, fit(layout, rows, columns) if layout else private_layout(rows, columns), axes)
+        layout = fit(layout, rows, columns) if layout else private_layout(rows, columns)
+        return TensorSampler(self, shape, layout, axes, None if box is None else self._checked_box(box, rows, axes))
+
+    def _checked_box(self, box: Any, rows: int, axes: Sequence[SampledAxis]) -> tuple[int, ...]:
+        extents = tuple(static_size("a box's extent", each, 1) for each in (box if is_sequence(box) else [box]))
+        if not 0 < len(extents) < len(axes) or prod(extents) != rows:
+            raise AuthorError(f"box={extents} must give extents on axes before x of {self} that make {rows} rows")
+        if self._memory.space == "image" or any(axis.collapsed for axis in axes):
+            raise AuthorError("box= does not work with images or with collapse=")
+        if any(axis.edge.rule != "fill" or repr(axis.edge) != repr(axes[0].edge) for axis in axes):
+            raise AuthorError("box= needs one fill for all axes; give it as edges=ckw.Edge.fill(value)")
+        return extents
 
     def _check_rule(self, name: str, rule: Any, least_rank: int) -> None:
         if not isinstance(rule, Edge):
