@@ -65,6 +65,30 @@ static inline $T $NAME($T a, $T count) {
     return count < ($T)($BITS) ? a >> count : ($T)(0);
 }
 
+//: absolute.i
+static inline $T $NAME($T a) {
+    // abs() of the lowest value is undefined on some compilers.
+    const $U negated = ($U)(0) - as_$U(a);
+    return max(a, as_$T(negated));
+}
+
+//: periodic
+static inline $T $NAME($T x) {
+    // PoCL 3 gets a vector's small lanes wrong if another lane is large.
+    if (all(fabs(x) < 0x1p23f)) return $FUNCTION(x);
+    float lanes[$N];
+    vstore$N(x, 0, lanes);
+    for (int lane = 0; lane < $N; lane++) lanes[lane] = $FUNCTION(lanes[lane]);
+    return vload$N(0, lanes);
+}
+
+//: advance
+static inline long $NAME(long counter, long stop, long step) {
+    // Going past the stop could overflow.
+    const ulong ahead = (ulong)stop - (ulong)counter;
+    return (step > 0 ? ahead > (ulong)step : ahead < (ulong)step) ? counter + step : stop;
+}
+
 //: maximum.f
 static inline $T $NAME($T a, $T b) {
     return ((a > b) | (a != a)) ? a : b;

@@ -46,6 +46,11 @@ class Const(Expr):
 
     value: Number
 
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Const or other.dtype is not self.dtype or other.width != self.width:
+            return False
+        return repr(other.value) == repr(self.value)  # Unlike ==, this tells the two zeros apart.
+
 
 @dataclass(frozen=True, slots=True)
 class Symbol(Expr):

@@ -22,6 +22,12 @@ def may_wrap(expr: Expr) -> bool:
     return of(expr)[:2] == dtypes.INTEGER_RANGE[expr.dtype]
 
 
+def may_overshoot(stop: Expr, step: Expr) -> bool:
+    """Whether the step that ends a loop could take its counter out of i64."""
+    last, stride, whole = of(stop), of(step), UNKNOWN[dtypes.i64]
+    return last.high - 1 + stride.high > whole.high or last.low + 1 + stride.low < whole.low
+
+
 def is_multiple(expr: Expr, divisor: int) -> bool:
     return of(expr).multiple % divisor == 0
 
@@ -36,7 +42,8 @@ def derive(name: str, dtype: DType, args: Sequence[Expr]) -> Facts | None:
         return unknown
     low, high, multiple, below = found
     if low < unknown.low or high > unknown.high:
-        return Facts(unknown.low, unknown.high, multiple & -multiple)  # Wrapping keeps only powers of two.
+        # Wrapping keeps only the powers of two that the type can count to.
+        return Facts(unknown.low, unknown.high, gcd(multiple, unknown.high - unknown.low + 1))
     if multiple > 1 and high // multiple * multiple >= low:
         return Facts(-(-low // multiple) * multiple, high // multiple * multiple, multiple, below)
     return found
@@ -55,7 +62,9 @@ def _unwrapped(name: str, args: Sequence[Expr]) -> Facts | None:
         choices = [of(arg) for arg in args[name == "where" :]]
         lows, highs, multiples, _ = zip(*choices, strict=True)
         return Facts(min(lows), max(highs), gcd(*multiples))
-    if name in ("cast", "slice", "splat", "uniform"):
+    if name == "slice":
+        return Facts(*of(args[0])[:3])  # A lane need not be below the other lanes of a limit.
+    if name in ("cast", "splat", "uniform"):
         return Facts(0, 1) if args[0].dtype is dtypes.bool_ else args[0].facts
     if name == "size":
         return Facts(max(of(args[0]).low, 0), min(max(of(args[0]).high, 0), SIZE_LIMIT), of(args[0]).multiple)

@@ -8,6 +8,7 @@ from ckw_py.ir.expr import Const, Expr, Op, Symbol, walk
 from ckw_py.ir.statements import Block, Call, For, If, Jump, Let, Statement, flatten
 
 _LARGEST_BOUND = 48  # nodes; a longer formula is not worth hoisting
+_LARGEST_TERM = 2**61  # so that working out where to split cannot overflow
 
 
 def peel(body: Block) -> Block:
@@ -39,20 +40,24 @@ class _Peeler:
 
     def _split(self, loop: For) -> list[Statement]:
         inside = list(flatten(loop.body))
-        if facts.of(loop.step).low < 1 or any(type(each) is Jump and each.kind == "break" for each in inside):
+        upward = facts.of(loop.step).low > 0 and facts.of(loop.step).high <= _LARGEST_TERM
+        if not upward or any(type(each) is Jump and each.kind == "break" for each in inside):
             return [loop]
         together = any(type(each) is Call and each.collective for each in inside)
         if together and self._divergence is None:
             self._divergence = Divergence(self._body)
         bounds = _Bounds(loop, inside, self._divergence if together else None)
         whole_body = bounds.assume_whole(loop.body)
-        if not (bounds.limits or bounds.conditions):
+        # With no limit to stop them, the whole steps might count past the largest i64.
+        if not (bounds.limits or (bounds.conditions and not facts.may_overshoot(loop.stop, loop.step))):
             return [loop]
         # Negative ids are free: the writer counts upwards from 0.
         end_value = loop.stop
         for limit in bounds.limits.values():
             end_value = build.apply("minimum", end_value, limit)
         end_value = build.apply("where", build.all_of(bounds.conditions), end_value, loop.start)
+        if facts.may_wrap(build.subtract(end_value, loop.start)):
+            end_value = build.apply("maximum", end_value, loop.start)
         end = Symbol(end_value.dtype, 1, end_value.facts, -2 * loop.counter.id - 1, "whole_end")
         span = build.apply("maximum", build.subtract(end, loop.start), 0)
         steps = build.apply("floor_divide", build.add(span, build.subtract(loop.step, 1)), loop.step)
@@ -106,11 +111,14 @@ class _Bounds:
             return False
         slope = left[0] - right[0]
         room = build.add(build.subtract(right[1], left[1]), int(term.name == "less_equal"))
-        if facts.may_wrap(room):
+        if max(-facts.of(room).low, facts.of(room).high, abs(slope)) > _LARGEST_TERM:
             return False
         # The term is now: slope * counter < room.
-        if slope <= 0:
-            self.conditions[build.less(build.multiply(self._loop.start, slope), room)] = None
+        if slope == 0:
+            self.conditions[build.less(0, room)] = None
+        elif slope < 0:
+            before_first = build.apply("floor_divide", build.subtract(0, room), -slope)
+            self.conditions[build.less(before_first, self._loop.start)] = None
         else:
             limit = build.ceil_divide(room, slope)
             rest, constant = build.split_constant(limit)

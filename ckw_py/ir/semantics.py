@@ -54,7 +54,12 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in ("add", "subtract", "multiply", "negative", "absolute", "floor", "ceil", "trunc", "rint")
-} | {"divide": np.divide, "minimum": np.minimum, "maximum": np.maximum}
+} | {
+    "divide": np.divide,
+    # As on the device. Between the two zeros, NumPy's choice depends on the processor.
+    "minimum": lambda a, b: a if a < b or a != a else b,
+    "maximum": lambda a, b: a if a > b or a != a else b,
+}
 
 
 def compute(name: str, dtype: DType, values: Sequence[Number]) -> Number | None:

@@ -22,6 +22,7 @@ _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "logical_
 _SHIFTS = {"left_shift": "<<", "right_shift": ">>"}
 _TESTS = ("isnan", "isinf", "isfinite")
 _HELPED = ("floor_divide", "remainder", "minimum", "maximum")
+_PERIODIC = ("sin", "cos", "tan")
 _FLOAT_BUILTINS = {
     "absolute": "fabs",
     "power": "pow",
@@ -173,6 +174,9 @@ class Expressions:
             return _call(function, operands, dtype)
         if name in _HELPED or name == "multiply_add":
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
+        if name in _PERIODIC and node.width > 1 and dtype is dtypes.f32 and not self._target.cuda_arch:
+            helper = self._preamble.define("periodic", f"{name}_float{node.width}", dtype, node.width, FUNCTION=name)
+            return _call(helper, operands, dtype)
         if name.startswith("fast_") and dtype is dtypes.f64:  # OpenCL has the native forms for f32 alone.
             name = name.removeprefix("fast_")
             if name == "divide":
@@ -200,9 +204,7 @@ class Expressions:
         if name == "invert":
             return Text(f"~{operands[0].within(UNARY)}", UNARY, dtype)
         if name == "absolute":
-            # abs() of the lowest value is undefined on some compilers.
-            negated = build.make("negative", node.dtype, width, node.args)
-            return _call("max", [operands[0], self.spell(negated, dtype)], dtype)
+            return _call(self._preamble.arithmetic(name, dtype, width), operands, dtype)
         if name in ("minimum", "maximum"):
             return _call(name[:3], operands, dtype)
         first, second = map(facts.of, node.args)

@@ -129,9 +129,12 @@ class Statements:
             upward, downward = f"{name} < {last}", f"{name} > {last}"
             either = f"{stride} > 0 ? {upward} : {stride} < 0 && {downward}"
             test = upward if step.low > 0 else downward if step.high < 0 else either
+            advance = f"{name} += {stride}"
+            if facts.may_overshoot(loop.stop, loop.step):
+                advance = f"{name} = {self._preamble.define('advance', 'advance')}({name}, {last}, {stride})"
             if loop.unroll:
                 self._write(f"#pragma unroll {loop.unroll}")
-            self._write(f"for ({type_name(dtype)} {name} = {first}; {test}; {name} += {stride}) {{")
+            self._write(f"for ({type_name(dtype)} {name} = {first}; {test}; {advance}) {{")
             self._nested(loop.body)
         self._write("}")
 

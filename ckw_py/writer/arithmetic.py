@@ -47,7 +47,7 @@ def apply(rec: Recorder, name: str, *operands: Operand) -> Value:
         if name in ("subtract", "negative"):
             raise AuthorError("bool_ tiles have no minus; use ~ or ^, or convert them with .astype")
         name = _ON_BOOLS.get(name, name)
-        if name not in (*_LOGICAL, "equal", "not_equal", "absolute", *_ROUNDING):
+        if name not in (*_LOGICAL, "equal", "not_equal", "absolute", "multiply_add", *_ROUNDING):
             dtype = dtypes.i8
     if dtype.kind == "f" and name in _INTEGER_ONLY:
         raise AuthorError(f"{name} takes integers, not {dtype}; use .astype, or .view for the bits")
