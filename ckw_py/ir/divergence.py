@@ -2,7 +2,7 @@
 
 from ckw_py.errors import Location
 from ckw_py.ir.expr import Expr, Op, Param, Symbol
-from ckw_py.ir.statements import Block, Call, Check, For, If, Jump, Let, Stage, flatten
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Stage, flatten
 
 
 class Divergence:
@@ -11,21 +11,23 @@ class Divergence:
         self._ragged_loops: set[For] = set()
         # The first collective that only some of a group may reach.
         self.stranded: Location | None = None
+        readers = _readers(body)
         # A later assignment reaches an earlier read through a loop, so go on until nothing changes.
         known = -1
         while known != (known := len(self._varying) + len(self._ragged_loops)):
             self._block(body, split=False)
+            # Following values at once spares a pass for each link of a chain that runs against the loop.
+            reached = list(self._varying)
+            for source in reached:
+                reached += readers.pop(source, ())
+            self._varying.update(reached)
 
     def varies(self, *roots: Expr) -> bool:
-        nodes = list(roots)
-        for node in nodes:
-            if type(node) is Symbol and node.id in self._varying:
-                return True
-            if type(node) is Param and node.kind in ("global_id", "local_id"):
-                return True
-            if type(node) is Op and node.name != "uniform":
-                nodes += node.args
-        return False
+        return any(
+            (type(node) is Symbol and node.id in self._varying)
+            or (type(node) is Param and node.kind in ("global_id", "local_id"))
+            for node in _sources(roots)
+        )
 
     def _block(self, block: Block, split: bool) -> set[str]:
         """Returns the kinds of jump that only some work-items take out of the block."""
@@ -56,6 +58,26 @@ class Divergence:
             elif differs or (parted and type(statement) is not Let):
                 self._varying.update(symbol.id for symbol in statement.writes)
         return jumps
+
+
+def _sources(roots: tuple[Expr, ...]) -> list[Expr]:
+    """The nodes that can make these differ between work-items."""
+    nodes = list(roots)
+    for node in nodes:
+        if type(node) is Op and node.name != "uniform":
+            nodes += node.args
+    return nodes
+
+
+def _readers(body: Block) -> dict[int, list[int]]:
+    """For each symbol, those that are worked out from it, by id."""
+    readers: dict[int, list[int]] = {}
+    for statement in flatten(body):
+        if type(statement) is Let or type(statement) is Assign:
+            for node in _sources(statement.reads):
+                if type(node) is Symbol:
+                    readers.setdefault(node.id, []).append(statement.symbol.id)
+    return readers
 
 
 def has_collectives(body: Block) -> bool:

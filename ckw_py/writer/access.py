@@ -152,6 +152,7 @@ class Access:
     def _move(
         self, move: Move, segment: Segment, lane: int, width: int, at_edge: bool = True, by_lane: bool = False
     ) -> Sequence[Statement]:
+        self.rec.count_statement()
         x = segment.x.plus(lane)
         shared, offset = self._row_offset(segment.y, at_edge)
         x_start, x_rest = self.x.offset(x)

@@ -23,6 +23,7 @@ from ckw_py.target import PORTABLE, Target
 from ckw_py.writer import limits
 
 _LARGEST_FORMULA = 200  # nodes
+_DEEPEST_FORMULA = 64  # Passes and pickle recurse into expressions.
 
 
 @dataclass
@@ -103,11 +104,14 @@ class Recorder:
 
     def emit(self, statement: Statement) -> None:
         self.check_usable()
+        self.count_statement()
+        self.scope.statements.append(statement)
+
+    def count_statement(self) -> None:
         self._statement_count += 1
         if self._statement_count > limits.STATEMENTS:
             fix = "use w.range in place of a long Python loop, or smaller tiles"
             limits.enforce("statements", self._statement_count, limits.STATEMENTS, fix)
-        self.scope.statements.append(statement)
 
     def let(self, value: Expr, name: str = "") -> Symbol:
         symbol = Symbol(value.dtype, value.width, value.facts, next(self.ids), name)
@@ -240,10 +244,12 @@ class Recorder:
 
 
 def _reads_only_arguments(value: Expr) -> bool:
-    nodes = [value]
-    for node in nodes:
-        if type(node) is Op and node.name not in ("load", "texel") and len(nodes) < _LARGEST_FORMULA:
-            nodes += node.args
+    nodes = [(value, 0)]
+    for node, depth in nodes:
+        if len(nodes) > _LARGEST_FORMULA or depth > _DEEPEST_FORMULA:
+            return False
+        if type(node) is Op and node.name not in ("load", "texel"):
+            nodes += [(arg, depth + 1) for arg in node.args]
         elif type(node) is not Const and not (type(node) is Param and node.kind in ("dim", "scalar")):
             return False
     return True

@@ -182,8 +182,8 @@ def view(value: Value, key: Any) -> Value:
         if each is None or isinstance(each, slice):
             shape.append(1 if each is None else extent(picks[axis - 1][0]))
     (row_digits, row_picks), (column_digits, column_picks) = picks
-    rows = value.rows()
-    flat = [rows[row][column] for row in row_picks for column in column_picks]
+    width = register_shape(value.layout)[1]
+    flat = [value.registers[row * width + column] for row in row_picks for column in column_picks]
     layout = Layout(row_digits, column_digits, value.layout.lane_count)
     result = from_registers(value.dtype, tuple(shape), layout, flat, value.loaded)
     return result if layout.shape == matrix_shape(result.shape) else transposed(result, result.shape)
