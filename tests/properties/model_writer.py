@@ -1,0 +1,155 @@
+"""What one work-item does, in plain Python. Blocks that it would skip still run here, but change nothing."""
+
+import contextlib
+import operator
+
+import numpy as np
+
+import ckw_py as ckw
+
+from .model import HALVES, Tile
+
+
+def index(number):
+    return Tile(np.int64(number))
+
+
+class Writer:
+    def __init__(self, arguments, origin):
+        self._arguments, self._origin = arguments, origin
+        self._dims = {}
+        self._branch_taken = self._skipping = False
+        self._jump = None
+
+    @property
+    def is_running(self):
+        return not (self._skipping or self._jump)
+
+    def input(self, name, dtype, shape):
+        self._dims.update(zip(shape, self._arguments[name].shape, strict=True))
+        return Tensor(self, self._arguments[name], dtype)
+
+    inout = input
+
+    def scalar(self, name, dtype):
+        return Tile(np.array(self._arguments[name], dtype.dtype))
+
+    def dim(self, name):
+        return index(self._dims[name])
+
+    def grid(self, sampler, group=None):
+        return map(index, self._origin)
+
+    def constant(self, value, dtype):
+        return Tile(np.array(value, dtype.dtype), dtype)
+
+    def var(self, value):
+        return Var(self, value if isinstance(value, Tile) else index(value))
+
+    def range(self, start, stop, step):
+        for counter in range(start, stop, step) if self.is_running and operator.index(step) else ():
+            yield index(counter)
+            jump, self._jump = self._jump, None
+            if jump == "break":
+                return
+
+    def when(self, condition):
+        self._branch_taken = False
+        return self.elsewhen(condition)
+
+    @contextlib.contextmanager
+    def elsewhen(self, condition):
+        holds, taken, skipping = condition is True or bool(condition.array), self._branch_taken, self._skipping
+        self._skipping = skipping or taken or not holds
+        yield
+        self._skipping, self._branch_taken = skipping, taken or holds
+
+    def otherwise(self):
+        return self.elsewhen(True)
+
+    def break_(self):
+        self._jump = "break" if self.is_running else self._jump
+
+    def continue_(self):
+        self._jump = "continue" if self.is_running else self._jump
+
+
+class Var(Tile):
+    def __init__(self, writer, value):
+        super().__init__(value.array, ckw.f32 if value.dtype in HALVES else value.dtype)
+        self._writer = writer
+
+    def __setitem__(self, key, value):
+        if self._writer.is_running:
+            super().__setitem__(key, value)
+
+
+class Tensor:
+    def __init__(self, writer, array, dtype):
+        self.writer, self.array, self.dtype = writer, array, dtype
+        self.shape = tuple(map(index, array.shape))
+
+    def sampler(self, shape, *, collapse=False, layout=None, **rules):
+        return Sampler(self, shape, collapse, rules)
+
+
+class Sampler:
+    def __init__(self, tensor, shape, collapse, rules):
+        self._tensor, self._shape = tensor, shape
+        self._extents = list(tensor.array.shape)
+        names = ["batch"] * len(self._extents) + ["z", "y", "x"]
+        self._rules = [rules.get(name, ckw.Edge.fill(0)) for name in names[3:]]
+        if collapse:
+            self._extents[-3:-1] = [self._extents[-3] * self._extents[-2]]
+            del self._rules[-3]
+
+    def load(self, origin, step=1, rows=None):
+        tile = np.zeros(self._shape, self._tensor.dtype.dtype)
+        array = self._tensor.array.reshape(self._extents)
+        for at, place in self._places(origin, step, rows):
+            place = [self._clamped(axis, coordinate) for axis, coordinate in enumerate(place)]
+            outside = self._outside(place)
+            tile[at] = self._rules[outside[-1]].value if outside else array[tuple(place)]
+        return Tile(tile, self._tensor.dtype)
+
+    def valid(self, origin, step=1, rows=None):
+        flags = np.zeros(self._shape, bool)
+        for at, place in self._places(origin, step, rows):
+            flags[at] = not self._outside(place)
+        return Tile(flags)
+
+    def store(self, origin, tile, step=1, rows=None, mask=None):
+        if not self._tensor.writer.is_running:
+            return
+        array, stored = self._tensor.array, np.broadcast_to(tile.stored(), self._shape)
+        wanted = np.broadcast_to(True if mask is None else mask.array, self._shape)
+        for at, place in self._places(origin, step, rows):
+            if not self._outside(place) and wanted[at]:
+                array.flat[np.ravel_multi_index(place, self._extents)] = stored[at]
+
+    def _places(self, origin, step, rows):
+        """Each position in the tile with its coordinates, of which a row of padding has None."""
+        origin = list(map(operator.index, origin))
+        stepped = max(len(origin) - 2, 0)
+        for at in np.ndindex(*self._shape):
+            place = list(origin)
+            row, column = (0, *at, 0)[:2] if len(at) < 2 else at
+            row, column = (column, 0) if len(origin) == 1 else (row, column)
+            place[-1] += column
+            if rows is None:
+                place[stepped] += row * operator.index(step)
+            else:
+                entry = rows.array.item(row)
+                place[stepped] = None if entry == -1 else place[stepped] + entry
+            yield at, place
+
+    def _clamped(self, axis, coordinate):
+        if coordinate is None or self._rules[axis] != ckw.Edge.CLAMP:
+            return coordinate
+        return max(min(coordinate, self._extents[axis] - 1), 0)
+
+    def _outside(self, place):
+        axes = [axis for axis, at in enumerate(place) if at is None or not 0 <= at < self._extents[axis]]
+        # The model runs first, so such a program never reaches a GPU, whose context it would kill.
+        assert not any(self._rules[axis] == ckw.Edge.UNCHECKED for axis in axes), "an unchecked access is outside"
+        return axes

@@ -1,0 +1,122 @@
+"""Random programs give the same bits on the device as in the NumPy model. effort.py says how to run more."""
+
+import itertools
+import math
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+from . import effort
+from .harness import Setting, differences
+from .programs import IndexProgram, SamplerProgram, TileProgram, programs
+
+SHARD = 40
+TRIVIAL = 40
+SHRINKING_BUILDS = 20
+PER_KERNEL = {TileProgram: 20, IndexProgram: 20, SamplerProgram: 10}
+PLANS = [
+    (TileProgram, Setting()),
+    (IndexProgram, Setting(large=2**30)),
+    (SamplerProgram, Setting(large=2**30)),
+    (IndexProgram, Setting(large=2**47 + 5, group=4)),
+    (SamplerProgram, Setting(lanes=True)),
+    (SamplerProgram, Setting(large=2**32 + 1, group=4)),
+    (TileProgram, Setting(large=2**31, group=4)),
+    (IndexProgram, Setting()),
+    (SamplerProgram, Setting()),
+]
+
+
+def explore(strategy, shard, visit):
+    """Hands `visit` the same programs on every call, until it raises."""
+    options = settings(
+        max_examples=50 * SHARD,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
+    )
+    seed(f"{effort.SEED}:{shard}")(options(given(strategy)(visit)))()
+
+
+class Enough(BaseException):
+    """Stops Hypothesis, which would take an Exception for a failure."""
+
+
+def draw_distinct(strategy, shard):
+    drawn, offered = {}, itertools.count()
+
+    def collect(program):
+        # Hypothesis opens with trivial programs, and follows each later one with near copies.
+        if next(offered) >= TRIVIAL:
+            drawn.setdefault(program.partition("\n")[0], program)
+        if len(drawn) == SHARD:
+            raise Enough
+
+    with pytest.raises(Enough):
+        explore(strategy, shard, collect)
+    return list(drawn.values())
+
+
+def shrink(device, strategy, shard, setting, culprit):
+    """The programs that still fail alone, as Hypothesis makes the culprit smaller."""
+    reports = {}
+
+    def check(program):
+        if program not in reports and (reports or program == culprit):
+            if len(reports) == SHRINKING_BUILDS:
+                raise Enough
+            reports[program] = differences(device, [program], setting).get(0)
+        assert not reports.get(program)
+
+    with pytest.raises((Enough, AssertionError)):
+        explore(strategy, shard, check)
+    return {program: report for program, report in reports.items() if report}
+
+
+@pytest.mark.parametrize("shard", range(math.ceil(effort.PROGRAMS / SHARD)))
+def test_random_programs_match_the_model(device, shard, record_property):
+    kind, setting = PLANS[shard % len(PLANS)]
+    strategy = programs(kind, setting)
+    drawn = iter(draw_distinct(strategy, shard))
+    while batch := list(itertools.islice(drawn, PER_KERNEL[kind])):
+        for number, report in differences(device, batch, setting).items():
+            failures = {batch[number]: report} | shrink(device, strategy, shard, setting, batch[number])
+            smallest = min(failures, key=len)
+            pytest.fail(f"under {setting}, {failures[smallest]}:\n\n{smallest}", pytrace=False)
+        record_property("programs", len(batch))
+
+
+# Each of these once gave a wrong answer.
+MENDED = [
+    # One lane of a remainder is below that lane of the divisor, but not below the others.
+    """\
+divisor = data(u8, (4,), 0) % 9 + 1
+keep(0, (data(u8, (4,), 5) % divisor)[1] < divisor)""",
+    # The two zeros are different constants.
+    """\
+keep(0, (s.astype(f32) * 0.0).view(i32) - (s.astype(f32) * -0.0).view(i32))""",
+    # An empty loop, which starts more than 2**63 past the last whole tile.
+    """\
+source, turns = tensor("source", i32, [1], [0], "dense").sampler((8,)), w.var(0)
+for k in w.range(top, 9, 8):
+    turns[...] = turns + 1 + source.load((k,))[0]
+keep(0, turns)""",
+    # The step that ends a loop would take its counter past the largest i64.
+    """\
+turns = w.var(0)
+for k in w.range(top - 5, top, 4):
+    turns[...] = turns + 1
+    with w.when(turns > 9):
+        w.break_()
+for k in w.range(5 - top, -top, s - 1):
+    turns[...] = turns + 10
+    with w.when(turns > 99):
+        w.break_()
+keep(0, turns)""",
+]
+
+
+def test_programs_that_once_went_wrong(device):
+    assert differences(device, MENDED, Setting()) == {}
