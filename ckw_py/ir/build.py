@@ -157,6 +157,8 @@ def _fold_sum(name: str, dtype: DType, width: int, args: _Args, _: _Detail) -> E
         return None
     a, b = args
     if type(b) is Const:
+        if b.value == 0:
+            return a
         rest, term = split_constant(a)
         term += int(b.value) if name == "add" else -int(b.value)
         if term == 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from operator import is_
 
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param, Symbol
@@ -19,20 +20,22 @@ class Rewriter:
         checked: bool = True,
     ) -> None:
         self.values: dict[int, Expr] = {}
+        # Guards and offsets recur, and are copied once. Holding each original keeps its id from reuse.
+        self._copies: dict[int, tuple[Expr, Expr]] = {}
         self._ids, self._resolve, self._names, self._checked = ids, resolve, names or {}, checked
 
     def expr(self, node: Expr) -> Expr:
         if type(node) is Symbol:
             return self.values.get(node.id, node)
-        if type(node) is Param:
-            return self._resolve(node)
-        if type(node) is not Op:
+        if type(node) is Const:
             return node
-        args = tuple([self.expr(arg) for arg in node.args])
-        for new, old in zip(args, node.args, strict=True):
-            if new is not old:
-                return build.make(node.name, node.dtype, node.width, args, node.detail)
-        return node
+        if known := self._copies.get(id(node)):
+            return known[1]
+        copy = self._resolve(node) if type(node) is Param else node
+        if type(node) is Op and not all(map(is_, args := tuple(map(self.expr, node.args)), node.args)):
+            copy = build.make(node.name, node.dtype, node.width, args, node.detail)
+        self._copies[id(node)] = node, copy
+        return copy
 
     def block(self, block: Block) -> Block:
         out: list[Statement] = []
@@ -49,8 +52,13 @@ class Rewriter:
 
     def _declare(self, old: Symbol, known: Facts | None) -> Symbol:
         new = Symbol(old.dtype, old.width, known, next(self._ids), self._names.get(old.id, old.name), old.mutable)
-        self.values[old.id] = new
+        self._substitute(old, new)
         return new
+
+    def _substitute(self, symbol: Symbol, value: Expr) -> None:
+        if symbol.id in self.values:  # The parts of a split loop declare the same symbols.
+            self._copies.clear()
+        self.values[symbol.id] = value
 
     def _statement(self, statement: Statement, out: list[Statement]) -> None:
         expr = self.expr
@@ -62,7 +70,7 @@ class Rewriter:
                 if symbol.mutable:
                     out.append(Let(self._declare(symbol, symbol.facts), value))
                 elif type(value) is Const or (is_alias(value) and symbol.id not in self._names):
-                    self.values[symbol.id] = value
+                    self._substitute(symbol, value)
                 else:
                     out.append(Let(self._declare(symbol, value.facts), value))
             case Assign(symbol, value, lane):

@@ -1,6 +1,7 @@
 """Spells expressions so that they mean what they do in NumPy."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from ckw_py import dtypes
@@ -57,6 +58,9 @@ class Expressions:
         self, target: Target, interface: Interface, preamble: Preamble, symbol: Callable[[Symbol], Text]
     ) -> None:
         self._target, self._interface, self._preamble, self._symbol = target, interface, preamble, symbol
+        self._base = cache(interface.memory)
+        # Guards and offsets recur. Holding each node keeps its id from reuse.
+        self._spelled: dict[int, tuple[Expr, Text]] = {}
 
     def spell(self, node: Expr, dtype: DType | None = None) -> Text:
         """`node` in the C type `dtype`, or else in whichever type of the same value comes naturally."""
@@ -64,23 +68,26 @@ class Expressions:
             self._preamble.needs.add("fp64")
         if type(node) is Symbol:
             text = self._symbol(node)
-        elif type(node) is Op:
-            text = self._operation(node)
         elif type(node) is Const:
             dtype = dtype or held_type(node)
             code = literal(dtype, node.value, node.width)
             return Text(code, UNARY if code[0] in "(-" else ATOM, dtype)
+        elif known := self._spelled.get(id(node)):
+            text = known[1]
         else:
-            assert isinstance(node, Param)
-            text = self._param(node)
+            assert isinstance(node, (Op, Param))
+            text = self._operation(node) if isinstance(node, Op) else self._param(node)
+            self._spelled[id(node)] = node, text
         return text if dtype is None else _convert(text, dtype, node.width)
 
     def accesses(self, address: Expr, stride: Expr, width: int) -> list[tuple[str, int, DType]] | None:
         """A row segment as (lvalue, lanes, element type) of aligned accesses; None calls for vload or vstore."""
         assert isinstance(address, Op) and isinstance(address.detail, Memory)
         memory, (offset,), dtype = address.detail, address.args, address.dtype
-        base = self._interface.memory(memory)
-        if width == 1 or build.value_of(stride) != 1:
+        base = self._base(memory)
+        if width == 1:
+            return [(f"{base}[{self.spell(offset).code}]", 1, dtype)]
+        if build.value_of(stride) != 1:
             offsets = (
                 build.add(offset, build.apply("scale", lane, stride)) if lane else offset for lane in range(width)
             )
@@ -196,8 +203,8 @@ class Expressions:
             else:
                 operator, binding = _ARITHMETIC[name]
                 if name == "add" and type(node.args[1]) is Const and operands[1].code[0] == "-":
-                    operator, operands = "-", [operands[0], operands[1]._replace(code=operands[1].code[1:])]
-                text = _infix(operands, operator, binding)._replace(dtype=working)
+                    operator, operands = "-", [operands[0], Text(operands[1].code[1:], UNARY, working)]
+                text = Text(_infix(operands, operator, binding).code, binding, working)
             return _convert(text, dtype, width)
         if name in _BITWISE:
             return _infix(operands, _BITWISE[name], BITS, UNARY)
@@ -239,7 +246,7 @@ class Expressions:
     def _access(self, node: Op) -> Text:
         if node.name == "address":
             assert isinstance(node.detail, Memory)
-            base, (offset,) = self._interface.memory(node.detail), node.args
+            base, (offset,) = self._base(node.detail), node.args
             if build.value_of(offset) == 0:
                 return Text(base, ATOM, node.dtype)
             return Text(f"{base} + {self.spell(offset).within(PRODUCT)}", SUM, node.dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from ckw_py.errors import author_location
@@ -71,7 +71,7 @@ class Access:
     def __post_init__(self) -> None:
         self._starts: dict[tuple[Expr, ...], Expr] = {}
         self._x_guard = cache(lambda at, count: self._guard(self.x, self.x.contains(at, count)))
-        self._row_offset = cache(self._row_offset_of)
+        self._x_offset, self._row_start = cache(self.x.offset), cache(self._row_start_of)
         self._has_unchecked = Edge.UNCHECKED in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
 
     def statements(self, move: Move, prefill: Prefill | None = None) -> Block:
@@ -144,28 +144,25 @@ class Access:
     def _clamps(self) -> bool:
         return Edge.CLAMP in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
 
-    def _row_offset_of(self, y: Coordinate, at_edge: bool) -> tuple[tuple[Expr, ...], Expr]:
+    def _row_start_of(self, y: Coordinate, x_start: Expr, at_edge: bool) -> Expr:
         places = [*self.outer, (self.y, y)]
         offsets = [axis.offset(axis.clamped(at) if at_edge and axis.edge == Edge.CLAMP else at) for axis, at in places]
-        return (*(term for pair in offsets[:-1] for term in pair), offsets[-1][0]), offsets[-1][1]
+        *terms, own = (term for pair in offsets for term in pair)
+        shared = (*terms, x_start)
+        if shared not in self._starts:
+            self._starts[shared] = self.rec.bind(reduce(build.add, shared), f"{self.tensor}_at")
+        return build.add(self._starts[shared], own)
 
     def _move(
         self, move: Move, segment: Segment, lane: int, width: int, at_edge: bool = True, by_lane: bool = False
     ) -> Sequence[Statement]:
         self.rec.count_statement()
         x = segment.x.plus(lane)
-        shared, offset = self._row_offset(segment.y, at_edge)
-        x_start, x_rest = self.x.offset(x)
+        x_start, x_rest = self._x_offset(x)
         if by_lane and self.x.edge == Edge.CLAMP:
             x = self.x.clamped(x)
-            x_start, x_rest = ZERO, self.x.offset(x)[0]
-        key = (*shared, x_start)
-        if key not in self._starts:
-            total: Expr = ZERO
-            for term in key:
-                total = build.add(total, term)
-            self._starts[key] = self.rec.bind(total, f"{self.tensor}_at")
-        lines = move(Piece(segment, lane, width, build.add(build.add(self._starts[key], offset), x_rest), x))
+            x_start, x_rest = ZERO, self._x_offset(x)[0]
+        lines = move(Piece(segment, lane, width, build.add(self._row_start(segment.y, x_start, at_edge), x_rest), x))
         return [self._checked(lines, segment.y, x, width)] if self._has_unchecked else lines
 
     def _checked(self, lines: Sequence[Statement], y: Coordinate, x: Coordinate, width: int) -> Check:

@@ -103,6 +103,8 @@ def runs(registers: Sequence[Register]) -> Iterator[tuple[int, int]]:
 def join(registers: Sequence[Register]) -> Expr:
     """The vector of these registers."""
     vector, lane = registers[0]
+    if len(registers) == 1:
+        return build.lanes(vector, lane)
     if all(other is vector and other_lane == lane for other, other_lane in registers):
         return build.splat(build.lanes(vector, lane), len(registers))
     return build.pack([build.lanes(*registers[start], width) for start, width in runs(registers)])
