@@ -64,7 +64,10 @@ class Bench:
         self.names = {
             **{name: w.scalar(name, dtype) for name, (dtype, _) in SCALARS.items()},
             **{name: w.dim(name) for name in "HWL"},
-            **{"w": w, "i": i, "j": j, "item": self._item},
+            "w": w,
+            "i": i,
+            "j": j,
+            "item": self._item,
             **{each.__name__: each for each in (self.data, self.row_indices, self.tensor, self.keep)},
         }
 
@@ -115,7 +118,7 @@ def model_bench(arguments, setting, count=1, origin=(0, 0)):
 def differences(device, programs, setting):
     """By the number of each program that goes wrong, an element on which the device and the model differ."""
     wanted, found = {}, {}
-    origins = itertools.product(*(range(0, *pair) for pair in zip(GRID_EXTENTS, GRID_TILE, strict=True)))
+    origins = itertools.product(*(range(0, extent, tile) for extent, tile in zip(GRID_EXTENTS, GRID_TILE, strict=True)))
     for origin in origins:
         bench = model_bench(wanted, setting, len(programs), origin)
         with np.errstate(all="ignore"):
@@ -139,8 +142,7 @@ def differences(device, programs, setting):
             ours, theirs = (each.reshape(-1, KEEPS, ITEMS, TURNS, ROWS, COLUMNS) for each in pair)
             for at in map(tuple, np.argwhere(model.differing(ours, theirs))[::-1].tolist()):
                 report[at[0]] = f"{name} (slot, item, turn, row, column) {at[1:]} is {ours[at]}, not {theirs[at]}"
-        elif "_of_" in name and name in wanted:
-            # The base has the elements around a view, too.
-            if model.differing(array.base, wanted[name].base).any():
-                report[int(name.split("_")[-1])] = f"{name} is\n{array}\nnot\n{wanted[name]}"
+        # A view's base has the elements around it, too.
+        elif "_of_" in name and model.differing(array.base, wanted[name].base).any():
+            report[int(name.split("_")[-1])] = f"{name} is\n{array}\nnot\n{wanted[name]}"
     return report

@@ -57,7 +57,7 @@ class Program:
 
     def add(self, text):
         """Adds a tile, if the text has a meaning and the result has a place among those kept."""
-        with contextlib.suppress(model.Refused, IndexError):
+        with contextlib.suppress(model.Refused, IndexError, ValueError):
             rows, columns = (1, 1, *(shape := self.value(text).shape))[-2:]
             if len(shape) <= 2 and 0 < rows <= ROWS and 0 < columns <= COLUMNS:
                 self.tiles.append(self.name(text))

@@ -76,7 +76,6 @@ def meaningful(dtype):
     return {text: result for text, result in modelled(dtype).items() if result is not None}
 
 
-@functools.cache
 def computed(device, dtype, width):
     """The device's results by text, in two rows: from scalars, and from vectors."""
     pairs, wanted = pairs_of(dtype), meaningful(dtype)
