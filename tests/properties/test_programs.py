@@ -11,7 +11,7 @@ from .harness import Setting, differences
 from .programs import IndexProgram, SamplerProgram, TileProgram, programs
 
 SHARD = 40
-TRIVIAL = 40
+TRIVIAL = 20
 SHRINKING_BUILDS = 20
 PER_KERNEL = {TileProgram: 20, IndexProgram: 20, SamplerProgram: 10}
 PLANS = [
@@ -50,7 +50,8 @@ def draw_distinct(strategy, shard):
     def collect(program):
         # Hypothesis opens with trivial programs, and follows each later one with near copies.
         if next(offered) >= TRIVIAL:
-            drawn.setdefault(program.partition("\n")[0], program)
+            lines = program.splitlines()
+            drawn.setdefault(tuple(lines[: len(lines) // 4]), program)
         if len(drawn) == SHARD:
             raise Enough
 
