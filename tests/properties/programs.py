@@ -90,7 +90,7 @@ class Program:
         base = self.pick("", "", "", "L + ", "2 * L + ", "2**31 - 3 + ", "-(2**31) + ")
         start, stop = (self.pick(f"{source()} % 9 - 2", str(self.between(-3, 9)), "i", "W") for _ in range(2))
         start, stop = self.pick((start, stop), (0, stop), (start, 9))
-        step = self.pick(1, 2, 3, 4, "j + 2", f"{source()} % 5 - 2")
+        step = self.pick(1, 2, 3, 4, "j + 2", f"({source()} + i) % 5 - 2")
         if self.between(0, 3) == 3:
             start, stop, step = stop, start, f"-({step})"
         return f"{base}{start}, {base}{stop}, {step}"

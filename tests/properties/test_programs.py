@@ -1,5 +1,6 @@
 """Random programs give the same bits on the device as in the NumPy model. effort.py says how to run more."""
 
+import contextlib
 import itertools
 import math
 
@@ -12,7 +13,6 @@ from .programs import IndexProgram, SamplerProgram, TileProgram, programs
 
 SHARD = 40
 TRIVIAL = 20
-SHRINKING_BUILDS = 20
 PER_KERNEL = {TileProgram: 20, IndexProgram: 20, SamplerProgram: 10}
 PLANS = [
     (TileProgram, Setting()),
@@ -27,19 +27,6 @@ PLANS = [
 ]
 
 
-def explore(strategy, shard, visit):
-    """Hands `visit` the same programs on every call, until it raises."""
-    options = settings(
-        max_examples=50 * SHARD,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),
-        report_multiple_bugs=False,
-    )
-    seed(f"{effort.SEED}:{shard}")(options(given(strategy)(visit)))()
-
-
 class Enough(BaseException):
     """Stops Hypothesis, which would take an Exception for a failure."""
 
@@ -47,6 +34,15 @@ class Enough(BaseException):
 def draw_distinct(strategy, shard):
     drawn, offered = {}, itertools.count()
 
+    @seed(f"{effort.SEED}:{shard}")
+    @settings(
+        max_examples=50 * SHARD,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(strategy)
     def collect(program):
         # Hypothesis opens with trivial programs, and follows each later one with near copies.
         if next(offered) >= TRIVIAL:
@@ -56,36 +52,30 @@ def draw_distinct(strategy, shard):
             raise Enough
 
     with pytest.raises(Enough):
-        explore(strategy, shard, collect)
+        collect()
     return list(drawn.values())
 
 
-def shrink(device, strategy, shard, setting, culprit):
-    """The programs that still fail alone, as Hypothesis makes the culprit smaller."""
-    reports = {}
-
-    def check(program):
-        if program not in reports and (reports or program == culprit):
-            if len(reports) == SHRINKING_BUILDS:
-                raise Enough
-            reports[program] = differences(device, [program], setting).get(0)
-        assert not reports.get(program)
-
-    with pytest.raises((Enough, AssertionError)):
-        explore(strategy, shard, check)
-    return {program: report for program, report in reports.items() if report}
+def shrink(device, program, report, setting):
+    """Drops each line that the failure can do without. Hypothesis's own shrinking would take hundreds of builds."""
+    lines = program.splitlines()
+    for at in reversed(range(len(lines))):
+        fewer = lines[:at] + lines[at + 1 :]
+        with contextlib.suppress(SyntaxError, NameError):
+            found = differences(device, ["\n".join(fewer)], setting)
+            # An elsewhen that has lost its when is a different failure.
+            if found and ("raised" in found[0]) == ("raised" in report):
+                lines, report = fewer, found[0]
+    return "\n".join([f"under {setting}, {report}:", "", *lines])
 
 
 @pytest.mark.parametrize("shard", range(math.ceil(effort.PROGRAMS / SHARD)))
 def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
-    strategy = programs(kind, setting)
-    drawn = iter(draw_distinct(strategy, shard))
+    drawn = iter(draw_distinct(programs(kind, setting), shard))
     while batch := list(itertools.islice(drawn, PER_KERNEL[kind])):
         for number, report in differences(device, batch, setting).items():
-            failures = {batch[number]: report} | shrink(device, strategy, shard, setting, batch[number])
-            smallest = min(failures, key=len)
-            pytest.fail(f"under {setting}, {failures[smallest]}:\n\n{smallest}", pytrace=False)
+            pytest.fail(shrink(device, batch[number], report, setting), pytrace=False)
         record_property("programs", len(batch))
 
 
