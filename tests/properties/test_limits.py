@@ -69,16 +69,12 @@ def chain_in_a_loop(length):
     return finish(total)
 
 
-def branch(opening, total, number):
-    with opening:
-        total[...] = number
-
-
 def elsewhens(length):
     w, x, finish = start()
     total = w.var(-1)
     for number in range(length):
-        branch((w.elsewhen if number else w.when)(x <= number), total, number)
+        with (w.elsewhen if number else w.when)(x <= number):
+            total[...] = number
     return finish(total)
 
 
@@ -86,7 +82,8 @@ def elsewhens_of_dims(length):
     w, x, finish = start()
     total = w.var(x)
     for number in range(length):
-        branch((w.elsewhen if number else w.when)(w.dim("N") == number), total, number)
+        with (w.elsewhen if number else w.when)(w.dim("N") == number):
+            total[...] = number
     return finish(total)
 
 
