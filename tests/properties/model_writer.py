@@ -43,7 +43,8 @@ class Writer:
     def constant(self, value, dtype):
         return Tile(np.array(value, dtype.dtype), dtype)
 
-    def var(self, value):
+    def var(self, value, like=None, dtype=None):
+        value = value if like is None else Tile(np.full(like.shape, value, dtype.dtype))
         return Var(self, value if isinstance(value, Tile) else index(value))
 
     def range(self, start, stop, step):
@@ -95,7 +96,7 @@ class Tensor:
 
 class Sampler:
     def __init__(self, tensor, shape, collapse, rules):
-        self._tensor, self._shape = tensor, shape
+        self._tensor, self.shape = tensor, shape
         self._extents = list(tensor.array.shape)
         names = ["batch"] * len(self._extents) + ["z", "y", "x"]
         self._rules = [rules.get(name, ckw.Edge.fill(0)) for name in names[3:]]
@@ -104,7 +105,7 @@ class Sampler:
             del self._rules[-3]
 
     def load(self, origin, step=1, rows=None):
-        tile = np.zeros(self._shape, self._tensor.dtype.dtype)
+        tile = np.zeros(self.shape, self._tensor.dtype.dtype)
         array = self._tensor.array.reshape(self._extents)
         for at, place in self._places(origin, step, rows):
             place = [self._clamped(axis, coordinate) for axis, coordinate in enumerate(place)]
@@ -113,7 +114,7 @@ class Sampler:
         return Tile(tile, self._tensor.dtype)
 
     def valid(self, origin, step=1, rows=None):
-        flags = np.zeros(self._shape, bool)
+        flags = np.zeros(self.shape, bool)
         for at, place in self._places(origin, step, rows):
             flags[at] = not self._outside(place)
         return Tile(flags)
@@ -121,8 +122,8 @@ class Sampler:
     def store(self, origin, tile, step=1, rows=None, mask=None):
         if not self._tensor.writer.is_running:
             return
-        array, stored = self._tensor.array, np.broadcast_to(tile.stored(), self._shape)
-        wanted = np.broadcast_to(True if mask is None else mask.array, self._shape)
+        array, stored = self._tensor.array, np.broadcast_to(tile.stored(), self.shape)
+        wanted = np.broadcast_to(True if mask is None else mask.array, self.shape)
         for at, place in self._places(origin, step, rows):
             if not self._outside(place) and wanted[at]:
                 array.flat[np.ravel_multi_index(place, self._extents)] = stored[at]
@@ -131,7 +132,7 @@ class Sampler:
         """Each position in the tile with its coordinates, of which a row of padding has None."""
         origin = list(map(operator.index, origin))
         stepped = max(len(origin) - 2, 0)
-        for at in np.ndindex(*self._shape):
+        for at in np.ndindex(*self.shape):
             place = list(origin)
             row, column = (0, *at, 0)[:2] if len(at) < 2 else at
             row, column = (column, 0) if len(origin) == 1 else (row, column)

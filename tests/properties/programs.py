@@ -259,15 +259,16 @@ class SamplerProgram(Program):
         looped = self.between(0, 2)
         stores = self.between(0, 1) and not (looped and self.setting.lanes)
         target = self.sampler("target", written=True) if stores else None
+        self.digest = looped and self.name(f"w.var(0, like={source[1]}, dtype=i32)", "digest")
         with contextlib.ExitStack() as blocks:
             for _ in range(looped and self.pick(1, 1, 2)):
                 extent, step = (
                     f"{source[0]}.shape[{self.between(0, self.rank - 1)}]",
-                    self.pick(*self.shape, 3, "j + 1"),
+                    self.pick(1, 1, *self.shape, "j + 1"),
                 )
                 bounds = self.pick(f"0, {extent}, {step}", f"s, {extent} + 2, {step}", self.short_range(lambda: "item"))
                 blocks.enter_context(self.loop(bounds))
-            if looped and (guard := self.pick(None, None, "block", "continue_", "break_")):
+            if looped and (guard := self.pick(None, None, None, None, "block", "continue_", "break_")):
                 with self.block(f"with w.when(({self.counters[-1]} + item) % 5 == 3):"):
                     self.write(f"w.{guard}()") if guard != "block" else self.load(*source)
             tile = self.load(*source)
@@ -276,6 +277,8 @@ class SamplerProgram(Program):
                     mask = self.pick("None", "None", f"{tile}.astype(i32) % 3 > 0", "s < j - 4")
                     origin, rows = self.place(*target[2:])
                     self.write(f"{target[1]}.store({origin}, {tile}{rows}, mask={mask})")
+        if looped:
+            self.keep(self.digest)
         return self.text()
 
     def sampler(self, name, written):
@@ -307,9 +310,8 @@ class SamplerProgram(Program):
         if self.between(0, 2) == 2:
             self.keep(f"{sampler}.valid({origin}{rows})")
         if self.counters:
-            # Later turns overwrite what is kept, so the first ones get a place of their own.
-            with self.block(f"with w.when({self.turn} < {harness.TURNS}):"):
-                self.keep(tile)
+            # Later turns overwrite what is kept, but all leave their mark here.
+            self.write(f"{self.digest}[...] = {self.digest} * 3 + {tile}.astype(i32)")
         elif self.between(0, 2) == 2:
             axis = self.pick(None, *range(len(self.shape)))
             self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).{self.pick('max', 'min', 'sum')}({axis})")
@@ -331,7 +333,9 @@ class SamplerProgram(Program):
             return f"({moving}) % {extent - span + 1}"
         inside = self.pick("0", f"{self.between(0, extent)}", f"item % {extent + 1}", "i // 2", "j", f"i + {shift}")
         far = self.pick("L", "-L", "2**31 + j", "-(2**32)", "2**62", "top - 300", "L * 4", "s", "u")
-        return self.pick(*[inside] * (6 if span == 1 else 3), *[moving] * 4, self.pick(inside, far))
+        return self.pick(
+            *[inside] * (6 if span == 1 else 3), *[moving] * (10 if self.counters else 4), self.pick(inside, far)
+        )
 
 
 @st.composite

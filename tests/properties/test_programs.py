@@ -111,3 +111,15 @@ keep(0, turns)""",
 
 def test_programs_that_once_went_wrong(device):
     assert differences(device, MENDED, Setting()) == {}
+
+
+def test_a_split_loop_loads_the_same_on_every_turn(device):
+    template = """\
+source = tensor("source", i32, [11], [0], "padded").sampler((4,))
+digest = w.var(0, like=source, dtype=i32)
+for k in w.range(item - 2, 14, {step}):
+    digest[...] = digest * 3 + source.load(({place},))
+keep(0, digest)"""
+    places = ("k", "k + 1", "2 * k - j", "3 * k + s", "7 - k", "8 - 2 * k", "i + 8 - 3 * k", "j + 4")
+    loops = [template.format(step=step, place=place) for step in (1, 3) for place in places]
+    assert differences(device, loops, Setting()) == {}
