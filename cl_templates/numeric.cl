@@ -81,6 +81,17 @@ static inline $T $NAME($T a, $T b, $T c) {
     return a * b + c;
 }
 
+//: fast_exp2.f
+static inline $T $NAME($T x) {
+#pragma OPENCL FP_CONTRACT ON
+    x = x < -127.0f ? ($T)(-127.0f) : x;
+    x = x > 128.0f ? ($T)(128.0f) : x;
+    // Adding 1.5 * 2^23 + 127 rounds x, and leaves its biased exponent in the low bits.
+    const $T shifted = x + 12583039.0f, f = x - (shifted - 12583039.0f);
+    const $T rest = (((0.0013264739f * f + 0.009671517f) * f + 0.055507336f) * f + 0.24022242f) * f + 0.693147f;
+    return (rest * f + 1.0f) * as_$T(as_$U(shifted) << 23);
+}
+
 //: saturate
 static inline $R $NAME($T x) {
     const $T low = ($T)($LOW), past = ($T)($PAST);

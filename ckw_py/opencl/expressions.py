@@ -171,9 +171,11 @@ class Expressions:
             return _call("fma", operands, dtype)
         if dtype is dtypes.f32 and (function := self._preamble.one_instruction(name, len(operands), node.width)):
             return _call(function, operands, dtype)
-        if name in _HELPED or name == "multiply_add":
+        # A CPU's native functions are library calls, which are slower than plain arithmetic.
+        on_cpu = self._target.kind == "cpu"
+        if name in _HELPED or name == "multiply_add" or (on_cpu and name == "fast_exp2" and dtype is dtypes.f32):
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
-        if name.startswith("fast_") and dtype is dtypes.f64:  # OpenCL has the native forms for f32 alone.
+        if name.startswith("fast_") and (on_cpu or dtype is dtypes.f64):  # OpenCL has the native forms for f32 alone.
             name = name.removeprefix("fast_")
             if name == "divide":
                 return _infix(operands, "/", PRODUCT)

@@ -59,6 +59,7 @@ def test_functions(probe):
         probe.expect(getattr(ckw, name)(-x), getattr(np, name)(-a))
     for name in ("exp", "exp2", "log"):
         probe.expect(getattr(ckw, f"fast_{name}")(x), getattr(np, name)(a), rtol=1e-3)
+    probe.expect(ckw.fast_exp2(x * np.float32(-np.inf)), np.zeros_like(a))
     probe.expect(ckw.fast_divide(1, x), 1 / a, rtol=1e-3)
     probe.expect(ckw.rsqrt(x), 1 / np.sqrt(a), rtol=2e-6)
     probe.expect(ckw.erf(x), [math.erf(each) for each in a], rtol=2e-6)
