@@ -8,7 +8,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number, bool_, compute_type, f32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.ir.expr import Const, Expr
+from ckw_py.ir.expr import Expr, Op, Symbol
 from ckw_py.ir.semantics import COMPARISONS
 from ckw_py.writer import values
 from ckw_py.writer.recorder import Recorder
@@ -156,13 +156,24 @@ def bitcast(rec: Recorder, value: Value, dtype: DType) -> Value:
 
 def to_storage(rec: Recorder, vector: Expr, dtype: DType) -> Expr:
     """A register vector as memory of type `dtype` holds it."""
-    original = rec.widened.get(vector) if dtype in dtypes.HALVES else None
-    return original if original and original.dtype is dtype else build.cast(vector, dtypes.storage_type(dtype))
+    original = _before_widening(rec, vector, dtype) if dtype in dtypes.HALVES else None
+    return original or build.cast(vector, dtypes.storage_type(dtype))
+
+
+def _before_widening(rec: Recorder, vector: Expr, dtype: DType) -> Expr | None:
+    """The halves that all of these lanes came from, if they have only been moved since."""
+    if type(vector) is not Op or vector.name not in ("slice", "pack"):
+        original = rec.widened.get(vector)
+        return original if original and original.dtype is dtype else None
+    parts = tuple(part for arg in vector.args if (part := _before_widening(rec, arg, dtype)))
+    return (
+        build.make(vector.name, dtype, vector.width, parts, vector.detail) if len(parts) == len(vector.args) else None
+    )
 
 
 def from_storage(rec: Recorder, stored: Expr, dtype: DType) -> Expr:
     stored = rec.bind(stored)
     vector = rec.bind(build.cast(stored, compute_type(dtype)))
-    if dtype in dtypes.HALVES and vector.width > 1 and type(vector) is not Const:  # As keys, 0.0 equals -0.0.
+    if dtype in dtypes.HALVES and type(vector) is Symbol:
         rec.widened[vector] = stored
     return vector
