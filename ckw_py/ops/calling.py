@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,33 @@ def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, A
     return {name: _as_array(name, given) for name, given in present.items()}
 
 
+def with_operands(arrays: dict[str, Any], epilogue: object, operands: Any) -> dict[str, Any]:
+    """The arrays, followed by those that an epilogue reads."""
+    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
+        raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
+    return arrays | as_arrays({f"operands[{number}]": each for number, each in enumerate(operands)}, {})
+
+
+def as_axes(name: str, given: Any, rank: int) -> tuple[int, ...]:
+    """An axis or a sequence of them, counted from the front."""
+    try:
+        axes = [index(axis) for axis in (given if isinstance(given, list | tuple) else [given])]
+    except TypeError:
+        raise ArgumentError(f"{name!r} must be an integer or a tuple of them, not {given!r}") from None
+    found = tuple([axis % rank for axis in axes if -rank <= axis < rank])
+    if len(set(found)) != len(axes):
+        raise ArgumentError(f"{name!r} is {given!r}, but must name different axes of an array that has {rank}")
+    return found
+
+
+def as_float(name: str, given: Any) -> float:
+    if not isinstance(given, float | int | np.floating | np.integer):
+        raise ArgumentError(f"{name!r} must be a number, not {type(given).__name__}")
+    return float(given)
+
+
 def dtype_of(name: str, array: Any) -> DType:
-    return describe(name, array.dtype, (), (), 0).dtype
+    return dtypes.BY_NUMPY.get(array.dtype) or describe(name, array.dtype, (), (), 0).dtype
 
 
 def call(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
@@ -12,12 +12,15 @@ from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernel import Kernel
-from ckw_py.kernels import copies
+from ckw_py.kernels.elementwise import Fusion, Source, elementwise
+from ckw_py.ops import tilings
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 from ckw_py.target import Target
 
 # Rows of a temporary start on cache lines.
 _PITCH_BYTES = 128
+# Past these, an input that lies across the result is read with a stride, and not turned in local memory.
+_LEAST_TRANSPOSED, _MOST_TRANSPOSED = 8, 2
 
 
 class Array(NamedTuple):
@@ -28,6 +31,8 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     starts_aligned: bool = True
+    # Elements from the first of the operand or temporary to the first of this view.
+    offset: int = 0
 
     @staticmethod
     def fresh(name: str, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -46,11 +51,8 @@ class Array(NamedTuple):
     @property
     def has_aligned_rows(self) -> bool:
         """Whether staging can copy it at full speed."""
-        outer = [
-            stride * self.dtype.itemsize for n, stride in zip(self.shape, self.strides[:-1], strict=False) if n > 1
-        ]
-        steady = all(stride > 0 and stride % ALIGNMENT_BYTES == 0 for stride in outer)
-        return self.has_contiguous_rows and self.starts_aligned and steady
+        outer = zip(self.shape, self.strides[:-1], strict=False)
+        return self.moves_in_vectors and all(stride > 0 for n, stride in outer if n > 1)
 
     def take(self, axes: list[int | None]) -> Array:
         """These axes, in this order; None adds one of extent 1. An axis that is left out stays at index 0."""
@@ -60,12 +62,57 @@ class Array(NamedTuple):
     def with_rank(self, rank: int) -> Array:
         return self.take([*[None] * (rank - len(self.shape)), *range(len(self.shape))])
 
+    def part(self, axis: int, start: int, stop: int, step: int = 1) -> Array:
+        """The elements from `start` to `stop` along one axis."""
+        shape, strides, skipped = list(self.shape), list(self.strides), start * self.strides[axis]
+        shape[axis], strides[axis] = len(range(start, stop, step)), step * strides[axis]
+        aligned = self.starts_aligned and skipped * self.dtype.itemsize % ALIGNMENT_BYTES == 0
+        return Array(self.name, self.dtype, tuple(shape), tuple(strides), aligned, self.offset + skipped)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Array:
+        axes = zip(self.spans(shape), self.with_rank(len(shape)).strides, strict=True)
+        return self._replace(shape=shape, strides=tuple(stride if varies else 0 for varies, stride in axes))
+
+    @property
+    def moves_in_vectors(self) -> bool:
+        """Whether every row starts at an aligned address, which is all that a sampler's widest accesses need."""
+        outer = [stride for n, stride in zip(self.shape, self.strides[:-1], strict=False) if n > 1]
+        steady = all(stride * self.dtype.itemsize % ALIGNMENT_BYTES == 0 for stride in outer)
+        return self.has_contiguous_rows and self.starts_aligned and steady
+
     def spans(self, shape: tuple[int, ...]) -> tuple[bool, ...]:
         """For each axis of a shape that it broadcasts to: whether it varies along that axis."""
         wide = self.with_rank(len(shape))
         if len(self.shape) > len(shape) or any(own not in (1, n) for own, n in zip(wide.shape, shape, strict=True)):
             raise ArgumentError(f"{self.name!r} has shape {self.shape}, which does not broadcast to {shape}")
         return tuple(n != 1 for n in wide.shape)
+
+
+def merged(arrays: Sequence[Array], axes: Iterable[int]) -> list[Array]:
+    """Just these axes of arrays that agree on their extents, made as few as the strides allow."""
+    kept: list[int | None] = []
+    extents: list[int] = []
+    for axis in axes:
+        if (extent := arrays[0].shape[axis]) == 1:
+            continue
+        last = kept[-1] if kept else None
+        if last is not None and all(each.strides[last] == extent * each.strides[axis] for each in arrays):
+            kept.pop()
+            extent *= extents.pop()
+        kept.append(axis)
+        extents.append(extent)
+    return [each.take(kept)._replace(shape=tuple(extents)) for each in arrays]
+
+
+def in_memory_order(array: Array, axes: Iterable[int]) -> list[int]:
+    return sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+
+
+def source_of(array: Array) -> tuple[Source, Array]:
+    """A broadcast array as a kernel takes it: with extent 1 on whichever of the last two axes it repeats along."""
+    rows, columns = (stride != 0 for stride in array.strides[-2:])
+    shape = (*array.shape[:-2], array.shape[-2] if rows else 1, array.shape[-1] if columns else 1)
+    return Source(array.dtype, rows, columns), array._replace(shape=shape)
 
 
 @lru_cache(maxsize=256)
@@ -93,6 +140,8 @@ class Planner:
         return out
 
     def temporary(self, name: str, dtype: DType, shape: tuple[int, ...], pad_rows: bool = False) -> Array:
+        if any(each.name == name for each in self.temporaries):
+            name = f"{name}_{len(self.temporaries)}"
         unit = (_PITCH_BYTES if shape[-1] * dtype.itemsize > 4 * _PITCH_BYTES else ALIGNMENT_BYTES) // dtype.itemsize
         whole = Array.fresh(name, dtype, (*shape[:-1], -(-shape[-1] // unit) * unit) if pad_rows else shape)
         self.temporaries.append(Temporary(name, dtype, whole.shape))
@@ -100,7 +149,7 @@ class Planner:
 
     def run(self, kernel: Kernel, **bindings: Array | Number) -> None:
         views: dict[str, Any] = {
-            name: View(each.name, each.shape, each.strides) if isinstance(each, Array) else each
+            name: View(each.name, each.shape, each.strides, each.offset) if isinstance(each, Array) else each
             for name, each in bindings.items()
         }
         self.steps.append(Step.of(kernel, **views))
@@ -108,10 +157,50 @@ class Planner:
     def copy(self, array: Array, dtype: DType) -> Array:
         """A copy of type `dtype` whose rows are contiguous and aligned."""
         copy = self.temporary(f"{array.name}_copy", dtype, array.shape, pad_rows=True)
-        transpose = not array.has_contiguous_rows and array.T.has_contiguous_rows
-        kernel = recorded(copies.copy, self.target, array.dtype, dtype, len(array.shape), transpose)
-        self.run(kernel, source=array.T if transpose else array, copy=copy)
+        self.map(copy, array)
         return copy
+
+    def map(self, out: Array, *arrays: Array, fusion: Fusion | None = None) -> None:
+        """out = fusion(*arrays), in one kernel. The arrays broadcast to `out`; with no fusion, the one is converted."""
+        every = [out, *(each.broadcast_to(out.shape) for each in arrays)]
+        if 0 in out.shape:
+            return
+        every = merged(every, in_memory_order(out, range(len(out.shape))))
+        every = [each.with_rank(max(len(each.shape), 2)) for each in every]
+        out, *inputs = _with_other_fast_axis_as_rows(every)
+        target, (rows, columns) = self.target, out.shape[-2:]
+        sources, inputs = [source_of(each)[0] for each in inputs], [source_of(each)[1] for each in inputs]
+        turned = [number for number, each in enumerate(inputs) if _is_transposed(each)][:_MOST_TRANSPOSED]
+        streamed = [out, *(each for n, each in enumerate(inputs) if each.shape[-1] > 1 and n not in turned)]
+        widest = max(each.dtype.itemsize for each in streamed)
+        run = tilings.run_length(widest, all(each.moves_in_vectors for each in streamed))
+        if turned:
+            shape = tilings.for_transposing(
+                target, rows, columns, widest, sum(inputs[n].dtype.itemsize for n in turned)
+            )
+            layout, steps = tilings.covering(target, *shape, run), 1
+            for number in turned:
+                stored = inputs[number] = inputs[number].T
+                run = tilings.run_length(stored.dtype.itemsize, stored.moves_in_vectors)
+                sources[number] = sources[number]._replace(transposed=tilings.covering(target, *shape[::-1], run))
+        else:
+            layout, steps = tilings.for_elementwise(target, rows, columns, run)
+        settings = target, fusion or Fusion(out.dtype), tuple(sources), len(out.shape), layout, steps
+        self.run(recorded(elementwise, *settings), out=out, **{f"x{n}": each for n, each in enumerate(inputs)})
 
     def finish(self) -> Plan:
         return Plan(self.name, tuple(self.operands), tuple(self.steps), tuple(self.temporaries))
+
+
+def _is_transposed(array: Array) -> bool:
+    return array.strides[-2] == 1 and array.strides[-1] not in (0, 1) and min(array.shape[-2:]) >= _LEAST_TRANSPOSED
+
+
+def _with_other_fast_axis_as_rows(arrays: list[Array]) -> list[Array]:
+    """If some array is contiguous along another axis than the last, tiles should cover that axis too."""
+    *outer, last = range(len(arrays[0].shape))
+    for axis in reversed(outer):
+        moved = [each.take([*(other for other in outer if other != axis), axis, last]) for each in arrays]
+        if any(map(_is_transposed, moved[1:])):
+            return moved
+    return arrays

@@ -30,14 +30,16 @@ class DeviceValue:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        self._rec.check_not_traced("a tile's shape")
         return self._value.shape
 
     @property
     def layout(self) -> Layout:
+        self._rec.check_not_traced("a tile's layout")
         return self._value.layout
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.dtype}, shape={self.shape})"
+        return f"{type(self).__name__}({self.dtype}, shape={self._value.shape})"
 
     def __bool__(self) -> NoReturn:
         raise AuthorError(

@@ -67,6 +67,14 @@ class Shift:
     limit: Expr
 
 
+@dataclass
+class Trace:
+    """The calls that a function makes on its tiles: each is a name, the arguments, and the tile that it gave."""
+
+    name: str
+    calls: list[tuple[str, tuple[object, ...], object]] = field(default_factory=list)
+
+
 class Recorder:
     def __init__(self, target: Target | None) -> None:
         self.target = target
@@ -85,6 +93,8 @@ class Recorder:
         self.failure: AuthorError | None = None
         # Raised by finish(), unless what they complain of has happened by then.
         self.unfinished: list[AuthorError] = []
+        # Set while a function that must be elementwise is traced.
+        self.trace: Trace | None = None
         self._statement_count = 0
         self.accesses: Counter[Memory] = Counter()
         self.tensor_maps: dict[object, Symbol] = {}
@@ -100,6 +110,13 @@ class Recorder:
             raise self.failure
         if not self.root.is_open:
             raise AuthorError("this writer has finished; start a new KernelWriter")
+
+    def check_not_traced(self, what: str) -> None:
+        if self.trace is not None:
+            raise AuthorError(
+                f"{self.trace.name!r} must be elementwise, but uses {what}, which would depend on how the arrays "
+                "are cut into tiles; do that step with an operator of its own"
+            )
 
     def emit(self, statement: Statement) -> None:
         self.check_usable()

@@ -35,8 +35,16 @@ def record(name: str, *given: Any) -> Tile:
     rec = recorder_of(given)
     operands = [as_operand(rec, each) for each in given]
     if name in _MIRRORED:
-        name, operands = _MIRRORED[name], operands[::-1]
-    return Tile(rec, arithmetic.where(rec, *operands) if name == "where" else arithmetic.apply(rec, name, *operands))
+        name, given, operands = _MIRRORED[name], given[::-1], operands[::-1]
+    value = arithmetic.where(rec, *operands) if name == "where" else arithmetic.apply(rec, name, *operands)
+    return _traced(rec, value, name, *given)
+
+
+def _traced(rec: Recorder, value: Value, name: str, *given: Any) -> Tile:
+    tile = Tile(rec, value)
+    if rec.trace is not None:
+        rec.trace.calls.append((name, given, tile))
+    return tile
 
 
 def recorder_of(given: tuple[Any, ...]) -> Recorder:
@@ -100,6 +108,7 @@ class TileOperators(DeviceValue):
 
     def __matmul__(self, other: TileOperators) -> Tile:
         rec = self._rec
+        rec.check_not_traced("a matrix product")
         left, right = self._read(rec), _matrix(rec, other)
         layout, dtype = products.product_layout(left, right), arithmetic.common_type((left, right))
         zeros = values.broadcast(values.from_number(0, dtype), layout.shape, layout)
@@ -121,7 +130,9 @@ class TileOperators(DeviceValue):
         return record(ufunc.__name__, *inputs)
 
     def __getitem__(self, key: Any) -> Tile:
-        return Tile(self._rec, values.view(self._storage(self._rec), key))
+        if key is not Ellipsis:
+            self._rec.check_not_traced("part of a tile")
+        return _traced(self._rec, values.view(self._storage(self._rec), key), "same", self)
 
     def __iter__(self) -> Iterator[Tile]:
         if not self.shape:
@@ -131,16 +142,19 @@ class TileOperators(DeviceValue):
     @property
     def T(self) -> Tile:
         """The transpose. It moves no data: the layout is transposed with it."""
+        self._rec.check_not_traced("a transpose")
         value = self._read(self._rec)
         return Tile(self._rec, values.transposed(value, value.shape[::-1]) if len(value.shape) == 2 else value)
 
     def astype(self, dtype: DTypeLike, *, saturate: bool = False) -> Tile:
         """To floats by rounding to nearest, to integers toward zero. `saturate` clamps to the type's range."""
-        return Tile(self._rec, arithmetic.astype(self._rec, self._read(self._rec), as_dtype(dtype), saturate))
+        value = arithmetic.astype(self._rec, self._read(self._rec), as_dtype(dtype), saturate)
+        return _traced(self._rec, value, "astype", self, value.dtype, bool(saturate))
 
     def view(self, dtype: DTypeLike) -> Tile:
         """The same bits as another type of the same size."""
-        return Tile(self._rec, arithmetic.bitcast(self._rec, self._read(self._rec), as_dtype(dtype)))
+        value = arithmetic.bitcast(self._rec, self._read(self._rec), as_dtype(dtype))
+        return _traced(self._rec, value, "view", self, value.dtype)
 
     def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         return self._reduce("sum", axis, keepdims)
@@ -161,6 +175,7 @@ class TileOperators(DeviceValue):
         return self.astype(dtypes.bool_).min(axis, keepdims=keepdims)
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:
+        self._rec.check_not_traced("a reduction")
         return Tile(self._rec, reductions.reduce(self._rec, self._read(self._rec), kind, axis, keepdims))
 
 

@@ -1,0 +1,83 @@
+"""ops.elementwise, and the operators that only move or convert elements."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ckw_py.dtypes import DType, DTypeLike, as_dtype
+from ckw_py.errors import ArgumentError, AuthorError
+from ckw_py.ops import calling
+from ckw_py.ops.fusion import Fusion, fuse
+from ckw_py.ops.planning import Array, Planner
+from ckw_py.plan import Plan
+from ckw_py.runtime.device import Device
+from ckw_py.target import Target
+from ckw_py.writer.tile import Tile
+
+
+def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: Device | None = None) -> Any:
+    """`fn` of the arrays' elements, in one kernel. `fn` takes and returns tiles, and the arrays broadcast.
+
+    A Python number among the arrays reaches `fn` as it is, and so is built into the kernel.
+    """
+    numbers = {at: each for at, each in enumerate(arrays) if type(each) in (bool, int, float)}
+    named = calling.as_arrays({f"arrays[{at}]": each for at, each in enumerate(arrays) if at not in numbers}, {})
+    if not named:
+        raise ArgumentError("'arrays' must hold at least one array")
+    types = [calling.dtype_of(*each) for each in named.items()]
+    return calling.call(plan_elementwise, named, out, device, fuse("fn", fn, types, numbers))
+
+
+def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False, out: Any = None, device: Device | None = None) -> Any:
+    """Like `astype`: to integers toward zero, to floats to nearest. `saturate` clamps to the type's range."""
+    arrays = calling.as_arrays({"x": x}, {})
+    try:
+        wanted = as_dtype(dtype)
+    except AuthorError as error:
+        raise ArgumentError(f"'dtype': {error.args[0]}") from None
+    fusion = _saturation(calling.dtype_of("x", arrays["x"]), wanted) if saturate else Fusion(wanted)
+    return calling.call(plan_elementwise, arrays, out, device, fusion)
+
+
+def copy(x: Any, *, out: Any = None, device: Device | None = None) -> Any:
+    """The elements of `x`, which has any strides, in C order or wherever the strides of `out` put them."""
+    arrays = calling.as_arrays({"x": x}, {})
+    return calling.call(plan_transpose, arrays, out, device, tuple(range(len(arrays["x"].shape))))
+
+
+def transpose(x: Any, axes: Any = None, *, out: Any = None, device: Device | None = None) -> Any:
+    """A copy of `x` with its axes in the order `axes`, by default reversed."""
+    arrays = calling.as_arrays({"x": x}, {})
+    rank = len(arrays["x"].shape)
+    order = tuple(range(rank))[::-1] if axes is None else calling.as_axes("axes", axes, rank)
+    if len(order) != rank:
+        raise ArgumentError(f"'axes' is {axes!r}, but must name each of the {rank} axes of 'x'")
+    return calling.call(plan_transpose, arrays, out, device, order)
+
+
+def plan_elementwise(target: Target, arrays: dict[str, Array], fusion: Fusion) -> Plan:
+    planner = Planner("elementwise", target)
+    inputs = [array for name, array in arrays.items() if name != "out"]
+    planner.inputs(*inputs)
+    try:
+        shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    except ValueError:
+        shapes = " and ".join(f"{each.name!r} has shape {each.shape}" for each in inputs)
+        raise ArgumentError(f"{shapes}, which do not broadcast") from None
+    planner.map(planner.output(arrays.get("out"), fusion.dtype, shape), *inputs, fusion=fusion)
+    return planner.finish()
+
+
+def plan_transpose(target: Target, arrays: dict[str, Array], axes: tuple[int, ...]) -> Plan:
+    planner = Planner("transpose", target)
+    planner.inputs(arrays["x"])
+    view = arrays["x"].take([*axes])
+    planner.map(planner.output(arrays.get("out"), view.dtype, view.shape), view)
+    return planner.finish()
+
+
+@lru_cache
+def _saturation(source: DType, dtype: DType) -> Fusion:
+    return fuse("cast", lambda tile: tile.astype(dtype, saturate=True), [source])
