@@ -12,6 +12,7 @@ from ckw_py.errors import (
     DeviceError,
     LimitError,
     OutOfBoundsError,
+    TuningError,
 )
 from ckw_py.kernel import Kernel
 from ckw_py.static.array import MultiIndex, StaticallyIndexedArray
@@ -67,7 +68,7 @@ __all__ = [
     "DeviceError", "Edge", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
     "MemoryOpImage2dHelper", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
     "StaticBufferTupleOfVector",
-    "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "Var",
+    "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "TuningError", "Var",
     "abs", "bf16", "bool_", "ceil", "clip", "cos", "erf", "exp", "exp2", "expm1", "f16", "f32", "f64", "fast_divide",
     "fast_exp", "fast_exp2", "fast_log", "floor", "i8", "i16", "i32", "i64", "isfinite", "isinf", "isnan", "log",
     "log1p", "log2", "log10", "maximum", "minimum", "multiply_add", "round", "rsqrt", "sin", "sqrt", "tan", "tanh",
@@ -79,6 +80,6 @@ def __getattr__(name: str) -> Any:
     # Writing a kernel needs no driver, so PyOpenCL is imported only when a device is asked for.
     if name == "Device":
         return import_module("ckw_py.runtime").Device
-    if name == "ops":
-        return import_module("ckw_py.ops")
+    if name in ("ops", "tuning"):
+        return import_module(f"ckw_py.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

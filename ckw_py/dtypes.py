@@ -53,6 +53,8 @@ INTEGER_RANGE = {
 }
 UNSIGNED = {1: u8, 2: u16, 4: u32, 8: u64}
 SIGNED = {1: i8, 2: i16, 4: i32, 8: i64}
+# How far, relative to their size, two right results for the same work may differ.
+TOLERANCES = {f64: 1e-10, f32: 1e-4, f16: 2e-3, bf16: 1.6e-2}
 
 DTypeLike: TypeAlias = DType | NumpyDTypeLike
 

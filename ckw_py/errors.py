@@ -75,4 +75,8 @@ class BuildError(DeviceError):
 
 
 class OutOfBoundsError(CkwError):
-    """A checked build skipped an access outside a tensor."""
+    """A checked build skipped an access outside a tensor, or an operator was given an index out of range."""
+
+
+class TuningError(CkwError):
+    """A tuning file cannot be used, or a search found no candidate that works."""

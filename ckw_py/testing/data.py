@@ -10,8 +10,6 @@ from ckw_py.dtypes import DType
 
 Signs: TypeAlias = Literal["mixed", "negative", "positive"]
 
-_RTOL = {dtypes.f64: 1e-10, dtypes.f32: 1e-4, dtypes.f16: 2e-3, dtypes.bf16: 1.6e-2}
-
 
 def random_values(dtype: DType, shape: tuple[int, ...], signs: Signs, rng: np.random.Generator) -> NDArray[Any]:
     if dtype.kind == "b":
@@ -36,7 +34,7 @@ def differences(got: NDArray[Any], expected: NDArray[Any], rtol: float | None, a
     if dtype.kind != "f" and not (rtol or atol):
         return np.asarray(got != expected)
     wanted = (expected.astype(got.dtype) if dtype.kind == "f" else expected).astype(np.float64)
-    rtol = _RTOL.get(dtype, 0) if rtol is None else rtol
+    rtol = dtypes.TOLERANCES.get(dtype, 0) if rtol is None else rtol
     if atol is None:
         # A tenth of what a typical element is allowed, for those that cancel to nearly nothing.
         sizes = np.abs(wanted[np.isfinite(wanted)])

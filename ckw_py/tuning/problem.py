@@ -1,0 +1,90 @@
+"""One piece of work with its candidates, and how it is named in the tuning file."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.kernel import Kernel
+from ckw_py.plan import Plan
+from ckw_py.runtime.device import Device
+from ckw_py.signature import ScalarArgument
+from ckw_py.tuning import winners
+from ckw_py.tuning.winners import Key
+
+
+@dataclass
+class Problem:
+    device: Device
+    # What runs when nothing is stored.
+    default: Kernel | Plan
+    # The arguments of one call by name, or anything with their `dtype` and `shape`.
+    arguments: dict[str, Any]
+    # The default comes before any other that fits.
+    candidates: Callable[[], Sequence[Any]]
+    build: Callable[[Any], Kernel | Plan]
+    file: Path
+    reference: Callable[..., Any] | None = None
+    rtol: float | None = None
+
+    @property
+    def accesses(self) -> dict[str, str]:
+        """For each argument in declared order: "input", "output", "inout" or "scalar"."""
+        declared = self.default.arguments if isinstance(self.default, Kernel) else self.default.operands
+        return {each.name: "scalar" if isinstance(each, ScalarArgument) else each.access for each in declared}
+
+    @cached_property
+    def sizes(self) -> str:
+        """The size class: each extent, rounded up to a power of two. Outputs count only if nothing is read."""
+        passed = {name: access for name, access in self.accesses.items() if hasattr(self.arguments.get(name), "shape")}
+        read = [name for name, access in passed.items() if access in ("input", "inout")]
+        parts = []
+        for name in read or [name for name, access in passed.items() if access == "output"]:
+            array = self.arguments[name]
+            extents = "x".join(str(n and 1 << (int(n) - 1).bit_length()) for n in array.shape)
+            parts.append(f"{name} {dtypes.BY_NUMPY.get(array.dtype, array.dtype)}[{extents}]")
+        return ", ".join(parts)
+
+    @cached_property
+    def key(self) -> Key:
+        kernels = [self.default] if isinstance(self.default, Kernel) else [step.kernel for step in self.default.steps]
+        source = "".join(kernel.emit(self.device.target) for kernel in kernels)
+        return Key(*self._setting, hashlib.sha256(source.encode()).hexdigest()[:16])
+
+    @property
+    def _setting(self) -> tuple[str, str, str, str]:
+        device = self.device.queue.device
+        return self.default.name, self.sizes, device.name.strip(), f"{device.platform.name} {device.driver_version}"
+
+    def stored(self, warn_if_missing: bool) -> winners.Entry | None:
+        for entry in winners.entries(self.file, warn_if_missing):
+            # The source is the slow part of the key, so it is spelled only for an entry that matches the rest.
+            if (key := winners.key_of(entry))[:-1] == self._setting and key == self.key:
+                return entry
+        return None
+
+    def named(self, settings: Any) -> list[Any]:
+        """The candidate that is written so in the file, if there is one."""
+        return [each for each in self.candidates() if as_data(each) == settings][:1]
+
+
+def as_data(settings: Any) -> Any:
+    """A candidate as JSON holds it. It is only ever compared, never turned back."""
+    if isinstance(settings, np.generic):
+        settings = settings.item()
+    if settings is None or isinstance(settings, int | str) or (isinstance(settings, float) and np.isfinite(settings)):
+        return settings
+    if is_dataclass(settings) and not isinstance(settings, type | dtypes.DType):
+        settings = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    elif isinstance(settings, tuple) and hasattr(settings, "_asdict"):
+        settings = settings._asdict()
+    if isinstance(settings, dict):
+        return {str(name): as_data(value) for name, value in settings.items()}
+    if isinstance(settings, list | tuple):
+        return [as_data(each) for each in settings]
+    return getattr(settings, "__qualname__", None) or repr(settings)

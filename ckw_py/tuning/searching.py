@@ -1,0 +1,128 @@
+"""The search: which calls it covers, and how it picks a winner."""
+
+import json
+import statistics
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError, OutOfBoundsError, TuningError
+from ckw_py.kernel import Kernel
+from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.tuning import winners
+from ckw_py.tuning.problem import Problem, as_data
+from ckw_py.tuning.trials import Scratch
+
+# A candidate that raises one of these does not suit the device or the arguments.
+MISFITS = (LimitError, ArgumentError, AuthorError, BuildError)
+
+_ROUNDS = 5
+# Within this factor of the fastest, a candidate is timed again in turns with the others.
+_CLOSE = 1.5
+# A smaller gain than this is taken for noise, and the default stays.
+_LEAST_GAIN = 1.03
+
+
+class Trial(NamedTuple):
+    settings: Any
+    # None if it was passed over, and then `problem` says why.
+    seconds: float | None
+    problem: str | None = None
+
+
+class Report(NamedTuple):
+    name: str
+    sizes: str
+    winner: Any
+    trials: list[Trial]
+
+
+@dataclass
+class Search:
+    progress: bool
+    reports: list[Report] = field(default_factory=list)
+    done: set[tuple[Path, winners.Key]] = field(default_factory=set)
+
+    def tune(self, problem: Problem) -> None:
+        if (problem.file, problem.key) in self.done:
+            return
+        winners.read(problem.file)  # A damaged file is better found before the search than after.
+        candidates, scratch = problem.candidates(), Scratch(problem)
+        self._say(f"{problem.key.name} on {problem.key.device}: {problem.sizes}")
+        trials: list[Trial] = []
+        launches: dict[int, BoundLaunch] = {}
+        times: dict[int, float] = {}
+        for number, candidate in enumerate(candidates):
+            if isinstance(outcome := _try(problem, scratch, candidate), str):
+                trials.append(Trial(candidate, None, outcome))
+            else:
+                launches[number], times[number] = outcome, scratch.seconds(outcome, scratch.seconds(outcome))
+                trials.append(Trial(candidate, times[number]))
+            self._say(
+                f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or _time(times[number])}"
+            )
+        if not times:
+            reasons = "".join(f"\n  {_text(each.settings)}: {each.problem}" for each in trials)
+            raise TuningError(f"no candidate for {problem.key.name} both fits and gives the right result:{reasons}")
+
+        first = min(times)
+        finalists = [number for number in times if number == first or times[number] < _CLOSE * min(times.values())]
+        rounds = [[scratch.seconds(launches[number], times[number]) for number in finalists] for _ in range(_ROUNDS)]
+        for number, samples in zip(finalists, zip(*rounds, strict=True), strict=True):
+            times[number] = statistics.median(samples)
+            trials[number] = trials[number]._replace(seconds=times[number])
+        best = min(finalists, key=lambda number: times[number] * (1 if number == first else _LEAST_GAIN))
+        entry = {"settings": as_data(candidates[best]), "microseconds": round(times[best] * 1e6, 1)}
+        winners.store(problem.file, problem.key._asdict() | entry)
+        self.done.add((problem.file, problem.key))
+        self.reports.append(Report(problem.key.name, problem.sizes, candidates[best], trials))
+        gain = f"{times[first] / times[best]:.2f} times the speed of {_text(candidates[first])}"
+        self._say(f"  best: {_text(candidates[best])}: {_time(times[best])}, {gain}; stored in {problem.file}")
+
+    def _say(self, line: str) -> None:
+        if self.progress:
+            print(line, file=sys.stderr, flush=True)
+
+
+active: ContextVar[Search | None] = ContextVar("search", default=None)
+
+
+@contextmanager
+def search(*, progress: bool = True) -> Iterator[list[Report]]:
+    """In this block, a call of an operator or a Tunable first finds and stores the winner for its size class.
+
+    The call itself then runs once, as it would outside. The list gets a report on each search.
+    """
+    token = active.set(started := Search(progress))
+    try:
+        yield started.reports
+    finally:
+        active.reset(token)
+
+
+def _try(problem: Problem, scratch: Scratch, candidate: Any) -> BoundLaunch | str:
+    """The candidate ready to be timed, or why it is not."""
+    try:
+        work = problem.build(candidate)
+        # A user's kernel may stray outside a tensor, which on a GPU would end the search.
+        for checked in (True, False) if isinstance(work, Kernel) else (False,):
+            launch = scratch.bind(work, checked)
+            if mistake := scratch.mistake(launch):
+                return f"wrong: {mistake}"
+    except OutOfBoundsError as error:
+        return f"wrong: {error}"
+    except MISFITS as error:
+        return f"skipped: {str(error).splitlines()[0]}"
+    return launch
+
+
+def _text(candidate: Any) -> str:
+    return "the default" if candidate is None else json.dumps(as_data(candidate)).replace('"', "")
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
