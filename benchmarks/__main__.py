@@ -35,11 +35,12 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"some of {', '.join(known)}; all by default")
     parser.add_argument("--rounds", type=int, default=9, help="turns that each contender gets")
     parser.add_argument("--json", type=Path, help="write the JSON here, in place of printing it")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(known):
         parser.error(f"no suite is named {', '.join(unknown)}")
 
-    bench, rows = Bench(ckw.Device.default(), options.rounds), []
+    bench, rows = Bench(ckw.Device.default(), options.rounds, not options.no_compile), []
     driver = bench.device.queue.device.driver_version
     print(f"{bench.device.target.name}, driver {driver}\n")
     print("| Work | Ours | Peers | Our speed over the first peer's | Goal |\n|---|---|---|---|---|")

@@ -34,7 +34,8 @@ class Row:
 class Bench:
     """On a GPU the peers' arrays are PyTorch's, and on a CPU NumPy's."""
 
-    def __init__(self, device: ckw.Device, rounds: int) -> None:
+    def __init__(self, device: ckw.Device, rounds: int, compiled_peers: bool = True) -> None:
+        self.compiled_peers = compiled_peers
         self.device, self.on_gpu, self.rounds = device, device.target.kind == "gpu", rounds
         self.opencl = OpenClStream(device)
         self.host = Stream()

@@ -6,6 +6,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+import pyopencl.array
+
 import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
@@ -15,6 +18,8 @@ _MOST_CALLS = 200
 class Stream:
     """Where a contender's work runs. This one is the host itself."""
 
+    can_hold = False
+
     def hold(self, seconds: float) -> Callable[[], object]:
         """Keeps the device busy for about that long, and returns a function that waits for the end of it."""
         raise NotImplementedError
@@ -22,24 +27,18 @@ class Stream:
     def finish(self) -> None:
         pass
 
-    can_hold = False
-
 
 class OpenClStream(Stream):
     def __init__(self, device: ckw.Device) -> None:
         self._device, self.can_hold = device, device.target.kind == "gpu"
         if self.can_hold:
-            import numpy as np
-            import pyopencl.array
-
             self._spin = device.compile(_spin_kernel())
             self._cell = pyopencl.array.to_device(device.queue, np.ones((), np.float32))
-            self._steps_per_second = 1e6
-            for _ in range(2):
-                start = time.perf_counter()
-                self.hold(0.1)()
-                self._steps_per_second *= 0.1 / (time.perf_counter() - start)
-                self._steps_per_second = max(self._steps_per_second, 1e8)
+            self._steps_per_second = 1e8
+            self.hold(0.01)()
+            start = time.perf_counter()
+            self.hold(0.2)()
+            self._steps_per_second *= 0.2 / (time.perf_counter() - start)
 
     def hold(self, seconds: float) -> Callable[[], object]:
         event = self._spin.bind(self._cell, int(seconds * self._steps_per_second))()
@@ -94,19 +93,33 @@ def race(contenders: dict[str, Contender], rounds: int, rest: float) -> dict[str
     batches = {name: _size_batch(contender) for name, contender in contenders.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
-        for name, (stream, call) in contenders.items():
-            calls, host_seconds = batches[name]
+        for name, contender in contenders.items():
             time.sleep(rest)
-            released = stream.hold(2 * calls * host_seconds + 0.002) if stream.can_hold else None
-            start = time.perf_counter()
-            for number in range(calls):
-                call(number)
-            if released:
-                released()
-                start = time.perf_counter()
-            stream.finish()
-            times[name].append((time.perf_counter() - start) / calls)
+            times[name].append(_time_batch(contender, *batches[name]))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def _time_batch(contender: Contender, calls: int, host_seconds: float) -> float:
+    stream, call = contender
+    held = 3 * calls * host_seconds + 0.003
+    released = stream.hold(held) if stream.can_hold else None
+    start = time.perf_counter()
+    for number in range(calls):
+        call(number)
+    if released:
+        # A batch that began before it was all queued would look too fast, so it is taken again with no hold.
+        if time.perf_counter() - start > 0.8 * held:
+            stream.finish()
+            return _time_batch(Contender(_Unheld(stream), call), calls, host_seconds)
+        released()
+        start = time.perf_counter()
+    stream.finish()
+    return (time.perf_counter() - start) / calls
+
+
+class _Unheld(Stream):
+    def __init__(self, stream: Stream) -> None:
+        self.finish = stream.finish
 
 
 def _size_batch(contender: Contender) -> tuple[int, float]:

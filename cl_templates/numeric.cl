@@ -113,7 +113,7 @@ static inline ushort$N $NAME(float$N x) {
     const uint$N size = as_uint$N(x) & 0x7fffffffu;
     // Adding a half leaves the multiples of 2^-24, correctly rounded, in the last bits.
     const uint$N subnormal = as_uint$N(as_float$N(size) + 0.5f) - (126u << 23);
-    const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
+    const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, (uint$N)(0x7c00u));
     const uint$N rest = size > 0x7f800000u ? (uint$N)(0x7e00u) : size < 113u << 23 ? subnormal : normal;
     return convert_ushort$N(rest | (as_uint$N(x) >> 16 & 0x8000u));
 }

@@ -21,7 +21,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", [*KERNELS, "matmul_tensor_cores"])
 def test_a_sample_checks_itself(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(SAMPLES / f"{name}.py"), run_name="__main__")

@@ -39,17 +39,14 @@ class MatrixInstruction:
         return 4 // self.operand_type.itemsize
 
     @property
-    def sums_layout(self) -> Layout:
-        return _lanes(self.m // 16, 1) * _registers(1, self.n // 8) * SUMS_FRAGMENT
+    def word_layout(self) -> Layout:
+        """Of one register of either operand across a warp, as (m or n, k)."""
+        return _lanes(8, 4) * _registers(1, self.per_word)
 
-    @property
-    def left_layout(self) -> Layout:
-        return _lanes(self.m // 16, 1) * _registers(2, 2) * _lanes(8, 4) * _registers(1, self.per_word)
-
-    @property
-    def right_layout(self) -> Layout:
-        """Of mma.sync. wgmma always reads its right operand from local memory."""
-        return (_registers(1, 2) * _lanes(8, 4) * _registers(1, self.per_word)).T
+    def corners(self, rows: int) -> list[tuple[int, int]]:
+        """Where each register of a warp's operand starts, in PTX's order. The left has 16 rows, and the right 8."""
+        height, depth = self.word_layout.shape
+        return [(row, k) for k in range(0, self.k, depth) for row in range(0, rows, height)]
 
     @property
     def words(self) -> dict[str, str]:

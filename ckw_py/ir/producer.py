@@ -101,8 +101,8 @@ class _Splitter:
         sums = sum(each.symbol.width for each in flatten(body) if type(each) is Let and each.symbol.mutable)
         hands_over = sums > _MANY_SUMS and self.workers in (2 * WARP_GROUP, 3 * WARP_GROUP)
         # The copies get fresh symbols, since the two programs declare the same ones.
-        first: Block = (If(build.apply("equal", item, self.workers), self._with_maps(maps, producer)),)
-        second = self._with_maps(maps, workers)
+        first: Block = (If(build.apply("equal", item, self.workers), Rewriter(self.ids).block(producer)),)
+        second = Rewriter(self.ids).block(workers)
         if any(is_ptx(each, "tma_store") for each in flatten(second)):
             second += (ptx("tma_stores_read", PENDING=0),)
         if hands_over:
@@ -113,11 +113,6 @@ class _Splitter:
         opening = (*self._describe(maps, item), self._start_signals(item), Call("barrier", text=("local",)))
         extra = WARP_GROUP if hands_over else WARP
         return Split((*opening, roles), extra, self.workers + extra, MAP_BYTES * len(maps))
-
-    def _with_maps(self, maps: list[Call], role: Block) -> Block:
-        used = {node.id for each in flatten(role) for node in walk(each.reads) if type(node) is Symbol}
-        fences = tuple(ptx("map_acquire", call.outputs[0]) for call in maps if call.outputs[0].id in used)
-        return fences + Rewriter(self.ids).block(role)
 
     def _describe(self, maps: list[Call], item: Expr) -> Iterator[Statement]:
         """Each map is drafted in local memory by a warp of its own, and published to this group's scratch."""
@@ -139,20 +134,21 @@ class _Splitter:
                 ptx("warp_barrier"),
                 If(build.apply("equal", lane, 0), tuple(fields)),
                 ptx("map_publish", draft, handle),
+                ptx("map_acquire", handle),
             )
             yield If(build.apply("equal", warp, number % (self.workers // WARP)), steps)
 
     def _start_signals(self, item: Expr) -> Statement:
-        inits = [
-            ptx(
-                "signal_init",
-                build.address(memory, build.index(at)),
-                ARRIVALS=self.workers // WARP if at >= stage.ring.slots else 1,
-            )
-            for stage, memory in self._signals.items()
-            for at in range(memory.elements)
-        ]
-        return If(build.apply("equal", item, self.workers), (*inits, ptx("publish_local_stores")))
+        """The producer's warp does this, a lane for each signal."""
+        lane, inits = build.subtract(item, self.workers), []
+        for stage, memory in self._signals.items():
+            for first in range(0, memory.elements, WARP):
+                number = build.add(lane, first)
+                arrivals = build.apply("where", build.less(number, stage.ring.slots), 1, self.workers // WARP)
+                init = ptx("signal_init", build.address(memory, number), build.cast(arrivals, u32))
+                inits.append(If(build.less(number, memory.elements), (init,)))
+        in_warp = build.apply("equal", build.apply("floor_divide", item, WARP), self.workers // WARP)
+        return If(in_warp, (*inits, ptx("publish_local_stores")))
 
     def _slot(self, stage: Stage, steps_back: int = 0) -> Expr:
         turn = build.subtract(self._turns[stage], build.const(u32, steps_back))

@@ -8,7 +8,7 @@ import ckw_py as ckw
 
 _LOG2_E = math.log2(math.e)
 # Stands for the largest score until there is one. Were it -inf, a row of hidden keys would give inf - inf.
-_LOWEST = -1e37
+_LOWEST = {ckw.f32: -3.4028234663852886e38, ckw.f64: -1.7976931348623157e308}
 
 
 class Mask(NamedTuple):
@@ -85,7 +85,9 @@ def on_tensor_cores(target: ckw.Target, problem: Problem, tq: int, tk: int, stag
 
     queries = given.q.sampler((tq, depth)).stage((b, h, i, 0), depth=1)
     acc = w.var(0, like=out)
-    top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST, 0.0))
+    top, total = (
+        w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32] / (1 if prescale else 2), 0.0)
+    )
     for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
         keys = given.k.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
         scores = w.var(0.0, layout=w.mma_layout((tq, tk)))
@@ -135,7 +137,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
     for d in w.range(depth):
         query_row.store((d, 0), q.load((b, h, i, d)).T * given.scale)
         sums_row.store((d, 0), 0)
-    top, total = w.var(_LOWEST, like=block_row), w.var(0, like=block_row)
+    top, total = w.var(_LOWEST[real], like=block_row), w.var(0, like=block_row)
     for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
         count = ckw.minimum(given.keys_seen_by(i + tq - 1) - j, tk)
         new_top = w.var(top)

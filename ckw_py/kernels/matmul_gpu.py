@@ -16,11 +16,14 @@ class Blocking:
     inner: int
     # Steps that are staged at once.
     depth: int
-    # Groups that stay resident and loop over the blocks; 0 launches one for each block.
-    groups: int = 0
+    # Whether a few groups loop over all the blocks. The kernel then takes their number as `groups`.
+    resident: bool = False
     # Without tensor cores: the group's warps, down and across.
     warps: tuple[int, int] = (4, 2)
     band: int = 8
+
+    def count(self, batch: int, rows: int, columns: int) -> int:
+        return batch * -(-rows // self.rows) * -(-columns // self.columns)
 
 
 def matmul(
@@ -38,16 +41,11 @@ def matmul(
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
     a = w.input("a", dtype, left.pick(result.batch_dims, "M", "K")).sampler(left.pick((), tm, tk))
     b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
-    on_tensor_cores = dtype in TENSOR_CORE_TYPES and target.cuda_arch >= 80
-    layout = w.mma_layout((tm, tn)) if on_tensor_cores else _multiply_add_layout(blocking, left, right)
-    c = Output(w, result, (tm, tn), layout)
+    c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, left, right))
     length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
 
-    band = blocking.band
-    origins = (
-        w.tiles(c.sampler, groups=blocking.groups, band=band) if blocking.groups else [w.grid(c.sampler, band=band)]
-    )
-    for origin in origins:
+    groups, band = w.scalar("groups", ckw.i32) if blocking.resident else None, blocking.band
+    for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0
         acc = w.var(0, like=c.sampler, dtype=sums_type)
@@ -59,8 +57,14 @@ def matmul(
     return w.finish()
 
 
-def _multiply_add_layout(blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:
-    """Each lane reads local memory four neighbours at a time, whichever way the operand runs there."""
+def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
+    return dtype in TENSOR_CORE_TYPES and target is not None and target.cuda_arch >= 80
+
+
+def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:
+    if uses_tensor_cores(w.target, dtype):
+        return w.mma_layout((blocking.rows, blocking.columns))
+    # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
     run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
     return ckw.Layout.lanes(*blocking.warps) * ckw.Layout.lanes(4, 8) * run
 

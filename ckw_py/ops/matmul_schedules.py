@@ -5,12 +5,22 @@ from math import prod
 
 from ckw_py.dtypes import DType, i8
 from ckw_py.kernels import matmul_cpu, matmul_gpu
-from ckw_py.kernels.product import Factor, Result
+from ckw_py.kernels.product import Extra, Factor, Result
 from ckw_py.ops import gpu_blockings
 from ckw_py.ops.planning import Array, Planner, recorded
 
 # Bytes of packed panels that a work-item keeps in a core's L2 cache.
 _PANEL_BYTES = 256 * 1024
+# Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
+_WORTH_TURNING = 1500
+_WORTH_PADDING = 2**21  # elements
+
+
+def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, dict[str, Array]]:
+    """`result` with the axes of `c` and with these extras, and the bindings that a kernel's Output needs."""
+    described = tuple(Extra(extra.dtype, extra.spans(c.shape)) for extra in extras)
+    bindings = {"c": c} | {f"extra{number}": extra for number, extra in enumerate(extras)}
+    return replace(result, batch_rank=len(c.shape) - 2, extras=described), bindings
 
 
 def on_gpu(
@@ -23,26 +33,43 @@ def on_gpu(
     bindings: dict[str, Array],
     choice: gpu_blockings.Choice | None,
 ) -> None:
-    c, inner = bindings["c"], a.shape[-1]
+    target, c, inner = planner.target, bindings["c"], a.shape[-1]
+    batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
     (left, a), (right, b) = _factor(a), _factor(b)
-    # Tensor cores read 8-bit operands only along the summed axis.
-    along_k = dtype is i8 and planner.target.cuda_arch >= 80
-    left, a = _stageable(planner, left, a, dtype, transposed=False if along_k else None)
-    right, b = _stageable(planner, right, b, dtype, transposed=True if along_k else None)
-    blocking, parts = choice or gpu_blockings.choose(
-        planner.target, dtype, prod(c.shape[:-2]), c.shape[-2], c.shape[-1], inner
+    on_tensor_cores = dtype in matmul_gpu.TENSOR_CORE_TYPES and target.cuda_arch >= 80
+    turn_a = turn_b = None
+    if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the summed axis.
+        turn_a, turn_b = False, True
+    elif not on_tensor_cores:  # Multiply-adds are a tenth faster if neither operand runs along it.
+        turn_a, turn_b = True if columns >= _WORTH_TURNING else None, False if rows >= _WORTH_TURNING else None
+    (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
+
+    blocking, parts = choice or gpu_blockings.choose(target, dtype, batch, rows, columns, inner)
+    scalars = (
+        {"groups": even_share(parts * blocking.count(batch, rows, columns), target.compute_units)}
+        if blocking.resident
+        else {}
     )
-    settings = planner.target, dtype, sums_type
-    if parts == 1:
-        planner.run(recorded(matmul_gpu.matmul, *settings, left, right, result, blocking, False), a=a, b=b, **bindings)
+    if parts > 1:
+        partial = planner.temporary("parts", sums_type, (parts, *c.shape), pad_rows=True)
+        left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
+        sums = Result(sums_type, result.batch_rank + 1)
+        kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, sums, blocking, True)
+        planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (parts * blocking.inner)), **scalars)
+        planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
         return
-    partial = planner.temporary("parts", sums_type, (parts, *c.shape), pad_rows=True)
-    left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
-    kernel = recorded(
-        matmul_gpu.matmul, *settings, left, right, Result(sums_type, result.batch_rank + 1), blocking, True
-    )
-    planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (parts * blocking.inner)))
-    planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
+    # Tensor cores would wait longer for stores of unaligned halves than a copy takes.
+    padded = on_tensor_cores and c.dtype.itemsize == 2 and not c.has_aligned_rows and prod(c.shape) >= _WORTH_PADDING
+    direct = planner.temporary("padded", c.dtype, c.shape, pad_rows=True) if padded else c
+    kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False)
+    planner.run(kernel, a=a, b=b, **(bindings | {"c": direct}), **scalars)
+    if padded:
+        planner.map(c, direct)
+
+
+def even_share(blocks: int, most_groups: int) -> int:
+    """The fewest groups that take no more turns than the most would. Idle ones leave power for the rest."""
+    return -(-blocks // -(-blocks // most_groups))
 
 
 def on_cpu(

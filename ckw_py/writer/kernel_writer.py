@@ -15,6 +15,7 @@ from ckw_py.ir.divergence import Divergence, has_collectives
 from ckw_py.ir.evaluate import describe
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Comment
+from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.signature import Requirement
 from ckw_py.static.array import MultiIndex, is_sequence, static_size
@@ -107,17 +108,22 @@ class KernelWriter:
         origin = grid.grid(self._rec, self._tiling(sampler, axes, band), sampler.layout.lane_count, group)
         return self._origin(origin)
 
-    def tiles(self, sampler: TensorSampler, *, groups: int, band: int = 1) -> Iterator[MultiIndex]:
+    def tiles(self, sampler: TensorSampler, *, groups: int | Tile, band: int = 1) -> Iterator[MultiIndex]:
         """In place of `grid`: at most `groups` work-groups, each looping over its share of the tiles' origins.
 
         Staging can then fetch the next tile's first blocks while this one's result is stored.
         """
         rec, tiling, lanes = self._rec, self._tiling(sampler, None, band), sampler.layout.lane_count
-        count = build.apply("minimum", tiling.total, static_size("groups", groups, 1))
-        grid.fix_launch(rec, [build.apply("scale", count, lanes)], (lanes,))
-        total = rec.bind(tiling.total, "tile_count")
-        first = rec.bind(grid.group_id(rec, 0))
-        numbers = control.Range(rec, first, total, build.index(groups), unroll=1, loaded=False, of_tiles=True)
+        step = self._declarations.size(groups, "groups")
+        # Tiles are then numbered in 32 bits, which makes finding their origins several times cheaper.
+        self.require(scalar_tile(rec, tiling.total) <= COMPACT_LIMIT, f"w.tiles takes at most {COMPACT_LIMIT} tiles")
+        self.require(scalar_tile(rec, step) > 0, "w.tiles needs at least one group")
+        total = build.apply("minimum", tiling.total, COMPACT_LIMIT)
+        step = build.apply("maximum", build.apply("minimum", step, COMPACT_LIMIT // 2), 1)
+        grid.fix_launch(rec, [build.apply("scale", build.apply("minimum", total, step), lanes)], (lanes,))
+        numbers = control.Range(
+            rec, rec.bind(grid.group_id(rec, 0)), total, step, unroll=1, loaded=False, of_tiles=True
+        )
         return (self._origin(tiling.origin(as_index(rec, number, "a tile's number"))) for number in numbers)
 
     def mma_layout(self, shape: Sequence[int]) -> Layout:

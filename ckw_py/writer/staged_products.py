@@ -27,7 +27,7 @@ from ckw_py.writer.staged import LocalBlock
 from ckw_py.writer.values import Value
 
 _T = TypeVar("_T")
-_UNROLLED_MULTIPLIES = 2048  # More than this overflows a GPU's instruction cache.
+_UNROLLED_MULTIPLIES = 1024  # On an H100, both half and twice as many are slower.
 _DESCRIPTOR_MODES = {128: 1, 64: 2, 32: 3}
 
 
@@ -91,9 +91,7 @@ def _by_arithmetic(rec: Recorder, sums: Value, left: LocalBlock, right: LocalBlo
         columns = left.read(Layout(layout.row_digits, summed, layout.lane_count), left=k)
         rows = right.read(Layout(summed, layout.column_digits, layout.lane_count), top=k)
         products.accumulate(rec, sums, columns, rows)
-    import os
-
-    copies = max(1, int(os.environ.get("UNR", _UNROLLED_MULTIPLIES)) // (len(sums.registers) * step)) if unrolled else 1
+    copies = max(1, _UNROLLED_MULTIPLIES // (len(sums.registers) * step)) if unrolled else 1
     rec.emit(For(k, *bounds, tuple(body), unroll=min(copies, depth // step)))
 
 
@@ -134,7 +132,7 @@ class _Product:
         }
         describe_right = self._describer(right, ZERO)
         if isinstance(left, Value):
-            held = {(k, band): self._words_from_tile(left, band, k) for k in steps for band in bands}
+            held = {(k, band): self._words_from_tile(left, band, k, instruction) for k in steps for band in bands}
             calls = [
                 ptx(
                     "wgmma.from_registers", describe_right(0, k), *operand, outputs=sums[band], collective=None, **words
@@ -190,13 +188,11 @@ class _Product:
     def by_mma_sync(self, instruction: MatrixInstruction) -> None:
         for k in range(0, self.right.shape[0], instruction.k):
             if isinstance(self.left, Value):
-                lefts = [self._words_from_tile(self.left, band, k) for band in range(len(self._tops))]
+                lefts = [self._words_from_tile(self.left, band, k, instruction) for band in range(len(self._tops))]
             else:
-                corners = [
-                    (top + down, k + deep) for top in self._tops for deep in (0, instruction.k // 2) for down in (0, 8)
-                ]
+                corners = [(top + down, k + deep) for top in self._tops for down, deep in instruction.corners(16)]
                 lefts = list(_batched(self._words_from_block(self.left, self._warp_top, corners, instruction), 4))
-            corners = [(left, k + deep) for left in self._lefts for deep in (0, instruction.k // 2)]
+            corners = [(left, k + deep) for left in self._lefts for _, deep in instruction.corners(8)]
             rights = _batched(self._words_from_block(self.right.T, self._warp_left, corners, instruction), 2)
             for at, right in enumerate(rights):
                 for band, left in enumerate(lefts):
@@ -216,9 +212,10 @@ class _Product:
         symbols = [vector for row in self._sum_rows[2 * band : 2 * band + 2] for vector, _ in row[2 * at : 2 * at + 2]]
         return [symbol for symbol in symbols if isinstance(symbol, Symbol)]
 
-    def _words_from_tile(self, tile: Value, band: int, k: int) -> list[Expr]:
-        rows = tile.rows()[2 * band : 2 * band + 2]
-        pairs = [values.join(row[column : column + 2]) for column in (k // 4, k // 4 + 2) for row in rows]
+    def _words_from_tile(self, tile: Value, band: int, k: int, instruction: MatrixInstruction) -> list[Expr]:
+        """A lane holds every eighth row of a tile of sums, and two of every eight columns."""
+        rows = tile.rows()[2 * band :]
+        pairs = [values.join(rows[down // 8][(k + deep) // 4 :][:2]) for down, deep in instruction.corners(16)]
         return [self._word(arithmetic.to_storage(self.rec, pair, tile.dtype)) for pair in pairs]
 
     def _words_from_block(
@@ -227,8 +224,7 @@ class _Product:
         """A register for each corner: eight rows by 16 bytes of an (m or n, k) block, four lanes to a row."""
         rec, per_word = self.rec, instruction.per_word
         if block.transposed and per_word != 2:  # ldmatrix transposes only 16-bit elements.
-            layout = Layout.lanes(8, 4) * Layout.registers(1, per_word)
-            parts = (block.read(layout, build.add(top, row), build.index(k)) for row, k in corners)
+            parts = (block.read(instruction.word_layout, build.add(top, row), build.index(k)) for row, k in corners)
             return [self._word(part.vectors()[0]) for part in parts]
         words: list[Expr] = []
         for batch in _batched(corners, 4):

@@ -1,0 +1,69 @@
+"""One matrix product beside its peers."""
+
+from typing import Any
+
+import numpy as np
+
+import ckw_py as ckw
+from benchmarks import clblast
+from benchmarks.harness import Bench, Row
+from benchmarks.timing import Contender
+
+# Small operands rotate through this many bytes, so that a GPU's cache does not hold them.
+_ROTATED_BYTES = 160e6
+_MOST_SETS = 16
+
+
+def compare(
+    bench: Bench,
+    dtype: ckw.DType,
+    shape: tuple[int, int, int],
+    goal: str = "",
+    *,
+    weights: bool = False,
+    triton: bool = False,
+    note: str = "",
+) -> Row:
+    """With `weights`, b is stored N x K, as a linear layer keeps it."""
+    m, n, k = shape
+    count = int(min(_MOST_SETS, max(1, _ROTATED_BYTES // ((m + n) * k * dtype.itemsize)))) if bench.on_gpu else 1
+    ours, theirs = [], []
+    for _ in range(count):
+        a, b = bench.random((m, k), dtype), bench.random((n, k) if weights else (k, n), dtype)
+        for side, sets in enumerate((ours, theirs)):
+            sets.append((a[side], b[side].T if weights else b[side]))
+    out = bench.poisoned((m, n), ckw.i32 if dtype is ckw.i8 else dtype)
+
+    def peer(stream: Any, function: Any) -> Contender:
+        return Contender(stream, lambda call: function(*theirs[call % count]))
+
+    if bench.on_gpu:
+        import torch
+
+        exact = theirs[0][0].double() @ theirs[0][1].double()
+        peers = (
+            {"torch._int_mm": peer(bench.cuda, torch._int_mm)}
+            if dtype is ckw.i8
+            else {"cuBLAS": peer(bench.cuda, torch.mm)}
+        )
+        if triton:
+            options = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
+            peers["Triton"] = peer(bench.cuda, torch.compile(lambda a, b: a @ b, dynamic=False, options=options))
+    else:
+        exact = theirs[0][0].astype(np.float64) @ theirs[0][1].astype(np.float64)
+        # NumPy has BLAS only for f32 and f64, so other types are converted there and back.
+        blas_out = np.empty((m, n), np.float32)
+        if dtype is ckw.f32:
+            peers = {"NumPy": peer(bench.host, lambda a, b: np.matmul(a, b, out=blas_out))}
+        else:
+            peers = {"NumPy by f32": peer(bench.host, lambda a, b: (a.astype("f4") @ b.astype("f4")).astype(out.dtype))}
+    if dtype is ckw.f32:
+        peers |= clblast.contender(bench, *ours[0])
+    return bench.compare(
+        f"matmul {dtype} {m}x{n}x{k}{', b stored NxK' * weights}{note and ', '}{note}",
+        lambda call: ckw.ops.matmul(*ours[call % count], out=out, device=bench.device),
+        peers,
+        exact,
+        goal=goal,
+        amount=2 * m * n * k,
+    )

@@ -1,0 +1,64 @@
+"""Time spent on the host: recording a kernel, launching one, and a first call with no cache."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from benchmarks.harness import OURS, Bench, Row
+from samples.quickstart import matmul
+
+_FIRST_CALL = """
+import time, numpy as np, ckw_py as ckw
+device, a = ckw.Device.default(), np.ones((4096, 4096) if {on_gpu} else (256, 256), np.float16)
+start = time.perf_counter()
+assert ckw.ops.matmul(a, a, device=device)[-1, -1] == len(a)
+print(time.perf_counter() - start)
+"""
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    for tile, goal in (((4, 8, 4), "20 ms"), ((40, 8, 4), ""), ((400, 8, 4), "")):
+        seconds = _median(lambda tile=tile: matmul(*tile).source, calls=1, rounds=bench.rounds)
+        lines = len(matmul(*tile).source.splitlines())
+        yield Row(f"recording and emitting the quickstart's matmul, {lines} lines", {OURS: seconds}, goal=goal)
+    yield _launch(bench)
+    with tempfile.TemporaryDirectory() as cache:
+        cold = os.environ | {"CKW_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+        script = _FIRST_CALL.format(on_gpu=bench.on_gpu)
+        seconds = float(subprocess.check_output([sys.executable, "-c", script], env=cold))
+    yield Row("first f16 matmul, with no cache", {OURS: seconds}, goal="3 s" if bench.on_gpu else "")
+
+
+def _launch(bench: Bench) -> Row:
+    queue = bench.device.queue
+    arrays = [pyopencl.array.to_device(queue, np.ones((4, 4), np.float32)) for _ in "abc"]
+    bound = bench.device.compile(matmul()).bind(*arrays)
+    source = "__kernel void add(__global float *a, __global float *b, __global float *c) { *c = *a + *b; }"
+    bare = cl.Kernel(cl.Program(queue.context, source).build(), "add")
+    bare.set_args(*(array.base_data for array in arrays))
+    calls = {OURS: bound, "bare PyOpenCL": lambda: cl.enqueue_nd_range_kernel(queue, bare, (1,), (1,))}
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(5 * bench.rounds):
+        for name, call in calls.items():
+            times[name].append(_median(call, calls=200, rounds=1))
+            queue.finish()
+    seconds = {name: statistics.median(each) for name, each in times.items()}
+    return Row("host time of a bound launch", seconds, goal="5 µs more")
+
+
+def _median(call: Callable[[], object], calls: int, rounds: int) -> float:
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        times.append((time.perf_counter() - start) / calls)
+    return statistics.median(times)

@@ -1,0 +1,137 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pyopencl.array
+import pytest
+
+import ckw_py as ckw
+from ckw_py.testing import check
+
+H100 = ckw.Target.named("h100")
+SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "matmul_tensor_cores.py"))
+
+
+def window_sums(dtype, tile, layout, depth, edge, start=0, indirect=False):
+    """The sum of a row of tiles, the first at `start`, which may lie outside."""
+    w = ckw.KernelWriter("window_sums", H100)
+    x = w.input("x", dtype, ("M", "K")).sampler(tile, edges=edge)
+    y = w.output("y", ckw.f32, ("M", tile[1])).sampler(tile, layout=layout)
+    i, _ = w.grid(y)
+    total, position = w.var(0, like=y), w.var(start)
+    for k in w.range(start, w.dim("K"), tile[1]):
+        # An origin held in a variable cannot be worked out ahead by the work-items.
+        total += x.stage((i, position if indirect else k), depth=depth).load(layout).astype(ckw.f32)
+        position += tile[1]
+    y.store((i, 0), total)
+    return w.finish()
+
+
+def summed(tile, start, **padding):
+    def reference(x):
+        wide = np.pad(x.astype(np.float64), [(0, 0), (-start, -(x.shape[1] - start) % tile[1])], **padding)
+        return wide.reshape(len(x), -1, tile[1]).sum(1)
+
+    return reference
+
+
+WARP = ckw.Layout.lanes(8, 4) * ckw.Layout.registers(1, 2)
+CASES = {
+    "swizzled": (ckw.f16, (8, 64), WARP, 3, ckw.Edge.fill(0), -64, False, {}),
+    "filled": (ckw.f32, (8, 8), WARP, 2, ckw.Edge.fill(5), -3, False, {"constant_values": 5}),
+    "clamped, idle lanes": (ckw.i8, (3, 10), ckw.Layout.lanes(3, 2), 4, ckw.Edge.CLAMP, -2, False, {"mode": "edge"}),
+    "on the spot": (ckw.bf16, (8, 16), WARP, 2, ckw.Edge.fill(0), 0, True, {}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_staged_blocks_hold_what_a_load_gives(device, name):
+    *settings, padding = CASES[name]
+    check(window_sums(*settings), summed(settings[1], settings[5], **padding), device=device, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_staging_has_no_race(oclgrind, name):
+    *settings, padding = CASES[name]
+    check(window_sums(*settings), summed(settings[1], settings[5], **padding), device=oclgrind, atol=1e-3, cases=6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["swizzled", "on the spot"])
+def test_the_arguments_decide_the_path(device, name):
+    *settings, _ = CASES[name]
+    run, arch = device.compile(window_sums(*settings)), device.target.cuda_arch
+    host = np.random.default_rng(0).integers(-9, 9, (50, 1024)).astype(settings[0].dtype)
+    whole = pyopencl.array.to_device(device.queue, host.view(np.uint16)).view(host.dtype)
+    asynchronous = {"cp.async"} if arch >= 80 else set()
+    for key, paths in [
+        (np.s_[:, :1001], {"tma"} if arch == 90 else asynchronous),
+        (np.s_[::-1, :1001], asynchronous),
+        (np.s_[:, 1:1001], set()),
+    ]:
+        np.testing.assert_array_equal(run(whole[key]).get(), summed(settings[1], settings[5])(host[key]))
+        assert device.last_paths == paths
+
+
+def test_the_sample_is_right_at_every_edge(device):
+    check(SAMPLE["linear"](H100, 64, 16, 32, 3), SAMPLE["reference"], device=device, rtol=2e-3, atol=2e-3, cases=12)
+
+
+def test_the_samples_emulation_has_no_race(oclgrind):
+    check(SAMPLE["linear"](H100, 16, 16, 16, 3), SAMPLE["reference"], device=oclgrind, rtol=2e-3, atol=2e-3, cases=2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("columns", [1, 7, 8, 61, 129, 260])
+def test_bulk_stores_stop_at_the_edge(device, columns):
+    rng = np.random.default_rng(0)
+    x, weights, bias = (rng.standard_normal(s).astype(np.float16) for s in [(333, 72), (columns, 72), (columns,)])
+    whole = pyopencl.array.to_device(device.queue, np.full((400, 320), 7, np.float16))
+    arrays = [pyopencl.array.to_device(device.queue, each) for each in (x, weights, bias)]
+    device.compile(SAMPLE["linear"](H100, 64, 128, 32, 2))(*arrays, y=whole[8:341, 8 : 8 + columns])
+    expected = np.full(whole.shape, 7.0)
+    expected[8:341, 8 : 8 + columns] = SAMPLE["reference"](x, weights, bias)
+    np.testing.assert_allclose(whole.get(), expected, rtol=2e-3, atol=2e-3)
+
+
+def writer():
+    w = ckw.KernelWriter("k")
+    x = w.input("x", ckw.f32, ("M", "K")).sampler((8, 8))
+    y = w.inout("y", ckw.f32, ("M", 8)).sampler((8, 8), layout=WARP)
+    return w, x, y, w.grid(y)
+
+
+def test_a_block_dies_with_its_device_block():
+    w, x, _, (i, _) = writer()
+    for k in w.range(4):
+        block = x.stage((i, k))
+    with pytest.raises(ckw.AuthorError, match="lasts only until"):
+        block.load(WARP)
+
+
+def test_only_inputs_are_staged():
+    _, _, y, origin = writer()
+    with pytest.raises(ckw.AuthorError, match="input"):
+        y.stage(origin)
+
+
+def test_the_origin_is_the_whole_groups():
+    w, x, y, origin = writer()
+    y.store(origin, x.stage((w.local_id(), 0)).load(WARP))
+    with pytest.raises(ckw.AuthorError, match="differs between work-items"):
+        w.finish()
+
+
+def test_no_jump_leaves_a_block_that_stages():
+    w, x, _, (i, _) = writer()
+    with pytest.raises(ckw.AuthorError, match="must run to its end"):
+        for k in w.range(4):
+            x.stage((i, k))
+            with w.when(k == 2):
+                w.break_()
+
+
+def test_a_ring_counts_against_local_memory():
+    _, x, _, origin = writer()
+    with pytest.raises(ckw.LimitError, match="local memory"):
+        x.stage(origin, depth=64)
