@@ -76,10 +76,7 @@ static inline $T $NAME($T a) {
 static inline $T $NAME($T x) {
     // PoCL 3 gets a vector's small lanes wrong if another lane is large.
     if (all(fabs(x) < 0x1p23f)) return $FUNCTION(x);
-    float lanes[$N];
-    vstore$N(x, 0, lanes);
-    for (int lane = 0; lane < $N; lane++) lanes[lane] = $FUNCTION(lanes[lane]);
-    return vload$N(0, lanes);
+    return ($T)($LANES);
 }
 
 //: advance
@@ -105,6 +102,17 @@ static inline $T $NAME($T a, $T b, $T c) {
     return a * b + c;
 }
 
+//: fast_exp2.f
+static inline $T $NAME($T x) {
+#pragma OPENCL FP_CONTRACT ON
+    x = x < -127.0f ? ($T)(-127.0f) : x;
+    x = x > 128.0f ? ($T)(128.0f) : x;
+    // Adding 1.5 * 2^23 + 127 rounds x, and leaves its biased exponent in the low bits.
+    const $T shifted = x + 12583039.0f, f = x - (shifted - 12583039.0f);
+    const $T rest = (((0.0013264739f * f + 0.009671517f) * f + 0.055507336f) * f + 0.24022242f) * f + 0.693147f;
+    return (rest * f + 1.0f) * as_$T(as_$U(shifted) << 23);
+}
+
 //: saturate
 static inline $R $NAME($T x) {
     const $T low = ($T)($LOW), past = ($T)($PAST);
@@ -126,7 +134,7 @@ static inline ushort$N $NAME(float$N x) {
     const uint$N size = as_uint$N(x) & 0x7fffffffu;
     // Adding a half leaves the multiples of 2^-24, correctly rounded, in the last bits.
     const uint$N subnormal = as_uint$N(as_float$N(size) + 0.5f) - (126u << 23);
-    const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
+    const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, (uint$N)(0x7c00u));
     const uint$N rest = size > 0x7f800000u ? (uint$N)(0x7e00u) : size < 113u << 23 ? subnormal : normal;
     return convert_ushort$N(rest | (as_uint$N(x) >> 16 & 0x8000u));
 }
