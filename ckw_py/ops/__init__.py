@@ -7,28 +7,53 @@ from ckw_py.ops._activations import elu, gelu, hard_sigmoid, hard_swish, leaky_r
 from ckw_py.ops._attention import attention
 from ckw_py.ops._convolution import conv2d, conv_transpose2d
 from ckw_py.ops._elementwise import cast, copy, elementwise, transpose
+from ckw_py.ops._indexing import concat, gather, pad
 from ckw_py.ops._matmul import matmul
+from ckw_py.ops._normalising import layer_norm, rms_norm, softmax
 from ckw_py.ops._pooling import avg_pool2d, max_pool2d
+from ckw_py.ops._quantise import dequantise, quantise
+from ckw_py.ops._quantised_matmul import quantised_matmul
+from ckw_py.ops._reductions import argmax, argmin, max, mean, min, prod, sum
+from ckw_py.ops._resize import resize
+from ckw_py.ops.quantised_weights import QuantisedWeights
 
 __all__ = [
+    "QuantisedWeights",
+    "argmax",
+    "argmin",
     "attention",
     "avg_pool2d",
     "cast",
+    "concat",
     "conv2d",
     "conv_transpose2d",
     "copy",
+    "dequantise",
     "elementwise",
     "elu",
+    "gather",
     "gelu",
     "hard_sigmoid",
     "hard_swish",
+    "layer_norm",
     "leaky_relu",
     "matmul",
+    "max",
     "max_pool2d",
+    "mean",
+    "min",
+    "pad",
+    "prod",
+    "quantise",
+    "quantised_matmul",
     "relu",
+    "resize",
+    "rms_norm",
     "sigmoid",
     "silu",
+    "softmax",
     "softplus",
+    "sum",
     "tanh",
     "transpose",
 ]

@@ -1,6 +1,6 @@
 """From an operator's call to its plan, and on to a device."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import lru_cache
 from operator import index
 from typing import Any
@@ -9,12 +9,14 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.ops import tuned
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
+from ckw_py.tuning import searching, winners
 
 
 def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
@@ -47,6 +49,25 @@ def as_float(name: str, given: Any) -> float:
     return float(given)
 
 
+def as_integer(name: str, given: Any) -> int:
+    try:
+        return index(given)
+    except TypeError:
+        raise ArgumentError(f"{name!r} must be an integer, not {given!r}") from None
+
+
+def as_type(name: str, given: Any) -> DType:
+    try:
+        return dtypes.as_dtype(given)
+    except AuthorError as error:
+        raise ArgumentError(f"{name!r}: {error.args[0]}") from None
+
+
+def check_choice(name: str, given: Any, choices: Collection[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise ArgumentError(f"{name!r} is {given!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
 def dtype_of(name: str, array: Any) -> DType:
     return dtypes.BY_NUMPY.get(array.dtype) or describe(name, array.dtype, (), (), 0).dtype
 
@@ -59,13 +80,20 @@ def call(
         if not (isinstance(out, np.ndarray) or _is_on_device(out)):
             raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
         arrays["out"] = out
+    device = device_for(arrays, device)
+    signature = tuple([(name, each.dtype, each.shape, each.strides, _skew(each)) for name, each in arrays.items()])
+    if search := searching.active.get():
+        tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
+    return _compiled(device, planner, signature, settings)(**arrays)
+
+
+def device_for(arrays: dict[str, Any], device: Device | None) -> Device:
     if device is None:
         queue = next((each.queue for each in arrays.values() if _is_on_device(each) and each.queue is not None), None)
-        device = Device.default() if queue is None else device_of(queue)
-    elif not isinstance(device, Device):
+        return Device.default() if queue is None else device_of(queue)
+    if not isinstance(device, Device):
         raise ArgumentError(f"'device' must be a ckw.Device, not {type(device).__name__}")
-    signature = tuple([(name, each.dtype, each.shape, each.strides, _skew(each)) for name, each in arrays.items()])
-    return _compiled(device, planner, signature, settings)(**arrays)
+    return device
 
 
 def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], skew: int) -> Array:
@@ -82,7 +110,10 @@ def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: t
 def _compiled(
     device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
 ) -> CompiledKernel:
-    return device.compile(planner(device.target, {each[0]: describe(*each) for each in signature}, *settings))
+    return device.compile(tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings))
+
+
+winners.on_change.append(_compiled.cache_clear)
 
 
 def _is_on_device(array: Any) -> bool:

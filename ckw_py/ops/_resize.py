@@ -1,0 +1,107 @@
+"""ops.resize, with the coordinate conventions of ONNX's Resize."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
+from ckw_py.kernels import resize as kernels
+from ckw_py.ops import calling
+from ckw_py.ops._indexing import row_tile
+from ckw_py.ops.planning import Array, Planner, recorded
+from ckw_py.plan import Plan
+from ckw_py.runtime.device import Device
+from ckw_py.target import Target
+
+_HALF = Fraction(1, 2)
+# A scale is taken for the nearest fraction with a denominator up to this, so that 0.6 is 3/5.
+_FINEST = 10**6
+
+# Where place i of the result lies in the input, given the two extents and the scale.
+_COORDINATES: dict[str, Callable[[int, int, int, Fraction], Fraction]] = {
+    "half_pixel": lambda i, old, new, scale: (i + _HALF) / scale - _HALF,
+    "pytorch_half_pixel": lambda i, old, new, scale: (i + _HALF) / scale - _HALF if new > 1 else Fraction(0),
+    "half_pixel_symmetric": lambda i, old, new, scale: (i + _HALF - _HALF * new) / scale + _HALF * (old - 1),
+    "align_corners": lambda i, old, new, scale: Fraction(i * (old - 1), max(new - 1, 1)),
+    "asymmetric": lambda i, old, new, scale: i / scale,
+}
+# What to add before rounding down, and whether a place that is then whole belongs to the pixel before it.
+_ROUNDINGS = {"round_prefer_floor": (_HALF, 1), "round_prefer_ceil": (_HALF, 0), "floor": (0, 0), "ceil": (1, 1)}
+
+
+class Axis(NamedTuple):
+    """Place i of the result's `extent` lies at start + i * step in the input."""
+
+    extent: int
+    start: Fraction
+    step: Fraction
+
+
+def resize(
+    x: Any,
+    size: Any = None,
+    *,
+    scale: Any = None,
+    mode: str = "nearest",
+    coordinates: str = "half_pixel",
+    rounding: str = "round_prefer_floor",
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """NHWC pictures at a new `size`, or at floor(size * `scale`). Each is one number or (height, width).
+
+    `mode` is "nearest" or "bilinear". `coordinates` and `rounding` take the values of ONNX's
+    coordinate_transformation_mode and nearest_mode.
+    """
+    arrays = calling.as_arrays({"x": x}, {})
+    shape = arrays["x"].shape
+    if len(shape) != 4:
+        raise ArgumentError(f"'x' has shape {shape}, but must be (batch, height, width, channels)")
+    if (size is None) == (scale is None):
+        raise ArgumentError("give either 'size' or 'scale'")
+    calling.check_choice("mode", mode, ("nearest", "bilinear"))
+    calling.check_choice("coordinates", coordinates, _COORDINATES)
+    calling.check_choice("rounding", rounding, _ROUNDINGS)
+    name, given, read = ("size", size, calling.as_integer) if scale is None else ("scale", scale, calling.as_float)
+    pair = tuple([read(name, each) for each in (given if isinstance(given, list | tuple) else (given, given))])
+    if len(pair) != 2 or not all(0 <= each < 2**31 for each in pair):
+        raise ArgumentError(f"{name!r} is {given!r}, but must be one number or two, finite and not negative")
+    settings = pair, scale is not None, coordinates, rounding if mode == "nearest" else None
+    return calling.call(_plan, arrays, out, device, *settings)
+
+
+def plan_resize(target: Target, arrays: dict[str, Array], rows: Axis, columns: Axis, rounding: str | None) -> Plan:
+    """Bilinear if there is no `rounding`."""
+    planner, x = Planner("resize", target), arrays["x"]
+    planner.inputs(x)
+    dtype = x.dtype if rounding or x.dtype.kind == "f" else dtypes.f32
+    out = planner.output(arrays.get("out"), dtype, (x.shape[0], rows.extent, columns.extent, x.shape[3]))
+    if 0 in out.shape:
+        return planner.finish()
+    if 0 in x.shape:
+        raise ArgumentError(f"'x' has shape {x.shape}, with no pixels to make a picture from")
+    shift, ties_down = _ROUNDINGS[rounding or "floor"]
+    scalars = {}
+    for name, (extent, start, step), old in zip("yx", (rows, columns), x.shape[1:3], strict=True):
+        unit = math.lcm((start + shift).denominator, step.denominator)
+        if (abs(start) + extent * abs(step) + old + 1) * unit >= 2**63:
+            raise ArgumentError(f"'size' or 'scale' asks for {extent} pixels from {old}, too many to place exactly")
+        first = int((start + shift) * unit) - ties_down
+        scalars |= {f"{name}_step": int(step * unit), f"{name}_start": first, f"{name}_unit": unit}
+    kernel = recorded(kernels.resize, x.dtype, dtype, rounding is None, row_tile(target, out))
+    planner.run(kernel, x=x, out=out, **scalars)
+    return planner.finish()
+
+
+def _plan(
+    target: Target, arrays: dict[str, Array], pair: Any, are_scales: bool, coordinates: str, rounding: str | None
+) -> Plan:
+    axes = []
+    for old, given in zip(arrays["x"].shape[1:3], pair, strict=True):
+        scale = Fraction(given).limit_denominator(_FINEST) if are_scales else Fraction(given, max(old, 1))
+        new = math.floor(old * scale) if are_scales else given
+        first, second = (_COORDINATES[coordinates](i, old, new, scale or _HALF) for i in (0, 1))
+        axes.append(Axis(new, first, second - first))
+    return plan_resize(target, arrays, axes[0], axes[1], rounding)
