@@ -23,6 +23,10 @@ class Source(NamedTuple):
         last = [row if self.spans_rows else otherwise, column if self.spans_columns else otherwise]
         return [*outer, *(last[::-1] if self.transposed else last)]
 
+    def load(self, tensor: ckw.Tensor, layout: ckw.Layout, origin: Sequence[Any]) -> ckw.Tile:
+        """What goes with the result's tile of that layout and origin."""
+        return tensor.sampler(self.pick(layout.shape, 1), layout=self.transposed or layout).load(self.pick(origin, 0))
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -50,12 +54,7 @@ def elementwise(
 
     def step(j: Any) -> None:
         origin = (*outer, i, j)
-        tiles = [
-            tensor.sampler(source.pick(layout.shape, 1), layout=source.transposed or layout).load(
-                source.pick(origin, 0)
-            )
-            for tensor, source in zip(tensors, sources, strict=True)
-        ]
+        tiles = [source.load(tensor, layout, origin) for tensor, source in zip(tensors, sources, strict=True)]
         tiles = [_turned(w, x, layout) if source.transposed else x for x, source in zip(tiles, sources, strict=True)]
         out.sampler(layout.shape, layout=layout).store(origin, fusion(*tiles))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from ckw_py.dtypes import DType, Number
@@ -105,7 +105,23 @@ def merged(arrays: Sequence[Array], axes: Iterable[int]) -> list[Array]:
 
 
 def in_memory_order(array: Array, axes: Iterable[int]) -> list[int]:
-    return sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+    """Slowest first, and before those the axes that it repeats along."""
+    return sorted(axes, key=lambda axis: -(abs(array.strides[axis]) or inf))
+
+
+def as_lines(arrays: Sequence[Array], axis: int) -> tuple[bool, list[Array]]:
+    """For a walk along `axis`, which alone may differ in extent: whether it goes along rows, and the arrays so.
+
+    The other axes are merged. The axis becomes the last, unless the first array has a faster one.
+    """
+    first = arrays[0]
+    order = in_memory_order(first, (each for each, n in enumerate(first.shape) if n > 1 or each == axis))
+    others = [each.with_rank(len(each.shape) or 1) for each in merged(arrays, (n for n in order if n != axis))]
+    lines = [
+        each._replace(shape=(*other.shape, each.shape[axis]), strides=(*other.strides, each.strides[axis]))
+        for each, other in zip(arrays, others, strict=True)
+    ]
+    return order[-1] == axis, lines if order[-1] == axis else [each.T for each in lines]
 
 
 def source_of(array: Array) -> tuple[Source, Array]:

@@ -1,0 +1,96 @@
+"""Softmax, layer norm and RMS norm: statistics of a line, and then each of its elements scaled by them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import ckw_py as ckw
+from ckw_py.kernels.activations import LOG2_E
+from ckw_py.kernels.elementwise import Fusion, Source
+from ckw_py.kernels.lines import Line, Walk, combined
+
+
+class Normalisation(NamedTuple):
+    """out = fusion(normalised * weight + bias, *operands). Weight and bias, where present, are the first extras."""
+
+    # "softmax", "layer_norm" or "rms_norm".
+    kind: str
+    fusion: Fusion
+    has_weight: bool = False
+    has_bias: bool = False
+
+
+def normalise(
+    target: ckw.Target, what: Normalisation, x_type: ckw.DType, sources: Sequence[Source], rank: int, walk: Walk
+) -> ckw.Kernel:
+    """The extras are named extra0, extra1 and so on. The norms take the scalar "eps"."""
+    w = ckw.KernelWriter(what.kind, target)
+    dims = [*(f"D{axis}" for axis in range(rank - 2)), *walk.across("N", "K")]
+    x = w.input("x", x_type, dims)
+    extras = [w.input(f"extra{number}", each.dtype, each.pick(dims, 1)) for number, each in enumerate(sources)]
+    out = w.output("out", what.fusion.dtype, dims).sampler(walk.layout.shape, layout=walk.layout)
+    first = w.grid(out, axes=[axis for axis, dim in enumerate(dims) if dim != "N"])
+    if walk.resident:
+        w.require(w.dim("N") <= walk.step)
+    dtype = ckw.f64 if ckw.f64 in (x_type, what.fusion.dtype) else ckw.f32
+    line = Line.of(w, walk, x, first, w.dim("N"), dtype, -math.inf if what.kind == "softmax" else 0)
+    line = {"softmax": _softmax, "layer_norm": _layer_norm, "rms_norm": _rms_norm}[what.kind](line, dtype)
+
+    # A group goes back the way it came, since the end of a long line is what the cache still holds.
+    for origin in line.origins(backward=target.kind == "gpu"):
+        tiles = [source.load(tensor, walk.layout, origin) for tensor, source in zip(extras, sources, strict=True)]
+        y = line.read(origin)
+        if what.has_weight and what.has_bias:
+            y = ckw.multiply_add(y, tiles[0], tiles[1])
+        elif what.has_weight or what.has_bias:
+            y = y * tiles[0] if what.has_weight else y + tiles[0]
+        out.store(origin, what.fusion(y, *tiles[what.has_weight + what.has_bias :]))
+    return w.finish()
+
+
+def _softmax(line: Line, dtype: ckw.DType) -> Line:
+    # On a CPU the line stays in the cache, and a pass of its own for the maximum costs less than rescaling.
+    if line.walk.resident or line.walk.layout.lane_count == 1:
+        peak = line.fold("max", -math.inf, dtype)
+        powers = line.map(lambda x: _exp(x - peak))
+        (total,) = powers.sums(dtype, 1)
+    else:
+        peak, total = _peak_and_total(line, dtype)
+        powers = line.map(lambda x: _exp(x - peak))
+    scale = 1 / total
+    return powers.map(lambda power: power * scale)
+
+
+def _peak_and_total(line: Line, dtype: ckw.DType) -> tuple[ckw.Tile, ckw.Tile]:
+    """In one pass: each lane rescales its total whenever its maximum grows."""
+    # A finite start, since -inf less -inf is NaN.
+    peaks, totals = line.running(float(np.finfo(dtype.dtype).min), dtype), line.running(0, dtype)
+    for origin in line.origins():
+        pieces = line.walk.split(line.read(origin))
+        higher = combined("max", [peaks[...], *pieces])
+        added = combined("sum", [_exp(piece - higher) for piece in pieces])
+        totals[...], peaks[...] = ckw.multiply_add(totals, _exp(peaks - higher), added), higher
+    peak = peaks.max(line.walk.axis, keepdims=True)
+    return peak, (totals * _exp(peaks - peak)).sum(line.walk.axis, keepdims=True)
+
+
+def _exp(x: ckw.Tile) -> ckw.Tile:
+    return ckw.fast_exp2(x * LOG2_E)
+
+
+def _layer_norm(line: Line, dtype: ckw.DType) -> Line:
+    share = 1 / line.w.dim("N").astype(dtype)
+    mean = line.sums(dtype, 1)[0] * share
+    deviations = line.map(lambda x: x - mean)
+    # What rounding left of the mean matters where the mean dwarfs the spread.
+    drift, square = (total * share for total in deviations.filled(0).sums(dtype, 1, 2))
+    scale = ckw.rsqrt(ckw.maximum(0, square - drift * drift) + line.w.scalar("eps", dtype))
+    return deviations.map(lambda deviation: (deviation - drift) * scale)
+
+
+def _rms_norm(line: Line, dtype: ckw.DType) -> Line:
+    share = 1 / line.w.dim("N").astype(dtype)
+    scale = ckw.rsqrt(line.sums(dtype, 2)[0] * share + line.w.scalar("eps", dtype))
+    return line.map(lambda x: x * scale)
