@@ -92,7 +92,8 @@ class Access:
         for row in rows.values():
             edge += [line for each in row for line in prefill(each)] if prefill else []
             moves = [line for each in row for line in self._edge_segment(move, each)]
-            edge += guarded(self.row_guard(row[0].y), moves) if moves else ()
+            row_inside = self.row_guard(row[0].y)
+            edge += guarded(row_inside, moves) if moves and row_inside != interior else ()
         return (If(interior, tuple(whole), tuple(edge), interior=True),)
 
     def places(self, segment: Segment, lane: int) -> list[tuple[SampledAxis, Coordinate]]:
