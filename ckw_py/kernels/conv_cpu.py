@@ -1,0 +1,55 @@
+"""Convolution for CPUs: matmul's register tile, whose rows are pixels that it reads straight from the picture."""
+
+from collections.abc import Iterator
+
+import ckw_py as ckw
+from ckw_py.kernels.matmul_cpu import Blocking
+from ckw_py.kernels.product import Output, Result
+from ckw_py.kernels.windows import Placement
+
+
+def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool) -> ckw.Kernel:
+    """The result's axes are group, picture, row, column and channel. `panels` has each tap's packed weights.
+
+    `inside` vouches that no window leaves the picture.
+    """
+    w = ckw.KernelWriter("convolution")
+    tm, tn = blocking.rows, blocking.columns
+    edges = ckw.Edge.UNCHECKED if inside else ckw.Edge.fill(0)
+    x = w.input("x", sums_type, ("B0", "B1", "H", "W", "C")).sampler((1, 1), edges=edges)
+    count = (w.dim("N") + (tn - 1)) // tn
+    panels = w.input("panels", sums_type, ("B0", count, "KH", "KW", "C", tn)).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
+    c = Output(w, result, (1, tn))
+    placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
+    pixel_count, height = w.dim("B1") * w.dim("B2") * w.dim("M"), tm * blocking.tiles_down
+
+    w.launch((count, (pixel_count + (height - 1)) // height, "B0"), group=(1, 1, 1))
+    panel, block, group = (w.global_id(axis) for axis in range(3))
+    for first in w.range(block * height, ckw.minimum((block + 1) * height, pixel_count), tm):
+        pixels = list(_pixels_from(w, first, tm))
+        # Pixels past the last are read from the last picture, and their sums are never stored.
+        pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]
+        sums = [w.var(0, like=c.sampler, dtype=sums_type) for _ in pixels]
+        for down in w.range(w.dim("KH")):
+            for across in w.range(w.dim("KW")):
+                places = [placement.tap(pixel[1:], stride, (down, across)) for pixel in pixels]
+                for k in w.range(w.dim("C"), unroll=blocking.unroll):
+                    row = panels.load((group, panel, down, across, k, 0))
+                    for acc, picture, place in zip(sums, pictures, places, strict=True):
+                        acc.mma(x.load((group, picture, *place, k)), row)
+        for acc, pixel in zip(sums, pixels, strict=True):
+            c.store((group, *pixel, panel * tn), acc[...])
+    return w.finish()
+
+
+def _pixels_from(w: ckw.KernelWriter, first: ckw.Tile, count: int) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
+    """The picture, row and column of each. Counting on is cheaper than dividing again."""
+    height, width = w.dim("B2"), w.dim("M")
+    line, column = divmod(first, width)
+    picture, row = divmod(line, height)
+    for _ in range(count):
+        yield picture, row, column
+        ends_row = column + 1 == width
+        ends_picture = ends_row & (row + 1 == height)
+        column = ckw.where(ends_row, 0, column + 1)
+        picture, row = picture + ends_picture, ckw.where(ends_picture, 0, row + ends_row)

@@ -1,0 +1,43 @@
+"""What the kernels that slide a window over NHWC pictures share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ckw_py as ckw
+
+Pair = tuple[int, int]
+
+
+class Placement:
+    """Where a window's taps lie in the picture. Declares top, left, row_gap and column_gap."""
+
+    def __init__(self, w: ckw.KernelWriter) -> None:
+        self._top, self._left, self._row_gap, self._column_gap = (
+            w.scalar(name, ckw.i32).astype(ckw.i64) for name in ("top", "left", "row_gap", "column_gap")
+        )
+
+    def tap(self, pixel: Sequence[Any], stride: Sequence[Any], tap: Sequence[Any]) -> tuple[ckw.Tile, ckw.Tile]:
+        """The input's row and column that one tap of an output pixel's window reads."""
+        return (
+            pixel[0] * stride[0] - self._top + tap[0] * self._row_gap,
+            pixel[1] * stride[1] - self._left + tap[1] * self._column_gap,
+        )
+
+
+def pad_pictures(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int) -> ckw.Kernel:
+    """Copies pictures to (top, left) of zeros. A row of `padded` is that many neighbouring pixels.
+
+    With several `pixels`, each takes `channels` elements of the row, so that narrow pixels are stored as vectors.
+    """
+    w = ckw.KernelWriter("pad_pictures")
+    source = w.input("source", source_type, ("G", "N", "H", "W", "C")).sampler((pixels, channels))
+    width = "D" if pixels == 1 else pixels * channels
+    padded = w.output("padded", dtype, ("G", "N", "rows", "runs", width)).sampler((1, pixels * channels))
+    top, left = (w.scalar(name, ckw.i32).astype(ckw.i64) for name in ("top", "left"))
+    group, picture, row, run, channel = origin = w.grid(padded)
+    tile = source.load((group, picture, row - top, run * pixels - left, channel)).astype(dtype)
+    line = w.var(0, like=padded, dtype=dtype)
+    for pixel in range(pixels):
+        line[0, pixel * channels : (pixel + 1) * channels] = tile[pixel]
+    padded.store(origin, line)
+    return w.finish()

@@ -1,0 +1,178 @@
+"""ops.conv2d and ops.conv_transpose2d: their shapes and types, and the second in terms of the first."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from math import gcd
+from typing import Any, NamedTuple
+
+from ckw_py.errors import ArgumentError
+from ckw_py.kernels.windows import Pair
+from ckw_py.ops import _matmul, calling, conv_schedules
+from ckw_py.ops.conv_schedules import Convolution
+from ckw_py.ops.fusion import Fusion
+from ckw_py.ops.planning import Array, Planner
+from ckw_py.ops.windows import PaddingLike, PairLike, Window, check_pictures, is_integer, pair
+from ckw_py.plan import Plan
+from ckw_py.runtime.device import Device
+from ckw_py.target import Target
+from ckw_py.writer.tile import Tile
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: PairLike = 1,
+    padding: PaddingLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+    epilogue: Callable[..., Tile] | None = None,
+    operands: Sequence[Any] = (),
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """`epilogue(x * w + bias, *operands)`, where `*` slides the weights over the pictures without flipping them.
+
+    `x` is (pictures, height, width, channels), and `w` is (outputs, height, width, channels // groups).
+    `bias` and `operands` broadcast against the result. Types are those of `matmul`.
+    """
+    arrays, fusion = _matmul.product_arguments({"x": x, "w": w}, bias, epilogue, operands)
+    return calling.call(plan_conv2d, arrays, out, device, Window.of(stride, padding, dilation), _count(groups), fusion)
+
+
+def conv_transpose2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: PairLike = 1,
+    padding: PaddingLike = 0,
+    output_padding: PairLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+    epilogue: Callable[..., Tile] | None = None,
+    operands: Sequence[Any] = (),
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Each pixel adds a window of the weights to the result, `stride` apart. The arguments are those of `conv2d`.
+
+    `padding` is cut off the result's edges, and `output_padding` is added to its bottom and right.
+    """
+    arrays, fusion = _matmul.product_arguments({"x": x, "w": w}, bias, epilogue, operands)
+    window, extra = Window.of(stride, padding, dilation), pair("output_padding", output_padding, 0)
+    return calling.call(plan_conv_transpose2d, arrays, out, device, window, extra, _count(groups), fusion)
+
+
+def plan_conv2d(
+    target: Target,
+    arrays: dict[str, Array],
+    window: Window,
+    groups: int = 1,
+    fusion: Fusion | None = None,
+    blocking: Any = None,
+) -> Plan:
+    planner = Planner("conv2d", target)
+    x, w = _checked(arrays, groups)
+    work = _begin(planner, arrays, window.positions(x, w.shape[1:3], "w"), window, groups, fusion)
+    conv_schedules.convolve(planner, work, blocking)
+    return planner.finish()
+
+
+def plan_conv_transpose2d(
+    target: Target,
+    arrays: dict[str, Array],
+    window: Window,
+    output_padding: Pair = (0, 0),
+    groups: int = 1,
+    fusion: Fusion | None = None,
+) -> Plan:
+    """Pixels of the result that lie a stride apart meet the same taps, so they are one ordinary convolution."""
+    planner = Planner("conv_transpose2d", target)
+    x, w = _checked(arrays, groups)
+    full = window.reach(w.shape[1:3], x.shape[1:3])
+    height, width = (full[n] + output_padding[n] - window.before[n] - window.after[n] for n in (0, 1))
+    if 0 in x.shape[1:3] or min(height, width) < 1:
+        raise ArgumentError(f"'x' has shape {x.shape}, which with this 'padding' leaves the result no pixel")
+    work = _begin(planner, arrays, (height, width), window, groups, fusion)
+    if 0 in work.c.shape:
+        return planner.finish()
+    rows, columns = (list(_phases(window, n, w.shape[1 + n], work.c.shape[2 + n])) for n in (0, 1))
+    parts = [_part(work, down, across) for down, across in product(rows, columns)]
+    for part in conv_schedules.sharing_pictures(planner, parts):
+        conv_schedules.convolve(planner, part)
+    return planner.finish()
+
+
+class _Phase(NamedTuple):
+    """Along one axis: the result's positions from `first` on, the taps that reach them, and a window for those."""
+
+    first: int
+    # -1 if there is none.
+    last_tap: int
+    period: int
+    dilation: int
+    before: int
+
+
+def _phases(window: Window, axis: int, size: int, extent: int) -> Iterator[_Phase]:
+    stride, dilation, cut = window.stride[axis], window.dilation[axis], window.before[axis]
+    period = stride // gcd(stride, dilation)
+    for first in range(min(stride, extent)):
+        # The last tap reads the earliest pixel.
+        last = next((tap for tap in reversed(range(size)) if (tap * dilation - first - cut) % stride == 0), -1)
+        before = (last * dilation - first - cut) // stride if last >= 0 else 0
+        yield _Phase(first, last, period, period * dilation // stride, before)
+
+
+def _part(work: Convolution, down: _Phase, across: _Phase) -> Convolution:
+    def pick(array: Array) -> Array:
+        for axis, phase in ((2, down), (3, across)):
+            if array.shape[axis] > 1:
+                array = array.part(axis, phase.first, array.shape[axis], work.window.stride[axis - 2])
+        return array
+
+    if min(down.last_tap, across.last_tap) < 0:  # A sum over no channels leaves only the bias and the epilogue.
+        x, w = work.x.part(4, 0, 0), work.w.part(1, 0, 1).part(2, 0, 1).part(4, 0, 0)
+    else:
+        x, w = work.x, work.w.part(1, down.last_tap, -1, -down.period).part(2, across.last_tap, -1, -across.period)
+    window = Window(dilation=(down.dilation, across.dilation), before=(down.before, across.before))
+    return work._replace(x=x, w=w, c=pick(work.c), extras=tuple(map(pick, work.extras)), window=window)
+
+
+def _count(groups: Any) -> int:
+    if not is_integer(groups) or groups < 1:
+        raise ArgumentError(f"'groups' must be a positive integer, not {groups!r}")
+    return int(groups)
+
+
+def _checked(arrays: dict[str, Array], groups: int) -> tuple[Array, Array]:
+    x, w = arrays["x"], arrays["w"]
+    check_pictures(x)
+    if len(w.shape) != 4 or 0 in w.shape[1:3]:
+        raise ArgumentError(f"'w' has shape {w.shape}, but must be (outputs, height, width, channels // groups)")
+    if x.shape[3] != groups * w.shape[3] or w.shape[0] % groups:
+        raise ArgumentError(
+            f"'x' has shape {x.shape}, 'w' has shape {w.shape} and 'groups' is {groups}, but the last extent of 'x' "
+            "must be 'groups' times that of 'w', and 'groups' must divide the first extent of 'w'"
+        )
+    return x, w
+
+
+def _begin(
+    planner: Planner, arrays: dict[str, Array], pixels: Pair, window: Window, groups: int, fusion: Fusion | None
+) -> Convolution:
+    """Declares the operands, and gives each its axis of groups."""
+    x, w, *extras = (array for name, array in arrays.items() if name != "out")
+    c, dtype, sums_type, result = _matmul.declare_product(planner, arrays, (x.shape[0], *pixels, w.shape[0]), fusion)
+    x, c, *extras = (_grouped(each.with_rank(4), 3, groups) for each in (x, c, *extras))
+    w = _grouped(w, 0, groups).take([0, 2, 3, 1, 4])
+    return Convolution(x, w, c, tuple(extras), window, dtype, sums_type, result)
+
+
+def _grouped(array: Array, axis: int, groups: int) -> Array:
+    """With a first axis that counts groups along `axis`. Where that is broadcast, so is the new one."""
+    count = 1 if array.shape[axis] == 1 else groups
+    one = array.part(axis, 0, array.shape[axis] // count)
+    return one._replace(shape=(count, *one.shape), strides=(one.shape[axis] * one.strides[axis], *one.strides))

@@ -1,0 +1,79 @@
+"""The blocks for a convolution."""
+
+from dataclasses import replace
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from ckw_py.dtypes import DType, bf16, f16, f32
+from ckw_py.kernels import conv_depthwise, matmul_cpu, matmul_gpu
+from ckw_py.kernels.windows import Pair
+from ckw_py.ops import gpu_blockings
+from ckw_py.target import HOPPER, Target
+
+# The most elements along an axis that the copy engine steps over at once.
+_LONGEST_SPAN = 256
+# Networks have many pixels and few channels, which matmul's own blocks do not cover.
+_TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, resident=True),)
+_MORE_ON_HOPPER = {
+    f16: _TALL_HALVES,
+    bf16: _TALL_HALVES,
+    f32: (matmul_gpu.Blocking(256, 64, 32, 3, resident=True), matmul_gpu.Blocking(128, 128, 32, 3)),
+}
+
+
+class Choice(NamedTuple):
+    blocking: matmul_gpu.Blocking
+    # The pictures, rows and columns that make a block's rows.
+    box: tuple[int, int, int]
+
+    def count(self, result: tuple[int, ...]) -> int:
+        groups, *pixels, outputs = result
+        return self.blocking.count(groups * count_boxes(self.box, pixels), 1, outputs)
+
+
+def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tuple[int, ...], stride: Pair) -> Choice:
+    groups, *pixels, outputs = result
+    channels = weights[4]
+    shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, channels)
+    blockings = [blocking for blocking, parts in shared if parts == 1]
+    if target.cuda_arch == HOPPER:
+        blockings += _MORE_ON_HOPPER.get(dtype, ())
+    # What fetching a row of a block costs, counted in the block's sums.
+    fetch = 32 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
+    longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
+
+    def cost(choice: Choice) -> int:
+        block, waves = choice.blocking, -(-choice.count(result) // target.compute_units)
+        return waves * (block.rows * block.columns + fetch * (block.rows + block.columns))
+
+    shortened = (replace(each, inner=min(each.inner, longest_step)) for each in blockings)
+    return min((Choice(each, best_box(each.rows, pixels, stride)) for each in shortened), key=cost)
+
+
+def best_box(rows: int, pixels: list[int], stride: Pair) -> tuple[int, int, int]:
+    """The box of that many pixels which covers the result in the fewest blocks; of those, the most compact."""
+    sides = [1 << power for power in range(rows.bit_length()) if rows % (1 << power) == 0]
+    boxes = [
+        (rows // (height * width), height, width)
+        for height, width in product(sides, sides)
+        if rows % (height * width) == 0
+        and all(side == 1 or side * step <= _LONGEST_SPAN for side, step in zip((height, width), stride, strict=True))
+    ]
+    return min(boxes, key=lambda box: (count_boxes(box, pixels), box[0], max(box[1:]), box[1]))
+
+
+def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
+    return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
+
+
+def for_cpu(target: Target, sums_type: DType, result: tuple[int, ...]) -> matmul_cpu.Blocking:
+    lanes = target.vector_bytes // max(sums_type.itemsize, 4)
+    return matmul_cpu.Blocking(6, 2 * lanes, tiles_down=32, tiles_across=1)
+
+
+def for_depthwise(target: Target, dtype: DType, patch: Pair, stride: Pair) -> conv_depthwise.Blocking:
+    rows, columns = (1 if step > 2 else side for side, step in zip((2, 4), stride, strict=True))
+    if target.kind == "cpu":
+        return conv_depthwise.Blocking(1, columns, 16)
+    return conv_depthwise.Blocking(rows, columns, min(8, max(2, 16 // dtype.itemsize)))

@@ -1,0 +1,312 @@
+"""conv2d and conv_transpose2d against NumPy, by the device's own schedule and by those of named GPUs."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ckw_py as ckw
+from ckw_py import ops
+from ckw_py.ir.variant import TensorForm, Variant
+from ckw_py.kernel import lower
+from ckw_py.kernels import conv_cpu, conv_depthwise, conv_gpu, matmul_cpu, matmul_gpu, windows
+from ckw_py.kernels.product import Result
+from ckw_py.ops import _convolution, calling
+from ckw_py.ops.conv_blockings import Choice
+from ckw_py.ops.fusion import fuse
+from ckw_py.ops.windows import Window
+from ckw_py.testing import check
+
+H100, MALI = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
+
+
+def whole(*shape, dtype=np.float32):
+    """Small whole numbers, so that every sum is exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def two(given):
+    return given if isinstance(given, tuple) else (given, given)
+
+
+def tap_by_tap(x, w, groups):
+    """What each tap makes of every pixel."""
+    x, w = x.astype(np.float64), w.astype(np.float64)
+    for tap in np.ndindex(w.shape[1:3]):
+        pieces = zip(np.split(x, groups, 3), np.split(w[:, tap[0], tap[1]], groups), strict=True)
+        yield tap, np.concatenate([pixels @ matrix.T for pixels, matrix in pieces], 3)
+
+
+def convolved(x, w, stride=1, padding=0, dilation=1, groups=1):
+    (down, across), gaps = two(stride), two(dilation)
+    x = np.pad(x, [(0, 0), *map(two, two(padding)), (0, 0)])
+    height, width = (x.shape[n + 1] - (w.shape[n + 1] - 1) * gaps[n] for n in (0, 1))
+    parts = (y[:, i * gaps[0] :, j * gaps[1] :][:, :height, :width] for (i, j), y in tap_by_tap(x, w, groups))
+    return sum(parts)[:, ::down, ::across]
+
+
+def scattered(x, w, stride=1, padding=0, output_padding=0, dilation=1, groups=1):
+    (down, across), gaps, ((top, bottom), (left, right)) = two(stride), two(dilation), map(two, two(padding))
+    height, width = (
+        (x.shape[n + 1] - 1) * two(stride)[n] + (w.shape[n + 1] - 1) * gaps[n] + 1 + two(output_padding)[n]
+        for n in (0, 1)
+    )
+    full = np.zeros((len(x), height, width, len(w)))
+    for (i, j), y in tap_by_tap(x, w, groups):
+        full[:, i * gaps[0] :: down, j * gaps[1] :: across][:, : x.shape[1], : x.shape[2]] += y
+    return full[:, top : height - bottom, left : width - right]
+
+
+def described(**arrays):
+    return {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
+
+
+def plan_for(target, x, w, stride=1, padding=0, dilation=1, groups=1, blocking=None):
+    window = Window.of(stride, padding, dilation)
+    return _convolution.plan_conv2d(target, described(x=x, w=w), window, groups, None, blocking)
+
+
+def same(result, expected):
+    np.testing.assert_array_equal(result, expected.astype(result.dtype), strict=True)
+
+
+CASES = {
+    "leftovers": ((2, 7, 9, 19), (21, 3, 3, 19), {"padding": 1}),
+    "uneven": ((3, 11, 8, 24), (5, 2, 3, 24), {"stride": (3, 2), "dilation": (2, 1), "padding": ((0, 2), (3, 1))}),
+    "one pixel": ((1, 1, 1, 16), (40, 3, 3, 16), {"padding": 1}),
+    "stem": ((2, 15, 13, 3), (18, 7, 7, 3), {"stride": 2, "padding": 3}),
+    "pointwise": ((2, 5, 3, 20), (17, 1, 1, 20), {}),
+    "strided pointwise": ((2, 5, 6, 16), (8, 1, 1, 16), {"stride": 2}),
+    "grouped": ((2, 6, 5, 48), (15, 3, 3, 16), {"groups": 3, "padding": 1}),
+    "far padding": ((1, 3, 4, 16), (3, 3, 3, 16), {"padding": 40, "dilation": 40}),
+    "depthwise": ((2, 7, 9, 21), (21, 3, 3, 1), {"groups": 21, "padding": 1}),
+    "narrow groups": ((1, 9, 12, 10), (15, 2, 9, 2), {"groups": 5, "stride": (2, 3), "padding": 2, "dilation": (2, 1)}),
+}
+SMALL = Choice(matmul_gpu.Blocking(16, 32, 8, 2, warps=(2, 1)), (2, 2, 4))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_conv2d(device, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = whole(*x_shape), whole(*w_shape)
+    same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "case"),
+    [
+        (H100, np.float16, "leftovers"),
+        (H100, np.float16, "stem"),
+        (H100, np.int8, "grouped"),
+        (H100, np.float32, "uneven"),
+        (H100, np.float16, "depthwise"),
+        (MALI, np.float32, "strided pointwise"),
+    ],
+)
+def test_a_gpus_schedule(device, target, dtype, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = whole(*x_shape, dtype=dtype), whole(*w_shape, dtype=dtype)
+    same(device.compile(plan_for(target, x, w, **options), fits=target)(x=x, w=w), convolved(x, w, **options))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8, np.float32])
+def test_many_blocks_for_each_group(device, dtype):
+    x, w = whole(19, 45, 37, 80, dtype=dtype), whole(144, 3, 3, 80, dtype=dtype)
+    same(ops.conv2d(x, w, stride=(1, 2), padding=1, device=device), convolved(x, w, (1, 2), 1))
+
+
+@pytest.mark.parametrize("case", ["leftovers", "stem", "pointwise"])
+def test_hopper_stages_by_its_copy_engine(case):
+    (*_, channels), (_, *taps), options = CASES[case]
+    kernel = (
+        plan_for(H100, np.empty((64, 56, 56, channels), "f2"), np.empty((64, *taps), "f2"), **options).steps[-1].kernel
+    )
+    variant = Variant((TensorForm(aligned=True, forward=True),) * 3, compact=True)
+    assert {"tma", "wgmma"} <= lower(kernel, H100, variant).paths
+
+
+@pytest.mark.parametrize("case", ["leftovers", "pointwise", "grouped", "depthwise"])
+def test_bias_and_epilogue(device, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w, bias = whole(*x_shape), whole(*w_shape), whole(w_shape[0])
+    sums = convolved(x, w, **options) + bias
+    residual, scale = whole(*sums.shape), whole(len(x), 1, 1, 1)
+    fused = {"epilogue": lambda y, r, s: ckw.maximum(y * s + r, 0), "operands": (residual, scale)}
+    same(ops.conv2d(x, w, bias, **options, **fused, device=device), np.maximum(sums * scale + residual, 0))
+
+
+def test_a_gpus_epilogue(device):
+    x, w, bias, rows = whole(3, 5, 6, 32), whole(14, 3, 3, 16), whole(14), whole(5, 1, 14)
+    arrays, fusion = {"x": x, "w": w, "bias": bias, "rows": rows}, fuse("f", lambda y, r: y * r, [ckw.f32] * 2)
+    plan = _convolution.plan_conv2d(MALI, described(**arrays), Window.of(1, 1), 2, fusion, SMALL)
+    same(device.compile(plan)(**arrays), (convolved(x, w, padding=1, groups=2) + bias) * rows)
+
+
+@pytest.mark.parametrize("case", ["leftovers", "pointwise", "depthwise"])
+def test_views(device, case):
+    (n, height, width, channels), (outputs, *size, each), options = CASES[case]
+    x = whole(n, channels, height + 1, width).transpose(0, 2, 3, 1)[:, 1:, ::-1]
+    w = whole(outputs, each, *size).transpose(0, 2, 3, 1)
+    expected = convolved(x, w, **options)
+    frame = np.full((n, *expected.shape[1:3], outputs + 2), 7, np.float32)
+    ops.conv2d(x, w, **options, out=frame[..., 1:-1], device=device)
+    same(frame, np.pad(expected, [(0, 0)] * 3 + [(1, 1)], constant_values=7))
+
+
+@pytest.mark.parametrize(
+    ("x_type", "w_type", "result_type"),
+    [("f2", "f2", "f2"), ("i1", "i1", "i4"), ("u1", "f4", "f4"), ("f8", "f4", "f8")],
+)
+def test_types(device, x_type, w_type, result_type):
+    x, w = abs(whole(1, 4, 4, 16)).astype(x_type), whole(3, 2, 2, 16, dtype=w_type)
+    result = ops.conv2d(x, w, device=device)
+    assert result.dtype == result_type
+    same(result, convolved(x, w))
+
+
+def test_halves_sum_in_f32(device):
+    x, w = np.ones((1, 3, 3, 512), np.float16), np.ones((1, 3, 3, 512), np.float16)
+    assert ops.conv2d(x, w, device=device).item() == 4608
+
+
+@pytest.mark.parametrize("case", ["leftovers", "stem", "depthwise"])
+def test_a_nan_reaches_only_its_own_windows(device, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = whole(*x_shape), whole(*w_shape)
+    x[1, 4, 4, 0] = np.nan
+    same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
+
+
+@pytest.mark.parametrize("operator", [ops.conv2d, ops.conv_transpose2d])
+def test_empty_arrays(device, operator):
+    assert operator(whole(0, 4, 4, 2), whole(3, 3, 3, 2), padding=1, device=device).shape == (0, 4, 4, 3)
+    assert operator(whole(1, 4, 4, 2), whole(0, 3, 3, 2), padding=1, device=device).shape == (1, 4, 4, 0)
+    bias = whole(3)
+    same(operator(whole(1, 2, 2, 0), whole(3, 3, 3, 0), bias, padding=1, device=device), np.tile(bias, (1, 2, 2, 1)))
+
+
+TRANSPOSED = {
+    "overlapping": ((2, 4, 5, 17), (19, 3, 4, 17), {"stride": 2, "padding": 1, "output_padding": (1, 0)}),
+    "gaps": ((1, 3, 4, 32), (6, 2, 3, 16), {"stride": (3, 2), "dilation": (1, 2), "padding": (0, (1, 2)), "groups": 2}),
+    "unstrided": ((1, 5, 4, 16), (3, 3, 2, 16), {"padding": (3, 0), "dilation": (1, 3)}),
+    "depthwise": ((1, 3, 5, 9), (9, 4, 4, 1), {"stride": 2, "padding": 1, "groups": 9}),
+}
+
+
+@pytest.mark.parametrize("case", TRANSPOSED)
+def test_conv_transpose2d(device, case):
+    x_shape, w_shape, options = TRANSPOSED[case]
+    x, w = whole(*x_shape), whole(*w_shape)
+    expected = scattered(x, w, **options)
+    bias = whole(*expected.shape[2:])
+    same(ops.conv_transpose2d(x, w, bias, **options, device=device), expected + bias)
+
+
+def test_a_gpus_transposed_schedule(device):
+    x, w = whole(2, 3, 3, 20, dtype=np.float16), whole(8, 2, 1, 20, dtype=np.float16)
+    plan = _convolution.plan_conv_transpose2d(H100, described(x=x, w=w), Window.of(2, 0))
+    same(device.compile(plan, fits=H100)(x=x, w=w), scattered(x, w, 2))
+
+
+@pytest.mark.parametrize("target", [H100, ckw.Target(name="cpu", kind="cpu", vector_bytes=32)])
+def test_no_temporary_is_much_larger_than_the_operands(target):
+    for channels, size, gap in itertools.product([1, 3, 64], [3, 11], [1, 50]):
+        x, w = np.empty((4, 40, 40, channels), "f2"), np.empty((16, size, size, channels), "f2")
+        window, arrays = Window.of(2, gap * (size // 2), gap), described(x=x, w=w)
+        for planner in (_convolution.plan_conv2d, _convolution.plan_conv_transpose2d):
+            plan = planner(target, arrays, window)
+            operands, temporaries = (sum(np.prod(a.shape) for a in each) for each in (plan.operands, plan.temporaries))
+            assert temporaries <= 4 * operands
+
+
+def test_one_kernel_serves_many_sizes():
+    plans = [
+        plan_for(H100, np.empty((64, n, n, c), "f2"), np.empty((256, 3, 3, c), "f2")) for n, c in [(58, 64), (74, 192)]
+    ]
+    assert plans[0].steps[-1].kernel is plans[1].steps[-1].kernel
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"x": whole(5, 5, 4)}, "'x' has shape"),
+        ({"w": whole(6, 3, 4)}, "'w' has shape"),
+        ({"w": whole(6, 3, 3, 3)}, "'groups' is 1"),
+        ({"w": whole(3, 3, 3, 2), "groups": 2}, "'groups' must divide"),
+        ({"groups": 0}, "'groups' must be"),
+        ({"stride": 0}, "'stride' must be"),
+        ({"stride": 1.5}, "'stride' must be"),
+        ({"dilation": (1, 1, 1)}, "'dilation' must be"),
+        ({"padding": -1}, "'padding' must be"),
+        ({"padding": "same"}, "'padding' must be"),
+        ({"dilation": 3}, "the window of 'w' covers"),
+        ({"bias": whole(5)}, "'bias' has shape"),
+        ({"operands": (whole(6),)}, "needs an 'epilogue'"),
+        ({"out": whole(1, 5, 5, 6)}, "'out' is"),
+    ],
+)
+def test_bad_arguments(device, changes, words):
+    with pytest.raises(ckw.ArgumentError, match=words):
+        ops.conv2d(**{"x": whole(1, 5, 5, 4), "w": whole(6, 3, 3, 4)} | changes, device=device)
+
+
+def test_padding_that_cuts_everything_off(device):
+    with pytest.raises(ckw.ArgumentError, match="'padding' leaves the result no pixel"):
+        ops.conv_transpose2d(whole(1, 2, 2, 1), whole(1, 1, 1, 1), padding=1, device=device)
+
+
+@pytest.mark.parametrize("case", ["uneven", "stem", "depthwise"])
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_on_the_simulator(oclgrind, case, kind):
+    (_, *pixels), (_, *taps), options = CASES[case]
+    x, w = whole(1, *pixels)[:, :5, :5], whole(options.get("groups", 3), *taps)
+    blocking = SMALL if kind == "gpu" and case != "depthwise" else None
+    plan = plan_for(ckw.Target(name=kind, kind=kind), x, w, **options, blocking=blocking)
+    same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
+
+
+PLACED = {"top": [1], "left": [2], "row_gap": [1], "column_gap": [1]}
+
+
+def from_taps(x, weights, height, width):
+    """What the kernels make of (group, ...) arrays at a stride of (1, 2), placed as in PLACED."""
+    padding = (1, height + 2), (2, 2 * width + 2)
+    groups = [convolved(x[g], weights[g].transpose(3, 0, 1, 2), (1, 2), padding) for g in range(len(x))]
+    return np.stack(groups)[:, :, :height, :width]
+
+
+def test_the_gpu_kernel_with_the_kit(device):
+    kernel = conv_gpu.convolution(
+        MALI, ckw.f32, ckw.f32, (2, 3), (1, 2), SMALL.box, False, Result(ckw.f32, 3), SMALL.blocking
+    )
+    check(kernel, lambda x, w, *_, B2, M: from_taps(x, w, B2, M), device=device, sizes=PLACED, cases=0, atol=1e-4)
+
+
+def test_the_cpu_kernel_with_the_kit(device):
+    def reference(x, panels, *_, B2, M, N):
+        weights = np.moveaxis(panels, 1, -2)
+        return from_taps(x, weights.reshape(*weights.shape[:4], -1)[..., :N], B2, M)
+
+    kernel = conv_cpu.convolution(ckw.f32, Result(ckw.f32, 3), matmul_cpu.Blocking(3, 4, 2, 1, unroll=1), inside=False)
+    sizes = PLACED | {"row_stride": [1], "column_stride": [2], "KH": [1, 2], "KW": [3]}
+    check(kernel, reference, device=device, sizes=sizes, cases=0, atol=1e-4)
+
+
+def test_the_depthwise_kernel_with_the_kit(device):
+    def reference(x, w, *_, B2, M):
+        return from_taps(x.swapaxes(0, 4), w.transpose(4, 2, 3, 1, 0), B2, M).swapaxes(0, 4)
+
+    blocking = conv_depthwise.Blocking(2, 2, 2)
+    kernel = conv_depthwise.convolution(ckw.f32, ckw.f32, 2, (2, 3), True, (1, 2), Result(ckw.f32, 3), blocking, False)
+    check(kernel, reference, device=device, sizes=PLACED, cases=0, atol=1e-4)
+
+
+def test_the_padding_kernel_with_the_kit(device):
+    def reference(source, top, left, rows, runs):
+        padded = np.pad(source, [(0, 0), (0, 0), (top, rows), (left, 2 * runs), (0, 4)])[:, :, :rows, : 2 * runs, :4]
+        return padded.reshape(*source.shape[:2], rows, runs, 8)
+
+    kernel = windows.pad_pictures(ckw.f32, ckw.f32, 2, 4)
+    check(kernel, reference, device=device, sizes={"top": [1], "left": [0, 3]}, cases=0)
