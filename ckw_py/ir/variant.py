@@ -18,6 +18,8 @@ class TensorForm(NamedTuple):
     joined: bool = False
     # Not empty, and each axis of more than one element has a positive stride. Only TMA cares.
     forward: bool = False
+    # Each row is a multiple of ALIGNMENT_BYTES long. Only TMA cares.
+    whole_chunks: bool = False
 
 
 class Variant(NamedTuple):

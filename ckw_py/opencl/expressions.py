@@ -95,7 +95,10 @@ class Expressions:
         lanes = min(width, self._interface.alignment(memory) // dtype.itemsize)
         while not facts.is_multiple(offset, lanes):
             lanes //= 2
-        if lanes == 1 or (lanes < width and self._target.kind == "cpu"):
+        if lanes < width and self._target.kind == "cpu":
+            loose = self._preamble.define("unaligned", f"unaligned_{type_name(dtype, width)}", dtype, width)
+            return [(f"*(__{memory.space} {loose} *){self.spell(address).within(UNARY)}", width, dtype)]
+        if lanes == 1:
             return None
         # NVIDIA's compiler moves vectors of small elements piecemeal, but whole words at once.
         as_words = self._target.cuda_arch and dtype.itemsize < 4 <= lanes * dtype.itemsize
@@ -181,7 +184,8 @@ class Expressions:
             return _call(function, operands, dtype)
         # A CPU's native functions are library calls, which are slower than plain arithmetic.
         on_cpu = self._target.kind == "cpu"
-        if name in _HELPED or name == "multiply_add" or (on_cpu and name == "fast_exp2" and dtype is dtypes.f32):
+        written_out = on_cpu and (name == "absolute" or (name == "fast_exp2" and dtype is dtypes.f32))
+        if name in _HELPED or name == "multiply_add" or written_out:
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
         if name in _PERIODIC and node.width > 1 and dtype is dtypes.f32 and not self._target.cuda_arch:
             lanes = ", ".join(f"{name}(x{swizzle(lane, 1)})" for lane in range(node.width))

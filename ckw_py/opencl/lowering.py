@@ -94,13 +94,16 @@ def lower_kernel(
         "}",
     ]
     # Fusing a * b + c unasked would make results differ from NumPy's, and between devices.
-    sections = ["\n".join([*pragmas, "#pragma OPENCL FP_CONTRACT OFF"]), *preamble.definitions.values()]
+    sections = ["\n".join([*pragmas, "#pragma OPENCL FP_CONTRACT OFF"])]
+    sections += [*preamble.written_out("\n".join(function)), *preamble.definitions.values()]
     return Program(
         entry=entry,
         source="\n\n".join([*sections, "\n".join(function)]) + "\n",
         # PoCL 7 hides its image functions when the version is named.
         options=(
             *["-cl-std=CL1.2"] * ("images" not in needs),
+            # Clang warns, on the process's stderr, of each vector that is wider than the CPU's registers.
+            *["-w"] * (target.kind == "cpu"),
             *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division,
         ),
         parameters=tuple(parameters),
@@ -127,7 +130,7 @@ def _specialise(
         needs_compact = param.name == "tma"  # Its coordinates have 32 bits.
         present = target.cuda_arch in _FEATURES.get(param.name, ()) and (variant.compact or not needs_compact)
         return build.const(dtypes.bool_, present)
-    if param.kind in ("joined", "aligned", "forward"):
+    if param.kind in TensorForm._fields:
         return build.const(dtypes.bool_, getattr(forms[param.name], param.kind))
     if param.kind in ("scalar", "offset"):
         return param

@@ -10,7 +10,7 @@ from ckw_py.opencl.spelling import literal, type_name, width_suffix
 from ckw_py.opencl.templates import templates
 from ckw_py.target import Target
 
-_FILES = "numeric.cl", "ptx.cl"
+_FILES = "numeric.cl", "ptx.cl", "cpu.cl"
 _ONE_INSTRUCTION = {
     "maximum": "max.NaN.f32",
     "minimum": "min.NaN.f32",
@@ -73,6 +73,16 @@ class Preamble:
             return self.define(f"instruction_of_{arity}", name, INSTRUCTION=_ONE_INSTRUCTION[operation])
         by_half, section = self.one_instruction(operation, arity, width // 2), "by_halves" + "_of_2" * (arity == 2)
         return self.define(section, name, dtypes.f32, width, R=type_name(dtypes.f32, width), HALF=by_half)
+
+    def written_out(self, code: str) -> list[str]:
+        """On a CPU, macros that stand in for the simple built-ins that `code` and the helpers call."""
+        if self._target.kind != "cpu":
+            return []
+        text, sections = "\n".join([code, *self.definitions.values()]), templates(*_FILES)
+        macros = [sections[name].template for name in ("min", "max") if re.search(rf"\b{name}\(", text)]
+        for element, width in sorted(set(re.findall(r"\bconvert_([a-z]+)(\d*)\(", text))):
+            macros.append(sections["convert_vector" if width else "convert"].substitute(T=element + width))
+        return ["\n".join(macros)] if macros else []
 
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)

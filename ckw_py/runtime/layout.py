@@ -58,12 +58,6 @@ class Layout(NamedTuple):
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
-    @property
-    def is_forward(self) -> bool:
-        return all(
-            extent == 1 or (extent and stride > 0) for extent, stride in zip(self.shape, self.strides, strict=True)
-        )
-
     def has_strides(self, strides: tuple[int, ...]) -> bool:
         axes = zip(self.shape, self.strides, strides, strict=True)
         return not self.size or all(extent == 1 or own == other for extent, own, other in axes)
@@ -91,6 +85,12 @@ class Layout(NamedTuple):
             aligned=contiguous and all(address % ALIGNMENT_BYTES == 0 for address in addresses),
             joined=len(self.shape) >= 3 and self.strides[-3] == self.shape[-2] * self.strides[-2],
         )
+
+    def for_copy_engine(self, form: TensorForm) -> TensorForm:
+        """`form`, with what only Hopper's TMA asks."""
+        forward = all(n == 1 or (n and stride > 0) for n, stride in zip(self.shape, self.strides, strict=True))
+        row_bytes = math.prod(self.shape[-1:]) * self.dtype.itemsize
+        return form._replace(forward=forward, whole_chunks=row_bytes % ALIGNMENT_BYTES == 0)
 
     def overlaps(self, other: Layout, distance: int) -> bool:
         """Whether the two share a byte, when `other`'s first element lies `distance` bytes past ours."""

@@ -254,7 +254,7 @@ class _Builder:
         if self.session.target.kind == "cpu" and not all(form.aligned for form in forms.values()):
             forms = {name: form._replace(aligned=False) for name, form in forms.items()}
         if self.session.target.cuda_arch == HOPPER:
-            forms = {name: form._replace(forward=layouts[name].is_forward) for name, form in forms.items()}
+            forms = {name: layouts[name].for_copy_engine(form) for name, form in forms.items()}
         sizes = [abs(size) for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
         largest = max([*sizes, *items])
         if largest > SIZE_LIMIT:

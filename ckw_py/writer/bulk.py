@@ -103,7 +103,11 @@ def store(
             rec.emit(ptx("warp_barrier"))
             where = _coordinates(origin, box.place(build.add(warp_top, tops[band])), left)
             rec.emit(If(leader, (ptx("tma_store", _panel(block, 0), handle, *where, RANK=len(axes)),)))
-    return build.all_of([possible(target), build.feature("producer"), rec.written_once(target)]), tuple(statements)
+    # The engine clips a row only at a multiple of 16 bytes, and would write past an end that lies between two.
+    within = build.apply("less_equal", origin[-1], build.subtract(axes[-1].extent, tile.layout.shape[1]))
+    clips = build.any_of([build.param("whole_chunks", target.name, dtypes.bool_), within])
+    conditions = [possible(target), build.feature("producer"), rec.written_once(target), clips]
+    return build.all_of(conditions), tuple(statements)
 
 
 def _can_describe(rec: Recorder, axes: Sequence[SampledAxis], box: Box, shape: Arrangement) -> bool:

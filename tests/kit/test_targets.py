@@ -17,7 +17,7 @@ def staging(dtype, elements):
 @pytest.mark.parametrize(
     ("name", "dtype", "elements", "words"),
     [
-        ("H100", ckw.f32, 13 * 1024, "local memory, but h100 has 49152"),
+        ("H100", ckw.f32, 57 * 1024, "local memory, but h100 has 232448"),
         ("a100", ckw.f32, 13 * 1024, "local memory, but a100 has 49152"),
         ("mali-g52", ckw.f32, 9 * 1024, "local memory, but mali-g52 has 32768"),
         ("mali-g52", ckw.f64, 2, "needs fp64, which mali-g52 lacks"),

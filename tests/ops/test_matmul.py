@@ -137,7 +137,7 @@ def test_bad_arguments_are_named(device, arguments, message):
 SCHEDULES = {
     "split, resident": (H100, np.float16, gpu_blockings.Choice(Blocking(64, 16, 32, 3, resident=True), 3)),
     "i8": (A100, np.int8, gpu_blockings.Choice(Blocking(16, 32, 32, 2))),
-    "multiply-adds": (PHONE, np.float32, gpu_blockings.Choice(Blocking(8, 64, 8, 2, warps=(1, 2)))),
+    "multiply-adds": (PHONE, np.float32, gpu_blockings.Choice(Blocking(16, 64, 8, 2, warps=(1, 2)))),
 }
 
 
@@ -157,10 +157,10 @@ def test_schedules_are_clean_under_oclgrind(oclgrind, name):
 
 @pytest.mark.parametrize("target", [H100, A100, PHONE])
 @pytest.mark.parametrize("dtype", [ckw.f16, ckw.i8, ckw.f32, ckw.i64])
-def test_every_blocking_fits_its_target(device, target, dtype):
-    described = {
-        name: calling.describe(name, dtype.dtype, (64, 64), (64 * dtype.itemsize, dtype.itemsize), 0) for name in "ab"
-    }
+@pytest.mark.parametrize("order", "CF")
+def test_every_blocking_fits_its_target(target, dtype, order):
+    matrix = np.empty((64, 64), dtype.dtype, order)
+    described = {name: calling.describe(name, matrix.dtype, matrix.shape, matrix.strides, 0) for name in "ab"}
     for choice in gpu_blockings.candidates(target, dtype, 1, 64, 64, 64):
         # Recording refuses a kernel that passes the target's limits.
         assert plan_matmul(target, described, None, choice).steps[-1].kernel.launch.group[0] <= target.max_group_size

@@ -81,9 +81,17 @@ def _power(base, exponent):
     return np.power(base, np.where(exponent < 0, exponent & 1, exponent)) * ((exponent >= 0) | (abs(base) == 1))
 
 
+# Between the two zeros NumPy's choice depends on the processor, and so does ours: NVIDIA's instruction takes
+# -0.0 to be the smaller, and elsewhere it is the second operand.
+zeros_are_ordered = False
+
+
 def _extreme(function):
-    # Between the two zeros NumPy's choice depends on the processor. Ours is the second operand.
-    return _elementwise(lambda a, b: np.where(a == b, b, function(a, b)))
+    def choose(a, b):
+        first_wins = zeros_are_ordered and a.dtype == np.float32 and np.signbit(a) == (function is np.minimum)
+        return np.where(a == b, np.where(first_wins, a, b), function(a, b))
+
+    return _elementwise(choose)
 
 
 def _to_integer(floats, dtype, saturate):

@@ -18,11 +18,11 @@ def window_sums(dtype, tile, layout, depth, edge, start=0, indirect=False):
     x = w.input("x", dtype, ("M", "K")).sampler(tile, edges=edge)
     y = w.output("y", ckw.f32, ("M", tile[1])).sampler(tile, layout=layout)
     i, _ = w.grid(y)
-    total, position = w.var(0, like=y), w.var(start)
+    total, position = w.var(0, like=y), w.var(0)
     for k in w.range(start, w.dim("K"), tile[1]):
         # An origin held in a variable cannot be worked out ahead by the work-items.
-        total += x.stage((i, position if indirect else k), depth=depth).load(layout).astype(ckw.f32)
-        position += tile[1]
+        total += x.stage((i, position * tile[1] if indirect else k), depth=depth).load(layout).astype(ckw.f32)
+        position += 1
     y.store((i, 0), total)
     return w.finish()
 
