@@ -143,7 +143,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
         new_top = w.var(top)
         for n in w.range(0, count, rows):
             scores = w.var(0, like=block)
-            for d in w.range(w.dim("D"), unroll=4):
+            for d in w.range(w.dim("D"), unroll=1):
                 scores.mma(keys.load((b, g, j + n, d)), query_row.load((d, 0)))
             if problem.mask:
                 scores[...] = _masked(scores[...], given.load_mask((b, h, i, j + n), (tq, rows), layout.T).T)
@@ -159,7 +159,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
         top[...], total[...] = new_top, total * fade + block_total
         for e in w.range(0, w.dim("E"), rows):
             acc = w.var(0, like=sums)
-            for n in w.range(count, unroll=4):
+            for n in w.range(count, unroll=1):
                 acc.mma(values.load((b, g, j + n, e)).T, block_row.load((n, 0)))
             sums.store((e, 0), sums.load((e, 0)) * fade + acc)
     share = ckw.where(total == 0, 0, 1 / total)

@@ -14,25 +14,23 @@ class Blocking:
     # Register tiles in a work-item's block.
     tiles_down: int
     tiles_across: int
-    unroll: int = 4
+    unroll: int = 1
 
 
 def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
     """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
     w = ckw.KernelWriter("pack_panels")
     dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
-    # Few enough rows for the prefetcher to follow, or else enough to use whole cache lines.
-    height, block = (4, 64) if transposed else (1, 16)
+    # A work-item reads along the source's rows, and few enough of them for the prefetcher to follow.
+    height, deep, wide = (4, 1024, width) if transposed else (1, 16, 16 * width)
     source = w.input("source", dtype, stored.pick(dims, "K", "N"))
     count = (w.dim("N") + (width - 1)) // width
     panels = w.output("panels", sums_type, [*dims, count, "K", width]).sampler((height, width))
     pieces = source.sampler(stored.pick((), height, width))
-    *batch, row, column = w.grid(
-        source.sampler(stored.pick((), block * (16 if transposed else 1), width if transposed else 16 * width)), group=1
-    )
+    *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
     top, left = (column, row) if transposed else (row, column)
-    for j in w.range(left, ckw.minimum(left + (width if transposed else 16 * width), w.dim("N")), width):
-        for k in w.range(top, ckw.minimum(top + block * (16 if transposed else 1), w.dim("K")), height):
+    for j in w.range(left, ckw.minimum(left + wide, w.dim("N")), width):
+        for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
             piece = pieces.load(stored.pick(batch, k, j)).astype(sums_type)
             panels.store((*batch, j // width, k, 0), piece.T if transposed else piece)
     return w.finish()

@@ -100,7 +100,7 @@ def _portable_blocks(target: Target, problem: kernels.Problem) -> tuple[Layout, 
     """The register tile, as keys by queries, and the keys in a block. Fewer queries need less local memory."""
     itemsize = dtypes.compute_type(problem.dtype).itemsize
     on_cpu = target.kind == "cpu"
-    rows, keys, queries = (6, 96, 2 * target.vector_bytes // itemsize) if on_cpu else (16, 32, 32)
+    rows, keys, queries = (4, 96, 3 * target.vector_bytes // itemsize) if on_cpu else (16, 32, 32)
     while (2 * (problem.depth + rows) + keys) * queries * itemsize + 512 > target.local_memory_bytes:
         queries //= 2
     if not queries:

@@ -9,8 +9,6 @@ from ckw_py.kernels.product import Extra, Factor, Result
 from ckw_py.ops import gpu_blockings
 from ckw_py.ops.planning import Array, Planner, recorded
 
-# Bytes of packed panels that a work-item keeps in a core's L2 cache.
-_PANEL_BYTES = 256 * 1024
 # Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
 _WORTH_TURNING = 1500
 _WORTH_PADDING = 2**21  # elements
@@ -84,7 +82,7 @@ def on_cpu(
 ) -> None:
     (left, a), (right, b) = _factor(a), _factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    blocking = blocking or _cpu_blocking(planner, sums_type, rows, columns, inner)
+    blocking = blocking or _cpu_blocking(planner, sums_type, rows)
     if a.dtype is not sums_type or not a.has_contiguous_rows:
         a = planner.copy(a, sums_type)
     unpacked = b.dtype if rows <= blocking.rows and b.has_contiguous_rows else None
@@ -97,14 +95,12 @@ def on_cpu(
     planner.run(recorded(matmul_cpu.matmul, sums_type, left, right, result, blocking, unpacked), a=a, b=b, **bindings)
 
 
-def _cpu_blocking(planner: Planner, sums_type: DType, rows: int, columns: int, inner: int) -> matmul_cpu.Blocking:
+def _cpu_blocking(planner: Planner, sums_type: DType, rows: int) -> matmul_cpu.Blocking:
     lanes = planner.target.vector_bytes // max(sums_type.itemsize, 4)
     if rows == 1:
         return matmul_cpu.Blocking(1, 8 * lanes, 1, 1)
-    # Twelve vectors of sums leave room for the operands in sixteen registers.
-    blocking = matmul_cpu.Blocking(6, 2 * lanes, tiles_down=32, tiles_across=1)
-    panel_bytes = inner * blocking.columns * sums_type.itemsize
-    return replace(blocking, tiles_across=4 if 4 * panel_bytes <= _PANEL_BYTES and columns > 256 else 1)
+    # Twelve vectors of sums fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
+    return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1)
 
 
 def _factor(array: Array) -> tuple[Factor, Array]:

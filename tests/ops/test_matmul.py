@@ -31,7 +31,7 @@ def planned(device, target, choice, **arrays):
 
 
 def test_every_edge_between_canaries(device):
-    for m, n, k in itertools.product((1, 5, 6, 7, 195), (1, 15, 16, 17, 259), (1, 3, 4, 35)):
+    for m, n, k in itertools.product((1, 3, 4, 5, 11, 195), (1, 23, 24, 25, 51, 259), (1, 3, 4, 35)):
         a, b = integers((m, k), np.float32), integers((k, n), np.float32)
         whole, expected = np.full((2, m + 2, n + 2), np.nan, np.float32)
         expected[1:-1, 1:-1] = a @ b
