@@ -41,10 +41,11 @@ def _launch(bench: Bench) -> Row:
     queue = bench.device.queue
     arrays = [pyopencl.array.to_device(queue, np.ones((4, 4), np.float32)) for _ in "abc"]
     bound = bench.device.compile(matmul()).bind(*arrays)
-    source = "__kernel void add(__global float *a, __global float *b, __global float *c) { *c = *a + *b; }"
-    bare = cl.Kernel(cl.Program(queue.context, source).build(), "add")
-    bare.set_args(*(array.base_data for array in arrays))
-    calls = {OURS: bound, "bare PyOpenCL": lambda: cl.enqueue_nd_range_kernel(queue, bare, (1,), (1,))}
+    bound()
+    # The very same kernel object, with its arguments already set, is the least that PyOpenCL can do.
+    (launch,) = bound._schedule.commands
+    kernel, items, group = launch.function.kernel, launch.items, launch.group
+    calls = {OURS: bound, "bare PyOpenCL": lambda: cl.enqueue_nd_range_kernel(queue, kernel, items, group)}
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(5 * bench.rounds):
         for name, call in calls.items():
