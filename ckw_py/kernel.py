@@ -37,4 +37,5 @@ class Kernel:
 
 
 def lower(kernel: Kernel, target: Target, variant: Variant) -> Program:
-    return lower_kernel(kernel.name, kernel.arguments, kernel.launch, kernel.body, dict(kernel.names), target, variant)
+    signature = kernel.name, kernel.arguments, kernel.launch, kernel.requirements
+    return lower_kernel(*signature, kernel.body, dict(kernel.names), target, variant)

@@ -7,7 +7,7 @@ from itertools import count
 
 from ckw_py import dtypes
 from ckw_py.ir import build, facts
-from ckw_py.ir.expr import Expr, Facts, Param
+from ckw_py.ir.expr import Const, Expr, Facts, Op, Param
 from ckw_py.ir.peel import peel
 from ckw_py.ir.prune import prune
 from ckw_py.ir.rewrite import Rewriter
@@ -20,7 +20,7 @@ from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import Parameter, Program
 from ckw_py.opencl.statements import Statements
-from ckw_py.signature import Argument, Launch, TensorArgument
+from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
 from ckw_py.target import HOPPER, Target
 
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
@@ -41,6 +41,7 @@ def lower_kernel(
     name: str,
     arguments: Sequence[Argument],
     launch: Launch,
+    requirements: Sequence[Requirement],
     body: Block,
     symbol_names: Mapping[int, str],
     target: Target,
@@ -51,7 +52,7 @@ def lower_kernel(
 
     @cache
     def resolve(param: Param) -> Expr:
-        return _specialise(param, tensors, forms, target, variant)
+        return _specialise(_bounded(param, requirements), tensors, forms, target, variant)
 
     ids, split = count(_FIRST_NEW_ID), None
     # Without asynchronous copies, nothing is gained by running more than one step ahead.
@@ -120,6 +121,21 @@ def lower_kernel(
 def _without_maps(body: Block) -> Block:
     """Tensor maps that no producer has taken over are of no use."""
     return tuple(each for each in body if not (type(each) is Call and each.name == "tensor_map"))
+
+
+def _bounded(param: Param, requirements: Sequence[Requirement]) -> Param:
+    """A dim with the constant bounds that are required of it, which may decide guards."""
+    if param.kind != "dim":
+        return param
+    known = facts.of(param)
+    for term in (term for each in requirements for term in build.conjuncts(each.condition)):
+        if type(term) is Op and term.name in ("less", "less_equal"):
+            (left, right), gap = term.args, int(term.name == "less")
+            if left == param and type(right) is Const:
+                known = known._replace(high=min(known.high, int(right.value) - gap))
+            elif right == param and type(left) is Const:
+                known = known._replace(low=max(known.low, int(left.value) + gap))
+    return replace(param, facts=known) if known.low <= known.high else param
 
 
 def _specialise(

@@ -108,3 +108,16 @@ def test_only_what_is_used_is_passed(device):
     kernel = w.finish()
     assert [each.name for each in lower(kernel, device.target, Variant()).parameters] == ["out", "out", "N"]
     Runner(device, kernel).check({"unused": np.zeros((2, 3))}, out=3)
+
+
+def test_required_bounds_on_a_dim_remove_the_guards_that_they_decide(device):
+    w = ckw.KernelWriter("bounded")
+    x, out = w.input("x", ckw.f32, "N").sampler(), w.output("out", ckw.f32, 3).sampler()
+    w.require((w.dim("N") > 4) & (w.dim("N") <= 6))
+    w.launch(1)
+    for at in range(3):
+        out.store(at, x.load(4 + at))
+    kernel = w.finish()
+    assert kernel.source.count("< N") == 1
+    run = device.compile(kernel)
+    assert [run(np.arange(n, dtype=np.float32)).tolist() for n in (5, 6)] == [[4, 0, 0], [4, 5, 0]]
