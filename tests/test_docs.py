@@ -6,7 +6,16 @@ import pytest
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["kernels.md", "edges.md", pytest.param("testing.md", marks=pytest.mark.oclgrind)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "kernels.md",
+        "edges.md",
+        "quantisation.md",
+        "tuning.md",
+        pytest.param("testing.md", marks=pytest.mark.oclgrind),
+    ],
+)
 def test_a_pages_code_runs(page):
     text = (DOCS / page).read_text(encoding="utf-8")
     blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))

@@ -101,7 +101,7 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int) ->
 def _checked_columns(a: Array, weights: dict[str, Array], inner: int, block_size: int) -> int:
     if a.dtype not in _FLOATS or a.shape[-1:] != (inner,):
         raise ArgumentError(
-            f"'a' is {a.dtype} of shape {a.shape}, but must be f16, bf16 or f32 of shape (..., {inner}) for these weights"
+            f"'a' is {a.dtype} of shape {a.shape}, but the weights need f16, bf16 or f32 of shape (..., {inner})"
         )
     columns = weights["words"].with_rank(2).shape[-1]
     for name, array in weights.items():

@@ -28,7 +28,12 @@ _COORDINATES: dict[str, Callable[[int, int, int, Fraction], Fraction]] = {
     "asymmetric": lambda i, old, new, scale: i / scale,
 }
 # What to add before rounding down, and whether a place that is then whole belongs to the pixel before it.
-_ROUNDINGS = {"round_prefer_floor": (_HALF, 1), "round_prefer_ceil": (_HALF, 0), "floor": (0, 0), "ceil": (1, 1)}
+_ROUNDINGS = {
+    "round_prefer_floor": (_HALF, 1),
+    "round_prefer_ceil": (_HALF, 0),
+    "floor": (Fraction(0), 0),
+    "ceil": (Fraction(1), 1),
+}
 
 
 class Axis(NamedTuple):
@@ -83,7 +88,7 @@ def plan_resize(target: Target, arrays: dict[str, Array], rows: Axis, columns: A
     if 0 in x.shape:
         raise ArgumentError(f"'x' has shape {x.shape}, with no pixels to make a picture from")
     shift, ties_down = _ROUNDINGS[rounding or "floor"]
-    scalars = {}
+    scalars: dict[str, int] = {}
     for name, (extent, start, step), old in zip("yx", (rows, columns), x.shape[1:3], strict=True):
         unit = math.lcm((start + shift).denominator, step.denominator)
         if (abs(start) + extent * abs(step) + old + 1) * unit >= 2**63:

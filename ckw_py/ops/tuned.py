@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
@@ -12,21 +14,45 @@ from ckw_py.target import Target
 from ckw_py.tuning import searching, winners
 from ckw_py.tuning.problem import Problem
 
-# Takes the target, the arrays, the default plan and the plan's settings. Gives values for its last argument.
-Offer: TypeAlias = Callable[[Target, dict[str, Array], Plan, tuple[Any, ...]], Sequence[Any]]
 
-OFFERS: dict[Callable[..., Plan], Offer] = {}
+class Work(NamedTuple):
+    """A plan function, its arguments, and the plan that it makes of them."""
+
+    planner: Callable[..., Plan]
+    target: Target
+    arrays: dict[str, Array]
+    settings: tuple[Any, ...]
+    default: Plan
+
+    def plan_with(self, candidate: Any) -> Plan:
+        if candidate is None:
+            return self.default
+        if isinstance(candidate, SmallerGroups):
+            return self.planner(replace(self.target, **candidate._asdict()), self.arrays, *self.settings)
+        *_, last = inspect.signature(self.planner).parameters
+        return self.planner(self.target, self.arrays, *self.settings, **{last: candidate})
+
+
+class SmallerGroups(NamedTuple):
+    """A candidate for any operator: its plan for a target that allows no larger groups."""
+
+    max_group_size: int
+
+
+# For a plan function: its candidates. Each is a SmallerGroups, or a value for the function's last argument.
+OFFERS: dict[Callable[..., Plan], Callable[[Work], Sequence[Any]]] = {}
 
 
 def plan(device: Device, planner: Callable[..., Plan], arrays: dict[str, Array], settings: tuple[Any, ...]) -> Plan:
     """With the stored winner, if there is one. This never searches."""
-    default = planner(device.target, arrays, *settings)
-    if planner not in OFFERS or not default.steps:
-        return default
-    problem = _problem(device, planner, arrays, settings, default, arrays)
-    entry = problem.stored(warn_if_missing=searching.active.get() is None)
-    winner = problem.named(entry["settings"]) if entry else []
-    return default if not winner or winner[0] is None else _built(problem, winner[0])
+    work = Work(planner, device.target, arrays, settings, planner(device.target, arrays, *settings))
+    if planner in OFFERS and work.default.steps:
+        problem = _problem(device, work, arrays)
+        if entry := problem.stored(warn_if_missing=searching.active.get() is None):
+            for winner in problem.named(entry["settings"]):
+                with suppress(*searching.MISFITS):  # It may have won at another size of this class.
+                    return work.plan_with(winner)
+    return work.default
 
 
 def tune(
@@ -38,34 +64,12 @@ def tune(
     arguments: dict[str, Any],
 ) -> None:
     if planner in OFFERS and (default := planner(device.target, arrays, *settings)).steps:
-        problem = _problem(device, planner, arrays, settings, default, arguments)
+        problem = _problem(device, Work(planner, device.target, arrays, settings, default), arguments)
         if len(problem.candidates()) > 1:
             device.compile(default).bind(**arguments)  # Wrong arguments are refused as they are outside a search.
             search.tune(problem)
 
 
-def _problem(
-    device: Device,
-    planner: Callable[..., Plan],
-    arrays: dict[str, Array],
-    settings: tuple[Any, ...],
-    default: Plan,
-    arguments: dict[str, Any],
-) -> Problem:
-    @cache
-    def candidates() -> list[Any]:
-        return [None, *dict.fromkeys(OFFERS[planner](device.target, arrays, default, settings))]
-
-    def build(candidate: Any) -> Plan:
-        *_, last = inspect.signature(planner).parameters
-        return planner(device.target, arrays, *settings, **{last: candidate})
-
-    return Problem(device, default, arguments, candidates, build, winners.current())
-
-
-def _built(problem: Problem, winner: Any) -> Any:
-    """Another size of its class may not suit the winner."""
-    try:
-        return problem.build(winner)
-    except searching.MISFITS:
-        return problem.default
+def _problem(device: Device, work: Work, arguments: dict[str, Any]) -> Problem:
+    candidates = cache(lambda: [None, *dict.fromkeys(OFFERS[work.planner](work))])
+    return Problem(device, work.default, arguments, candidates, work.plan_with, winners.current())

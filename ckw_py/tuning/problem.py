@@ -59,7 +59,8 @@ class Problem:
     @property
     def _setting(self) -> tuple[str, str, str, str]:
         device = self.device.queue.device
-        return self.default.name, self.sizes, device.name.strip(), f"{device.platform.name} {device.driver_version}"
+        driver = f"{device.platform.name} {device.driver_version}"
+        return self.default.name.strip(), self.sizes, device.name.strip(), driver.strip()
 
     def stored(self, warn_if_missing: bool) -> winners.Entry | None:
         for entry in winners.entries(self.file, warn_if_missing):

@@ -108,6 +108,8 @@ def _try(problem: Problem, scratch: Scratch, candidate: Any) -> BoundLaunch | st
     """The candidate ready to be timed, or why it is not."""
     try:
         work = problem.build(candidate)
+        if work is not problem.default and work == problem.default:
+            return "skipped: the same as the default"
         # A user's kernel may stray outside a tensor, which on a GPU would end the search.
         for checked in (True, False) if isinstance(work, Kernel) else (False,):
             launch = scratch.bind(work, checked)

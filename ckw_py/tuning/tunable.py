@@ -19,7 +19,14 @@ _T = TypeVar("_T")
 _SHAPES_KEPT = 1024
 
 _every: weakref.WeakSet["Tunable"] = weakref.WeakSet()
-winners.on_change.append(lambda: [each._chosen.clear() for each in list(_every)])
+
+
+def _forget_choices() -> None:
+    for tunable in list(_every):
+        tunable._chosen.clear()
+
+
+winners.on_change.append(_forget_choices)
 
 
 class Tunable:
@@ -122,7 +129,7 @@ def _first_that_fits(attempt: Callable[[Any], _T], candidates: Iterable[Any]) ->
 
 def _listed(candidates: Any) -> list[dict[str, Any]]:
     try:
-        if isinstance(candidates, Mapping):
+        if isinstance(candidates, Mapping) and not any(isinstance(each, str) for each in candidates.values()):
             candidates = [zip(candidates, each, strict=True) for each in itertools.product(*candidates.values())]
         listed = [dict(each) for each in candidates]
     except (TypeError, ValueError):

@@ -57,7 +57,7 @@ def entries(path: Path, warn_if_missing: bool) -> list[Entry]:
 
 
 def key_of(entry: Entry) -> Key:
-    return Key(*(entry[field] for field in Key._fields))
+    return Key(*(entry[field].strip() for field in Key._fields))
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise TuningError(f'{path} is not a tuning file: it lacks "format": "{FORMAT}"')
     version = document.get("version")
-    if type(version) not in (int, float) or not version >= VERSION:
+    if not isinstance(version, int | float) or not version >= VERSION:
         raise damaged(f'"version" is {json.dumps(version)}, where the number {VERSION} is needed')
     if version > VERSION:
         raise TuningError(
