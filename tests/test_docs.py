@@ -10,6 +10,7 @@ DOCS = Path(__file__).parents[1] / "docs"
     "page",
     [
         "kernels.md",
+        "convolution.md",
         "edges.md",
         "quantisation.md",
         "tuning.md",
