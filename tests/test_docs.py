@@ -12,6 +12,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "kernels.md",
         "convolution.md",
         "edges.md",
+        "operators.md",
         "quantisation.md",
         "tuning.md",
         pytest.param("testing.md", marks=pytest.mark.oclgrind),
