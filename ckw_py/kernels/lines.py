@@ -20,6 +20,9 @@ class Walk(NamedTuple):
     pieces: int = 1
     # Whether one tile holds the whole line, which is then read only once.
     resident: bool = False
+    # No line is shorter, so elements up to here need no guards.
+    least: int = 0
+    one: int = 0
 
     @property
     def step(self) -> int:
@@ -52,6 +55,9 @@ class Line:
         w: ckw.KernelWriter, walk: Walk, x: ckw.Tensor, origin: Sequence[Any], stop: Any, dtype: ckw.DType, fill: Any
     ) -> Line:
         """The elements of `x` as `dtype`, and `fill` past the line's end."""
+        length = x.shape[walk.axis - 2]
+        if walk.resident:
+            w.require((length >= walk.least) & (length <= walk.step))
         fits = x.dtype.kind == "f" or math.isfinite(fill)
         sampler = x.sampler(walk.layout.shape, layout=walk.layout, edges=ckw.Edge.fill(fill if fits else 0))
         line = Line(w, walk, origin, stop, sampler.load, w.var(0, like=sampler)[...]).map(lambda t: t.astype(dtype))
@@ -86,6 +92,15 @@ class Line:
         for at in self.w.range(last, start - 1, -step) if backward else self.w.range(start, self.stop, step):
             yield (*self.origin[:-2], *self.walk.across(at, other))
 
+    def pieces(self, backward: bool) -> Iterator[tuple[Sequence[Any], ckw.Tile]]:
+        """Origins and tiles. A resident line comes piece by piece, so that what joins it takes few registers."""
+        walk = self.walk
+        for origin in self.origins(backward):
+            tiles = walk.split(self.read(origin)) if walk.resident and not walk.one else [self.read(origin)]
+            for number, tile in enumerate(tiles):
+                at = self.place(origin) + number * tile.shape[walk.axis]
+                yield (*origin[:-2], *walk.across(at, origin[-1 - walk.axis])), tile
+
     def running(self, first: Any, dtype: ckw.DType) -> ckw.Var:
         """A variable the size of one piece."""
         return self.w.var(first, like=self.walk.split(self.like)[0], dtype=dtype)
@@ -100,12 +115,12 @@ class Line:
         return result
 
     def sums(self, dtype: ckw.DType, *powers: int) -> list[ckw.Tile]:
-        """Of these powers of the values, in one pass. Kahan's compensation keeps a long walk accurate."""
+        """Of the values (power 1) or their squares (power 2), in one pass. Kahan's compensation keeps a long walk accurate."""
         totals = [(self.running(0, dtype), self.running(0, dtype)) for _ in powers]
         for origin in self.origins():
-            tile = self.read(origin)
+            pieces = self.walk.split(self.read(origin))
             for power, (total, excess) in zip(powers, totals, strict=True):
-                part = combined("sum", self.walk.split(tile if power == 1 else tile**power))
+                part = combined("sum", pieces) if power == 1 else _sum_of_squares(pieces)
                 if self.walk.resident:
                     total[...] = part
                 else:
@@ -126,6 +141,13 @@ def combined(kind: str, tiles: Sequence[ckw.Tile]) -> ckw.Tile:
     return (
         a + b if kind == "sum" else a * b if kind == "prod" else (ckw.maximum if kind == "max" else ckw.minimum)(a, b)
     )
+
+
+def _sum_of_squares(tiles: Sequence[ckw.Tile]) -> ckw.Tile:
+    total = tiles[0] * tiles[0]
+    for tile in tiles[1:]:
+        total = ckw.multiply_add(tile, tile, total)
+    return total
 
 
 def _add_compensated(total: ckw.Var, excess: ckw.Var, term: ckw.Tile) -> None:

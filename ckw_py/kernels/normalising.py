@@ -30,23 +30,25 @@ def normalise(
     dims = [*(f"D{axis}" for axis in range(rank - 2)), *walk.across("N", "K")]
     x = w.input("x", x_type, dims)
     extras = [w.input(f"extra{number}", each.dtype, each.pick(dims, 1)) for number, each in enumerate(sources)]
-    out = w.output("out", what.fusion.dtype, dims).sampler(walk.layout.shape, layout=walk.layout)
-    first = w.grid(out, axes=[axis for axis, dim in enumerate(dims) if dim != "N"])
-    if walk.resident:
-        w.require(w.dim("N") <= walk.step)
+    out = w.output("out", what.fusion.dtype, dims)
+    spread = [axis for axis, dim in enumerate(dims) if dim != "N"]
+    first = w.grid(out.sampler(walk.layout.shape, layout=walk.layout), axes=spread)
     dtype = ckw.f64 if ckw.f64 in (x_type, what.fusion.dtype) else ckw.f32
     line = Line.of(w, walk, x, first, w.dim("N"), dtype, -math.inf if what.kind == "softmax" else 0)
-    line = {"softmax": _softmax, "layer_norm": _layer_norm, "rms_norm": _rms_norm}[what.kind](line, dtype)
+    if what.kind == "layer_norm":
+        line = _layer_norm(line, dtype, is_coarse=x_type in (ckw.f16, ckw.bf16))
+    else:
+        line = _softmax(line, dtype) if what.kind == "softmax" else _rms_norm(line, dtype)
 
     # A group goes back the way it came, since the end of a long line is what the cache still holds.
-    for origin in line.origins(backward=target.kind == "gpu"):
-        tiles = [source.load(tensor, walk.layout, origin) for tensor, source in zip(extras, sources, strict=True)]
-        y = line.read(origin)
+    for origin, y in line.pieces(backward=target.kind == "gpu"):
+        tiles = [source.load(tensor, y.layout, origin) for tensor, source in zip(extras, sources, strict=True)]
+        sampler = out.sampler(y.shape, layout=y.layout)
         if what.has_weight and what.has_bias:
             y = ckw.multiply_add(y, tiles[0], tiles[1])
         elif what.has_weight or what.has_bias:
             y = y * tiles[0] if what.has_weight else y + tiles[0]
-        out.store(origin, what.fusion(y, *tiles[what.has_weight + what.has_bias :]))
+        sampler.store(origin, what.fusion(y, *tiles[what.has_weight + what.has_bias :]))
     return w.finish()
 
 
@@ -59,7 +61,7 @@ def _softmax(line: Line, dtype: ckw.DType) -> Line:
     else:
         peak, total = _peak_and_total(line, dtype)
         powers = line.map(lambda x: _exp(x - peak))
-    scale = 1 / total
+    scale = ckw.fast_divide(1, total)
     return powers.map(lambda power: power * scale)
 
 
@@ -80,17 +82,19 @@ def _exp(x: ckw.Tile) -> ckw.Tile:
     return ckw.fast_exp2(x * LOG2_E)
 
 
-def _layer_norm(line: Line, dtype: ckw.DType) -> Line:
-    share = 1 / line.w.dim("N").astype(dtype)
-    mean = line.sums(dtype, 1)[0] * share
+def _layer_norm(line: Line, dtype: ckw.DType, is_coarse: bool) -> Line:
+    length = line.w.dim("N").astype(dtype)
+    mean = line.sums(dtype, 1)[0] / length
     deviations = line.map(lambda x: x - mean)
-    # What rounding left of the mean matters where the mean dwarfs the spread.
-    drift, square = (total * share for total in deviations.filled(0).sums(dtype, 1, 2))
+    if is_coarse:
+        return _rms_norm(deviations.filled(0), dtype)
+    # The mean's rounding is as large as the data's own, and matters where the mean dwarfs the spread.
+    drift, square = (ckw.fast_divide(total, length) for total in deviations.filled(0).sums(dtype, 1, 2))
     scale = ckw.rsqrt(ckw.maximum(0, square - drift * drift) + line.w.scalar("eps", dtype))
     return deviations.map(lambda deviation: (deviation - drift) * scale)
 
 
 def _rms_norm(line: Line, dtype: ckw.DType) -> Line:
-    share = 1 / line.w.dim("N").astype(dtype)
-    scale = ckw.rsqrt(line.sums(dtype, 2)[0] * share + line.w.scalar("eps", dtype))
+    square = ckw.fast_divide(line.sums(dtype, 2)[0], line.w.dim("N").astype(dtype))
+    scale = ckw.rsqrt(square + line.w.scalar("eps", dtype))
     return line.map(lambda x: x * scale)

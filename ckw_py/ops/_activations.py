@@ -32,8 +32,7 @@ def elu(x: Any, alpha: float = 1.0, *, out: Any = None, device: Device | None = 
 
 def gelu(x: Any, *, approximate: str = "none", out: Any = None, device: Device | None = None) -> Any:
     """x * (1 + erf(x / sqrt(2))) / 2, to the precision of the type. `approximate="tanh"` gives GPT-2's form."""
-    if approximate not in ("none", "tanh"):
-        raise ArgumentError(f"'approximate' must be 'none' or 'tanh', not {approximate!r}")
+    calling.check_choice("approximate", approximate, ("none", "tanh"))
     return _apply(activations.gelu if approximate == "none" else activations.tanh_gelu, x, out, device)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ckw_py.dtypes import DType, DTypeLike, as_dtype
-from ckw_py.errors import ArgumentError, AuthorError
+from ckw_py.dtypes import DType, DTypeLike
+from ckw_py.errors import ArgumentError
 from ckw_py.ops import calling
 from ckw_py.ops.fusion import Fusion, fuse
 from ckw_py.ops.planning import Array, Planner
@@ -33,10 +33,7 @@ def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: 
 def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False, out: Any = None, device: Device | None = None) -> Any:
     """Like `astype`: to integers toward zero, to floats to nearest. `saturate` clamps to the type's range."""
     arrays = calling.as_arrays({"x": x}, {})
-    try:
-        wanted = as_dtype(dtype)
-    except AuthorError as error:
-        raise ArgumentError(f"'dtype': {error.args[0]}") from None
+    wanted = calling.as_type("dtype", dtype)
     fusion = _saturation(calling.dtype_of("x", arrays["x"]), wanted) if saturate else Fusion(wanted)
     return calling.call(plan_elementwise, arrays, out, device, fusion)
 

@@ -14,27 +14,35 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.ops import tuned
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
+from ckw_py.runtime.arguments import DeviceArray
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.tuning import searching, winners
 
+_ARRAY_TYPES = (np.ndarray, DeviceArray)
+
 
 def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
-    present = required | {name: given for name, given in optional.items() if given is not None}
-    return {name: _as_array(name, given) for name, given in present.items()}
+    arrays = {}
+    for name, given in (required | optional).items():
+        if given is not None or name in required:
+            arrays[name] = given if type(given) in _ARRAY_TYPES else _as_array(name, given)
+    return arrays
 
 
 def with_operands(arrays: dict[str, Any], epilogue: object, operands: Any) -> dict[str, Any]:
     """The arrays, followed by those that an epilogue reads."""
-    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
+    if not isinstance(operands, (list, tuple)) or (operands and epilogue is None):
         raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
-    return arrays | as_arrays({f"operands[{number}]": each for number, each in enumerate(operands)}, {})
+    return arrays | as_arrays({f"operands[{n}]": each for n, each in enumerate(operands)}, {}) if operands else arrays
 
 
 def as_axes(name: str, given: Any, rank: int) -> tuple[int, ...]:
     """An axis or a sequence of them, counted from the front."""
+    if type(given) is int and -rank <= given < rank:
+        return (given % rank,)
     try:
-        axes = [index(axis) for axis in (given if isinstance(given, list | tuple) else [given])]
+        axes = [index(axis) for axis in (given if isinstance(given, (list, tuple)) else [given])]
     except TypeError:
         raise ArgumentError(f"{name!r} must be an integer or a tuple of them, not {given!r}") from None
     found = tuple([axis % rank for axis in axes if -rank <= axis < rank])
@@ -44,7 +52,7 @@ def as_axes(name: str, given: Any, rank: int) -> tuple[int, ...]:
 
 
 def as_float(name: str, given: Any) -> float:
-    if not isinstance(given, float | int | np.floating | np.integer):
+    if not isinstance(given, (float, int, np.floating, np.integer)):
         raise ArgumentError(f"{name!r} must be a number, not {type(given).__name__}")
     return float(given)
 
@@ -77,11 +85,17 @@ def call(
 ) -> Any:
     """`planner` takes the target, the arrays' descriptions by name, and the settings."""
     if out is not None:
-        if not (isinstance(out, np.ndarray) or _is_on_device(out)):
+        if not isinstance(out, _ARRAY_TYPES):
             raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
         arrays["out"] = out
     device = device_for(arrays, device)
-    signature = tuple([(name, each.dtype, each.shape, each.strides, _skew(each)) for name, each in arrays.items()])
+    # A NumPy array that goes to a GPU lands at the start of a buffer.
+    signature = tuple(
+        [
+            (name, x.dtype, x.shape, x.strides, x.offset % ALIGNMENT_BYTES if isinstance(x, DeviceArray) else 0)
+            for name, x in arrays.items()
+        ]
+    )
     if search := searching.active.get():
         tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
     return _compiled(device, planner, signature, settings)(**arrays)
@@ -89,8 +103,10 @@ def call(
 
 def device_for(arrays: dict[str, Any], device: Device | None) -> Device:
     if device is None:
-        queue = next((each.queue for each in arrays.values() if _is_on_device(each) and each.queue is not None), None)
-        return Device.default() if queue is None else device_of(queue)
+        for each in arrays.values():
+            if isinstance(each, DeviceArray) and each.queue is not None:
+                return device_of(each.queue)
+        return Device.default()
     if not isinstance(device, Device):
         raise ArgumentError(f"'device' must be a ckw.Device, not {type(device).__name__}")
     return device
@@ -116,17 +132,8 @@ def _compiled(
 winners.on_change.append(_compiled.cache_clear)
 
 
-def _is_on_device(array: Any) -> bool:
-    return hasattr(array, "base_data")
-
-
-def _skew(array: Any) -> int:
-    """A NumPy array that goes to a GPU lands at the start of a buffer."""
-    return 0 if isinstance(array, np.ndarray) else int(array.offset) % ALIGNMENT_BYTES
-
-
 def _as_array(name: str, given: Any) -> Any:
-    if _is_on_device(given) or type(given) is np.ndarray:
+    if isinstance(given, DeviceArray):
         return given
     try:
         return np.asanyarray(given)

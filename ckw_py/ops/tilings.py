@@ -19,19 +19,20 @@ _CPU_STREAMS = 16
 # A shorter walk is not worth a second pass.
 _LEAST_STEPS = {"cpu": 2048, "gpu": 4}
 T: dict[str, Any] = dict(  # noqa: C408
-    line_lanes=256,
+    line_lanes=128,
     held=32,
-    held_u=32,
+    held_u=40,
     largest=1024,
     short=4,
     sum_lanes=256,
     beside=32,
-    pieces=4,
+    pieces=16,
     pieces_u=8,
-    bits=3,
+    bits=4,
+    one=0,
     repeat=16,
-    waves=16,
-    map_count=4,
+    waves=8,
+    map_count=2,
     map_count_u=8,
     map_run_u=1,
     map_lanes=256,
@@ -99,7 +100,7 @@ def for_lines(target: Target, along: bool, shape: tuple[int, ...], run: int, dty
     rows, columns = shape
     if target.kind == "cpu":
         return Walk(registers(1, 2 * _CPU_TILE), 1, 2) if along else Walk(registers(2, _CPU_TILE), 0, 2)
-    group, runs = group_size(target, T["line_lanes"]), -(-columns // run)
+    group, runs = group_size(target, T["line_lanes"] if along and not is_reduction else _GROUP), -(-columns // run)
     # Runs that one lane may hold.
     most = max(1, (T["held"] if run > 1 else T["held_u"]) // max(1, dtype.itemsize // 4) // run)
     if along:
@@ -113,13 +114,14 @@ def for_lines(target: Target, along: bool, shape: tuple[int, ...], run: int, dty
         spread, needed = lanes(group // beside, beside), -(-rows * beside // group)
     piece = spread * registers(1, run)
     if needed > most:
-        count = min(most, T["pieces"] if run > 1 else T["pieces_u"])
+        count = min(most, max(T["pieces"] // run, 2) if run > 1 else T["pieces_u"])
         return Walk((registers(1, count) if along else registers(count, 1)) * piece, int(along), count)
     # Three significant bits leave at most a fifth of a tile idle.
-    unit = 1 << max(needed.bit_length() - T["bits"], 0)
+    unit = 1 << max((needed - 1).bit_length() - T["bits"], 0)
     count = max(1, -(-needed // unit) * unit)
     repeats = power_of_two(T["repeat"] // (count * run) // 2 + 1, 4) if along else 1
-    return Walk((registers(repeats, count) if along else registers(count, 1)) * piece, int(along), count, resident=True)
+    layout = (registers(repeats, count) if along else registers(count, 1)) * piece
+    return Walk(layout, int(along), count, resident=True, one=T["one"], least=(count - unit) * piece.shape[along])
 
 
 def steps_in_a_part(target: Target, walk: Walk, shape: tuple[int, ...]) -> int:

@@ -38,6 +38,7 @@ class Description(NamedTuple):
     writable: bool
 
 
+DeviceArray: TypeAlias = pyopencl.array.Array
 # An address space, the bounds of an array's memory in it, and the address of its first element.
 Place: TypeAlias = tuple[int, int, int, int]
 # Two arguments whose memory meets, and the bytes from the first element of one to that of the other.
@@ -85,8 +86,9 @@ def _describe_device_array(name: str, array: pyopencl.array.Array) -> tuple[Desc
         raise ArgumentError(f"{name!r} lies in a {type(memory).__name__}; use a Buffer, or SVM of a known size")
     offset, skew = array.offset, start % ALIGNMENT_BYTES
     readable, writable = not flags & _WRITE_ONLY, not flags & _READ_ONLY
-    description = Description(kind, array.dtype, array.shape, array.strides, offset, capacity, skew, readable, writable)
-    return description, (space, start, start + capacity, start + offset)
+    fields = kind, array.dtype, array.shape, array.strides, offset, capacity, skew, readable, writable
+    # The class's own constructor takes three times as long.
+    return tuple.__new__(Description, fields), (space, start, start + capacity, start + offset)
 
 
 def _locate(memory: Any) -> tuple[int, int]:
