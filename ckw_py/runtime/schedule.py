@@ -216,7 +216,8 @@ class _Builder:
         program = session.lower(kernel, session.target, self.variant(kernel, layouts, items))
         for target in self.targets:
             limits.check_program(kernel, program, target)
-        function = session.function(program.source, program.options, program.entry, program.second_build)
+        settings = program.source, program.options, program.entry, program.second_build
+        function = session.function(*settings, svm=_in_svm(*regions.values()))
         self.schedule.paths |= program.paths
         items, group = self.geometry(kernel.name, function, items, kernel.launch.group)
         groups = math.prod(items) // math.prod(group)
@@ -337,11 +338,16 @@ class _Builder:
             command = CopyBytes(target.slot, source.slot, origin.bounds[0] * itemsize, to.span_bytes)
             self.schedule.commands.append(command)
             return
-        function = self.session.function(strided_copy_source(itemsize, len(to.shape)), (), "strided_copy")
+        code = strided_copy_source(itemsize, len(to.shape))
+        function = self.session.function(code, (), "strided_copy", svm=_in_svm(target, source))
         axes = [number for axis in zip(to.shape, to.strides, origin.strides, strict=True) for number in axis]
         numbers = tuple(enumerate((pack(dtypes.i64, number) for number in (to.offset, origin.offset, *axes)), 2))
         items, group = self.geometry("a copy", function, (to.size,), None)
         self.schedule.commands.append(Call(function, items, group, numbers, ((0, target.slot), (1, source.slot))))
+
+
+def _in_svm(*regions: _Region) -> tuple[bool, ...]:
+    return tuple(region.kind == "svm" for region in regions)
 
 
 def _texel_bytes(layout: Layout) -> int:

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import pyopencl as cl
@@ -44,7 +44,10 @@ class Session:
         self.last_event: cl.Event | None = None
         self.last_paths: frozenset[str] = frozenset()
         self.lower = lru_cache(_FUNCTIONS_KEPT)(lower)
-        self.function = lru_cache(_FUNCTIONS_KEPT)(partial(Function, self.context, self.device))
+        # On NVIDIA's driver, a parameter that once held SVM is invalid once that is freed, even if it has been set
+        # to a buffer since. So `svm`, which says where SVM is passed, gives each pattern its own kernel object.
+        context, device = self.context, self.device
+        self.function = lru_cache(_FUNCTIONS_KEPT)(lambda *settings, svm: Function(context, device, *settings))
         # PoCL crashes if it cannot allocate at a launch. With this flag it allocates, or fails, straight away.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.target.kind == "cpu" else 0)
         # GPU drivers allocate on first use. This allocator forces one, so failure comes before any write.

@@ -150,9 +150,13 @@ def test_shared_virtual_memory(device, shift):
     if not cl.characterize.has_coarse_grain_buffer_svm(device.queue.device):
         pytest.skip("the device has no SVM")
     x = numbers(4, 8)
-    a = cla.to_device(device.queue, x, allocator=cl.tools.SVMAllocator(device.queue.context, 0, queue=device.queue))
-    shift(a[:3], 1, a[1:])
-    assert_array_equal(a.get(), [x[0], *(x[:3] + 1)])
+    svm = cl.tools.SVMAllocator(device.queue.context, 0, queue=device.queue)
+    for allocator in (svm, None, svm, svm):  # Each array is freed before the next launch.
+        a = cla.to_device(device.queue, x, allocator=allocator)
+        shift(a[:3], 1, a[1:])
+        assert_array_equal(a.get(), [x[0], *(x[:3] + 1)])
+        del a
+        device.queue.finish()
 
 
 def test_unwritten_elements_are_kept_or_initialised(device):
