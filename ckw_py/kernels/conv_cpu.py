@@ -22,6 +22,7 @@ def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside
     c = Output(w, result, (1, tn))
     placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
     pixel_count, height = w.dim("B1") * w.dim("B2") * w.dim("M"), tm * blocking.tiles_down
+    even_end = w.dim("C") // blocking.unroll * blocking.unroll
 
     w.launch((count, (pixel_count + (height - 1)) // height, "B0"), group=(1, 1, 1))
     panel, block, group = (w.global_id(axis) for axis in range(3))
@@ -33,10 +34,13 @@ def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside
         for down in w.range(w.dim("KH")):
             for across in w.range(w.dim("KW")):
                 places = [placement.tap(pixel[1:], stride, (down, across)) for pixel in pixels]
-                for k in w.range(w.dim("C"), unroll=blocking.unroll):
-                    row = panels.load((group, panel, down, across, k, 0))
-                    for acc, picture, place in zip(sums, pictures, places, strict=True):
-                        acc.mma(x.load((group, picture, *place, k)), row)
+                # Unrolled here, since a compiler's own unrolling works out every address again.
+                for start, stop, step in ((0, even_end, blocking.unroll), (even_end, w.dim("C"), 1)):
+                    for k in w.range(start, stop, step, unroll=1):
+                        for later in range(step):
+                            row = panels.load((group, panel, down, across, k + later, 0))
+                            for acc, picture, place in zip(sums, pictures, places, strict=True):
+                                acc.mma(x.load((group, picture, *place, k + later)), row)
         for acc, pixel in zip(sums, pixels, strict=True):
             c.store((group, *pixel, panel * tn), acc[...])
     return w.finish()

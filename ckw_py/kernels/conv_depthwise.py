@@ -1,7 +1,9 @@
 """Convolution whose groups are too narrow for a matrix product. Vectors run across the groups."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import mul
 from typing import Any
 
 import ckw_py as ckw
@@ -17,6 +19,7 @@ class Blocking:
     groups: int
     # Rows of the picture that are loaded before they are needed.
     ahead: int = 0
+    group_size: int = 1
 
 
 def convolution(
@@ -48,7 +51,7 @@ def convolution(
     c = Output(w, result, (columns, lanes))
     placement = Placement(w)
 
-    output, picture, i, j, group = w.grid(c.sampler.tensor.sampler((rows * columns, lanes), box=(rows, columns)))
+    output, picture, i, j, group = _origin(w, blocking)
     sums = [w.var(0, like=c.sampler, dtype=sums_type) for _ in range(rows)]
     lines = sorted({row * stride[0] + down for row in range(rows) for down in range(patch[0])})
     places = sorted({column * stride[1] + across for column in range(columns) for across in range(patch[1])})
@@ -96,6 +99,21 @@ def convolution(
     for row in range(rows):
         store(row)
     return w.finish()
+
+
+def _origin(w: ckw.KernelWriter, blocking: Blocking) -> list[ckw.Tile]:
+    """As `w.grid` would give it, but work-items that pad the launch leave at once, so that no load needs a guard."""
+    steps = {"N": blocking.groups, "M": blocking.columns, "B2": blocking.rows, "B1": 1, "B0": 1}
+    counts = [(w.dim(name) + (step - 1)) // step for name, step in steps.items()]
+    total, size = reduce(mul, counts), blocking.group_size
+    w.launch((total + (size - 1)) // size * size, group=size)
+    rest, origin = w.global_id(), []
+    with w.when(rest >= total):
+        w.return_()
+    for count, step in zip(counts, steps.values(), strict=True):
+        rest, place = divmod(rest, ckw.maximum(count, 1))
+        origin.append(place * step)
+    return origin[::-1]
 
 
 def _clamped(position: ckw.Tile, extent: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:

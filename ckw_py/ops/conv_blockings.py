@@ -40,7 +40,7 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     if target.cuda_arch == HOPPER:
         blockings += _MORE_ON_HOPPER.get(dtype, ())
     # What fetching a row of a block costs, counted in the block's sums.
-    fetch = 32 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
+    fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
 
     def cost(choice: Choice) -> int:
@@ -67,9 +67,10 @@ def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
     return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
 
 
-def for_cpu(target: Target, sums_type: DType, result: tuple[int, ...]) -> matmul_cpu.Blocking:
+def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
     lanes = target.vector_bytes // max(sums_type.itemsize, 4)
-    return matmul_cpu.Blocking(6, 2 * lanes, tiles_down=32, tiles_across=1)
+    # As 6 rows of 2 vectors, LLVM 14 spills the sums and runs at half the speed.
+    return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1, unroll=4)
 
 
 def for_depthwise(target: Target, dtype: DType, patch: Pair, stride: Pair) -> conv_depthwise.Blocking:

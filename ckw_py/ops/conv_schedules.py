@@ -137,7 +137,7 @@ def _stageable(planner: Planner, array: Array, dtype: DType) -> Array:
 
 def _on_cpu(planner: Planner, work: Convolution, blocking: matmul_cpu.Blocking | None) -> None:
     work = _moved(work, *_for_cpu(planner, work, work.window.before, work.reach))
-    blocking = blocking or conv_blockings.for_cpu(planner.target, work.sums_type, work.c.shape)
+    blocking = blocking or conv_blockings.for_cpu(planner.target, work.sums_type)
     groups, height, width, outputs, channels = work.w.shape
     shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
     panels = planner.temporary("panels", work.sums_type, shape)
@@ -175,7 +175,7 @@ def _moved(work: Convolution, x: Array, start: Pair) -> Convolution:
 
 def _with_wide_pixels(planner: Planner, work: Convolution) -> Convolution:
     """With few channels, the pixels under a row of the window become one, in a view whose pixels overlap."""
-    window, (height, width), channels = work.window, work.size, work.x.shape[4]
+    window, width, channels = work.window, work.size[1], work.x.shape[4]
     if not 0 < channels < _LEAST_PIXEL_CHANNELS or width == 1 or window.dilation[1] != 1:
         return work
     dtype = work.sums_type if planner.target.kind == "cpu" else work.dtype

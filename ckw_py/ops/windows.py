@@ -34,8 +34,8 @@ class Window(NamedTuple):
             (top, bottom), (left, right) = (pair("padding", each, 0) for each in sides)
         except ArgumentError:
             raise ArgumentError(
-                f"'padding' must be an integer from 0 to {_LARGEST}, a pair of them, or ((top, bottom), (left, right)), "
-                f"not {padding!r}"
+                f"'padding' must be an integer from 0 to {_LARGEST}, a pair of them, "
+                f"or ((top, bottom), (left, right)), not {padding!r}"
             ) from None
         return Window(pair("stride", stride), pair("dilation", dilation), (top, left), (bottom, right))
 
