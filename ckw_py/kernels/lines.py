@@ -22,7 +22,6 @@ class Walk(NamedTuple):
     resident: bool = False
     # No line is shorter, so elements up to here need no guards.
     least: int = 0
-    one: int = 0
 
     @property
     def step(self) -> int:
@@ -92,11 +91,11 @@ class Line:
         for at in self.w.range(last, start - 1, -step) if backward else self.w.range(start, self.stop, step):
             yield (*self.origin[:-2], *self.walk.across(at, other))
 
-    def pieces(self, backward: bool) -> Iterator[tuple[Sequence[Any], ckw.Tile]]:
-        """Origins and tiles. A resident line comes piece by piece, so that what joins it takes few registers."""
+    def tiles(self, backward: bool, in_pieces: bool) -> Iterator[tuple[Sequence[Any], ckw.Tile]]:
+        """Each tile or piece, after its origin."""
         walk = self.walk
         for origin in self.origins(backward):
-            tiles = walk.split(self.read(origin)) if walk.resident and not walk.one else [self.read(origin)]
+            tiles = walk.split(self.read(origin)) if in_pieces else [self.read(origin)]
             for number, tile in enumerate(tiles):
                 at = self.place(origin) + number * tile.shape[walk.axis]
                 yield (*origin[:-2], *walk.across(at, origin[-1 - walk.axis])), tile
@@ -115,7 +114,7 @@ class Line:
         return result
 
     def sums(self, dtype: ckw.DType, *powers: int) -> list[ckw.Tile]:
-        """Of the values (power 1) or their squares (power 2), in one pass. Kahan's compensation keeps a long walk accurate."""
+        """Of the values (1) or their squares (2), in one pass, with Kahan's compensation on a long walk."""
         totals = [(self.running(0, dtype), self.running(0, dtype)) for _ in powers]
         for origin in self.origins():
             pieces = self.walk.split(self.read(origin))

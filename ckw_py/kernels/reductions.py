@@ -76,8 +76,13 @@ def _find(line: Line, reduction: Reduction, index_type: ckw.DType, earlier: ckw.
         else:
             positions = (line.positions().astype(ckw.i64) + line.place(origin)).astype(index_type)
         for values, places in zip(walk.split(line.read(origin)), walk.split(positions), strict=True):
-            wins = ~(values <= best if reduction.kind == "max" else values >= best) & (best == best)
+            wins = ~(values <= best if reduction.kind == "max" else values >= best) & ~_is_nan(best[...])
             best[...], index[...] = ckw.where(wins, values, best), ckw.where(wins, places, index)
     top = getattr(best, reduction.kind)(walk.axis, keepdims=True)
-    candidates = ckw.where((best == top) | (best != best), index, np.iinfo(index_type.dtype).max)
+    candidates = ckw.where((best == top) | _is_nan(best[...]), index, np.iinfo(index_type.dtype).max)
     return {"y": top, "y_index": candidates.min(walk.axis, keepdims=True)}
+
+
+def _is_nan(tile: ckw.Tile) -> ckw.Tile:
+    """Some CPU drivers call a library routine for isnan, and compilers warn of an integer compared with itself."""
+    return tile != tile if tile.dtype.kind == "f" else ckw.isnan(tile)

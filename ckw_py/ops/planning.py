@@ -194,11 +194,12 @@ class Planner:
             shape = tilings.for_transposing(
                 target, rows, columns, widest, sum(inputs[n].dtype.itemsize for n in turned)
             )
-            layout, steps = tilings.covering(target, *shape, run), 1
+            layout, steps = tilings.covering(target, *shape, run, widest), 1
             for number in turned:
                 stored = inputs[number] = inputs[number].T
                 run = tilings.run_length(stored.dtype.itemsize, stored.moves_in_vectors)
-                sources[number] = sources[number]._replace(transposed=tilings.covering(target, *shape[::-1], run))
+                reading = tilings.covering(target, *shape[::-1], run, widest)
+                sources[number] = sources[number]._replace(transposed=reading)
         else:
             layout, steps = tilings.for_elementwise(target, rows, columns, run)
         settings = target, fusion or Fusion(out.dtype), tuple(sources), len(out.shape), layout, steps
