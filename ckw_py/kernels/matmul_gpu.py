@@ -48,12 +48,12 @@ def matmul(
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0
-        acc = w.var(0, like=c.sampler, dtype=sums_type)
+        acc, bias = w.var(0, like=c.sampler, dtype=sums_type), c.load_rows(origin)
         for k in w.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
             lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
             rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth)
             acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
-        c.store(origin, acc[...])
+        c.store(origin, acc[...], bias)
     return w.finish()
 
 

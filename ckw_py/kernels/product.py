@@ -61,8 +61,15 @@ class Output:
             self._extras.append((sampler, spans))
         self.sampler = w.output("c", result.dtype, dims).sampler(tile, layout=layout, box=box)
 
-    def store(self, origin: Sequence[Any], sums: ckw.Tile) -> None:
-        tiles = [sampler.load(_where(spans, origin, 0)) for sampler, spans in self._extras]
+    def load_rows(self, origin: Sequence[Any]) -> dict[int, ckw.Tile]:
+        """The first extra, if it is one row, as a bias is. Loaded before the product, it has arrived by the end."""
+        return {n: s.load(_where(spans, origin, 0)) for n, (s, spans) in enumerate(self._extras[:1]) if not spans[-2]}
+
+    def store(self, origin: Sequence[Any], sums: ckw.Tile, loaded: dict[int, ckw.Tile] | None = None) -> None:
+        tiles = [
+            loaded[number] if loaded and number in loaded else sampler.load(_where(spans, origin, 0))
+            for number, (sampler, spans) in enumerate(self._extras)
+        ]
         self.sampler.store(origin, self._result.apply(sums, tiles).astype(self._result.dtype))
 
 

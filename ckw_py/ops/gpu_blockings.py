@@ -1,5 +1,6 @@
 """The blocks for a product on a GPU: a few that suit the target, and an estimate that picks among them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ckw_py import dtypes
@@ -25,15 +26,16 @@ class Choice(NamedTuple):
 
 def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
     """The summed axis is split only where whole blocks would leave part of the card idle."""
-    return [
-        Choice(blocking, parts)
-        for blocking in _blockings(target, dtype)
-        for parts in (1, 2, 4, 8, 16, 64)
-        if parts == 1
-        or (
-            parts * _SHORTEST_PART <= inner and parts * blocking.count(batch, rows, columns) <= 2 * target.compute_units
-        )
-    ]
+    found = []
+    for blocking in _blockings(target, dtype):
+        for parts in (1, 2, 4, 8, 16, 64):
+            blocks = parts * blocking.count(batch, rows, columns)
+            if parts == 1 or (parts * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
+                # A group with one block to do starts sooner without the loop.
+                found.append(
+                    Choice(replace(blocking, resident=False) if blocks <= target.compute_units else blocking, parts)
+                )
+    return found
 
 
 def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
@@ -59,7 +61,7 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
 def _blockings(target: Target, dtype: DType) -> list[Blocking]:
     line = 128 // dtype.itemsize
     if dtype in TENSOR_CORE_TYPES and target.cuda_arch == HOPPER:
-        shapes = (128, 256, 4), (256, 128, 4), (128, 192, 5), (128, 128, 6), (128, 64, 8), (64, 128, 8)
+        shapes = (128, 256, 4), (256, 128, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
         resident = [
             Blocking(rows, columns, line, depth, resident=True, band=2048 // rows) for rows, columns, depth in shapes
         ]
