@@ -170,7 +170,9 @@ class Expressions:
             return Text(text.code, text.binding, bool_)
         if dtype.kind == "f":
             return self._float_operation(node, operands)
-        return _exact(self._integer_operation(node, operands, dtype), width)
+        text = _exact(self._integer_operation(node, operands, dtype), width)
+        scales = name in ("multiply", "left_shift") and dtype.itemsize == 8 and facts.is_multiple(node, 2**31)
+        return _call(self._preamble.rebuilt(dtype, width), [text], dtype) if scales and self._target.cuda_arch else text
 
     def _float_operation(self, node: Op, operands: list[Text]) -> Text:
         name, dtype = node.name, node.dtype

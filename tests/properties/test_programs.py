@@ -81,6 +81,12 @@ def test_random_programs_match_the_model(device, shard, record_property):
 
 # Each of these once gave a wrong answer.
 MENDED = [
+    # NVIDIA's assembler subtracts a shift by 31 with the wrong sign, where the operands are the same for all lanes.
+    """\
+with w.when(item < 3):
+    keep(0, W - (top << 31))
+    keep(1, H - top * 2**31)
+keep(2, W - (data(i64, (4,), 6) << 31))""",
     # One lane of a remainder is below that lane of the divisor, but not below the others.
     """\
 divisor = data(u8, (4,), 0) % 9 + 1
