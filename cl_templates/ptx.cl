@@ -53,9 +53,8 @@ static inline $R $NAME($T x, $T y) {
     return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
 }
 
-//: rebuilt
+//: doubled
 static inline $T $NAME($T x) {
-    // The same even number. CUDA 13's assembler gets the sign wrong where it subtracts a 64-bit shift by 31.
-    asm("shr.u64 %0, %0, 1; add.s64 %0, %0, %0;" : "+l"(x));
+    asm("add.s64 %0, %0, %0;" : "+l"(x));
     return x;
 }

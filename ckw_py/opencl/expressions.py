@@ -152,6 +152,8 @@ class Expressions:
                 return Text(operator.join(codes), LOGIC, bool_)
             case "logical_not":
                 return Text(f"!{self.spell(args[0]).within(UNARY)}", UNARY, bool_)
+        if self._target.cuda_arch and (half := _half_of_shift_by_31(node)):
+            return _call(self._preamble.doubled(node.dtype, width), [self.spell(half, node.dtype)], node.dtype)
         operands = [self.spell(arg) for arg in args]
         dtype = args[0].dtype
         if dtype is i64 and held_type(node) is not i64 and all(operand.dtype is i32 for operand in operands):
@@ -170,9 +172,7 @@ class Expressions:
             return Text(text.code, text.binding, bool_)
         if dtype.kind == "f":
             return self._float_operation(node, operands)
-        text = _exact(self._integer_operation(node, operands, dtype), width)
-        scales = name in ("multiply", "left_shift") and dtype.itemsize == 8 and facts.is_multiple(node, 2**31)
-        return _call(self._preamble.rebuilt(dtype, width), [text], dtype) if scales and self._target.cuda_arch else text
+        return _exact(self._integer_operation(node, operands, dtype), width)
 
     def _float_operation(self, node: Op, operands: list[Text]) -> Text:
         name, dtype = node.name, node.dtype
@@ -286,6 +286,20 @@ class Expressions:
         if not self._target.vector_swizzles:
             codes = [f"({code}){swizzle(lane, 1)}" if n > 1 else code for code, n in parts for lane in range(n)]
         return Text(f"({type_name(dtype, width)})({', '.join(codes)})", UNARY, dtype)
+
+
+def _half_of_shift_by_31(node: Op) -> Expr | None:
+    """CUDA 13's assembler may turn a 64-bit shift by 31 into a product with -2**31, so we double a shift by 30."""
+    if node.name not in ("multiply", "left_shift") or node.dtype not in (i64, dtypes.u64):
+        return None
+    value, constant = node.args if node.name == "left_shift" or type(node.args[1]) is Const else node.args[::-1]
+    number = int(build.value_of(constant) or 0)
+    factor = number if node.name == "multiply" else 1 << number if 0 < number < 64 else 0
+    lowest_bits = [each & -each for each in (factor, facts.of(node).multiple)]
+    if not factor or factor % 2 or 2**31 not in lowest_bits:
+        return None
+    half = build.const(node.dtype, factor // 2, node.width)
+    return Op(node.dtype, node.width, facts.UNKNOWN[node.dtype], "multiply", (value, half))
 
 
 def _wraps(node: Op) -> bool:

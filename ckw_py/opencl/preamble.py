@@ -74,12 +74,12 @@ class Preamble:
         by_half, section = self.one_instruction(operation, arity, width // 2), "by_halves" + "_of_2" * (arity == 2)
         return self.define(section, name, dtypes.f32, width, R=type_name(dtypes.f32, width), HALF=by_half)
 
-    def rebuilt(self, dtype: DType, width: int) -> str:
-        name = f"rebuilt_{type_name(dtype, width)}"
+    def doubled(self, dtype: DType, width: int) -> str:
+        name = f"doubled_{type_name(dtype, width)}"
         if width == 1:
-            return self.define("rebuilt", name, dtype)
+            return self.define("doubled", name, dtype)
         return self.define(
-            "by_halves", name, dtype, width, R=type_name(dtype, width), HALF=self.rebuilt(dtype, width // 2)
+            "by_halves", name, dtype, width, R=type_name(dtype, width), HALF=self.doubled(dtype, width // 2)
         )
 
     def written_out(self, code: str) -> list[str]:
