@@ -14,6 +14,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "edges.md",
         "operators.md",
         "quantisation.md",
+        "tensor-cores.md",
         "tuning.md",
         pytest.param("testing.md", marks=pytest.mark.oclgrind),
     ],
