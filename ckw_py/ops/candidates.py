@@ -1,12 +1,13 @@
 """What the tuner may try for each operator, beside its default."""
 
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.kernels import conv_depthwise, matmul_4bit, matmul_cpu
+from ckw_py.kernels import matmul_4bit, matmul_cpu
 from ckw_py.ops import conv_blockings, gpu_blockings
 from ckw_py.ops._attention import plan_attention
 from ckw_py.ops._convolution import plan_conv2d
@@ -50,10 +51,12 @@ def _for_convolution(work: Work) -> list[Any]:
     dtype = _binding(work, "x")[0]
     if "depthwise_convolution" in names:
         widths = (8, 16) if work.target.kind == "cpu" else (2, 4, 8)
-        return [conv_depthwise.Blocking(*tile, n) for tile, n in product([(1, 2), (1, 4), (2, 2), (2, 4)], widths)]
+        default = conv_blockings.for_depthwise(work.target, dtype, work.settings[0].stride)
+        blocks = product([(1, 4), (2, 2), (4, 2), (4, 4), (8, 2)], widths)
+        return [replace(default, rows=rows, columns=columns, groups=n) for (rows, columns), n in blocks]
     groups, *pixels, outputs = _binding(work, "c")[1]
     if work.target.kind == "cpu":
-        return _on_cpu(work, dtype, prod(pixels))
+        return [replace(each, unroll=4) for each in _on_cpu(work, dtype, prod(pixels))]
     shared = gpu_blockings.candidates(work.target, dtype, groups, prod(pixels), outputs, 1)
     stride = work.settings[0].stride
     return [conv_blockings.Choice(each, conv_blockings.best_box(each.rows, pixels, stride)) for each, _ in shared]

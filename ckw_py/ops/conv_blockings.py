@@ -73,8 +73,10 @@ def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
     return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1, unroll=4)
 
 
-def for_depthwise(target: Target, dtype: DType, patch: Pair, stride: Pair) -> conv_depthwise.Blocking:
-    rows, columns = (1 if step > 2 else side for side, step in zip((2, 4), stride, strict=True))
+def for_depthwise(target: Target, dtype: DType, stride: Pair) -> conv_depthwise.Blocking:
     if target.kind == "cpu":
-        return conv_depthwise.Blocking(1, columns, 16)
-    return conv_depthwise.Blocking(rows, columns, min(8, max(2, 16 // dtype.itemsize)))
+        return conv_depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, 16)
+    # Narrow types have the registers to load all the pixels under a block at once.
+    block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
+    rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
+    return conv_depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))

@@ -217,7 +217,7 @@ def _across_groups(planner: Planner, work: Convolution, blocking: conv_depthwise
         for size, most, gap in zip(work.size, _MOST_PATCH, window.dilation, strict=True)
     )
     patch = (rows if rows * columns <= 9 else 1), columns
-    blocking = blocking or conv_blockings.for_depthwise(planner.target, work.dtype, patch, window.stride)
+    blocking = blocking or conv_blockings.for_depthwise(planner.target, work.dtype, window.stride)
     result, bindings = bind_result(work.result, c, extras)
     settings = work.dtype, work.sums_type, x.shape[0], patch, patch == work.size, window.stride, result, blocking
     kernel = recorded(conv_depthwise.convolution, *settings, x.shape[4] % blocking.groups == 0)
