@@ -233,7 +233,7 @@ def _is_plain_value(statement: Statement) -> bool:
     changing = any(
         (type(node) is Symbol and node.mutable) or (type(node) is Op and node.name == "load") for node in nodes
     )
-    return type(statement) in (Let, Comment) and not changing
+    return type(statement) in (Let, Comment) and not changing and not any(each.mutable for each in statement.writes)
 
 
 def _can_run_alone(producer: Block, body: Block, inputs: set[str]) -> bool:

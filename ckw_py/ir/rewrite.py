@@ -82,7 +82,9 @@ class Rewriter:
             case If(condition, then, otherwise, interior):
                 condition = expr(condition)
                 if type(condition) is Const:
-                    out += self.block(then if condition.value else otherwise)
+                    taken = self.block(then if condition.value else otherwise)
+                    # A stage ends with its block, and no jump may come before that end.
+                    out += [If(build.TRUE, taken)] if any(type(each) is Stage for each in taken) else taken
                 else:
                     out.append(If(condition, self.block(then), self.block(otherwise), interior))
             case For(counter, start, stop, step, body, unroll):

@@ -85,9 +85,7 @@ def on_tensor_cores(target: ckw.Target, problem: Problem, tq: int, tk: int, stag
 
     queries = given.q.sampler((tq, depth)).stage((b, h, i, 0), depth=1)
     acc = w.var(0, like=out)
-    top, total = (
-        w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32] / (1 if prescale else 2), 0.0)
-    )
+    top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32], 0.0))
     for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
         keys = given.k.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
         scores = w.var(0.0, layout=w.mma_layout((tq, tk)))
@@ -99,8 +97,7 @@ def on_tensor_cores(target: ckw.Target, problem: Problem, tq: int, tk: int, stag
         with w.when(j + tk > given.keys_seen_by(i)):
             scores[...] = given.hide_unseen(scores[...], i, j, w.indices(scores))
         new_top = ckw.maximum(top, scores.max(axis=1, keepdims=True))
-        exponents = (scores - new_top) * rate if prescale else ckw.multiply_add(scores, rate, new_top * -rate)
-        weights, fade = ckw.fast_exp2(exponents), ckw.fast_exp2((top - new_top) * rate)
+        weights, fade = (ckw.fast_exp2((each - new_top) * rate) for each in (scores, top))
         top[...] = new_top
         total[...] = ckw.multiply_add(total, fade, weights.sum(axis=1, keepdims=True))
         acc *= fade

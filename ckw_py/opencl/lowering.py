@@ -32,8 +32,9 @@ _FEATURES = {
     "mma.sync": range(80, 1000),
     "wgmma": _HOPPER_ONLY,
     "tma": _HOPPER_ONLY,
+    "tma_store": _HOPPER_ONLY,
 }
-_PATHS = frozenset(_FEATURES) - {"shuffle"}
+_PATHS = frozenset({"wgmma", "mma.sync", "tma", "cp.async"})
 _EXTENSIONS = {"fp64": "cl_khr_fp64", "int64_atomics": "cl_khr_int64_base_atomics"}
 
 
@@ -47,11 +48,32 @@ def lower_kernel(
     target: Target,
     variant: Variant,
 ) -> Program:
+    # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
+    for withheld in ((), ("tma_store",), ("tma",)):
+        program = _lower(name, arguments, launch, requirements, body, symbol_names, target, variant, withheld)
+        if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
+            break
+    return program
+
+
+def _lower(
+    name: str,
+    arguments: Sequence[Argument],
+    launch: Launch,
+    requirements: Sequence[Requirement],
+    body: Block,
+    symbol_names: Mapping[int, str],
+    target: Target,
+    variant: Variant,
+    withheld: tuple[str, ...],
+) -> Program:
     tensors = {each.name: each for each in arguments if isinstance(each, TensorArgument)}
     forms = dict(zip(tensors, variant.forms or [TensorForm()] * len(tensors), strict=True))
 
     @cache
     def resolve(param: Param) -> Expr:
+        if param.kind == "feature" and param.name in withheld:
+            return build.FALSE
         return _specialise(_bounded(param, requirements), tensors, forms, target, variant)
 
     ids, split = count(_FIRST_NEW_ID), None

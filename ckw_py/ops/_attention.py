@@ -57,7 +57,7 @@ def plan_attention(
     blocks = blocks or _tensor_core_blocks(target, problem)
     if blocks:
         q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
-        prescale = not 1e-6 < scale < 1 or (mask is not None and mask.dtype is not dtypes.bool_)
+        prescale = scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
         kernel = recorded(kernels.on_tensor_cores, target, problem, *blocks, prescale)
     else:
         real = dtypes.compute_type(q.dtype)

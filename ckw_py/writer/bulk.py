@@ -106,7 +106,12 @@ def store(
     # The engine clips a row only at a multiple of 16 bytes, and would write past an end that lies between two.
     within = build.apply("less_equal", origin[-1], build.subtract(axes[-1].extent, tile.layout.shape[1]))
     clips = build.any_of([build.param("whole_chunks", target.name, dtypes.bool_), within])
-    conditions = [possible(target), build.feature("producer"), rec.written_once(target), clips]
+    conditions = [
+        possible(target),
+        *map(build.feature, ("producer", "tma_store")),
+        rec.written_whole(target, origin),
+        clips,
+    ]
     return build.all_of(conditions), tuple(statements)
 
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import FrameType, TracebackType
-from typing import Literal, NoReturn
+from typing import Generic, Literal, NoReturn, TypeVar
 
 from ckw_py import dtypes
 from ckw_py.errors import AuthorError, author_frame, author_location
@@ -17,6 +17,7 @@ from ckw_py.writer.carried import Watch
 from ckw_py.writer.recorder import Chain, Recorder, Scope
 from ckw_py.writer.tile import Tile
 
+_T = TypeVar("_T")
 _LEFT_EARLY = (
     "this device block was left by Python's break, continue or return (or by an error), which acts while "
     "recording and not on the device; use w.break_(), w.continue_() or w.return_()"
@@ -57,6 +58,16 @@ class Range:
 
     def __reversed__(self) -> NoReturn:
         raise AuthorError("a device loop cannot be reversed; give w.range a negative step")
+
+
+class Mapped(Generic[_T]):
+    """Like `map` over a Range, but it too can be looped over again."""
+
+    def __init__(self, function: Callable[[Tile], _T], counters: Range) -> None:
+        self._function, self._counters = function, counters
+
+    def __iter__(self) -> Iterator[_T]:
+        return (self._function(counter) for counter in self._counters)
 
 
 def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:

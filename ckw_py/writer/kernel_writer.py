@@ -1,6 +1,6 @@
 """The writer that a kernel's function records into."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
@@ -108,7 +108,7 @@ class KernelWriter:
         origin = grid.grid(self._rec, self._tiling(sampler, axes, band), sampler.layout.lane_count, group)
         return self._origin(origin)
 
-    def tiles(self, sampler: TensorSampler, *, groups: int | Tile, band: int = 1) -> Iterator[MultiIndex]:
+    def tiles(self, sampler: TensorSampler, *, groups: int | Tile, band: int = 1) -> Iterable[MultiIndex]:
         """In place of `grid`: at most `groups` work-groups, each looping over its share of the tiles' origins.
 
         Staging can then fetch the next tile's first blocks while this one's result is stored.
@@ -124,7 +124,7 @@ class KernelWriter:
         numbers = control.Range(
             rec, rec.bind(grid.group_id(rec, 0)), total, step, unroll=1, loaded=False, of_tiles=True
         )
-        return (self._origin(tiling.origin(as_index(rec, number, "a tile's number"))) for number in numbers)
+        return control.Mapped(lambda number: self._origin(tiling.origin(as_index(rec, number, "a tile"))), numbers)
 
     def mma_layout(self, shape: Sequence[int]) -> Layout:
         """The layout in which the target's matrix instructions sum a block of this shape, spread over a group."""

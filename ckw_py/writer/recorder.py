@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
 from types import FrameType
 
-from ckw_py.dtypes import DType, bool_
+from ckw_py.dtypes import DType, bool_, i64
 from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
+from ckw_py.ir.divergence import Divergence
 from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
 from ckw_py.ir.rewrite import is_alias
-from ckw_py.ir.statements import Block, Call, Let, Statement
+from ckw_py.ir.statements import Assign, Block, Call, Let, Statement
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Axis, lane_digits
@@ -99,10 +100,9 @@ class Recorder:
         self._statement_count = 0
         self.accesses: Counter[Memory] = Counter()
         self.tensor_maps: dict[object, Symbol] = {}
-        self._written_once: dict[Memory, Symbol] = {}
+        self._whole_writes: list[tuple[Memory, Symbol, Symbol]] = []
         self._local_names: Counter[str] = Counter()
         self._local_taken: set[str] = set()
-        self._optional_arrays: list[Memory] = []
         self._scratch: list[Memory] = []
         self._everywhere: dict[Expr, Expr] = {}
 
@@ -198,21 +198,37 @@ class Recorder:
             needed = local_bytes([*self.local_arrays, memory])
             limits.enforce(f"bytes of local memory for target {target.name!r}", needed, target.local_memory_bytes, fix)
             self.local_arrays.append(memory)
-        else:
-            self._optional_arrays.append(memory)
         return memory
 
     def local_bytes_left(self) -> int:
-        outgoing = [memory for memory in self._optional_arrays if memory.name.endswith("_outgoing")]
-        return (self.target or PORTABLE).local_memory_bytes - local_bytes(self.local_arrays + outgoing)
+        return (self.target or PORTABLE).local_memory_bytes - local_bytes(self.local_arrays)
 
-    def written_once(self, tensor: Memory) -> Symbol:
-        """Whether one place in the kernel alone touches this tensor, which is known only at the end."""
-        return self._written_once.setdefault(tensor, Symbol(bool_, 1, None, next(self.ids)))
+    def written_whole(self, tensor: Memory, origin: Sequence[Expr]) -> Symbol:
+        """Whether the whole group comes here with one origin, and nothing else touches the tensor.
+
+        That is known only at the end. The witness, which no code reads, varies if the way here or the origin does.
+        """
+        flag, witness = Symbol(bool_, 1, None, next(self.ids)), self._symbol_at_root(i64)
+        for coordinate in origin:
+            self.emit(Assign(witness, coordinate))
+        self._whole_writes.append((tensor, flag, witness))
+        return flag
+
+    def _symbol_at_root(self, dtype: DType) -> Symbol:
+        symbol = Symbol(dtype, 1, facts.UNKNOWN.get(dtype), next(self.ids))
+        self.root.statements.append(Let(symbol, None))
+        return symbol
 
     def statements(self) -> Block:
-        known = [Let(flag, build.const(bool_, self.accesses[each] == 1)) for each, flag in self._written_once.items()]
-        return (*known, *self.root.statements)
+        body = tuple(self.root.statements)
+        if not self._whole_writes:
+            return body
+        varies = Divergence(body).varies
+        flags = [
+            Let(flag, build.const(bool_, self.accesses[tensor] == 1 and not varies(witness)))
+            for tensor, flag, witness in self._whole_writes
+        ]
+        return (*flags, *body)
 
     def scratch(self, dtype: DType, elements: int) -> Memory:
         """Local memory for the writer's own use, between barriers of its own."""

@@ -77,6 +77,8 @@ class LocalBlock:
             self.rec.emit(Store(address, _ONE, arithmetic.to_storage(self.rec, vector, self.dtype)))
 
     def read_whole(self, layout: Layout | None) -> Value:
+        if not isinstance(layout, Layout | None):
+            raise AuthorError(f"a staged block's load takes a ckw.Layout, such as sampler.layout, not {layout!r}")
         layout = private_layout(*self.shape) if layout is None else fit(layout, *self.shape)
         self.rec.check_lanes(layout.lane_count)
         values.check_size(layout)

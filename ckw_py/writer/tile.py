@@ -20,6 +20,7 @@ from ckw_py.writer.recorder import Recorder, Scope
 from ckw_py.writer.staged import LocalBlock
 from ckw_py.writer.values import Value
 
+_NOT_A_TILE = "a staged block multiplies another staged block, with acc.mma; or read it with .load(layout)"
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _UFUNC_NAMES = """
     add subtract multiply divide floor_divide remainder power negative absolute minimum maximum less less_equal
@@ -262,6 +263,11 @@ class StagedTile:
         """The block as a tile in `layout`; without one, every work-item gets all of it."""
         return Tile(self._block.rec, self._usable(self._block.rec).read_whole(layout))
 
+    def _refuse(self, _other: object) -> NoReturn:
+        raise AuthorError(_NOT_A_TILE)
+
+    __getitem__ = __matmul__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+
     def _usable(self, rec: Recorder) -> LocalBlock:
         self._block.check_usable(rec)
         return self._block
@@ -273,7 +279,7 @@ def scalar_tile(rec: Recorder, scalar: Expr, scope: Scope | None = None) -> Tile
 
 def _matrix(rec: Recorder, given: Any) -> Value:
     if isinstance(given, StagedTile):
-        raise AuthorError("a staged block multiplies another staged block, with acc.mma; or read it with .load(layout)")
+        raise AuthorError(_NOT_A_TILE)
     operand = as_operand(rec, given)
     if not isinstance(operand, Value):
         raise AuthorError("a product takes tiles, not numbers; scale with *")

@@ -68,7 +68,8 @@ def test_masks(device, dtype, kind):
 
 def test_large_scores_do_not_overflow(device):
     arrays = operands(np.float16, 9, 200, 128)
-    arrays["q"] *= 200
+    arrays["q"] *= 8000
+    arrays["k"] *= 8000
     assert_close(ckw.ops.attention(**arrays, device=device), arrays)
 
 
@@ -81,8 +82,10 @@ def test_a_mask_of_the_lowest_float_still_shares_among_the_keys(device):
 @pytest.mark.parametrize("arch", [90, 80])
 def test_the_tensor_core_kernel(device, arch):
     arrays = operands(np.float16, 70, 99, 24, batch=1)
-    result = planned(device, replace(H100, cuda_arch=arch), (64, 16, 2), arrays, causal=arch == 90)
-    assert_close(result, arrays, causal=arch == 90)
+    for factor in (1, 8000):
+        arrays |= {name: arrays[name] * np.float16(factor) for name in "qk"}
+        result = planned(device, replace(H100, cuda_arch=arch), (64, 16, 2), arrays, causal=arch == 90)
+        assert_close(result, arrays, causal=arch == 90)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import pyopencl.array
 import pytest
 
 import ckw_py as ckw
+from ckw_py.ir.variant import TensorForm, Variant
+from ckw_py.kernel import lower
 from ckw_py.testing import check
 
 H100 = ckw.Target.named("h100")
@@ -92,6 +94,63 @@ def test_bulk_stores_stop_at_the_edge(device, columns):
     expected = np.full(whole.shape, 7.0)
     expected[8:341, 8 : 8 + columns] = SAMPLE["reference"](x, weights, bias)
     np.testing.assert_allclose(whole.get(), expected, rtol=2e-3, atol=2e-3)
+
+
+def test_a_jump_after_a_branch_that_stages_and_is_always_taken(device):
+    w = ckw.KernelWriter("k", H100)
+    x = w.input("x", ckw.f32, ("M", 8)).sampler((8, 8))
+    y = w.output("y", ckw.f32, (8, 8)).sampler((8, 8), layout=WARP)
+    origin, total = w.grid(y), w.var(0, like=y)
+    for k in w.range(0, w.dim("M"), 8):
+        with w.when(k >= 0):
+            total += x.stage((k, 0)).load(WARP)
+        with w.when(k == 8):
+            w.continue_()
+        total += 1000
+    y.store(origin, total)
+    blocks = np.arange(4 * 64, dtype=np.float32).reshape(4, 8, 8)
+    np.testing.assert_array_equal(device.compile(w.finish())(blocks.reshape(32, 8)), blocks.sum(0) + 3000)
+
+
+def test_stores_that_the_lanes_do_not_make_together_and_tiles_taken_twice(device):
+    w = ckw.KernelWriter("k", H100)
+    layout = w.mma_layout((16, 16))
+    x = w.input("x", ckw.f16, (16, 16)).sampler((16, 16))
+    some = w.output("some", ckw.f16, (16, 16), init=0).sampler((16, 16), layout=layout)
+    spread = w.output("spread", ckw.f16, (48, 16), init=0).sampler((16, 16), layout=layout)
+    origins = w.tiles(some, groups=1)
+    for origin in origins:
+        tile = x.stage(origin).load(layout)
+        with w.when(w.local_id() % 4 == 0):
+            some.store(origin, tile)
+    for origin in origins:
+        spread.store((w.local_id() // 4 % 2 * 32, 0), x.stage(origin).load(layout))
+    matrix = np.arange(1, 257, dtype=np.float16).reshape(16, 16)
+    first, second = device.compile(w.finish())(matrix)
+    np.testing.assert_array_equal(first, matrix * (np.arange(16) % 8 < 2))
+    expected = np.zeros_like(second)
+    expected[0:16:2], expected[33:48:2] = matrix[::2], matrix[1::2]
+    np.testing.assert_array_equal(second, expected)
+
+
+def test_the_copy_engine_gives_way_where_local_memory_is_short():
+    w = ckw.KernelWriter("k", H100)
+    x = w.input("x", ckw.f16, ("M", "K")).sampler((128, 128))
+    y = w.output("y", ckw.f16, ("M", 128)).sampler((128, 128), layout=w.mma_layout((128, 128)))
+    origin = w.grid(y)
+    tile = x.stage(origin, depth=6).load(y.layout)
+    y.store(origin, tile)
+    w.local("later", ckw.f16, (128, 128)).sampler(y.shape, layout=y.layout).store((0, 0), tile)
+    program = lower(w.finish(), H100, Variant((TensorForm(True, True, False, True, True),) * 2, compact=True))
+    assert program.local_memory_bytes <= H100.local_memory_bytes and program.paths == {"tma"}
+
+
+def test_a_staged_block_is_no_tile():
+    _, x, y, origin = writer()
+    block = x.stage(origin)
+    for mistake in (lambda: block + 1, lambda: block @ block, lambda: block[0], lambda: block.load(y)):
+        with pytest.raises(ckw.AuthorError, match=r"(?i)layout"):
+            mistake()
 
 
 def writer():
