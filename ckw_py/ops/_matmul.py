@@ -9,7 +9,7 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels.product import Extra, Result
+from ckw_py.kernels.product import Result
 from ckw_py.ops import calling, matmul_schedules
 from ckw_py.ops.fusion import Fusion, fuse
 from ckw_py.ops.planning import Array, Planner
@@ -34,29 +34,44 @@ def matmul(
     `bias` and `operands` broadcast against the result. `epilogue` is an elementwise function of tiles.
     Pass a transposed operand as a view, such as `b.T`.
     """
-    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
-        raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
-    arrays = calling.as_arrays(
-        {"a": a, "b": b}, {"bias": bias, **{f"operands[{n}]": x for n, x in enumerate(operands)}}
-    )
-    fusion = (
-        None
-        if epilogue is None
-        else _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)
-    )
+    arrays, fusion = product_arguments({"a": a, "b": b}, bias, epilogue, operands)
     return calling.call(plan_matmul, arrays, out, device, fusion)
 
 
-def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
-    planner = Planner("matmul", target)
+def product_arguments(
+    factors: dict[str, Any], bias: Any, epilogue: Callable[..., Tile] | None, operands: Sequence[Any]
+) -> tuple[dict[str, Any], Fusion | None]:
+    """The arrays of a call that multiplies two `factors`, and its recorded epilogue."""
+    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
+        raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
+    arrays = calling.as_arrays(factors, {"bias": bias, **{f"operands[{n}]": x for n, x in enumerate(operands)}})
+    if epilogue is None:
+        return arrays, None
+    return arrays, _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)
+
+
+def declare_product(
+    planner: Planner, arrays: dict[str, Array], shape: tuple[int, ...], fusion: Fusion | None
+) -> tuple[Array, DType, DType, Result]:
+    """Returns the output, the types of the factors and of the sums, and a Result that lacks its axes and extras."""
     a, b, *extras = (array for name, array in arrays.items() if name != "out")
     planner.inputs(a, b, *extras)
-    shape = _result_shape(a, b)
     dtype, sums_type, product_type = _types(a.dtype, b.dtype)
     biased = _promote(product_type, extras[0].dtype) if "bias" in arrays else product_type
     c = planner.output(arrays.get("out"), fusion.dtype if fusion else biased, shape)
     for extra in extras:
         extra.spans(shape)
+    result = Result(c.dtype, has_bias="bias" in arrays, counts_truths=product_type is dtypes.bool_)
+    if fusion:
+        result = replace(result, epilogue=fusion.function, recording=fusion.recording)
+    return c, dtype, sums_type, result
+
+
+def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
+    planner = Planner("matmul", target)
+    a, b, *extras = (array for name, array in arrays.items() if name != "out")
+    shape = _result_shape(a, b)
+    c, dtype, sums_type, result = declare_product(planner, arrays, shape, fusion)
 
     # From here on everything is a batch of matrices. Batch axes of extent 1 are dropped.
     batch_rank = max(len(a.shape), len(b.shape), 2) - 2
@@ -68,14 +83,8 @@ def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None 
         for each in (a, b if n_axis is not None else b.take([0, None]))
     )
     a, b, c, extras = _fold_batch_into_rows(a, b, c, extras)
-    result = Result(
-        c.dtype, len(c.shape) - 2, "bias" in arrays, tuple(Extra(x.dtype, x.spans(c.shape)) for x in extras)
-    )
-    if fusion:
-        result = replace(result, epilogue=fusion.function, recording=fusion.recording)
-    result = replace(result, counts_truths=product_type is dtypes.bool_)
     if 0 not in shape:
-        bindings = {"c": c} | {f"extra{number}": extra for number, extra in enumerate(extras)}
+        result, bindings = matmul_schedules.bind_result(result, c, extras)
         schedule = matmul_schedules.on_cpu if target.kind == "cpu" else matmul_schedules.on_gpu
         schedule(planner, a, b, dtype, sums_type, result, bindings, blocking)
     return planner.finish()
