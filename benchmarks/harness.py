@@ -104,10 +104,16 @@ class Bench:
             if (theirs := peer.call(0)) is not None:
                 errors[name] = self.error(theirs, exact)
         is_integer = np.dtype(result.dtype).kind in "iub"
-        allowed = 0 if is_integer else max(ml_dtypes.finfo(result.dtype).eps, 1e-5)
+        allowed = 0 if is_integer else _allowed_error(result.dtype, exact)
         if not errors[OURS] <= allowed:
             raise SystemExit(f"{work}: our result is wrong, with a relative error of {errors[OURS]:.2e}")
         # OpenBLAS's threads spin for a tenth of a second after their last call.
         seconds = race({OURS: Contender(self.opencl, ours), **peers}, self.rounds, rest=0.03 if self.on_gpu else 0.2)
         first = next(iter(peers))
         return Row(work, seconds, errors, first, seconds[first] / seconds[OURS], goal, amount, unit, paths)
+
+
+def _allowed_error(dtype: Any, exact: Any) -> float:
+    """Subnormal results, such as those of a long softmax in f16, are rounded by a fixed amount."""
+    limits, typical = ml_dtypes.finfo(dtype), float((exact * exact).mean()) ** 0.5
+    return max(float(limits.eps), 1e-5, float(limits.smallest_subnormal) / 2 / typical)

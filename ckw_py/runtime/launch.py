@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -147,17 +148,23 @@ def _events(wait_for: Any) -> list[cl.Event]:
     return events
 
 
+@lru_cache(maxsize=1024)
+def _measures(layout: Layout) -> tuple[int, tuple[int, ...], int]:
+    return layout.span_bytes, layout.byte_strides, layout.size
+
+
 def _device_array(session: Session, name: str, layout: Layout, at_once: bool) -> pyopencl.array.Array:
+    span_bytes, strides, size = _measures(layout)
     # The ordinary constructor takes 20 µs to check what we already know.
     return pyopencl.array.Array(
         None,
         layout.shape,
         layout.dtype.dtype,
-        data=session.allocate(name, layout.span_bytes, at_once, scratch=False),
+        data=session.allocate(name, span_bytes, at_once, scratch=False),
         offset=layout.offset * layout.dtype.itemsize,
-        strides=layout.byte_strides,
+        strides=strides,
         _fast=True,
-        _size=layout.size,
+        _size=size,
         _context=session.context,
         _queue=session.queue,
     )

@@ -204,6 +204,13 @@ def test_gelu_suits_each_float_type(device):
     np.testing.assert_allclose(ops.gelu(x.astype(float), device=device), exact, rtol=1e-14, atol=1e-15)
 
 
+def test_an_epilogue_sees_the_products_type_but_not_its_rounding(device):
+    a, b = np.float16([[1, 2**-12]]), np.float16([[1], [1]])
+    seen = []
+    result = ops.matmul(a, b, epilogue=lambda y: seen.append(y.dtype) or y - 1, device=device)
+    assert seen == [ckw.f16] and result.dtype == np.float16 and result.item() == 2**-12
+
+
 def test_activations_of_integers(device):
     x = np.int8([-128, -1, 0, 3])
     assert_close(ops.relu(x, device=device), np.maximum(x, 0), np.int8)
