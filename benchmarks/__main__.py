@@ -44,16 +44,16 @@ def main() -> None:
     driver = bench.device.queue.device.driver_version
     print(f"{bench.device.target.name}, driver {driver}\n")
     print("| Work | Ours | Peers | Our speed over the first peer's | Goal |\n|---|---|---|---|---|")
+    report = {"version": FORMAT_VERSION, "device": bench.device.target.name, "driver": driver}
+    report |= {"python": platform.python_version(), "rounds": options.rounds, "rows": rows}
     for name in options.suites or known:
         for row in import_module(f"benchmarks.suites.{name}").run(bench):
             print(table_line(row), flush=True)
             rows.append({"suite": name, **asdict(row)})
-    report = {"version": FORMAT_VERSION, "device": bench.device.target.name, "driver": driver}
-    text = json.dumps(report | {"python": platform.python_version(), "rows": rows}, indent=1)
-    if options.json:
-        options.json.write_text(text + "\n", encoding="utf-8")
-    else:
-        print(f"\n{text}")
+            if options.json:  # After each row, so that an interrupted run keeps what it has.
+                options.json.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    if not options.json:
+        print(f"\n{json.dumps(report, indent=1)}")
 
 
 main()
