@@ -21,10 +21,13 @@ def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside
     panels = w.input("panels", sums_type, ("B0", count, "KH", "KW", "C", tn)).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
     c = Output(w, result, (1, tn))
     placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
-    pixel_count, height = w.dim("B1") * w.dim("B2") * w.dim("M"), tm * blocking.tiles_down
+    pixel_count, tallest = w.dim("B1") * w.dim("B2") * w.dim("M"), tm * blocking.tiles_down
     even_end = w.dim("C") // blocking.unroll * blocking.unroll
+    # Blocks of equal height, since a short last one would leave a core idle.
+    blocks = ckw.maximum((pixel_count + (tallest - 1)) // tallest, 1)
+    height = (pixel_count + blocks * tm - 1) // (blocks * tm) * tm
 
-    w.launch((count, (pixel_count + (height - 1)) // height, "B0"), group=(1, 1, 1))
+    w.launch((count, blocks, "B0"), group=(1, 1, 1))
     panel, block, group = (w.global_id(axis) for axis in range(3))
     for first in w.range(block * height, ckw.minimum((block + 1) * height, pixel_count), tm):
         pixels = list(_pixels_from(w, first, tm))

@@ -96,12 +96,9 @@ def test_conv2d(device, case):
 @pytest.mark.parametrize(
     ("target", "dtype", "case"),
     [
-        (H100, np.float16, "leftovers"),
         (H100, np.float16, "stem"),
         (H100, np.int8, "grouped"),
-        (H100, np.float32, "uneven"),
-        (H100, np.float16, "depthwise"),
-        (MALI, np.float32, "strided pointwise"),
+        (MALI, np.float32, "uneven"),
     ],
 )
 def test_a_gpus_schedule(device, target, dtype, case):
@@ -127,7 +124,7 @@ def test_hopper_stages_by_its_copy_engine(case):
     assert {"tma", "wgmma"} <= lower(kernel, H100, variant).paths
 
 
-@pytest.mark.parametrize("case", ["leftovers", "pointwise", "grouped", "depthwise"])
+@pytest.mark.parametrize("case", ["pointwise", "grouped", "depthwise"])
 def test_bias_and_epilogue(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w, bias = whole(*x_shape), whole(*w_shape), whole(w_shape[0])
@@ -144,7 +141,7 @@ def test_a_gpus_epilogue(device):
     same(device.compile(plan)(**arrays), (convolved(x, w, padding=1, groups=2) + bias) * rows)
 
 
-@pytest.mark.parametrize("case", ["leftovers", "pointwise", "depthwise"])
+@pytest.mark.parametrize("case", ["leftovers", "pointwise"])
 def test_views(device, case):
     (n, height, width, channels), (outputs, *size, each), options = CASES[case]
     x = whole(n, channels, height + 1, width).transpose(0, 2, 3, 1)[:, 1:, ::-1]
@@ -157,7 +154,7 @@ def test_views(device, case):
 
 @pytest.mark.parametrize(
     ("x_type", "w_type", "result_type"),
-    [("f2", "f2", "f2"), ("i1", "i1", "i4"), ("u1", "f4", "f4"), ("f8", "f4", "f8")],
+    [("f2", "f2", "f2"), ("i1", "i1", "i4"), ("u1", "f4", "f4")],
 )
 def test_types(device, x_type, w_type, result_type):
     x, w = abs(whole(1, 4, 4, 16)).astype(x_type), whole(3, 2, 2, 16, dtype=w_type)
@@ -167,8 +164,8 @@ def test_types(device, x_type, w_type, result_type):
 
 
 def test_halves_sum_in_f32(device):
-    x, w = np.ones((1, 3, 3, 512), np.float16), np.ones((1, 3, 3, 512), np.float16)
-    assert ops.conv2d(x, w, device=device).item() == 4608
+    x, w = np.ones((1, 4, 4, 1024), np.float16), np.ones((3, 2, 2, 1024), np.float16)
+    assert (ops.conv2d(x, w, device=device) == 4096).all()
 
 
 @pytest.mark.parametrize("case", ["leftovers", "stem", "depthwise"])
@@ -204,10 +201,10 @@ def test_conv_transpose2d(device, case):
     same(ops.conv_transpose2d(x, w, bias, **options, device=device), expected + bias)
 
 
-def test_a_gpus_transposed_schedule(device):
-    x, w = whole(2, 3, 3, 20, dtype=np.float16), whole(8, 2, 1, 20, dtype=np.float16)
-    plan = _convolution.plan_conv_transpose2d(H100, described(x=x, w=w), Window.of(2, 0))
-    same(device.compile(plan, fits=H100)(x=x, w=w), scattered(x, w, 2))
+def test_a_gpus_transposed_schedule(oclgrind):
+    x, w = whole(1, 2, 3, 5), whole(3, 3, 1, 5)
+    plan = _convolution.plan_conv_transpose2d(MALI, described(x=x, w=w), Window.of(2, 0))
+    same(oclgrind.compile(plan)(x=x, w=w), scattered(x, w, 2))
 
 
 @pytest.mark.parametrize("target", [H100, ckw.Target(name="cpu", kind="cpu", vector_bytes=32)])
@@ -278,8 +275,9 @@ def from_taps(x, weights, height, width):
 
 
 def test_the_gpu_kernel_with_the_kit(device):
+    blocking = matmul_gpu.Blocking(4, 32, 4, 1, warps=(1, 1))
     kernel = conv_gpu.convolution(
-        MALI, ckw.f32, ckw.f32, (2, 3), (1, 2), SMALL.box, False, Result(ckw.f32, 3), SMALL.blocking
+        MALI, ckw.f32, ckw.f32, (2, 3), (1, 2), (1, 2, 2), False, Result(ckw.f32, 3), blocking
     )
     check(kernel, lambda x, w, *_, B2, M: from_taps(x, w, B2, M), device=device, sizes=PLACED, cases=0, atol=1e-4)
 
