@@ -75,7 +75,7 @@ def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
 
 def for_depthwise(target: Target, dtype: DType, stride: Pair) -> conv_depthwise.Blocking:
     if target.kind == "cpu":
-        return conv_depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, target.vector_bytes // 4)
+        return conv_depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, 16, group_size=32)
     # Narrow types have the registers to load all the pixels under a block at once.
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
     rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
