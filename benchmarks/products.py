@@ -7,11 +7,10 @@ import numpy as np
 import ckw_py as ckw
 from benchmarks import clblast
 from benchmarks.harness import Bench, Row
-from benchmarks.timing import Contender
+from benchmarks.timing import MOST_SETS, Contender
 
 # Small operands rotate through this many bytes, so that a GPU's cache does not hold them.
 _ROTATED_BYTES = 160e6
-_MOST_SETS = 16
 
 
 def compare(
@@ -26,7 +25,7 @@ def compare(
 ) -> Row:
     """With `weights`, b is stored N x K, as a linear layer keeps it."""
     m, n, k = shape
-    count = int(min(_MOST_SETS, max(1, _ROTATED_BYTES // ((m + n) * k * dtype.itemsize)))) if bench.on_gpu else 1
+    count = int(min(MOST_SETS, max(1, _ROTATED_BYTES // ((m + n) * k * dtype.itemsize)))) if bench.on_gpu else 1
     ours, theirs = [], []
     for _ in range(count):
         a, b = bench.random((m, k), dtype), bench.random((n, k) if weights else (k, n), dtype)

@@ -13,6 +13,7 @@ import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
 _MOST_CALLS = 200
+MOST_SETS = 16
 
 
 class Stream:
@@ -125,12 +126,13 @@ class _Unheld(Stream):
 def _size_batch(contender: Contender) -> tuple[int, float]:
     """Calls in a batch, and the host's seconds for each."""
     stream, call = contender
-    for calls in (1, 3):
+    # The first pass builds kernels and, on a GPU, brings every set of inputs over.
+    for calls in (MOST_SETS if stream.can_hold else 1, 3):
         start = time.perf_counter()
         for number in range(calls):
             call(number)
         host = time.perf_counter() - start
         stream.finish()
         whole = time.perf_counter() - start
-    seconds = (whole - host if stream.can_hold else whole) / calls
+    seconds = (max(whole - host, host / 4) if stream.can_hold else whole) / calls
     return min(_MOST_CALLS, math.ceil(_BATCH_SECONDS / max(seconds, 1e-6))), host / calls

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -68,8 +68,13 @@ class BoundLaunch:
         try:
             if self._waiting_lock is None:
                 return self._enqueue(queue, after)
-            with self._waiting_lock:
-                return self._run_and_wait(queue, after)
+            if after:
+                cl.wait_for_events(after)  # They may be filling the NumPy arrays.
+            # NVIDIA's driver has crashed with two threads' blocking copies on one queue. In order, they would
+            # wait for each other anyway.
+            alone = session.transfer_lock if queue is session.queue and session.in_order else nullcontext()
+            with self._waiting_lock, alone:
+                return self._run_and_wait(queue)
         except cl.Error as error:
             raise session.failure(self._schedule.name, error) from error
 
@@ -113,22 +118,20 @@ class BoundLaunch:
             queue.flush()
         return event
 
-    def _run_and_wait(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
+    def _run_and_wait(self, queue: cl.CommandQueue) -> cl.Event:
         schedule, values, slots = self._schedule, self._values, self._slots
-        if after:
-            cl.wait_for_events(after)  # They may be filling the NumPy arrays.
         for transfer in schedule.transfers:
             transfer.send(queue, values[transfer.slot], slots)
-        event = self._enqueue(queue, [])
+        event = last = self._enqueue(queue, [])
         try:
             for transfer in schedule.transfers:
                 if transfer.written:
-                    event = transfer.receive(queue, values[transfer.slot], slots, event)
+                    last = transfer.receive(queue, values[transfer.slot], slots, last)
         except BaseException:
             with suppress(cl.Error):
-                event.wait()
+                last.wait()
             raise
-        event.wait()
+        last.wait()
         for slot, program in schedule.fault_records:
             record = np.empty(FAULT_RECORD_LENGTH, np.int64)
             cl.enqueue_copy(queue, record, slots[slot])

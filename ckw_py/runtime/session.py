@@ -42,6 +42,7 @@ class Session:
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         # The last command that we put on `queue`, if that is in order. Later ones follow it unasked.
         self.last_event: cl.Event | None = None
+        self.transfer_lock = threading.Lock()
         self.last_paths: frozenset[str] = frozenset()
         self.lower = lru_cache(_FUNCTIONS_KEPT)(lower)
         # On NVIDIA's driver, a parameter that once held SVM is invalid once that is freed, even if it has been set
