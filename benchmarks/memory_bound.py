@@ -145,7 +145,8 @@ def _compiled(work: Work) -> Any:
 def _warm_up(cases: Sequence[Case]) -> None:
     """torch.compile takes seconds for each case, so processes fill its cache on disk side by side."""
     commands = [[sys.executable, "-m", __name__, x.work, x.dtype.dtype.name, *map(str, x.shape)] for x in cases]
-    environment = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    # Their autotuning would be disturbed by the others, so its results are not kept.
+    environment = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0"}
     for process in [subprocess.Popen(command, env=environment) for command in commands]:
         process.wait()
 
