@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pyopencl as cl
 import pyopencl.array
 
 import ckw_py as ckw
@@ -48,6 +49,21 @@ class OpenClStream(Stream):
 
     def finish(self) -> None:
         self._device.queue.finish()
+
+    def host_seconds(self, call: Callable[[], object], calls: int) -> float:
+        """For one call. A CPU device waits meanwhile, or the time would be that of waking its threads."""
+        queue = self._device.queue
+        gate = None if self.can_hold else cl.UserEvent(queue.context)
+        if gate:
+            cl.enqueue_marker(queue, wait_for=[gate])
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        seconds = time.perf_counter() - start
+        if gate:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        queue.finish()
+        return seconds / calls
 
 
 class CudaStream(Stream):

@@ -1,7 +1,6 @@
 """The host's time for a repeated call of an operator on small device arrays."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -29,11 +28,5 @@ def run(bench: Bench) -> Iterator[Row]:
 
 
 def _seconds(bench: Bench, operator: Callable[[object], object], out: object) -> float:
-    times = []
-    for _ in range(bench.rounds + 1):
-        start = time.perf_counter()
-        for _ in range(CALLS):
-            operator(out)
-        times.append((time.perf_counter() - start) / CALLS)
-        bench.opencl.finish()
+    times = [bench.opencl.host_seconds(lambda: operator(out), CALLS) for _ in range(bench.rounds + 1)]
     return statistics.median(times[1:])

@@ -5,8 +5,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+import timeit
+from collections.abc import Iterator
 
 import numpy as np
 import pyopencl as cl
@@ -26,8 +26,9 @@ print(time.perf_counter() - start)
 
 def run(bench: Bench) -> Iterator[Row]:
     for tile, goal in (((4, 8, 4), "20 ms"), ((40, 8, 4), ""), ((400, 8, 4), "")):
-        seconds = _median(lambda tile=tile: matmul(*tile).source, calls=1, rounds=bench.rounds)
         lines = len(matmul(*tile).source.splitlines())
+        timer = timeit.Timer(lambda tile=tile: matmul(*tile).source, setup="gc.enable()")
+        seconds = statistics.median(timer.repeat(bench.rounds, number=1))
         yield Row(f"recording and emitting the quickstart's matmul, {lines} lines", {OURS: seconds}, goal=goal)
     yield _launch(bench)
     with tempfile.TemporaryDirectory() as cache:
@@ -49,17 +50,6 @@ def _launch(bench: Bench) -> Row:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(5 * bench.rounds):
         for name, call in calls.items():
-            times[name].append(_median(call, calls=200, rounds=1))
-            queue.finish()
+            times[name].append(bench.opencl.host_seconds(call, 200))
     seconds = {name: statistics.median(each) for name, each in times.items()}
     return Row("host time of a bound launch", seconds, goal="5 µs more")
-
-
-def _median(call: Callable[[], object], calls: int, rounds: int) -> float:
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
