@@ -9,6 +9,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 @pytest.mark.parametrize(
     "page",
     [
+        "../README.md",
         "kernels.md",
         "convolution.md",
         "edges.md",
