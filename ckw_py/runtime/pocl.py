@@ -1,4 +1,4 @@
-"""A private cache directory for PoCL, filled from our own cache and saved to it.
+"""Safe use of PoCL: above all a private cache directory, filled from our own cache and saved to it.
 
 PoCL aborts the process if a file in its cache is damaged or the disk is full, and lists no device if it cannot
 write there. Program binaries would be the usual way round that, but asking for one compiles the kernel again.
@@ -7,6 +7,7 @@ write there. Program binaries would be the usual way round that, but asking for 
 import atexit
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -29,6 +30,12 @@ _RECENT_PROGRAMS = 4
 
 def is_pocl(device: cl.Device) -> bool:
     return device.platform.name == "Portable Computing Language"
+
+
+def choose_safe_method(device: cl.Device) -> None:
+    """PoCL 7.1's default way of running a group gets some loops between barriers wrong. CBS, new in 4.0, does not."""
+    if is_pocl(device) and (major := re.match(r"\d+", device.driver_version)) and int(major[0]) >= 4:
+        os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
 
 class Workspace:

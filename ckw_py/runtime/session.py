@@ -13,7 +13,7 @@ import pyopencl.tools
 
 from ckw_py.errors import CkwError, DeviceError, LimitError
 from ckw_py.kernel import lower
-from ckw_py.runtime import discovery
+from ckw_py.runtime import discovery, pocl
 from ckw_py.runtime.build import Function
 
 # Guards kernel arguments, pooled memory and arrays' events. Nothing waits for the device while holding it.
@@ -38,6 +38,7 @@ class Session:
         self.queue = queue
         self.context = queue.context
         self.device = queue.device
+        pocl.choose_safe_method(self.device)
         self.target = discovery.target_of(self.device)
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         # The last command that we put on `queue`, if that is in order. Later ones follow it unasked.
