@@ -38,4 +38,9 @@ class Kernel:
 
 def lower(kernel: Kernel, target: Target, variant: Variant) -> Program:
     signature = kernel.name, kernel.arguments, kernel.launch, kernel.requirements
-    return lower_kernel(*signature, kernel.body, dict(kernel.names), target, variant)
+    # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
+    for withheld in ((), ("tma_store",), ("tma",)):
+        program = lower_kernel(*signature, kernel.body, dict(kernel.names), target, variant, withheld)
+        if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
+            break
+    return program

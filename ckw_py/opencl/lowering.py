@@ -47,26 +47,9 @@ def lower_kernel(
     symbol_names: Mapping[int, str],
     target: Target,
     variant: Variant,
-) -> Program:
-    # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
-    for withheld in ((), ("tma_store",), ("tma",)):
-        program = _lower(name, arguments, launch, requirements, body, symbol_names, target, variant, withheld)
-        if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
-            break
-    return program
-
-
-def _lower(
-    name: str,
-    arguments: Sequence[Argument],
-    launch: Launch,
-    requirements: Sequence[Requirement],
-    body: Block,
-    symbol_names: Mapping[int, str],
-    target: Target,
-    variant: Variant,
     withheld: tuple[str, ...],
 ) -> Program:
+    """`withheld` features are taken to be absent."""
     tensors = {each.name: each for each in arguments if isinstance(each, TensorArgument)}
     forms = dict(zip(tensors, variant.forms or [TensorForm()] * len(tensors), strict=True))
 
