@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking
+from ckw_py.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, uses_tensor_cores
 from ckw_py.target import HOPPER, Target
 
 # An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
@@ -42,7 +42,7 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
     def microseconds(choice: Choice) -> float:
         block, parts = choice
         area, steps = block.rows * block.columns, -(-inner // (parts * block.inner))
-        if dtype in TENSOR_CORE_TYPES and target.cuda_arch >= 80:
+        if uses_tensor_cores(target, dtype):
             multiplying = area * dtype.itemsize / _TENSOR_CORE_BYTE_PRODUCTS
         else:
             multiplying = area / _MULTIPLY_ADDS * (1.08 if area < 128 * 128 else 1)
@@ -66,7 +66,7 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
             Blocking(rows, columns, line, depth, resident=True, band=2048 // rows) for rows, columns, depth in shapes
         ]
         return [*resident, Blocking(64, 64, 2 * line, 6, resident=True), Blocking(16, 64, 2 * line, 4)]
-    if dtype in TENSOR_CORE_TYPES and target.cuda_arch >= 80:
+    if uses_tensor_cores(target, dtype):
         return [Blocking(128, 128, line // 2, 3), Blocking(64, 64, line, 3), Blocking(16, 64, line, 4)]
     if dtype is dtypes.f32 and target.cuda_arch == HOPPER:
         small = [Blocking(64, 64, 32, 3, warps=(2, 2)), Blocking(16, 64, 32, 4, warps=(1, 2))]

@@ -34,7 +34,7 @@ def on_gpu(
     target, c, inner = planner.target, bindings["c"], a.shape[-1]
     batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
     (left, a), (right, b) = _factor(a), _factor(b)
-    on_tensor_cores = dtype in matmul_gpu.TENSOR_CORE_TYPES and target.cuda_arch >= 80
+    on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
     turn_a = turn_b = None
     if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the summed axis.
         turn_a, turn_b = False, True
