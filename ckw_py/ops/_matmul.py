@@ -42,9 +42,7 @@ def product_arguments(
     factors: dict[str, Any], bias: Any, epilogue: Callable[..., Tile] | None, operands: Sequence[Any]
 ) -> tuple[dict[str, Any], Fusion | None]:
     """The arrays of a call that multiplies two `factors`, and its recorded epilogue."""
-    if not isinstance(operands, list | tuple) or (operands and epilogue is None):
-        raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
-    arrays = calling.as_arrays(factors, {"bias": bias, **{f"operands[{n}]": x for n, x in enumerate(operands)}})
+    arrays = calling.with_operands(calling.as_arrays(factors, {"bias": bias}), epilogue, operands)
     if epilogue is None:
         return arrays, None
     return arrays, _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)

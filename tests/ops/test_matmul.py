@@ -126,6 +126,7 @@ def test_an_epilogue_reads_its_operands_and_its_captured_values_anew(device):
         ({"bias": np.ones(3)}, "'bias'"),
         ({"out": np.ones((2, 2), np.float32)}, "'out'"),
         ({"operands": (np.ones(2),)}, "'epilogue'"),
+        ({"operands": (None,), "epilogue": lambda tile: tile}, r"'operands\[0\]'"),
         ({"epilogue": 3}, "'epilogue'"),
     ],
 )
