@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 from typing import Literal, TypeAlias
 
 from ckw_py.dtypes import DType, Number
@@ -60,6 +61,12 @@ class Step:
             raise ArgumentError(f"{kernel.name} takes {names}, but the step binds {list(bindings)}")
         return Step(kernel, tuple(bindings[name] for name in names))
 
+    @property
+    def arrays(self) -> list[str]:
+        """The operands and temporaries that it reads or writes."""
+        names = (each.name if isinstance(each, View) else each for each in self.bindings)
+        return [name for name in names if isinstance(name, str)]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -69,3 +76,24 @@ class Plan:
     operands: tuple[Operand, ...]
     steps: tuple[Step, ...]
     temporaries: tuple[Temporary, ...] = ()
+
+    def share_buffers(self) -> tuple[dict[str, int], list[int]]:
+        """The buffer of each temporary, and each buffer's bytes. Temporaries that are never live together share."""
+        uses: dict[str, list[int]] = {each.name: [] for each in self.temporaries}
+        for number, step in enumerate(self.steps):
+            for name in uses.keys() & step.arrays:
+                uses[name].append(number)
+        needs = {each.name: prod(each.shape) * each.dtype.itemsize for each in self.temporaries}
+        places: dict[str, int] = {}
+        sizes: list[int] = []
+        busy: list[set[int]] = []
+        # Largest first, so that no buffer has to grow.
+        for name in sorted(needs, key=lambda name: -needs[name]):
+            life = set(range(uses[name][0], uses[name][-1] + 1) if uses[name] else ())
+            place = next((n for n in reversed(range(len(busy))) if busy[n].isdisjoint(life)), len(busy))
+            if place == len(busy):
+                sizes.append(needs[name])
+                busy.append(set())
+            places[name] = place
+            busy[place] |= life
+        return places, sizes

@@ -129,10 +129,13 @@ class _Builder:
             self.regions[name] = region
             if operand.access == "input":
                 self.read_only.add(name)
+        places, sizes = plan.share_buffers()
+        slots: dict[int, int] = {}
         for temporary in plan.temporaries:
-            self.regions[temporary.name] = self.new_region(
-                temporary.name, Layout.fresh(temporary.dtype, temporary.shape)
-            )
+            place, layout = places[temporary.name], Layout.fresh(temporary.dtype, temporary.shape)
+            if place not in slots:
+                slots[place] = self.new_region(temporary.name, layout, sizes[place]).slot
+            self.regions[temporary.name] = _Region(slots[place], layout)
 
     def add_step(self, step: Step) -> None:
         kernel = step.kernel

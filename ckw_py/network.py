@@ -1,0 +1,29 @@
+"""A whole model at fixed input shapes, as plain data that the runtime runs and the exporter writes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ckw_py.plan import Plan
+
+FAULTS = "faults"
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Every operand is in C order, and is named by us, never by the model.
+
+    The first operands of `plan` are the model's inputs and then its outputs. If there are `checks`, FAULTS comes next.
+    Each of the rest is one of `weights`, or the output of a plan in `setup`.
+    """
+
+    # The model's own names, which may be any text.
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    weights: dict[str, NDArray[Any]]
+    # Run once, in order. Each makes one array, its last operand, from weights and from earlier ones.
+    setup: tuple[Plan, ...]
+    plan: Plan
+    # A run sets each i32 of FAULTS. One that is not 0 means that the outputs are void, for the reason given here.
+    checks: tuple[str, ...] = ()
