@@ -1,8 +1,9 @@
 """The finished kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
+from ckw_py.errors import ArgumentError
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
@@ -11,20 +12,23 @@ from ckw_py.signature import Argument, Launch, Requirement
 from ckw_py.target import PORTABLE, Target
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """What `KernelWriter.finish` returns. It is frozen, can be pickled, and needs no driver."""
 
     name: str
     arguments: tuple[Argument, ...]
-    launch: Launch = field(repr=False)
-    requirements: tuple[Requirement, ...] = field(repr=False)
-    target: Target | None = field(repr=False)
-    body: Block = field(repr=False)
+    launch: Launch
+    requirements: tuple[Requirement, ...]
+    target: Target | None
+    body: Block
     # The author's names, by symbol id.
-    names: tuple[tuple[int, str], ...] = field(repr=False)
+    names: tuple[tuple[int, str], ...]
     # Each sampled tensor's name with a tile shape, which tells a test where the edges are.
-    tiles: tuple[tuple[str, tuple[int, ...]], ...] = field(repr=False)
+    tiles: tuple[tuple[str, tuple[int, ...]], ...]
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}({', '.join(argument.name for argument in self.arguments)})>"
 
     @cached_property
     def source(self) -> str:
@@ -33,6 +37,8 @@ class Kernel:
 
     def emit(self, target: Target) -> str:
         """The same as `source`, spelled for one target."""
+        if not isinstance(target, Target):
+            raise ArgumentError(f"emit takes a Target, such as device.target or Target.named('h100'), not {target!r}")
         return lower(self, target, Variant()).source
 
 

@@ -6,12 +6,14 @@ from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let,
 
 
 class Divergence:
+    IDS: tuple[str, ...] = ("global_id", "local_id")
+
     def __init__(self, body: Block) -> None:
         self._varying: set[int] = set()
         self._ragged_loops: set[For] = set()
         # The first collective that only some of a group may reach.
         self.stranded: Location | None = None
-        readers = _readers(body)
+        readers = self._readers(body)
         # A later assignment reaches an earlier read through a loop, so go on until nothing changes.
         known = -1
         while known != (known := len(self._varying) + len(self._ragged_loops)):
@@ -24,9 +26,8 @@ class Divergence:
 
     def varies(self, *roots: Expr) -> bool:
         return any(
-            (type(node) is Symbol and node.id in self._varying)
-            or (type(node) is Param and node.kind in ("global_id", "local_id"))
-            for node in _sources(roots)
+            (type(node) is Symbol and node.id in self._varying) or (type(node) is Param and node.kind in self.IDS)
+            for node in self._sources(roots)
         )
 
     def _block(self, block: Block, split: bool) -> set[str]:
@@ -54,30 +55,33 @@ class Divergence:
             elif type(statement) is Call:
                 if parted and statement.collective:
                     self.stranded = self.stranded or statement.collective
-                self._varying.update(symbol.id for symbol in statement.outputs)
+                # What a call gives, such as an atomic's old value, is taken to be each work-item's own.
+                if differs or "global_id" in self.IDS:
+                    self._varying.update(symbol.id for symbol in statement.outputs)
             elif differs or (parted and type(statement) is not Let):
                 self._varying.update(symbol.id for symbol in statement.writes)
         return jumps
 
+    def _ends_at(self, node: Op) -> bool:
+        return node.name == "uniform"
 
-def _sources(roots: tuple[Expr, ...]) -> list[Expr]:
-    """The nodes that can make these differ between work-items."""
-    nodes = list(roots)
-    for node in nodes:
-        if type(node) is Op and node.name != "uniform":
-            nodes += node.args
-    return nodes
+    def _sources(self, roots: tuple[Expr, ...]) -> list[Expr]:
+        """The nodes that can make these differ between work-items."""
+        nodes = list(roots)
+        for node in nodes:
+            if type(node) is Op and not self._ends_at(node):
+                nodes += node.args
+        return nodes
 
-
-def _readers(body: Block) -> dict[int, list[int]]:
-    """For each symbol, those that are worked out from it, by id."""
-    readers: dict[int, list[int]] = {}
-    for statement in flatten(body):
-        if type(statement) is Let or type(statement) is Assign:
-            for node in _sources(statement.reads):
-                if type(node) is Symbol:
-                    readers.setdefault(node.id, []).append(statement.symbol.id)
-    return readers
+    def _readers(self, body: Block) -> dict[int, list[int]]:
+        """For each symbol, those that are worked out from it, by id."""
+        readers: dict[int, list[int]] = {}
+        for statement in flatten(body):
+            if type(statement) is Let or type(statement) is Assign:
+                for node in self._sources(statement.reads):
+                    if type(node) is Symbol:
+                        readers.setdefault(node.id, []).append(statement.symbol.id)
+        return readers
 
 
 def has_collectives(body: Block) -> bool:

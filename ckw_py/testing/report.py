@@ -23,7 +23,7 @@ def wrong_elements(
     wrong: NDArray[np.bool_],
     unwritten: NDArray[np.bool_],
 ) -> str:
-    """How many there are, the box around them, and the first few by tile, row and lane."""
+    """How many there are, the box around them, and the first few by tile, row and column."""
     places = np.argwhere(wrong)
     box = ", ".join(f"{low}:{high + 1}" for low, high in zip(places.min(0), places.max(0), strict=True))
     lines = [f"{name!r} is wrong in {len(places)} of {wrong.size} elements, all within {name}[{box}]:"]
@@ -38,4 +38,4 @@ def _in_tiles(place: tuple[int, ...], tile: Sequence[int]) -> str:
         return ""
     numbers, within = zip(*map(divmod, place, tile), strict=True)
     row = f"row {within[-2]}, " if len(place) > 1 else ""
-    return f": tile {list(numbers)}, {row}lane {within[-1]}"
+    return f": tile {list(numbers)}, {row}column {within[-1]}"

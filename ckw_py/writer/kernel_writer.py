@@ -22,7 +22,7 @@ from ckw_py.static.array import MultiIndex, is_sequence, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
 from ckw_py.target import Target
-from ckw_py.writer import arithmetic, constants, control, fragments, grid, reductions, text, values, variables
+from ckw_py.writer import arithmetic, constants, control, fragments, grid, padding, reductions, text, values, variables
 from ckw_py.writer.declarations import Declarations, checked_name
 from ckw_py.writer.grid import Tiling
 from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded
@@ -84,6 +84,11 @@ class KernelWriter:
     def require(self, condition: TileLike, message: str | None = None) -> None:
         """Refuses any launch for which `condition`, a formula of dims and scalars, is false."""
         self._rec.check_usable()
+        if self._rec.scope is not self._rec.root:
+            raise AuthorError(
+                "a requirement is checked before the launch, whichever device blocks then run; "
+                "move it out of this one, and join the block's condition to it with |"
+            )
         formula = checked_formula(as_condition(self._rec, condition), "a requirement")
         if formula == build.FALSE:
             raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
@@ -131,7 +136,7 @@ class KernelWriter:
         rows, columns = values.matrix_shape(tuple(static_size("a tile's extent", each, 1) for each in _as_list(shape)))
         return fragments.for_products(rows, columns, self.target)
 
-    def launch(self, items: Size | Sequence[Size], group: int | Sequence[int] | None = None) -> None:
+    def launch(self, items: Size | Sequence[Size], *, group: int | Sequence[int] | None = None) -> None:
         """In place of `grid`: work-items on up to three axes, and optionally a group's size on each."""
         counts = [self._declarations.size(each, "a launch size") for each in _as_list(items)]
         sizes = None if group is None else tuple(static_size("a group's size", each, 1) for each in _as_list(group))
@@ -273,6 +278,8 @@ class KernelWriter:
                 "a jump or a staged origin differs between work-items; move it out, and mask the work instead",
                 stranded,
             )
+        if rec.padded_writes:
+            padding.check(rec.padded_writes, body)
         arguments = self._declarations.finish()
         rec.root.is_open = False
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)

@@ -12,11 +12,12 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
 from ckw_py.static.array import is_sequence, static_index
-from ckw_py.static.layout import register_offsets
+from ckw_py.static.layout import copy_digits, register_offsets
 from ckw_py.writer import arithmetic, loading, storing, values
 from ckw_py.writer.access import Access, Piece, Segment
 from ckw_py.writer.addressing import Coordinate
 from ckw_py.writer.operand import as_index, as_operand, is_loaded
+from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.tile import Tile, TileLike, Var
 from ckw_py.writer.values import Value
 
@@ -26,22 +27,32 @@ if TYPE_CHECKING:
 TEXEL = 4
 
 
+class _HeldByOneLane(Tile):
+    """What an atomic returns where lanes hold copies of an element: the first lane alone has acted."""
+
+    def _storage(self, rec: Recorder) -> Value:
+        raise AuthorError(
+            "several lanes hold each element of this atomic, and only one of them got its old value; make the "
+            "atomic with no layout= under `with w.when(w.local_id() == 0):`, and share the result through w.local"
+        )
+
+
 class MemoryOpHelper(ABC):
     """Call `initialize`, then `write_row` for each row to be moved, then `finalize`, all in one block."""
 
     _SPACES: ClassVar[tuple[str, ...]]
 
-    def __init__(self, sampler: TensorSampler, op: Literal["load", "store"]) -> None:
-        if op not in ("load", "store"):
-            raise AuthorError(f'a memory helper\'s operation is "load" or "store", not {op!r}')
+    def __init__(self, sampler: TensorSampler, operation: Literal["load", "store"]) -> None:
+        if operation not in ("load", "store"):
+            raise AuthorError(f'a memory helper\'s operation is "load" or "store", not {operation!r}')
         tensor = getattr(sampler, "tensor", None)
         if tensor is None or tensor._memory.space not in self._SPACES:
             raise AuthorError(f"{type(self).__name__} takes a sampler of {' or '.join(self._SPACES)} memory")
-        if op == "store" and tensor._access == "input":
+        if operation == "store" and tensor._access == "input":
             raise AuthorError(f"{tensor.name!r} is an input and cannot be written; declare it with w.inout")
-        if op == "load" and tensor._access == "output":
+        if operation == "load" and tensor._access == "output":
             raise AuthorError(f"{tensor.name!r} is an output and cannot be read; declare it with w.inout")
-        self._sampler, self._writing = sampler, op == "store"
+        self._sampler, self._writing = sampler, operation == "store"
         self._tensor, self._memory, self._rec = tensor, tensor._memory, tensor._rec
         self._unfinished: AuthorError | None = None
 
@@ -129,7 +140,8 @@ class MemoryOpHelper(ABC):
                 "these atomics are indexed by loaded data, so the fill past its edge would be counted too; "
                 "pass mask=sampler.valid(origin) of that load, or mask=True if no fill can occur"
             )
-        return Tile(self._rec, storing.atomic(access, self._memory, self._source, self._mask, operation))
+        old = storing.atomic(access, self._memory, self._source, self._mask, operation)
+        return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
     @abstractmethod
     def _segment_width(self) -> int: ...

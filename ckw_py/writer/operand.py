@@ -53,6 +53,9 @@ class DeviceValue:
             "loop with w.range, convert with .astype, and use ckw's math functions"
         )
 
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise AuthorError("this value exists only on the device, so it cannot become an array or a constant")
+
     def __round__(self, digits: int | None = None) -> NoReturn:
         self.__index__()
 

@@ -18,7 +18,10 @@ def product_layout(left: Value, right: Value) -> Layout:
             "transpose one with .T, or add an axis with [None]"
         )
     if lane_digits(left.layout.column_digits) or lane_digits(right.layout.row_digits):
-        raise AuthorError("a product's summed axis cannot be spread over lanes; pass the operands through w.local")
+        raise AuthorError(
+            "a product's summed axis cannot be spread over lanes; use sampler.stage in place of load, or load one "
+            "column and one row at a time, through samplers of shapes (m, 1) and (1, n) with the sums' layout="
+        )
     first_column = values.view(left, (slice(None), slice(1)))
     return values.common_frame([first_column, values.view(right, slice(1))])[1]
 

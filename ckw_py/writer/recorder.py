@@ -21,7 +21,7 @@ from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Axis, lane_digits
 from ckw_py.target import PORTABLE, Target
-from ckw_py.writer import limits
+from ckw_py.writer import limits, padding
 
 _LARGEST_FORMULA = 200  # nodes
 _DEEPEST_FORMULA = 64  # Passes and pickle recurse into expressions.
@@ -88,6 +88,7 @@ class Recorder:
         self.launch: Launch | None = None
         # False in the work-items that only pad the launch to whole groups.
         self.active: Expr = build.TRUE
+        self.padded_writes: list[padding.Write] = []
         self.shifts: dict[Expr, Shift] = {}
         # The half that each widened symbol came from, so that moving halves converts nothing.
         self.widened: dict[Expr, Expr] = {}
@@ -206,17 +207,18 @@ class Recorder:
     def written_whole(self, tensor: Memory, origin: Sequence[Expr]) -> Symbol:
         """Whether the whole group comes here with one origin, and nothing else touches the tensor.
 
-        That is known only at the end. The witness, which no code reads, varies if the way here or the origin does.
+        That is known only at the end.
         """
-        flag, witness = Symbol(bool_, 1, None, next(self.ids)), self._symbol_at_root(i64)
-        for coordinate in origin:
-            self.emit(Assign(witness, coordinate))
-        self._whole_writes.append((tensor, flag, witness))
+        flag = Symbol(bool_, 1, None, next(self.ids))
+        self._whole_writes.append((tensor, flag, self.witness(origin)))
         return flag
 
-    def _symbol_at_root(self, dtype: DType) -> Symbol:
-        symbol = Symbol(dtype, 1, facts.UNKNOWN.get(dtype), next(self.ids))
+    def witness(self, coordinates: Sequence[Expr]) -> Symbol:
+        """A symbol that no code reads. It differs between work-items if the way here or a coordinate does."""
+        symbol = Symbol(i64, 1, facts.UNKNOWN[i64], next(self.ids))
         self.root.statements.append(Let(symbol, None))
+        for coordinate in coordinates:
+            self.emit(Assign(symbol, coordinate))
         return symbol
 
     def statements(self) -> Block:

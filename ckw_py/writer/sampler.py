@@ -130,7 +130,7 @@ class TensorSampler:
     ) -> Tile:
         """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped.
 
-        Of the lanes that hold copies of an element, only the first acts, and the others get 0.
+        Of the lanes that hold copies of an element only one acts, and then the result cannot be used.
         """
         if operation not in get_args(AtomicOperation):
             raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
@@ -256,7 +256,7 @@ class TensorSampler:
         return column
 
     def _from_column(self, column: Tile) -> Tile:
-        return Tile(column._rec, values.transposed(column._value, self.shape))
+        return type(column)(column._rec, values.transposed(column._value, self.shape))
 
 
 def _any_loaded(*given: Any) -> bool:

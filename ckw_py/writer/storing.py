@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr, Memory
 from ckw_py.ir.statements import Call, Statement
 from ckw_py.static.layout import copy_digits
-from ckw_py.writer import values
+from ckw_py.writer import padding, values
 from ckw_py.writer.access import Access, Piece, guarded
 from ckw_py.writer.values import Value
 
@@ -35,7 +36,11 @@ def store(
 
     # Of the lanes that hold copies of an element, the first writes it.
     terms = [build.apply("equal", rec.lane_digit(*digit), 0) for digit in copy_digits(source.layout)]
-    terms += [] if memory.space == "local" else [rec.active]
+    if memory.space != "local" and rec.active != build.TRUE:
+        terms.append(rec.active)
+        place = [at.position() for segment in access.segments for _, at in access.places(segment, 0)]
+        rest = [*source.vectors(), *(mask.vectors() if mask else ()), rec.witness([build.index(0)])]
+        rec.padded_writes.append(padding.Write(memory.name, place, rest, author_location()))
     for statement in guarded(build.all_of(terms), access.index_checks(any_in_row) + access.statements(move)):
         rec.emit(statement)
 

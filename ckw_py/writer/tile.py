@@ -136,9 +136,12 @@ class TileOperators(DeviceValue):
         return _traced(self._rec, values.view(self._storage(self._rec), key), "same", self)
 
     def __iter__(self) -> Iterator[Tile]:
+        return (self[at] for at in range(len(self)))
+
+    def __len__(self) -> int:
         if not self.shape:
-            raise AuthorError("one value cannot be iterated over; to count up to it, use w.range")
-        return (self[at] for at in range(self.shape[0]))
+            raise AuthorError("one value has no length and cannot be iterated over; to count up to it, use w.range")
+        return self.shape[0]
 
     @property
     def T(self) -> Tile:

@@ -159,7 +159,10 @@ def broadcast_into(value: Value, shape: Shape, layout: Layout, destination: str)
         raise AuthorError(f"a tile of shape {value.shape} does not fit {destination}, of shape {shape}")
     same_digits = ours.row_digits in ((), layout.row_digits) and ours.column_digits in ((), layout.column_digits)
     if not same_digits or ours.lane_count > layout.lane_count:
-        raise AuthorError(f"the tile has {ours}, but {destination} has {layout}; give both the same layout=")
+        raise AuthorError(
+            f"the tile has {ours}, but {destination} has {layout}; give both the same layout=, "
+            "such as layout=tile.layout for the result of a reduction"
+        )
     return broadcast(value, shape, layout)
 
 

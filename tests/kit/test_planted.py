@@ -42,7 +42,7 @@ def test_an_unwritten_corner_is_located_at_the_smallest_shape(device):
     report = failure(planted.doubling(skip_corner=True), double, device=device, cases=0)
     assert "fails at M=3, N=5," in report
     assert "'out' is wrong in 1 of 15 elements, all within out[2:3, 4:5]" in report
-    assert re.search(r"out\[2, 4\] was never written, expected \S+: tile \[1, 1\], row 0, lane 0", report)
+    assert re.search(r"out\[2, 4\] was never written, expected \S+: tile \[1, 1\], row 0, column 0", report)
 
 
 def test_an_unwritten_element_is_caught_where_nan_is_expected(device):

@@ -120,7 +120,7 @@ class Probe:
 
     def __init__(self, device, group=None):
         self._device, self.w = device, ckw.KernelWriter("probe")
-        self.w.launch(group or 1, group)
+        self.w.launch(group or 1, group=group)
         self._tensors, self._rows, self._expected = {}, {}, []
 
     def tile(self, values, dtype=None, layout=None):

@@ -60,6 +60,23 @@ def test_histogram_counts_neither_fill_nor_strays(build):
         run.check({"a": data}, direct=counts, staged=counts)
 
 
+def test_the_whole_group_flushes_local_bins(build):
+    layout = ckw.Layout.lanes(1, 8) * ckw.Layout.registers(1, 2)
+    w = ckw.KernelWriter("local_histogram")
+    a = w.input("a", ckw.i32, "N").sampler(16, layout=layout)
+    at = w.grid(a)
+    bins = w.local("bins", ckw.i32, 16).sampler(16, layout=layout)
+    bins.store(0, 0)
+    w.barrier()
+    bins.atomic("add", 0, 1, rows=a.load(at), mask=a.valid(at))
+    w.barrier()
+    w.output("counts", ckw.i32, 16, init=0).sampler(16, layout=layout).atomic("add", 0, bins.load(0))
+    run = build(w)
+    for n in (*extents(16), 131):
+        data = 15 - np.arange(n) % 16
+        run.check({"a": data}, counts=np.bincount(data, minlength=16))
+
+
 def test_each_ticket_is_given_once(build):
     w = ckw.KernelWriter("tickets")
     tickets = w.output("tickets", ckw.i32, "N").sampler()

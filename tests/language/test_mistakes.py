@@ -25,6 +25,8 @@ MISTAKES = [
     ("ckw's math", lambda w, s: math.exp(s.tile[0, 0])),
     (".astype", lambda w, s: float(s.n)),
     ("ckw's math", lambda w, s: round(s.tile)),
+    ("no length", lambda w, s: len(s.n)),
+    ("cannot become an array", lambda w, s: np.asarray(s.tile)),
     ("ckw's functions", lambda w, s: np.add.reduce(s.tile)),
     ("ckw's functions", lambda w, s: np.sum(s.tile)),
     ("ckw's functions", lambda w, s: np.where(s.flag, s.tile, 0)),
@@ -61,8 +63,8 @@ MISTAKES = [
     ("index or reduce", lambda w, s: w.when(s.tile > 0)),
     ("equal length", lambda w, s: w.constant([[1, 2], [3]])),
     ("equal length", lambda w, s: w.constant([np.ones((2, 2)), np.ones((2, 3))])),
-    ("equal length", lambda w, s: w.constant([s.n, 1])),
-    ("equal length", lambda w, s: w.constant(s.tile)),
+    ("array or a constant", lambda w, s: w.constant([s.n, 1])),
+    ("array or a constant", lambda w, s: w.constant(s.tile)),
     ("at least 1", lambda w, s: w.constant([])),
     ("a sampler or a tile", lambda w, s: w.var(0, like=s.tensor)),
     ("a sampler or a tile", lambda w, s: w.indices((2, 4))),
@@ -159,6 +161,14 @@ IN_GROUPS_OF_EIGHT = [
     ("make them equal", lambda w, s: s.tensor.sampler((4, 4), layout=Layout.lanes(4, 4)).load((0, 0))),
     ("make them equal", lambda w, s: w.var(1, like=s.tensor.sampler((4, 4), layout=Layout.lanes(4, 4))).sum()),
     ('"sum", "prod"', lambda w, s: w.group_reduce("mean", s.tile)),
+    ("layout=tile.layout", lambda w, s: s.counts.store(0, w.var(1, layout=SPREAD, dtype=ckw.i32).max())),
+    ("only one of them", lambda w, s: s.counts.tensor.sampler(layout=SPREAD).atomic("add", 0, 1) + 1),
+    ("only one of them", lambda w, s: s.counts.tensor.sampler(layout=SPREAD).atomic("add", 0, 1, step=2) + 1),
+    ("pad the launch", lambda w, s: s.counts.atomic("add", w.local_id(), 1)),
+    ("pad the launch", lambda w, s: s.counts.atomic("add", 0, 1, mask=w.local_id() == 7)),
+    ("pad the launch", lambda w, s: s.counts.atomic("add", 0, w.local("t", ckw.i32, 8).sampler().load(w.local_id()))),
+    ("pad the launch", lambda w, s: s.out.store(s.at - w.local_id(), 1)),
+    ("pad the launch", lambda w, s: s.out.tensor.sampler((2, 4), layout=SPREAD).store((w.group_id(), 0), 1)),
 ]
 # fmt: on
 
@@ -171,6 +181,45 @@ def test_mistake(words, mistake):
 @pytest.mark.parametrize(("words", "mistake"), IN_GROUPS_OF_EIGHT)
 def test_mistake_in_a_group(words, mistake):
     assert_refused(mistake, words, group=8)
+
+
+@refused("pad the launch", group=8)
+def test_the_last_lane_may_be_padding(w, s):
+    with w.when(w.local_id() == 7):
+        s.counts.store(w.group_id(), 1)
+
+
+@refused("pad the launch", group=8)
+def test_a_flush_in_a_loop_would_lose_bins(w, s):
+    for at in w.range(w.local_id(), 256, 8):
+        s.counts.atomic("add", at, 1)
+
+
+def test_padding_may_skip_its_own_writes_and_the_first_lanes():
+    s = Scene(group=8)
+    w, lane = s.w, s.w.local_id()
+    with w.when(lane < 4):
+        s.out.store(s.at, lane.astype(ckw.f32))
+    total = w.group_reduce("max", s.tile.max())
+    with w.when(lane == 0):
+        s.counts.store(w.group_id(), total.astype(ckw.i32))
+    s.counts.store(s.counts.atomic("add", 0, 1), 1)
+    assert repr(w.finish()) == "<Kernel scene(a, out, counts)>"
+
+
+@refused("move it out")
+def test_a_requirement_cannot_be_conditional(w, s):
+    with w.when(s.n > 4):
+        w.require(s.n % 4 == 0)
+
+
+def test_a_tile_has_a_length():
+    assert len(Scene().tile) == 2
+
+
+def test_emit_takes_a_target():
+    with pytest.raises(ckw.ArgumentError, match=r"Target\.named"):
+        Scene().w.finish().emit("h100")
 
 
 @refused("already written")

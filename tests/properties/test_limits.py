@@ -99,7 +99,7 @@ def loops_of_loads(length):
 def relay_beside_a_barrier(length):
     """What differs between work-items passes to one more variable on each turn of the loop."""
     w = ckw.KernelWriter("relay")
-    w.launch(4, 4)
+    w.launch(4, group=4)
     relay = tuple(w.var(0) for _ in range(length))
     for _ in w.range(3):
         for at in range(length):
@@ -266,7 +266,7 @@ def test_the_highest_rank(device):
 
 def test_the_most_statements():
     w = ckw.KernelWriter("long")
-    w.launch(1, 1)
+    w.launch(1, group=1)
     for _ in range(limits.STATEMENTS):
         w.comment("one")
     with pytest.raises(ckw.LimitError, match=f"statements, where the limit is {limits.STATEMENTS}; use w.range"):
