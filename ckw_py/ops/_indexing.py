@@ -11,11 +11,11 @@ from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernels import indexing as kernels
+from ckw_py.launching.scalars import read_scalar
 from ckw_py.ops import calling
 from ckw_py.ops.planning import Array, Planner, merged, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
-from ckw_py.runtime.arguments import read_scalar
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

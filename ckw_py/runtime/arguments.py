@@ -1,7 +1,5 @@
 """What a call's arguments are, in a form that is quick to get and to compare with an earlier call's."""
 
-import numbers
-import struct
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +8,6 @@ import pyopencl.array
 from numpy.lib.array_utils import byte_bounds
 
 from ckw_py import dtypes
-from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 
@@ -122,24 +119,3 @@ def find_meetings(places: list[tuple[int, Place]], written: frozenset[int]) -> t
                 if space == other_space and index != other and low < other_high and other_low < high:
                     meetings.append((index, other, other_first - first))
     return tuple(meetings)
-
-
-def read_scalar(name: str, dtype: DType, value: Any) -> Number:
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, int | float | numbers.Real):
-        raise ArgumentError(f"{name!r} must be a number of type {dtype}, not {type(value).__name__}")
-    number = value if isinstance(value, int) else float(value)
-    if not dtypes.holds(dtype, number):
-        raise ArgumentError(f"{name!r} has type {dtype}, which cannot hold {value!r}")
-    return number if dtype.kind == "f" else int(number)
-
-
-def pack(dtype: DType, value: Number) -> bytes:
-    """A number as a kernel takes it."""
-    if dtype.kind != "f":
-        return int(value).to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i")
-    try:
-        return struct.pack("<d" if dtype is dtypes.f64 else "<f", float(value))
-    except OverflowError:
-        return struct.pack("<f", dtypes.round_to(dtypes.f32, value))

@@ -9,9 +9,10 @@ from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel
+from ckw_py.launching import limits, shapes
+from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Operand, Plan, Step
-from ckw_py.runtime import limits, shapes
-from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings, pack, read_scalar
+from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session

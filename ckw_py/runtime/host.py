@@ -7,7 +7,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ckw_py.errors import LimitError
-from ckw_py.runtime.layout import Layout, array_at
+from ckw_py.launching.layout import Layout, array_at
 
 _CACHE_LINE = 64
 

@@ -12,9 +12,9 @@ import pyopencl.array
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, OutOfBoundsError
+from ckw_py.launching.layout import Layout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import host
-from ckw_py.runtime.layout import Layout
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Session, in_flight, is_finished, release_finished
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.runtime.layout import Layout
+from ckw_py.launching.layout import Layout
 
 
 def to_host(queue: cl.CommandQueue, array: Any) -> NDArray[Any]:

@@ -3,11 +3,12 @@
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.launching import shapes
+from ckw_py.launching.layout import Layout, c_strides
 from ckw_py.plan import Operand
-from ckw_py.runtime import pocl, shapes
+from ckw_py.runtime import pocl
 from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.host import Transfer
-from ckw_py.runtime.layout import Layout, c_strides
 from ckw_py.runtime.session import Session
 
 

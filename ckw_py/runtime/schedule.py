@@ -2,31 +2,24 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.ir.evaluate import evaluate
-from ckw_py.ir.variant import COMPACT_LIMIT, SIZE_LIMIT, TensorForm, Variant
-from ckw_py.kernel import Kernel
+from ckw_py.launching import limits, shapes
+from ckw_py.launching.layout import Layout
+from ckw_py.launching.scalars import as_element, pack
+from ckw_py.launching.steps import BoundStep, Region, bind
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
 from ckw_py.plan import Plan, Step, View
-from ckw_py.runtime import discovery, limits, shapes, simulation
-from ckw_py.runtime.arguments import Description, Meeting, pack, read_scalar
+from ckw_py.runtime import discovery, simulation
+from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.build import Function
 from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
 from ckw_py.runtime.host import Transfer
-from ckw_py.runtime.layout import Layout
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfer, relocated
 from ckw_py.runtime.session import Session
-from ckw_py.signature import ScalarArgument, TensorArgument
-from ckw_py.target import HOPPER, Target
-
-# PoCL counts work-groups in 32 bits.
-_MAX_GROUPS = 2**32 - 1
+from ckw_py.target import Target
 
 
 @dataclass
@@ -47,12 +40,6 @@ class Schedule:
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
     paths: frozenset[str] = frozenset()
-
-
-class _Region(NamedTuple):
-    slot: int
-    layout: Layout
-    kind: str = "buffer"
 
 
 def make_schedule(
@@ -87,7 +74,7 @@ class _Builder:
     scalar_slots: dict[str, int]
     checked: bool
     fits: Target | None
-    regions: dict[str, _Region] = field(default_factory=dict)
+    regions: dict[str, Region] = field(default_factory=dict)
     read_only: set[str] = field(default_factory=set)
 
     @property
@@ -110,12 +97,12 @@ class _Builder:
         for slot, (operand, description, layout) in enumerate(zip(plan.operands, descriptions, layouts, strict=True)):
             name = operand.name
             kind = description.kind if description else "buffer" if schedule.on_device else "numpy"
-            region = _Region(slot, layout, kind)
+            region = Region(slot, layout, kind)
             if description is None:
                 schedule.omitted.append((slot, name, layout))
             if kind == "numpy":
                 transfer = plan_transfer(self.session, operand, slot, description, layout, name in viewed, clobbered)
-                region = _Region(slot, transfer.layout)
+                region = Region(slot, transfer.layout)
                 if layout.size:
                     schedule.transfers.append(transfer)
                     if not transfer.shared:
@@ -135,13 +122,12 @@ class _Builder:
             place, layout = places[temporary.name], Layout.fresh(temporary.dtype, temporary.shape)
             if place not in slots:
                 slots[place] = self.new_region(temporary.name, layout, sizes[place]).slot
-            self.regions[temporary.name] = _Region(slots[place], layout)
+            self.regions[temporary.name] = Region(slots[place], layout)
 
     def add_step(self, step: Step) -> None:
         kernel = step.kernel
-        regions, scalars = self.bind(step)
-        values, _ = shapes.resolve(kernel, {name: region.layout.shape for name, region in regions.items()}, scalars)
-        items = tuple(max(0, int(evaluate(count, values))) for count in kernel.launch.items) or (1,)
+        bound = bind(step, self.regions, self.read_only)
+        regions = bound.regions
         tensors = shapes.tensors_of(kernel)
         for tensor in tensors:
             if tensor.storage == "image2d":
@@ -149,7 +135,7 @@ class _Builder:
                     limits.check_image(tensor.name, shapes.image_extents(regions[tensor.name].layout.shape), target)
             if tensor.init is not None:
                 self.fill(tensor.name, regions[tensor.name], tensor.init)
-        if not all(items):
+        if not all(bound.items):
             return
         # An array reaches an image by way of a buffer of padded rows.
         staged = [
@@ -162,67 +148,21 @@ class _Builder:
             self.fill_bytes(rows.slot, b"\0", 0, _texel_bytes(rows.layout))
             self.copy(rows, array)
             self.copy_texels(regions[tensor.name], rows)
-        self.call(kernel, regions, values, items)
+        self.call(bound)
         for tensor, array, rows in staged:
             if tensor.access != "input":
                 self.copy_texels(rows, regions[tensor.name])
                 self.copy(array, rows)
 
-    def bind(self, step: Step) -> tuple[dict[str, _Region], dict[str, Number]]:
-        kernel = step.kernel
-        if len(step.bindings) != len(kernel.arguments):
-            raise ArgumentError(f"{kernel.name} takes {len(kernel.arguments)} arguments, not {len(step.bindings)}")
-        regions, scalars = {}, {}
-        for argument, binding in zip(kernel.arguments, step.bindings, strict=True):
-            if isinstance(argument, ScalarArgument):
-                scalars[argument.name] = read_scalar(argument.name, argument.dtype, binding)
-            else:
-                regions[argument.name] = self.find(argument, binding)
-        for tensor in shapes.tensors_of(kernel):
-            if tensor.access == "input":
-                continue
-            slot, layout, _ = regions[tensor.name]
-            if layout.overlaps_itself():
-                raise ArgumentError(f"{tensor.name!r} is written, but its strides make elements share memory")
-            for name, other in regions.items():
-                distance = (other.layout.offset - layout.offset) * layout.dtype.itemsize
-                if name != tensor.name and other.slot == slot and layout.overlaps(other.layout, distance):
-                    raise ArgumentError(f"in a step of {kernel.name}, {tensor.name!r} is written and overlaps {name!r}")
-        return regions, scalars
-
-    def find(self, tensor: TensorArgument, binding: object) -> _Region:
-        name = binding.name if isinstance(binding, View) else binding
-        if not isinstance(name, str) or name not in self.regions:
-            raise ArgumentError(f"{tensor.name!r} is bound to {name!r}, which is no operand or temporary")
-        region = self.regions[name]
-        whole = region.layout
-        if whole.dtype is not tensor.dtype:
-            raise ArgumentError(f"{tensor.name!r} has type {tensor.dtype}, but is bound to {name!r} of {whole.dtype}")
-        if tensor.access != "input" and name in self.read_only:
-            raise ArgumentError(f"{tensor.name!r} is written, but is bound to the input {name!r}")
-        if region.kind == "image" and (tensor.storage != "image2d" or isinstance(binding, View)):
-            raise ArgumentError(f"{name!r} is an image, where an array is needed")
-        if not isinstance(binding, View):
-            return region
-        part = whole._replace(shape=binding.shape, strides=binding.strides, offset=whole.offset + binding.offset)
-        if len(part.shape) != len(part.strides):
-            raise ArgumentError(f"{binding} needs one stride for each extent")
-        if part.size and (part.bounds[0] < whole.bounds[0] or part.bounds[1] > whole.bounds[1]):
-            raise ArgumentError(f"{binding} reaches outside {name!r}")
-        return region._replace(layout=part)
-
-    def call(
-        self, kernel: Kernel, regions: dict[str, _Region], values: dict[str, Number], items: tuple[int, ...]
-    ) -> None:
-        session = self.session
-        layouts = {name: region.layout.normalised() for name, region in regions.items()}
-        program = session.lower(kernel, session.target, self.variant(kernel, layouts, items))
+    def call(self, bound: BoundStep) -> None:
+        session, kernel, regions = self.session, bound.kernel, bound.regions
+        program = session.lower(kernel, session.target, bound.variant(session.target, self.checked))
         for target in self.targets:
             limits.check_program(kernel, program, target)
         settings = program.source, program.options, program.entry, program.second_build
         function = session.function(*settings, svm=_in_svm(*regions.values()))
         self.schedule.paths |= program.paths
-        items, group = self.geometry(kernel.name, function, items, kernel.launch.group)
+        items, group = self.geometry(kernel.name, function, bound.items, kernel.launch.group)
         groups = math.prod(items) // math.prod(group)
         if program.extra_items:
             group = (group[0] + program.extra_items,)
@@ -242,29 +182,10 @@ class _Builder:
                 memory_slots.append((position, record.slot))
             elif parameter.kind == "scalar" and name in self.scalar_slots:
                 scalar_slots.append((position, self.scalar_slots[name]))
-            elif parameter.kind == "offset":
-                numbers.append((position, pack(parameter.dtype, layouts[name].offset)))
-            elif parameter.kind == "stride":
-                numbers.append((position, pack(parameter.dtype, layouts[name].strides[parameter.axis])))
             else:
-                numbers.append((position, pack(parameter.dtype, values[name])))
+                numbers.append((position, bound.number(parameter)))
         call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
         self.schedule.commands.append(call)
-
-    def variant(self, kernel: Kernel, layouts: dict[str, Layout], items: tuple[int, ...]) -> Variant:
-        tensors = shapes.tensors_of(kernel)
-        forms = {tensor.name: layouts[tensor.name].form() for tensor in tensors if tensor.storage == "buffer"}
-        # A CPU gains little from alignment, and takes a second to compile each variant.
-        if self.session.target.kind == "cpu" and not all(form.aligned for form in forms.values()):
-            forms = {name: form._replace(aligned=False) for name, form in forms.items()}
-        if self.session.target.cuda_arch == HOPPER:
-            forms = {name: layouts[name].for_copy_engine(form) for name, form in forms.items()}
-        sizes = [abs(size) for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
-        largest = max([*sizes, *items])
-        if largest > SIZE_LIMIT:
-            raise LimitError(f"{kernel.name} would count to {largest}, past the limit of {SIZE_LIMIT}")
-        in_order = tuple(forms.get(tensor.name, TensorForm()) for tensor in tensors)
-        return Variant(in_order, compact=largest <= COMPACT_LIMIT, checked=self.checked)
 
     def geometry(
         self, name: str, function: Function, items: tuple[int, ...], group: tuple[int, ...] | None
@@ -282,27 +203,27 @@ class _Builder:
         if any(size > limit for size, limit in zip(group, axis_limits, strict=False)):
             raise LimitError(f"{name} needs a work-group of {group}, but {target.name} allows {tuple(axis_limits)}")
         counts = [-(-count // size) for count, size in zip(items, group, strict=True)]
-        if math.prod(counts) > _MAX_GROUPS:
-            raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {_MAX_GROUPS}")
+        if math.prod(counts) > limits.MAX_GROUPS:
+            raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {limits.MAX_GROUPS}")
         return tuple(count * size for count, size in zip(counts, group, strict=True)), group
 
     def new_slot(self) -> int:
         self.schedule.slot_count += 1
         return self.schedule.slot_count - 1
 
-    def new_region(self, name: str, layout: Layout, size: int | None = None) -> _Region:
-        region = _Region(self.new_slot(), layout)
+    def new_region(self, name: str, layout: Layout, size: int | None = None) -> Region:
+        region = Region(self.new_slot(), layout)
         self.schedule.buffers.append((region.slot, name, layout.span_bytes if size is None else size))
         return region
 
-    def new_rows(self, name: str, like: Layout) -> _Region:
+    def new_rows(self, name: str, like: Layout) -> Region:
         """Memory for a tensor, with each row padded to whole texels."""
         padded = (*like.shape[:-1], 4 * shapes.image_extents(like.shape)[0]) if like.shape else ()
         layout = Layout.fresh(like.dtype, padded)._replace(shape=like.shape)
         return self.new_region(name, layout, _texel_bytes(layout))
 
-    def new_image(self, layout: Layout) -> _Region:
-        region = _Region(self.new_slot(), layout, "image")
+    def new_image(self, layout: Layout) -> Region:
+        region = Region(self.new_slot(), layout, "image")
         width, height = shapes.image_extents(layout.shape)
         self.schedule.images.append((region.slot, layout.dtype, (max(width, 1), max(height, 1))))
         return region
@@ -311,9 +232,9 @@ class _Builder:
         if size:
             self.schedule.commands.append(Fill(slot, pattern, offset, size))
 
-    def fill(self, name: str, region: _Region, value: Number) -> None:
+    def fill(self, name: str, region: Region, value: Number) -> None:
         layout = region.layout
-        pattern = np.array(dtypes.round_to(layout.dtype, value), layout.dtype.dtype).tobytes()
+        pattern = as_element(layout.dtype, value)
         if region.kind == "image":
             rows = self.new_rows(name, layout)
             self.fill_bytes(rows.slot, pattern, 0, _texel_bytes(layout))
@@ -325,13 +246,13 @@ class _Builder:
             self.fill_bytes(constant.slot, pattern, 0, constant.layout.span_bytes)
             self.copy(region, constant)
 
-    def copy_texels(self, target: _Region, source: _Region) -> None:
+    def copy_texels(self, target: Region, source: Region) -> None:
         if target.layout.size:
             self.schedule.commands.append(
                 CopyTexels(target.slot, source.slot, shapes.image_extents(target.layout.shape))
             )
 
-    def copy(self, target: _Region, source: _Region) -> None:
+    def copy(self, target: Region, source: Region) -> None:
         to, origin = target.layout, source.layout
         if not to.size:
             return
@@ -349,7 +270,7 @@ class _Builder:
         self.schedule.commands.append(Call(function, items, group, numbers, ((0, target.slot), (1, source.slot))))
 
 
-def _in_svm(*regions: _Region) -> tuple[bool, ...]:
+def _in_svm(*regions: Region) -> tuple[bool, ...]:
     return tuple(region.kind == "svm" for region in regions)
 
 

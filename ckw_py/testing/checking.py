@@ -13,9 +13,9 @@ from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.expr import Param
 from ckw_py.kernel import Kernel
+from ckw_py.launching.shapes import tensors_of
 from ckw_py.runtime import Device
 from ckw_py.runtime.discovery import is_simulator
-from ckw_py.runtime.shapes import tensors_of
 from ckw_py.signature import ScalarArgument, TensorArgument
 from ckw_py.target import Target
 from ckw_py.testing import data, report, simulator

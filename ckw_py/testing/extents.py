@@ -14,7 +14,7 @@ from ckw_py.ir import build
 from ckw_py.ir.evaluate import describe, evaluate
 from ckw_py.ir.expr import Expr, Param, walk
 from ckw_py.kernel import Kernel
-from ckw_py.runtime.shapes import tensors_of
+from ckw_py.launching.shapes import tensors_of
 from ckw_py.signature import TensorArgument
 
 # A value for each dim, and for each scalar that a formula uses.

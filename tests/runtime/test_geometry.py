@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckw_py as ckw
-from ckw_py.runtime.layout import Layout
-from ckw_py.runtime.limits import choose_group
+from ckw_py.launching.layout import Layout
+from ckw_py.launching.limits import choose_group
 
 quickly = settings(derandomize=True, deadline=None, max_examples=200)
 axes = st.lists(st.tuples(st.integers(1, 4), st.integers(-12, 12) | st.just(1)), max_size=4)

@@ -8,6 +8,8 @@ from ckw_py.opencl.program import Program
 from ckw_py.target import Target
 
 _CPU_GROUP = 32
+# PoCL counts work-groups in 32 bits.
+MAX_GROUPS = 2**32 - 1
 
 
 def check_program(kernel: Kernel, program: Program, target: Target) -> None:
@@ -37,6 +39,7 @@ def check_image(name: str, extents: tuple[int, int], target: Target) -> None:
 
 
 def choose_group(items: tuple[int, ...], target: Target, limit: int, axis_limits: list[int]) -> tuple[int, ...]:
+    """Exported launchers make the same choice in C, in cl_templates/support.c."""
     group = [1] * len(items)
     total = math.prod(items)
     if target.kind == "cpu":
