@@ -10,6 +10,7 @@ from ckw_py.errors import (
     BuildError,
     CkwError,
     DeviceError,
+    ExportError,
     LimitError,
     OutOfBoundsError,
     TuningError,
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ArgumentError", "AuthorError", "BuildError", "CkwError", "ConstantMatrixDescriptor", "DType", "Device",
-    "DeviceError", "Edge", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
+    "DeviceError", "Edge", "ExportError", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
     "MemoryOpImage2dHelper", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
     "StaticBufferTupleOfVector",
     "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "TuningError", "Var",

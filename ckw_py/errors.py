@@ -78,5 +78,9 @@ class OutOfBoundsError(CkwError):
     """A checked build skipped an access outside a tensor, or an operator was given an index out of range."""
 
 
+class ExportError(CkwError):
+    """An export cannot be written, or a manifest cannot be loaded."""
+
+
 class TuningError(CkwError):
     """A tuning file cannot be used, or a search found no candidate that works."""

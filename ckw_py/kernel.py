@@ -41,12 +41,16 @@ class Kernel:
             raise ArgumentError(f"emit takes a Target, such as device.target or Target.named('h100'), not {target!r}")
         return lower(self, target, Variant()).source
 
+    def _lower(self, target: Target, variant: Variant) -> Program:
+        signature = self.name, self.arguments, self.launch, self.requirements
+        # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
+        for withheld in ((), ("tma_store",), ("tma",)):
+            program = lower_kernel(*signature, self.body, dict(self.names), target, variant, withheld)
+            if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
+                break
+        return program
+
 
 def lower(kernel: Kernel, target: Target, variant: Variant) -> Program:
-    signature = kernel.name, kernel.arguments, kernel.launch, kernel.requirements
-    # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
-    for withheld in ((), ("tma_store",), ("tma",)):
-        program = lower_kernel(*signature, kernel.body, dict(kernel.names), target, variant, withheld)
-        if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
-            break
-    return program
+    """A kernel that was loaded from an export has no statements, and picks one of its stored programs."""
+    return kernel._lower(target, variant)

@@ -35,7 +35,7 @@ class Target:
 
     @staticmethod
     def named(name: str) -> Target:
-        """The profile of a known device: "h100", "a100" or "mali-g52"."""
+        """The profile of a known device, "h100", "a100" or "mali-g52", of any "cpu", or a "portable" one."""
         for profile in _PROFILES:
             if profile.name == str(name).lower():
                 return profile
@@ -46,7 +46,8 @@ class Target:
 # 48 KB of local memory, but the second build that they need opens up more.
 HOPPER, HOPPER_LOCAL_BYTES = 90, 227 * 1024
 
-PORTABLE = Target(name="portable")
+# Many GPUs allow no larger group.
+PORTABLE = Target(name="portable", compute_units=16, max_group_size=256)
 
 _H100 = Target(
     name="h100",
@@ -64,4 +65,8 @@ _PROFILES = (
     Target(
         name="mali-g52", compute_units=2, max_group_size=384, max_image_shape=(65536, 65536), fp64=False, fast_fma=True
     ),
+    # PoCL's local memory follows the processor's cache, so this counts on the least. Vectors of AVX2's width are split
+    # where registers are narrower.
+    Target(name="cpu", kind="cpu", compute_units=8, vector_bytes=32),
+    PORTABLE,
 )
