@@ -12,8 +12,10 @@ from ckw_py.errors import (
     DeviceError,
     ExportError,
     LimitError,
+    ModelError,
     OutOfBoundsError,
     TuningError,
+    UnsupportedError,
 )
 from ckw_py.kernel import Kernel
 from ckw_py.static.array import MultiIndex, StaticallyIndexedArray
@@ -67,9 +69,9 @@ if TYPE_CHECKING:
 __all__ = [
     "ArgumentError", "AuthorError", "BuildError", "CkwError", "ConstantMatrixDescriptor", "DType", "Device",
     "DeviceError", "Edge", "ExportError", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
-    "MemoryOpImage2dHelper", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
+    "MemoryOpImage2dHelper", "ModelError", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
     "StaticBufferTupleOfVector",
-    "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "TuningError", "Var",
+    "StaticallyIndexedArray", "Target", "Tensor", "TensorSampler", "Tile", "TuningError", "UnsupportedError", "Var",
     "abs", "bf16", "bool_", "ceil", "clip", "cos", "erf", "exp", "exp2", "expm1", "f16", "f32", "f64", "fast_divide",
     "fast_exp", "fast_exp2", "fast_log", "floor", "i8", "i16", "i32", "i64", "isfinite", "isinf", "isnan", "log",
     "log1p", "log2", "log10", "maximum", "minimum", "multiply_add", "round", "rsqrt", "sin", "sqrt", "tan", "tanh",
@@ -81,6 +83,6 @@ def __getattr__(name: str) -> Any:
     # Writing a kernel needs no driver, so PyOpenCL is imported only when a device is asked for.
     if name == "Device":
         return import_module("ckw_py.runtime").Device
-    if name in ("ops", "tuning"):
+    if name in ("export", "onnx", "ops", "testing", "tuning"):
         return import_module(f"ckw_py.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -20,9 +20,11 @@ class DType:
     """A scalar type. There is one instance of each, and NumPy accepts it as a dtype."""
 
     name: str
-    kind: str  # NumPy's letters: b, i, u or f
+    kind: str
+    """NumPy's letter: b, i, u or f."""
     itemsize: int
     dtype: np.dtype[Any]
+    """NumPy's own type."""
 
     def __repr__(self) -> str:
         return self.name
@@ -53,8 +55,6 @@ INTEGER_RANGE = {
 }
 UNSIGNED = {1: u8, 2: u16, 4: u32, 8: u64}
 SIGNED = {1: i8, 2: i16, 4: i32, 8: i64}
-# How far, relative to their size, two right results for the same work may differ.
-TOLERANCES = {f64: 1e-10, f32: 1e-4, f16: 2e-3, bf16: 1.6e-2}
 
 DTypeLike: TypeAlias = DType | NumpyDTypeLike
 

@@ -14,22 +14,23 @@ class Target:
 
     name: str
     kind: Literal["cpu", "gpu"] = "gpu"
+    """Either "cpu" or "gpu"."""
     compute_units: int = 1
     max_group_size: int = 1024
-    # The default is the least that OpenCL promises.
     local_memory_bytes: int = 32 * 1024
-    # The width of a CPU's SIMD registers, or of a GPU's widest access.
+    """For each group. The default is the least that OpenCL promises."""
     vector_bytes: int = 16
-    # Texels across and down; (0, 0) without image support.
+    """The width of a CPU's SIMD registers, or of a GPU's widest access."""
     max_image_shape: tuple[int, int] = (8192, 8192)
+    """Texels across and down; (0, 0) without image support."""
     fp64: bool = True
     int64_atomics: bool = True
     # Whether fma() is one instruction. Some CPU runtimes call a library routine for it.
     fast_fma: bool = False
     # Whether the compiler can round f32 division and square roots correctly.
     exact_division: bool = False
-    # NVIDIA's compute capability, such as 90; 0 where PTX cannot be used.
     cuda_arch: int = 0
+    """NVIDIA's compute capability, such as 90; 0 where PTX cannot be used."""
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
     vector_swizzles: bool = True
 

@@ -115,6 +115,35 @@ def test_a_reference_overrules_the_first_candidate(device):
     assert (x == 1).all()
 
 
+def test_a_reference_gets_the_dims_that_only_outputs_have(device):
+    def ramp(start):
+        w = ckw.KernelWriter("ramp")
+        y = w.output("y", ckw.i64, "N").sampler()
+        (i,) = w.grid(y)
+        y.store(i, start + i)
+        return w.finish()
+
+    run = tuning.Tunable(ramp, {"start": [0, 1]}, reference=lambda N: np.arange(N), device=device)
+    assert search(run, np.empty(3, np.int64)).trials[1].problem == "wrong: y[0] is 1, expected 0"
+
+
+def test_a_file_of_the_first_release_gives_its_winners(device, file):
+    """The fixture is never edited. Only the fields that name a machine and its code are filled in here."""
+    candidates = [{}, {"width": 4, "edge": ckw.Edge.CLAMP}, {"width": 2, "amount": 1.0, "group": None, "whole": True}]
+    search(tuning.Tunable(increment, candidates[:1], device=device), zeros())
+    here = json.loads(file.read_text())["winners"][0]
+    released = Path(__file__).with_name("tuning-v1.json")
+    tuning.use_file(released)
+    document = json.loads(released.read_text())
+    for winner in document["winners"]:
+        winner |= {field: here[field] for field in ("device", "driver", "source")}
+    file.write_text(json.dumps(document))
+    tuning.use_file(file)
+    for size, winner in [(10, 1), (1000, 2), (100, 0)]:
+        run, recorded = spied(candidates, device)
+        assert (run(zeros(size)) == 1).all() and recorded[-1] == candidates[winner]
+
+
 def test_an_output_that_is_left_unwritten_is_wrong(device):
     def fill(last):
         w = ckw.KernelWriter("fill")

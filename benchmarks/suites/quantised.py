@@ -19,7 +19,7 @@ def run(bench: Bench) -> Iterator[Row]:
     words = random.integers(0, 2**32, (inner // 8, columns), np.uint32)
     # Scales of eight bits, so that f16 holds the peer's weights exactly.
     scales = (random.integers(128, 256, (inner // _BLOCK_SIZE, columns)) / 2**15).astype(dtype.dtype)
-    weights = ckw.ops.QuantisedWeights(words, scales, None, inner, _BLOCK_SIZE)
+    weights = ckw.ops.QuantisedWeights(words, scales, None, rows=inner, block_size=_BLOCK_SIZE)
     if bench.on_gpu:
         import torch
 

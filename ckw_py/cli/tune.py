@@ -7,7 +7,7 @@ from ckw_py.errors import TuningError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("target", help="an operator such as matmul, or module:name, or file.py:name")
+    parser.add_argument("function", help="an operator such as matmul, or module:name, or file.py:name")
     parser.add_argument(
         "arguments",
         nargs="*",
@@ -17,15 +17,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def run(target: str, arguments: list[str], file: str | None, quiet: bool) -> int:
+def run(function: str, arguments: list[str], file: str | None, quiet: bool) -> int:
     """Call an operator, a Tunable or any function, and store the fastest kernels for the work that it does."""
     from ckw_py import tuning
 
     if file is not None:
         tuning.use_file(file)
-    call = read_call(target, arguments)
+    call = read_call(function, arguments)
     with tuning.search(progress=not quiet) as reports:
         call()
     if not reports:
-        raise TuningError(f"{target} called no Tunable, and no operator that has a choice of kernels for this work")
+        raise TuningError(f"{function} called no Tunable, and no operator that has a choice of kernels for this work")
     return 0

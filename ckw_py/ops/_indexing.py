@@ -22,11 +22,11 @@ from ckw_py.target import Target
 
 
 def pad(
-    x: Any, widths: Any, mode: str = "constant", *, value: Number = 0, out: Any = None, device: Device | None = None
+    x: Any, widths: Any, mode: str = "constant", *, fill: Number = 0, out: Any = None, device: Device | None = None
 ) -> Any:
     """NumPy's pad, in the mode "constant", "edge", "reflect" or "wrap". A negative width crops first.
 
-    `widths` is one number, one pair (before, after), or a pair for each axis.
+    `widths` is one number, one pair (before, after), or a pair for each axis. `fill` is the constant.
     """
     arrays = calling.as_arrays({"x": x}, {})
     rank = len(arrays["x"].shape)
@@ -37,7 +37,7 @@ def pad(
     if pairs is None or pairs.dtype.kind not in "iu":
         raise ArgumentError(f"'widths' is {widths!r}, but must be an integer, a pair of them, or {rank} pairs")
     calling.check_choice("mode", mode, kernels.PAD_MODES)
-    number = _element("value", value, arrays["x"])
+    number = _element("fill", fill, arrays["x"])
     return calling.call(plan_pad, arrays, out, device, tuple(map(tuple, pairs.tolist())), mode, number)
 
 

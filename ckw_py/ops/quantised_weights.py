@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class QuantisedWeights:
     words: Any
     scales: Any
     zero_points: Any
+    _: KW_ONLY
     rows: int
     block_size: int
 
@@ -37,7 +38,7 @@ class QuantisedWeights:
             raise ArgumentError(f"'rows' must be a count, not {self.rows!r}")
 
     @staticmethod
-    def from_floats(matrix: ArrayLike, block_size: int = 32, *, symmetric: bool = True) -> QuantisedWeights:
+    def from_floats(matrix: ArrayLike, *, block_size: int = 32, symmetric: bool = True) -> QuantisedWeights:
         """Rounds a (K, N) matrix to the nearest of 16 levels in each block. The scales keep the matrix's type.
 
         Levels that are not `symmetric` span each block's own range, for one more byte a block.
@@ -61,11 +62,12 @@ class QuantisedWeights:
             if not symmetric:
                 zero_points[number] = np.clip(np.rint(-low / scale), 0, _LARGEST)
             integers[start : start + block_size] = np.clip(np.rint(block / scale) + zero_points[number], 0, _LARGEST)
-        return QuantisedWeights.from_integers(integers, scales, None if symmetric else zero_points, block_size)
+        zeros = None if symmetric else zero_points
+        return QuantisedWeights.from_integers(integers, scales, zeros, block_size=block_size)
 
     @staticmethod
     def from_integers(
-        integers: ArrayLike, scales: ArrayLike, zero_points: ArrayLike | None = None, block_size: int = 32
+        integers: ArrayLike, scales: ArrayLike, zero_points: ArrayLike | None = None, *, block_size: int = 32
     ) -> QuantisedWeights:
         """Packs a (K, N) matrix of integers from 0 to 15. The others have a row for each block."""
         _check_block_size(block_size)
@@ -77,7 +79,7 @@ class QuantisedWeights:
         factors = _matrix("scales", scales)
         factors = np.array(factors, np.float32 if factors.dtype == np.float64 else None, order="C")
         zeros = None if zero_points is None else _levels("zero_points", zero_points)
-        return QuantisedWeights(words, factors, zeros, len(levels), block_size)
+        return QuantisedWeights(words, factors, zeros, rows=len(levels), block_size=block_size)
 
     def to_device(self, device: Device | None = None) -> QuantisedWeights:
         """The same weights in device memory, so that a product does not send them each time."""

@@ -57,6 +57,7 @@ class StaticallyIndexedArray(Sequence[Any]):
 
     @classmethod
     def zeros(cls, length: int) -> Self:
+        """An array of that many zeros."""
         return cls([0] * static_size("a length", length))
 
     def __len__(self) -> int:
@@ -122,9 +123,11 @@ class StaticallyIndexedArray(Sequence[Any]):
         return self
 
     def exp(self) -> StaticallyIndexedArray:
+        """The exponential of each element."""
         return StaticallyIndexedArray([_plain(np.exp(item)) for item in self])
 
     def maximum(self, other: Any) -> Self:
+        """The larger of each pair, with a sequence of equal length or with one value."""
         return type(self)(self._combine(lambda a, b: _plain(np.maximum(a, b)), other))
 
     def _accept(self, values: Iterable[Any]) -> list[Any]:

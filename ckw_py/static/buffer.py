@@ -40,15 +40,16 @@ class StaticBuffer(Sequence[Any]):
         return f"StaticBuffer({len(self)}, {self._scalars}, space={self.space!r})"
 
     def assign(self, values: Any) -> None:
-        """Set every scalar, from a sequence or from one value."""
+        """Sets every scalar, from a sequence or from one value."""
         self._scalars = spread(values, len(self))
 
     def clear(self) -> None:
+        """Sets every scalar to 0."""
         self.assign(0)
 
 
 class StaticBufferTupleOfVector(StaticBuffer):
-    """`count` vectors of `width` scalars. Scalar i is lane i % width of vector i // width."""
+    """`count` vectors of `width` scalars. Scalar i is element i % width of vector i // width."""
 
     def __init__(self, count: int, width: int, values: Any = 0, *, space: AddressSpace = "private") -> None:
         self.vector_count = static_size("the number of vectors", count)
@@ -64,16 +65,18 @@ class StaticBufferTupleOfVector(StaticBuffer):
         return tuple(self._scalars[self._span(offset, width)])
 
     def set(self, offset: int, values: Sequence[Any]) -> None:
-        """Replace a sub-vector, under the same rule as `get`."""
+        """Replaces a sub-vector, under the same rule as `get`."""
         if not is_sequence(values):
             raise AuthorError(f"set takes a sequence, not {values!r}; for one scalar, write buffer[offset] = value")
         self._scalars[self._span(offset, len(values))] = values
 
     def vector(self, index: int) -> tuple[Any, ...]:
+        """The scalars of one whole vector."""
         start = static_index(index, self.vector_count) * self.vector_width
         return tuple(self._scalars[start : start + self.vector_width])
 
     def set_vector(self, index: int, values: Any) -> None:
+        """Replaces one whole vector, from a sequence or from one value."""
         self.set(static_index(index, self.vector_count) * self.vector_width, spread(values, self.vector_width))
 
     def _span(self, offset: int, width: int) -> slice:

@@ -25,14 +25,17 @@ class ConstantMatrixDescriptor:
 
     @property
     def lengths(self) -> MultiIndex:
+        """(rows, columns)."""
         return MultiIndex(self.rows, self.columns)
 
     @property
     def element_count(self) -> int:
+        """rows * columns."""
         return self.rows * self.columns
 
     @property
     def element_space(self) -> int:
+        """rows * row_stride: the elements of memory that it takes."""
         return self.rows * self.row_stride
 
     def offset(self, row: Any, column: Any) -> Any:

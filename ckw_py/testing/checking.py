@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ckw_py import dtypes
+from ckw_py import comparison, dtypes
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.ir.evaluate import evaluate
-from ckw_py.ir.expr import Param
 from ckw_py.kernel import Kernel
 from ckw_py.launching.shapes import tensors_of
 from ckw_py.runtime import Device
@@ -83,7 +82,7 @@ def check(
 
 def _given_sizes(kernel: Kernel, sizes: Mapping[str, Any]) -> dict[str, list[Number]]:
     scalars = {each.name: each.dtype for each in kernel.arguments if isinstance(each, ScalarArgument)}
-    dims = _dims(tensors_of(kernel))
+    dims = comparison.dims_of(tensors_of(kernel))
     given = {}
     for name, choices in sizes.items():
         if name not in dims and name not in scalars:
@@ -93,11 +92,6 @@ def _given_sizes(kernel: Kernel, sizes: Mapping[str, Any]) -> dict[str, list[Num
         if not given[name] or not all(isinstance(n, int | float) and dtypes.holds(dtype, n) for n in given[name]):
             raise ArgumentError(f"sizes= needs one or more numbers that {name!r} can be, not {choices!r}")
     return given
-
-
-def _dims(tensors: Iterable[TensorArgument]) -> list[str]:
-    extents = [extent for tensor in tensors for extent in tensor.shape]
-    return sorted({extent.name for extent in extents if isinstance(extent, Param) and extent.kind == "dim"})
 
 
 @dataclass
@@ -189,17 +183,7 @@ class _Checker:
     def _expected(
         self, contents: dict[str, NDArray[Any]], shapes: dict[str, tuple[int, ...]], sizes: Sizes
     ) -> dict[str, NDArray[Any]]:
-        # Copies, which the reference may change, in the types that the kernel computes in.
-        inputs = [contents[each.name].astype(dtypes.compute_type(each.dtype).dtype) for each in self._read]
-        inputs = [n if each.name in shapes else n.item() for each, n in zip(self._read, inputs, strict=True)]
-        known = _dims(tensor for tensor in self._tensors if tensor.access != "output")
-        with np.errstate(all="ignore"):
-            result = self.reference(*inputs, **{dim: sizes[dim] for dim in _dims(self._written) if dim not in known})
-        results = result if isinstance(result, tuple) else () if result is None else (result,)
-        names = [tensor.name for tensor in self._written]
-        if len(results) != len(names):
-            raise ArgumentError(f"the reference must return an array for each of {names}, but returned {len(results)}")
-        expected = dict(zip(names, map(np.asarray, results), strict=True))
+        expected = comparison.ask(self.reference, self.kernel, contents, sizes)
         for name, array in expected.items():
             if array.shape != shapes[name]:
                 raise ArgumentError(f"the reference gave shape {array.shape} for {name!r}, which has {shapes[name]}")
@@ -212,7 +196,6 @@ class _Checker:
         if expected is None:
             return "" if unchanged.all() else f"the input {tensor.name!r} was written"
         unwritten = unchanged & (tensor.access == "output" and tensor.init is None)
-        with np.errstate(all="ignore"):
-            wrong = data.differences(got, expected, self.rtol, self.atol) | unwritten
+        wrong = comparison.differences(got, expected, self.rtol, self.atol, slack=0.1) | unwritten
         tile = tiles_of(self.kernel, tensor)[0]
         return report.wrong_elements(tensor.name, tile, got, expected, wrong, unwritten) if wrong.any() else ""

@@ -14,8 +14,10 @@ from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.signature import ScalarArgument
+from ckw_py.static.layout import Layout
 from ckw_py.tuning import winners
 from ckw_py.tuning.winners import Key
+from ckw_py.writer.edge import Edge
 
 
 @dataclass
@@ -80,7 +82,8 @@ def as_data(settings: Any) -> Any:
         settings = settings.item()
     if settings is None or isinstance(settings, int | str) or (isinstance(settings, float) and np.isfinite(settings)):
         return settings
-    if is_dataclass(settings) and not isinstance(settings, type | dtypes.DType):
+    # The fields of our own classes are private, so those go by their repr.
+    if is_dataclass(settings) and not isinstance(settings, type | dtypes.DType | Edge | Layout):
         settings = {field.name: getattr(settings, field.name) for field in fields(settings)}
     elif isinstance(settings, tuple) and hasattr(settings, "_asdict"):
         settings = settings._asdict()

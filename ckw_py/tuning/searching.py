@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError, OutOfBoundsError, TuningError
 from ckw_py.kernel import Kernel
@@ -27,17 +27,26 @@ _CLOSE = 1.5
 _LEAST_GAIN = 1.03
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
+    """How one candidate fared."""
+
     settings: Any
-    # None if it was passed over, and then `problem` says why.
+    """A Tunable's keyword arguments. For an operator, plain data whose fields may change, or None for its default."""
     seconds: float | None
+    """For one launch. None if the candidate was passed over, and then `problem` says why."""
     problem: str | None = None
 
 
-class Report(NamedTuple):
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one search."""
+
     name: str
     sizes: str
+    """The size class, as the tuning file has it."""
     winner: Any
+    """The settings of the trial that won."""
     trials: list[Trial]
 
 
@@ -57,11 +66,13 @@ class Search:
         launches: dict[int, BoundLaunch] = {}
         times: dict[int, float] = {}
         for number, candidate in enumerate(candidates):
+            # An operator's candidates are of private classes.
+            settings = candidate if isinstance(candidate, dict) else as_data(candidate)
             if isinstance(outcome := _try(problem, scratch, candidate), str):
-                trials.append(Trial(candidate, None, outcome))
+                trials.append(Trial(settings, None, outcome))
             else:
                 launches[number], times[number] = outcome, scratch.seconds(outcome, scratch.seconds(outcome))
-                trials.append(Trial(candidate, times[number]))
+                trials.append(Trial(settings, times[number]))
             self._say(
                 f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or _time(times[number])}"
             )
@@ -74,12 +85,12 @@ class Search:
         rounds = [[scratch.seconds(launches[number], times[number]) for number in finalists] for _ in range(_ROUNDS)]
         for number, samples in zip(finalists, zip(*rounds, strict=True), strict=True):
             times[number] = statistics.median(samples)
-            trials[number] = trials[number]._replace(seconds=times[number])
+            trials[number] = replace(trials[number], seconds=times[number])
         best = min(finalists, key=lambda number: times[number] * (1 if number == first else _LEAST_GAIN))
         entry = {"settings": as_data(candidates[best]), "microseconds": round(times[best] * 1e6, 1)}
         winners.store(problem.file, problem.key._asdict() | entry)
         self.done.add((problem.file, problem.key))
-        self.reports.append(Report(problem.key.name, problem.sizes, candidates[best], trials))
+        self.reports.append(Report(problem.key.name, problem.sizes, trials[best].settings, trials))
         gain = f"{times[first] / times[best]:.2f} times the speed of {_text(candidates[first])}"
         self._say(f"  best: {_text(candidates[best])}: {_time(times[best])}, {gain}; stored in {problem.file}")
 

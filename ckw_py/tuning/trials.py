@@ -2,14 +2,16 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ckw_py import dtypes
-from ckw_py.errors import ArgumentError, TuningError
+from ckw_py import comparison
+from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
+from ckw_py.launching.shapes import bind_dims
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.launch import BoundLaunch
@@ -28,7 +30,7 @@ class Scratch:
         self._written = [name for name, access in problem.accesses.items() if access in ("output", "inout")]
         # What the written arrays hold before each run.
         self._starts: dict[str, NDArray[Any]] = {}
-        read = []
+        contents = {}
         for name, access in problem.accesses.items():
             value = self._arguments.get(name)
             if access != "scalar" and value is not None:
@@ -40,9 +42,8 @@ class Scratch:
                 self._arguments[name] = mirror.to_device(self._queue, value, offset)
                 if access == "inout":
                     self._starts[name] = value
-            if access != "output":
-                read.append(value)
-        self._expected = None if problem.reference is None else self._ask_reference(read)
+            contents[name] = value
+        self._expected = None if problem.reference is None else self._ask_reference(problem.reference, contents)
 
     def bind(self, work: Kernel | Plan, checked: bool = False) -> BoundLaunch:
         launch = self._problem.device.compile(work, checked=checked).bind(**self._arguments)
@@ -67,7 +68,8 @@ class Scratch:
         for name, got, expected in zip(self._written, results, self._expected, strict=True):
             if got.shape != expected.shape:
                 return f"{name!r} has shape {got.shape}, expected {expected.shape}"
-            if (wrong := _differences(got, expected, self._problem.rtol)).any():
+            # Candidates sum in different orders, so an element that cancels may be off by as much as a typical one.
+            if (wrong := comparison.differences(got, expected, self._problem.rtol, None, slack=1)).any():
                 place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
                 return f"{name}{list(place)} is {got[place]}, expected {expected[place]}"
         return None
@@ -87,31 +89,12 @@ class Scratch:
         for name in names:
             mirror.overwrite(self._queue, self._arguments[name], self._starts[name])
 
-    def _ask_reference(self, read: list[Any]) -> list[NDArray[Any]]:
-        def private(value: Any) -> Any:
-            if not isinstance(value, np.ndarray):
-                return value
-            return value.astype(np.float32 if dtypes.BY_NUMPY.get(value.dtype) in dtypes.HALVES else value.dtype)
-
-        assert self._problem.reference is not None
-        expected = _as_tuple(self._problem.reference(*map(private, read)))
-        if len(expected) != len(self._written):
-            raise TuningError(f"the reference gives {len(expected)} results, but the kernel writes {self._written}")
-        return [np.asarray(each) for each in expected]
+    def _ask_reference(self, reference: Callable[..., Any], contents: dict[str, Any]) -> list[NDArray[Any]]:
+        kernel = self._problem.default
+        assert isinstance(kernel, Kernel)
+        dims = bind_dims(kernel, {name: np.shape(value) for name, value in contents.items() if value is not None})
+        return list(comparison.ask(reference, kernel, contents, dims).values())
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
-
-
-def _differences(got: NDArray[Any], expected: NDArray[Any], rtol: float | None) -> NDArray[np.bool_]:
-    dtype = dtypes.BY_NUMPY[got.dtype]
-    if rtol is None and dtype.kind != "f":
-        return np.asarray(got != expected)
-    rtol, real = dtypes.TOLERANCES[dtype] if rtol is None else rtol, np.float64 if dtype.itemsize > 2 else np.float32
-    with np.errstate(all="ignore"):
-        wanted = (expected.astype(got.dtype) if dtype.kind == "f" else expected).astype(real)
-        # Candidates sum in different orders, so an element that cancels may be off by as much as a typical one.
-        sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
-        atol = rtol * float(np.median(sizes[:: sizes.size // 4096 | 1])) if sizes.size else 0
-        return np.asarray(~np.isclose(got.astype(real), wanted, rtol, atol, equal_nan=True))

@@ -59,6 +59,7 @@ class Tunable:
         _every.add(self)
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
+        """Takes and returns what a compiled kernel does."""
         given = (*positional, *arguments.values())
         queue = next((each.queue for each in given if getattr(each, "queue", None) is not None), None)
         device = self._device or (Device.default() if queue is None else device_of(queue))

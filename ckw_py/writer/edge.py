@@ -24,7 +24,7 @@ class Edge:
     UNCHECKED: ClassVar[Edge]
     """No guard: the author vouches for every coordinate."""
     OVERLAPPING_MIN: ClassVar[Edge]
-    """`w.grid` makes the first tile the short one, so that all others are whole. Spare lanes load as 0."""
+    """`w.grid` makes the first tile the short one, so that all others are whole. Spare elements load as 0."""
 
     @staticmethod
     def fill(value: Number = 0) -> Edge:

@@ -27,6 +27,7 @@ fast_log = _unary("fast_log", "log with the device's own accuracy, which may be 
 
 
 def abs(x: TileLike, /) -> Tile:
+    """NumPy's abs, of each element."""
     return record("absolute", x)
 
 
@@ -46,10 +47,12 @@ def minimum(a: TileLike, b: TileLike, /) -> Tile:
 
 
 def clip(x: TileLike, low: TileLike, high: TileLike, /) -> Tile:
+    """Each element moved into the range from `low` to `high`."""
     return minimum(maximum(x, low), high)
 
 
 def where(condition: TileLike, yes: TileLike, no: TileLike, /) -> Tile:
+    """`yes` where the condition holds, and `no` elsewhere. Both are worked out."""
     return record("where", condition, yes, no)
 
 

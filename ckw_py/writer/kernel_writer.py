@@ -82,7 +82,10 @@ class KernelWriter:
         return scalar_tile(self._rec, self._declarations.dim(name), self._rec.root)
 
     def require(self, condition: TileLike, message: str | None = None) -> None:
-        """Refuses any launch for which `condition`, a formula of dims and scalars, is false."""
+        """Refuses any launch for which `condition`, a formula of dims and scalars, is false.
+
+        Call it outside all device blocks.
+        """
         self._rec.check_usable()
         if self._rec.scope is not self._rec.root:
             raise AuthorError(
@@ -145,12 +148,15 @@ class KernelWriter:
         grid.fix_launch(self._rec, counts, sizes)
 
     def global_id(self, axis: int = 0) -> Tile:
+        """This work-item's number along an axis of the launch, as an i64."""
         return scalar_tile(self._rec, self._rec.let(grid.global_id(self._rec, axis)))
 
     def group_id(self, axis: int = 0) -> Tile:
+        """The number of this work-item's group."""
         return scalar_tile(self._rec, self._rec.let(grid.group_id(self._rec, axis)))
 
     def local_id(self, axis: int = 0) -> Tile:
+        """This work-item's number within its group."""
         return scalar_tile(self._rec, self._rec.let(grid.local_id(self._rec, axis)))
 
     # Values
@@ -197,7 +203,7 @@ class KernelWriter:
     # Control flow
 
     def range(
-        self, start: TileLike, stop: TileLike | None = None, step: TileLike = 1, *, unroll: int = 0
+        self, start: TileLike, stop: TileLike | None = None, step: TileLike = 1, /, *, unroll: int = 0
     ) -> Iterable[Tile]:
         """A loop on the device, with the arguments of Python's range. Its body is recorded once."""
         bounds = (0, start, step) if stop is None else (start, stop, step)
@@ -211,18 +217,23 @@ class KernelWriter:
         return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=False)
 
     def elsewhen(self, condition: TileLike) -> AbstractContextManager[None]:
+        """Like `when`, but only if no earlier branch of its chain was taken."""
         return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=True)
 
     def otherwise(self) -> AbstractContextManager[None]:
+        """The block for when no branch of the chain was taken."""
         return control.Branch(self._rec, None, follows=True)
 
     def break_(self) -> None:
+        """Leaves the innermost device loop."""
         control.jump(self._rec, "break")
 
     def continue_(self) -> None:
+        """Goes on to the innermost device loop's next step."""
         control.jump(self._rec, "continue")
 
     def return_(self) -> None:
+        """Ends this work-item."""
         control.jump(self._rec, "return")
 
     # Work-groups
@@ -251,6 +262,7 @@ class KernelWriter:
     # Text
 
     def comment(self, words: str) -> None:
+        """A comment in the generated source."""
         self._rec.emit(Comment(str(words)))
 
     def print(self, *items: object) -> None:
@@ -262,6 +274,7 @@ class KernelWriter:
         text.record_raw(self._rec, code, operands)
 
     def finish(self) -> Kernel:
+        """Ends the recording, and gives the kernel."""
         rec = self._rec
         rec.check_usable()
         if rec.scope is not rec.root:

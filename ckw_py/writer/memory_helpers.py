@@ -38,8 +38,6 @@ class _HeldByOneLane(Tile):
 
 
 class MemoryOpHelper(ABC):
-    """Call `initialize`, then `write_row` for each row to be moved, then `finalize`, all in one block."""
-
     _SPACES: ClassVar[tuple[str, ...]]
 
     def __init__(self, sampler: TensorSampler, operation: Literal["load", "store"]) -> None:
@@ -197,7 +195,10 @@ class MemoryOpHelper(ABC):
 
 
 class MemoryOpBufferHelper(MemoryOpHelper):
-    """Moves a tile's rows from or to a buffer or local memory."""
+    """Moves a tile's rows from or to a buffer or local memory. `operation` is "load" or "store".
+
+    Call `initialize`, then `write_row` for each row to be moved, then `finalize`, all in one device block.
+    """
 
     _SPACES = ("global", "local")
 
@@ -213,7 +214,7 @@ class MemoryOpBufferHelper(MemoryOpHelper):
 
 
 class MemoryOpImage2dHelper(MemoryOpHelper):
-    """Moves a tile's rows from or to an image, a texel of four lanes at a time."""
+    """Moves a tile's rows from or to an image, a texel of four elements at a time."""
 
     _SPACES = ("image",)
 

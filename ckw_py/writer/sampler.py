@@ -69,6 +69,7 @@ class TensorSampler:
         return f"TensorSampler({self.tensor.name!r}, {self.dtype}, tile {self.shape})"
 
     def load(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
+        """The tile at `origin`. Its elements outside the tensor follow the edge rules."""
         if self._indexes_x(step, rows):
             return self._from_column(self._as_column().load((*self._origin(origin), 0), step=step, rows=rows))
         tile = self._helper("load", None, origin, step, rows, None).finalize()

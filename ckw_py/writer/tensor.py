@@ -22,7 +22,10 @@ from ckw_py.writer.tile import Tile, scalar_tile
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """Its components are Python integers where they are static, and scalar tiles where they are not."""
+    """An argument of a kernel, or local memory. It is read and written through samplers.
+
+    Its extents and strides are Python integers where they are static, and scalar tiles where they are not.
+    """
 
     _rec: Recorder
     _memory: Memory

@@ -38,10 +38,10 @@ def record(name: str, *given: Any) -> Tile:
     if name in _MIRRORED:
         name, given, operands = _MIRRORED[name], given[::-1], operands[::-1]
     value = arithmetic.where(rec, *operands) if name == "where" else arithmetic.apply(rec, name, *operands)
-    return _traced(rec, value, name, *given)
+    return traced(rec, value, name, *given)
 
 
-def _traced(rec: Recorder, value: Value, name: str, *given: Any) -> Tile:
+def traced(rec: Recorder, value: Value, name: str, *given: Any) -> Tile:
     tile = Tile(rec, value)
     if rec.trace is not None:
         rec.trace.calls.append((name, given, tile))
@@ -133,7 +133,7 @@ class TileOperators(DeviceValue):
     def __getitem__(self, key: Any) -> Tile:
         if key is not Ellipsis:
             self._rec.check_not_traced("part of a tile")
-        return _traced(self._rec, values.view(self._storage(self._rec), key), "same", self)
+        return traced(self._rec, values.view(self._storage(self._rec), key), "same", self)
 
     def __iter__(self) -> Iterator[Tile]:
         return (self[at] for at in range(len(self)))
@@ -153,29 +153,35 @@ class TileOperators(DeviceValue):
     def astype(self, dtype: DTypeLike, *, saturate: bool = False) -> Tile:
         """To floats by rounding to nearest, to integers toward zero. `saturate` clamps to the type's range."""
         value = arithmetic.astype(self._rec, self._read(self._rec), as_dtype(dtype), saturate)
-        return _traced(self._rec, value, "astype", self, value.dtype, bool(saturate))
+        return traced(self._rec, value, "astype", self, value.dtype, bool(saturate))
 
     def view(self, dtype: DTypeLike) -> Tile:
         """The same bits as another type of the same size."""
         value = arithmetic.bitcast(self._rec, self._read(self._rec), as_dtype(dtype))
-        return _traced(self._rec, value, "view", self, value.dtype)
+        return traced(self._rec, value, "view", self, value.dtype)
 
     def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """Along one axis, or over all. Integers sum in 64 bits. Each lane that took part gets the result."""
         return self._reduce("sum", axis, keepdims)
 
     def prod(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """The product, in the manner of `sum`."""
         return self._reduce("prod", axis, keepdims)
 
     def max(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """The largest, in the manner of `sum`; NaN if any is."""
         return self._reduce("max", axis, keepdims)
 
     def min(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """The smallest, in the manner of `sum`; NaN if any is."""
         return self._reduce("min", axis, keepdims)
 
     def any(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """Whether any element is not zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).max(axis, keepdims=keepdims)
 
     def all(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+        """Whether no element is zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).min(axis, keepdims=keepdims)
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:

@@ -34,11 +34,11 @@ def test_pad_stays_inside_on_a_gpus_schedule(oclgrind, mode):
 def test_pad_takes_each_value_exactly_with_one_kernel(device):
     x = normal((3, 20))
     for value in (0.0, -0.0, np.nan, -np.inf, 1.5):
-        padded = ops.pad(x, (1, 2), value=value, device=device)
+        padded = ops.pad(x, (1, 2), fill=value, device=device)
         assert padded.tobytes() == np.pad(x, (1, 2), constant_values=value).tobytes()
     with planned_for(None) as plans:
         for size in (20, 33, 1000):
-            ops.pad(normal((size, size)), size // 7, value=size, device=device)
+            ops.pad(normal((size, size)), size // 7, fill=size, device=device)
     assert len(kernels_of(plans)) == 1
 
 
@@ -46,9 +46,9 @@ def test_pad_of_odd_arrays(oclgrind):
     x = np.arange(12).reshape(3, 4)
     assert_same(ops.pad(x, ((-1, 1), (2, -3)), "edge", device=oclgrind), np.pad(x[1:, :1], ((0, 1), (2, 0)), "edge"))
     assert_same(ops.pad(x, -1, device=oclgrind), x[1:2, 1:3])
-    assert_same(ops.pad(x[:0], 1, value=2**62 + 1, device=oclgrind), np.full((2, 6), 2**62 + 1))
+    assert_same(ops.pad(x[:0], 1, fill=2**62 + 1, device=oclgrind), np.full((2, 6), 2**62 + 1))
     assert_same(ops.pad(x[:0], ((0, 0), (1, 1)), "wrap", device=oclgrind), np.empty((0, 6), int))
-    assert_same(ops.pad(x[0] > 1, 1, value=True, device=oclgrind), np.bool_([1, 0, 0, 1, 1, 1]))
+    assert_same(ops.pad(x[0] > 1, 1, fill=True, device=oclgrind), np.bool_([1, 0, 0, 1, 1, 1]))
     assert_same(ops.pad(np.float32(3), 1, device=oclgrind), np.array(3, np.float32))
 
 
@@ -120,7 +120,7 @@ X = np.zeros((2, 3), np.uint8)
         (lambda: ops.pad(X, 1.5), "'widths'"),
         (lambda: ops.pad(X, (-2, -1)), "'widths' crops"),
         (lambda: ops.pad(X, 1, "mirror"), "'mode'"),
-        (lambda: ops.pad(X, 1, value=-1), "'value'"),
+        (lambda: ops.pad(X, 1, fill=-1), "'fill'"),
         (lambda: ops.pad(X[:0], 1, "edge"), "'x' is empty along axis 0"),
         (lambda: ops.concat([]), "'arrays'"),
         (lambda: ops.concat([X, X.T]), r"'arrays\[1\]' has shape"),

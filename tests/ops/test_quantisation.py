@@ -71,7 +71,7 @@ def random_weights(rows, columns, block_size=32, dtype=np.float32, symmetric=Tru
     scales = (rng.integers(-16, 17, shape) / 64).astype(dtype)
     zeros = None if symmetric else rng.integers(0, 16, shape)
     exact = (levels - (8 if symmetric else zeros[blocks])) * scales[blocks].astype(np.float64)
-    return ops.QuantisedWeights.from_integers(levels, scales, zeros, block_size), exact
+    return ops.QuantisedWeights.from_integers(levels, scales, zeros, block_size=block_size), exact
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
@@ -79,7 +79,7 @@ def random_weights(rows, columns, block_size=32, dtype=np.float32, symmetric=Tru
 def test_packing_loses_at_most_a_step(symmetric, dtype):
     matrix = normal((70, 9), dtype)
     matrix[:, 0], matrix[:, 1] = 0, np.abs(matrix[:, 1])
-    weights = ops.QuantisedWeights.from_floats(matrix, 16, symmetric=symmetric)
+    weights = ops.QuantisedWeights.from_floats(matrix, block_size=16, symmetric=symmetric)
     assert (weights.words.nbytes, weights.scales.dtype) == (80 * 9 // 2, dtype)
     error = np.abs(unpacked(**vars(weights)) - matrix.astype(np.float64))
     steps = np.abs(weights.scales.astype(np.float64))[np.arange(70) // 16]
@@ -162,7 +162,7 @@ X, LEVELS, WEIGHTS = normal((2, 32)), np.zeros((2, 32), np.int8), random_weights
         (lambda: ops.quantised_matmul(LEVELS, WEIGHTS), "'a'"),
         (lambda: ops.quantised_matmul(X, replace(WEIGHTS, block_size=16)), "'scales'"),
         (lambda: ops.quantised_matmul(X, WEIGHTS, bias=X), "'bias'"),
-        (lambda: ops.QuantisedWeights.from_floats(X, 24), "'block_size'"),
+        (lambda: ops.QuantisedWeights.from_floats(X, block_size=24), "'block_size'"),
         (lambda: ops.QuantisedWeights.from_floats(X * np.inf), "'matrix'"),
         (lambda: ops.QuantisedWeights.from_integers(LEVELS - 1, X[:1]), "'integers'"),
     ],
