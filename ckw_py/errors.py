@@ -82,5 +82,13 @@ class ExportError(CkwError):
     """An export cannot be written, or a manifest cannot be loaded."""
 
 
+class ModelError(CkwError):
+    """A model is damaged or invalid, or its weights are missing."""
+
+
+class UnsupportedError(ModelError):
+    """A model needs an operator, attribute or type that is not supported."""
+
+
 class TuningError(CkwError):
     """A tuning file cannot be used, or a search found no candidate that works."""
