@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal, TypeAlias
 
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
+from ckw_py.signature import TensorArgument
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,19 @@ class Step:
         """The operands and temporaries that it reads or writes."""
         names = (each.name if isinstance(each, View) else each for each in self.bindings)
         return [name for name in names if isinstance(name, str)]
+
+    @property
+    def written(self) -> list[str]:
+        tensors = (each for each in self.kernel.arguments if isinstance(each, TensorArgument))
+        return [name for name, tensor in zip(self.arrays, tensors, strict=True) if tensor.access != "input"]
+
+    def renamed(self, names: dict[str, str]) -> Step:
+        def rename(binding: Binding) -> Binding:
+            if isinstance(binding, View):
+                return replace(binding, name=names.get(binding.name, binding.name))
+            return names.get(binding, binding) if isinstance(binding, str) else binding
+
+        return Step(self.kernel, tuple(map(rename, self.bindings)))
 
 
 @dataclass(frozen=True)

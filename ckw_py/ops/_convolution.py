@@ -91,11 +91,7 @@ def plan_conv_transpose2d(
     """Pixels of the result that lie a stride apart meet the same taps, so they are one ordinary convolution."""
     planner = Planner("conv_transpose2d", target)
     x, w = _checked(arrays, groups)
-    full = window.reach(w.shape[1:3], x.shape[1:3])
-    height, width = (full[n] + output_padding[n] - window.before[n] - window.after[n] for n in (0, 1))
-    if 0 in x.shape[1:3] or min(height, width) < 1:
-        raise ArgumentError(f"'x' has shape {x.shape}, which with this 'padding' leaves the result no pixel")
-    work = _begin(planner, arrays, (height, width), window, groups, fusion)
+    work = _begin(planner, arrays, spread_pixels(x, w.shape[1:3], window, output_padding), window, groups, fusion)
     if 0 in work.c.shape:
         return planner.finish()
     rows, columns = (list(_phases(window, n, w.shape[1 + n], work.c.shape[2 + n])) for n in (0, 1))
@@ -103,6 +99,15 @@ def plan_conv_transpose2d(
     for part in conv_schedules.sharing_pictures(planner, parts):
         conv_schedules.convolve(planner, part)
     return planner.finish()
+
+
+def spread_pixels(x: Array, size: Sequence[int], window: Window, output_padding: Pair) -> Pair:
+    """The rows and columns of a transposed convolution's result."""
+    full = window.reach(size, x.shape[1:3])
+    height, width = (full[n] + output_padding[n] - window.before[n] - window.after[n] for n in (0, 1))
+    if 0 in x.shape[1:3] or min(height, width) < 1:
+        raise ArgumentError(f"'x' has shape {x.shape}, which with this 'padding' leaves the result no pixel")
+    return height, width
 
 
 class _Phase(NamedTuple):

@@ -68,7 +68,7 @@ def declare_product(
 def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
     planner = Planner("matmul", target)
     a, b, *extras = (array for name, array in arrays.items() if name != "out")
-    shape = _result_shape(a, b)
+    shape = result_shape(a, b)
     c, dtype, sums_type, result = declare_product(planner, arrays, shape, fusion)
 
     # From here on everything is a batch of matrices. Batch axes of extent 1 are dropped.
@@ -88,7 +88,7 @@ def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None 
     return planner.finish()
 
 
-def _result_shape(a: Array, b: Array) -> tuple[int, ...]:
+def result_shape(a: Array, b: Array) -> tuple[int, ...]:
     shapes = f"'a' has shape {a.shape} and 'b' has shape {b.shape}"
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
         raise ArgumentError(f"{shapes}, but a product needs (..., M, K) and (..., K, N)")

@@ -57,7 +57,7 @@ def plan_reduction(target: Target, arrays: dict[str, Array], name: str, axes: tu
     kind, count = {"mean": "sum"}.get(name, name.removeprefix("arg")), math.prod(x.shape[axis] for axis in axes)
     if count == 0 and kind in ("min", "max"):
         raise ArgumentError(f"'x' has shape {x.shape}, and there is no {name} of no elements")
-    dtype = _result_type(name, x.dtype)
+    dtype = result_type(name, x.dtype)
     kept = [axis for axis in range(len(x.shape)) if keepdims or axis not in axes]
     shape = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
     finds = name.startswith("arg")
@@ -86,7 +86,7 @@ def _call(name: str, x: Any, axis: Any, keepdims: bool, out: Any, device: Device
     return calling.call(plan_reduction, arrays, out, device, name, axes, bool(keepdims))
 
 
-def _result_type(name: str, dtype: DType) -> DType:
+def result_type(name: str, dtype: DType) -> DType:
     if dtype.kind == "f" or name not in ("sum", "prod", "mean"):
         return dtype
     return dtypes.f32 if name == "mean" else dtypes.u64 if dtype.kind == "u" else dtypes.i64

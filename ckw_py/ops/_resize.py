@@ -20,7 +20,7 @@ _HALF = Fraction(1, 2)
 _FINEST = 10**6
 
 # Where place i of the result lies in the input, given the two extents and the scale.
-_COORDINATES: dict[str, Callable[[int, int, int, Fraction], Fraction]] = {
+COORDINATES: dict[str, Callable[[int, int, int, Fraction], Fraction]] = {
     "half_pixel": lambda i, old, new, scale: (i + _HALF) / scale - _HALF,
     "pytorch_half_pixel": lambda i, old, new, scale: (i + _HALF) / scale - _HALF if new > 1 else Fraction(0),
     "half_pixel_symmetric": lambda i, old, new, scale: (i + _HALF - _HALF * new) / scale + _HALF * (old - 1),
@@ -28,7 +28,7 @@ _COORDINATES: dict[str, Callable[[int, int, int, Fraction], Fraction]] = {
     "asymmetric": lambda i, old, new, scale: i / scale,
 }
 # What to add before rounding down, and whether a place that is then whole belongs to the pixel before it.
-_ROUNDINGS = {
+ROUNDINGS = {
     "round_prefer_floor": (_HALF, 1),
     "round_prefer_ceil": (_HALF, 0),
     "floor": (Fraction(0), 0),
@@ -67,8 +67,8 @@ def resize(
     if (size is None) == (scale is None):
         raise ArgumentError("give either 'size' or 'scale'")
     calling.check_choice("mode", mode, ("nearest", "bilinear"))
-    calling.check_choice("coordinates", coordinates, _COORDINATES)
-    calling.check_choice("rounding", rounding, _ROUNDINGS)
+    calling.check_choice("coordinates", coordinates, COORDINATES)
+    calling.check_choice("rounding", rounding, ROUNDINGS)
     name, given, read = ("size", size, calling.as_integer) if scale is None else ("scale", scale, calling.as_float)
     pair = tuple([read(name, each) for each in (given if isinstance(given, list | tuple) else (given, given))])
     if len(pair) != 2 or not all(0 <= each < 2**31 for each in pair):
@@ -87,7 +87,7 @@ def plan_resize(target: Target, arrays: dict[str, Array], rows: Axis, columns: A
         return planner.finish()
     if 0 in x.shape:
         raise ArgumentError(f"'x' has shape {x.shape}, with no pixels to make a picture from")
-    shift, ties_down = _ROUNDINGS[rounding or "floor"]
+    shift, ties_down = ROUNDINGS[rounding or "floor"]
     scalars: dict[str, int] = {}
     for name, (extent, start, step), old in zip("yx", (rows, columns), x.shape[1:3], strict=True):
         unit = math.lcm((start + shift).denominator, step.denominator)
@@ -103,10 +103,15 @@ def plan_resize(target: Target, arrays: dict[str, Array], rows: Axis, columns: A
 def _plan(
     target: Target, arrays: dict[str, Array], pair: Any, are_scales: bool, coordinates: str, rounding: str | None
 ) -> Plan:
-    axes = []
-    for old, given in zip(arrays["x"].shape[1:3], pair, strict=True):
-        scale = Fraction(given).limit_denominator(_FINEST) if are_scales else Fraction(given, max(old, 1))
-        new = math.floor(old * scale) if are_scales else given
-        first, second = (_COORDINATES[coordinates](i, old, new, scale or _HALF) for i in (0, 1))
-        axes.append(Axis(new, first, second - first))
-    return plan_resize(target, arrays, axes[0], axes[1], rounding)
+    rows, columns = (
+        place(old, given, are_scales, coordinates) for old, given in zip(arrays["x"].shape[1:3], pair, strict=True)
+    )
+    return plan_resize(target, arrays, rows, columns, rounding)
+
+
+def place(old: int, given: Any, is_scale: bool, coordinates: str, extent: int | None = None) -> Axis:
+    """For a `given` extent or scale. With a scale, the result's `extent` is rounded down unless it is given too."""
+    scale = Fraction(given).limit_denominator(_FINEST) if is_scale else Fraction(given, max(old, 1))
+    new = given if not is_scale else math.floor(old * scale) if extent is None else extent
+    first, second = (COORDINATES[coordinates](i, old, new, scale or _HALF) for i in (0, 1))
+    return Axis(new, first, second - first)

@@ -12,14 +12,21 @@ from ckw_py.kernels.elementwise import Fusion
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.operand import as_number
 from ckw_py.writer.recorder import Recorder, Trace
-from ckw_py.writer.tile import Tile, record
+from ckw_py.writer.tile import Tile, record, traced
 
-__all__ = ["Fusion", "fuse"]
+__all__ = ["Fusion", "constant", "fuse"]
+
+
+def constant(beside: Tile, dtype: DType, number: Any) -> Tile:
+    """For a function that is being fused: a number of its own type, where a plain one would take another tile's."""
+    return traced(beside._rec, values.from_number(number, dtype), "constant", beside, dtype, number)
+
 
 _METHODS: dict[str, Callable[..., Tile]] = {
     "same": lambda tile: tile,
     "astype": lambda tile, dtype, saturate: tile.astype(dtype, saturate=saturate),
     "view": Tile.view,
+    "constant": constant,
 }
 
 

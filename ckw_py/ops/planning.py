@@ -73,6 +73,22 @@ class Array(NamedTuple):
         axes = zip(self.spans(shape), self.with_rank(len(shape)).strides, strict=True)
         return self._replace(shape=shape, strides=tuple(stride if varies else 0 for varies, stride in axes))
 
+    def reshaped(self, shape: tuple[int, ...]) -> Array | None:
+        """The same elements in C order, if strides can express that."""
+        if 0 in shape:
+            return self._replace(shape=shape, strides=(0,) * len(shape))
+        (whole,) = merged([self], range(len(self.shape)))
+        runs, strides = list(zip(whole.shape, whole.strides, strict=True)), []
+        left = stride = 1
+        for extent in reversed(shape):
+            if left == 1 and extent > 1:
+                left, stride = runs.pop()
+            if left % extent:
+                return None
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return self._replace(shape=shape, strides=tuple(strides[::-1]))
+
     @property
     def moves_in_vectors(self) -> bool:
         """Whether every row starts at an aligned address, which is all that a sampler's widest accesses need."""

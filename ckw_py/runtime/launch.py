@@ -78,6 +78,16 @@ class BoundLaunch:
         except cl.Error as error:
             raise session.failure(self._schedule.name, error) from error
 
+    def _time_steps(self) -> list[float]:
+        """Runs the steps once more after a launch, and gives each one's seconds on the device's own clock."""
+        self().wait()
+        session = self._session
+        queue = cl.CommandQueue(session.context, session.device, cl.command_queue_properties.PROFILING_ENABLE)
+        with ENQUEUE_LOCK:
+            events = [[command.enqueue(queue, self._slots, None) for command in step] for step in self._schedule.steps]
+        queue.finish()
+        return [sum(event.profile.end - event.profile.start for event in step) * 1e-9 for step in events]
+
     def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
         session, slots = self._session, self._slots
         in_order = queue is session.queue and session.in_order

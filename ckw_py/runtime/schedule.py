@@ -35,6 +35,8 @@ class Schedule:
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
+    # The commands of each of the plan's steps.
+    steps: list[list[Command]] = field(default_factory=list)
     fault_records: list[tuple[int, Program]] = field(default_factory=list)
     device_arrays: list[int] = field(default_factory=list)
     # Whether some argument's memory lasts only as long as its Python object.
@@ -59,7 +61,9 @@ def make_schedule(
     builder = _Builder(session, schedule, scalar_slots, checked, fits)
     builder.place_arrays(plan, descriptions, meetings)
     for step in plan.steps:
+        start = len(schedule.commands)
         builder.add_step(step)
+        schedule.steps.append(schedule.commands[start:])
     if discovery.is_simulator(session.device):
         sent = {transfer.slot for transfer in schedule.transfers if transfer.read}
         scratch = [(slot, size) for slot, _, size in schedule.buffers if slot not in sent]

@@ -37,7 +37,7 @@ def assert_close(result, arrays, **settings):
 
 def planned(device, target, blocks, arrays, causal):
     described = {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
-    return device.compile(plan_attention(target, described, causal, None, blocks))(**arrays)
+    return device.compile(plan_attention(target, described, causal, None, blocks=blocks))(**arrays)
 
 
 @pytest.mark.parametrize("causal", [False, True])

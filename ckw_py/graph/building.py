@@ -1,0 +1,175 @@
+"""From a graph to a network: where each value lies in memory, and the steps that put it there."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw_py import dtypes
+from ckw_py.graph import elements, grouping, hoisting
+from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
+from ckw_py.kernels.indexing import find_out_of_range
+from ckw_py.network import FAULTS, Network
+from ckw_py.ops.fusion import Fusion
+from ckw_py.ops.planning import Array, Planner, in_memory_order, recorded
+from ckw_py.plan import Operand, Plan, Temporary
+from ckw_py.target import Target
+
+
+def build(target: Target, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
+    builder = _Builder(target, inputs, [value for _, value in outputs])
+    checks, planner = builder.checks, builder.planner
+    operands = [*planner.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
+    whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
+    setup, plan = hoisting.split(whole, builder.weights)
+    used = {operand.name for each in (*setup, plan) for operand in each.operands}
+    weights = {name: data for name, data in builder.weights.items() if name in used}
+    names = tuple(each.name for each in inputs), tuple(name for name, _ in outputs)
+    return Network(*names, weights, setup, plan, tuple(checks))
+
+
+class _Builder:
+    def __init__(self, target: Target, inputs: Sequence[Input], outputs: Sequence[Value]) -> None:
+        self.planner = Planner("network", target)
+        self.weights: dict[str, NDArray[Any]] = {}
+        self.checks: list[str] = []
+        self._arrays: dict[Value, Array] = {each: self._declare("input", n, each) for n, each in enumerate(inputs)}
+        results = [self._declare("output", n, each) for n, each in enumerate(outputs)]
+        self._results = dict(zip(outputs, results, strict=True))
+        values = grouping.in_order(outputs)
+        self._users = grouping.find_users(values, outputs)
+        groups = grouping.find_groups(values, self._users)
+        for value in values:
+            if value in groups and value is groups[value].steps[-1]:
+                self._add_group(groups[value])
+            elif value not in groups and isinstance(value, Call):
+                self._add_call(value, value, [], None, [])
+        for value, result in zip(outputs, results, strict=True):
+            array = self._array(value)
+            if array.name != result.name:
+                self.planner.map(result, array)
+
+    def _declare(self, access: Any, number: int, value: Value) -> Array:
+        self.planner.operands.append(Operand(f"{access}{number}", value.dtype, value.shape, access))
+        return Array.fresh(f"{access}{number}", value.dtype, value.shape)
+
+    def _array(self, value: Value) -> Array:
+        views = []
+        while value not in self._arrays and isinstance(value, View):
+            views.append(value)
+            (value,) = value.inputs
+        if value not in self._arrays:
+            assert isinstance(value, Constant)
+            self._arrays[value] = self._weight(value)
+        array = self._arrays[value]
+        for view in reversed(views):
+            array = self._arrays[view] = self._viewed(array, view)
+        return array
+
+    def _weight(self, value: Constant) -> Array:
+        data, name = np.asarray(value.data, order="C"), value.name
+        if not name:
+            contents = repr((value.dtype, value.shape)).encode() + data.tobytes()
+            name = f"constant_{hashlib.sha256(contents).hexdigest()[:32]}"
+        self.weights[name] = data
+        return Array.fresh(name, value.dtype, value.shape)
+
+    def _viewed(self, array: Array, view: View) -> Array:
+        if view.kind == "transpose":
+            return array.take([*view.detail])
+        if view.kind == "broadcast":
+            return array.broadcast_to(view.shape)
+        if view.kind == "part":
+            axis, places = view.detail
+            return array.part(axis, places.start, places.stop, places.step)
+        if reshaped := array.reshaped(view.shape):
+            return reshaped
+        self.planner.map(copy := self._temporary(view.dtype, array.shape, range(len(array.shape))), array)
+        return Array.fresh(copy.name, view.dtype, view.shape)
+
+    def _temporary(self, dtype: dtypes.DType, shape: Shape, order: Sequence[int]) -> Array:
+        """`order` has the axes as they lie in memory, slowest first."""
+        whole = Array.fresh(f"value{len(self.planner.temporaries)}", dtype, tuple(shape[axis] for axis in order))
+        self.planner.temporaries.append(Temporary(whole.name, dtype, whole.shape))
+        return whole.take([order.index(axis) for axis in range(len(shape))])
+
+    def _place(self, value: Value, views: list[View], shape: Shape, order: Sequence[int], is_free: bool) -> Array:
+        """Memory for an array of that `shape`, which seen through the `views` is `value`.
+
+        It lies as an output or a later reshape needs, if that keeps the fastest axis of `order` or the order `is_free`.
+        """
+        later = grouping.views_after(value, self._users)
+        last = later[-1] if later else value
+        wanted = self._results.get(last)
+        if not wanted and any(view.kind == "reshape" for view in later):
+            wanted = Array.fresh("", value.dtype, last.shape)
+        for view in reversed([*views, *later]):
+            if wanted and view.kind == "reshape":
+                wanted = wanted.reshaped(view.inputs[0].shape)
+            elif wanted:
+                wanted = wanted.take([*map(view.detail.index, range(view.rank))])
+        fastest = [axis for axis in order if shape[axis] > 1][-1:]
+        if wanted and (is_free or all(wanted.strides[axis] == 1 for axis in fastest)):
+            if wanted.name:
+                return wanted
+            order = in_memory_order(wanted, range(len(shape)))
+        return self._temporary(value.dtype, shape, order)
+
+    def _add_group(self, group: grouping.Group) -> None:
+        value, inputs = group.steps[-1], group.inputs
+        if group.head:
+            product = group.views[-1] if group.views else group.head
+            operands = [each for each in inputs if each is not product]
+            fusion = elements.fuse(group.steps, [product, *operands])
+            operands = [
+                grouping.undone(group.views, x.broadcast_to(value.shape)) if group.views else x for x in operands
+            ]
+            self._add_call(group.head, value, group.views, fusion, operands)
+            return
+        arrays = [self._array(each) for each in inputs]
+        out = self._arrays[value] = self._place(value, [], value.shape, _shared_order(arrays, value.rank), True)
+        self.planner.map(out, *arrays, fusion=elements.fuse(group.steps, inputs))
+
+    def _add_call(
+        self, call: Call, value: Value, views: list[View], fusion: Fusion | None, operands: list[Value]
+    ) -> None:
+        arrays = [self._array(each) for each in call.inputs]
+        order = _shared_order(arrays, call.rank) if call.order is None else call.order
+        out = self._place(value, views, call.shape, order, False)
+        if call.indexed_extent is not None and call.inputs[1].size:
+            self._check_indices(arrays[1], call.indexed_extent)
+        if call.size:
+            extras = [_without_repeats(self._array(each)) for each in operands]
+            self._add_plan(call.plan(self.planner.target, [*arrays, *extras], out, fusion))
+        for view in views:
+            out = self._viewed(out, view)
+        self._arrays[value] = out
+
+    def _check_indices(self, indices: Array, extent: int) -> None:
+        found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
+        self.checks.append(f"an index is out of range for an axis of {extent} elements")
+        kernel = recorded(find_out_of_range, indices.dtype, len(indices.shape))
+        self.planner.run(kernel, indices=indices, found=found, extent=extent)
+
+    def _add_plan(self, plan: Plan) -> None:
+        temporaries = self.planner.temporaries
+        names = {each.name: f"scratch{n}" for n, each in enumerate(plan.temporaries, len(temporaries))}
+        temporaries += [replace(each, name=names[each.name]) for each in plan.temporaries]
+        self.planner.steps += [step.renamed(names) for step in plan.steps]
+
+
+def _shared_order(arrays: Sequence[Array], rank: int) -> list[int]:
+    """The order in memory of the largest array, so that a result is written as that is read."""
+    largest = max((_without_repeats(each).with_rank(rank) for each in arrays), key=lambda each: np.prod(each.shape))
+    varying = [axis for axis, extent in enumerate(largest.shape) if extent > 1]
+    moved = iter(in_memory_order(largest, varying))
+    return [next(moved) if axis in varying else axis for axis in range(rank)]
+
+
+def _without_repeats(array: Array) -> Array:
+    return array._replace(
+        shape=tuple(n if step else min(n, 1) for n, step in zip(array.shape, array.strides, strict=True))
+    )

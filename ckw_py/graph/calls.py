@@ -1,0 +1,174 @@
+"""Operators as graph values. Pictures have their channels second, whichever way they lie in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import Number
+from ckw_py.errors import ArgumentError
+from ckw_py.graph.values import Call, Constant, Shape, Value, common_type, constant, folds, where
+from ckw_py.kernels import pooling, scan
+from ckw_py.kernels.windows import Pair
+from ckw_py.ops import _attention, _convolution, _indexing, _matmul, _normalising, _pooling, _reductions, _resize
+from ckw_py.ops.fusion import Fusion
+from ckw_py.ops.planning import Array, Planner, recorded
+from ckw_py.ops.windows import Window
+from ckw_py.plan import Plan
+from ckw_py.target import Target
+
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _call(
+    name: str,
+    planner: Callable[..., Plan],
+    inputs: dict[str, Value],
+    shape: Shape,
+    *settings: Any,
+    pictures: bool = False,
+    **fields: Any,
+) -> Value:
+    def plan(target: Target, arrays: list[Array], out: Array, fusion: Fusion | None) -> Plan:
+        names = [*inputs, *(f"operands[{n}]" for n in range(len(arrays) - len(inputs))), "out"]
+        views = [each.with_rank(4).take([*_CHANNELS_LAST]) if pictures else each for each in (*arrays, out)]
+        return planner(target, dict(zip(names, views, strict=True)), *settings, *([fusion] if fusion else []))
+
+    fields = {"dtype": next(iter(inputs.values())).dtype, "order": _CHANNELS_LAST if pictures else None} | fields
+    return Call(name, plan, shape=shape, inputs=tuple(inputs.values()), **fields)
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """The product of i8 is i32."""
+    shape = _matmul.result_shape(_described("a", a), _described("b", b))
+    dtype = dtypes.i32 if common_type(a, b) is dtypes.i8 else a.dtype
+    fields = {"dtype": dtype, "order": tuple(range(len(shape))), "takes_epilogue": True}
+    return _call("matmul", _matmul.plan_matmul, {"a": a, "b": b}, shape, **fields)  # type: ignore[arg-type]
+
+
+def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float) -> Value:
+    """A query that sees no key gives NaN, as it does through a softmax."""
+
+    inputs, shape = {"q": q, "k": k, "v": v} | ({"mask": mask} if mask else {}), (*q.shape[:3], v.shape[3])
+    return _call("attention", _attention.plan_attention, inputs, shape, False, scale, True, order=(0, 1, 2, 3))
+
+
+def convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
+    """`w` is (outputs, channels // groups, height, width)."""
+    _check_weights(x, w, groups)
+    shape = (x.shape[0], w.shape[0], *window.positions(_pictures(x), w.shape[2:], "w"))
+    inputs = {"x": x, "w": w}
+    return _call("conv", _convolution.plan_conv2d, inputs, shape, window, groups, pictures=True, takes_epilogue=True)
+
+
+def convolve_transposed(x: Value, w: Value, window: Window, extra: Pair, groups: int) -> Value:
+    _check_weights(x, w, groups)
+    shape = (x.shape[0], w.shape[0], *_convolution.spread_pixels(_pictures(x), w.shape[2:], window, extra))
+    planner, inputs = _convolution.plan_conv_transpose2d, {"x": x, "w": w}
+    return _call("conv", planner, inputs, shape, window, extra, groups, pictures=True, takes_epilogue=True)
+
+
+def pool(kind: pooling.Pooling, x: Value, size: Pair, window: Window) -> Value:
+    shape = (*x.shape[:2], *window.positions(_pictures(x), size, "size"))
+    return _call("pool", _pooling.plan_pool2d, {"x": x}, shape, kind, size, window, pictures=True)
+
+
+def resize(x: Value, rows: _resize.Axis, columns: _resize.Axis, rounding: str | None) -> Value:
+    shape = (*x.shape[:2], rows.extent, columns.extent)
+    return _call("resize", _resize.plan_resize, {"x": x}, shape, rows, columns, rounding, pictures=True)
+
+
+def normalise(kind: str, x: Value, axis: int = -1, eps: float = 0.0) -> Value:
+    """`kind` is "softmax", "layer_norm" or "rms_norm"."""
+    planner, axis = _normalising.plan_normalisation, x.axis(axis)
+    return _call(kind, planner, {"x": x}, x.shape, kind, axis, eps, axes=(axis,), takes_epilogue=True)
+
+
+def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:
+    """Keeps the axes, with extent 1. The names and result types are those of the operators."""
+    axes = tuple(sorted({x.axis(axis) for axis in axes}))
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    dtype = dtypes.i64 if name.startswith("arg") else _reductions.result_type(name, x.dtype)
+    if isinstance(x, Constant) and x.dtype.kind != "f" and x.size and name in ("sum", "prod", "min", "max"):
+        return constant(getattr(np, name)(x.data, axes, keepdims=True), dtype)
+    return _call(name, _reductions.plan_reduction, {"x": x}, shape, name, axes, True, dtype=dtype, axes=axes)
+
+
+def accumulate(kind: scan.Kind, x: Value, axis: int, exclusive: bool) -> Value:
+    """Running sums or products."""
+    axis = x.axis(axis)
+    order: list[int | None] = [*(other for other in range(x.rank) if other != axis), None, axis]
+
+    def planner(target: Target, arrays: dict[str, Array]) -> Plan:
+        steps, kernel = Planner("scan", target), recorded(scan.scan, kind, x.dtype, len(order), exclusive)
+        steps.run(kernel, **{name: each.take(order) for name, each in arrays.items()})
+        return steps.finish()
+
+    return _call("scan", planner, {"x": x}, x.shape)
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first, axis = parts[0], parts[0].axis(axis)
+    common_type(*parts)
+    if len({(each.rank, each.shape[:axis], each.shape[axis + 1 :]) for each in parts}) > 1:
+        raise ArgumentError(f"the shapes {[each.shape for each in parts]} may differ only along axis {axis}")
+    parts = [each for each in parts if each.shape[axis]] or [first]
+    shape = (*first.shape[:axis], sum(each.shape[axis] for each in parts), *first.shape[axis + 1 :])
+    if len(parts) == 1:
+        return parts[0]
+    if folds(shape, *parts):
+        return constant(np.concatenate([each.data for each in parts if isinstance(each, Constant)], axis))
+    return _call("concat", _indexing.plan_concat, {f"x{n}": each for n, each in enumerate(parts)}, shape, axis)
+
+
+def pad(x: Value, widths: Sequence[Pair], mode: str, value: Number) -> Value:
+    """No width may be negative."""
+    shape = tuple(extent + before + after for extent, (before, after) in zip(x.shape, widths, strict=True))
+    if shape == x.shape:
+        return x
+    if isinstance(x, Constant) and folds(shape, x) and mode == "constant":
+        return constant(np.pad(x.data, widths, constant_values=value))
+    return _call("pad", _indexing.plan_pad, {"x": x}, shape, widths, mode, value)
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    """NumPy's take. An index out of range is an error, at once if it is a constant and otherwise when it is met."""
+    axis = x.axis(axis)
+    extent, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if isinstance(indices, Constant):
+        if (outside := indices.data[(indices.data < -extent) | (indices.data >= extent)]).size:
+            raise ArgumentError(f"the index {outside[0]} is out of range for an axis of {extent} elements")
+        if isinstance(x, Constant) and folds(shape, x):
+            return constant(x.data.take(indices.data, axis))
+        places = indices.data.ravel() % max(extent, 1)
+        if places.size and (np.diff(places) == 1).all():
+            return x.part(axis, int(places[0]), int(places[-1]) + 1).reshape(*shape)
+    checked = None if isinstance(indices, Constant) else extent
+    inputs, order = {"x": x, "indices": indices}, tuple(range(len(shape)))
+    return _call("gather", _indexing.plan_gather, inputs, shape, axis, 0, order=order, indexed_extent=checked)
+
+
+def gather_at(x: Value, coordinates: Sequence[Value]) -> Value:
+    """NumPy's x[coordinates], for i64 coordinates on the leading axes."""
+    flat: Value = constant(0, dtypes.i64)
+    exists: Value = constant(True)
+    count = 1
+    for index, extent in zip(coordinates, x.shape, strict=False):
+        flat, count = flat * extent + index + (index < 0).astype(dtypes.i64) * extent, count * extent
+        exists = exists & (index >= -extent) & (index < extent)
+    return gather(x.reshape(count, *x.shape[len(coordinates) :]), where(exists, flat, count), 0)
+
+
+def _described(name: str, value: Value) -> Array:
+    return Array.fresh(name, value.dtype, value.shape)
+
+
+def _pictures(x: Value) -> Array:
+    return _described("x", x).take([*_CHANNELS_LAST])
+
+
+def _check_weights(x: Value, w: Value, groups: int) -> None:
+    common_type(x, w)
+    if groups < 1 or x.shape[1] != groups * w.shape[1] or w.shape[0] % groups:
+        raise ArgumentError(f"weights of shape {w.shape} in {groups} groups do not fit pictures of shape {x.shape}")

@@ -1,0 +1,103 @@
+"""Decides which values share a kernel: elementwise steps join each other, and the operator that feeds them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ckw_py.graph.values import Call, Map, Value, View, number_in
+
+# OpenCL promises a kernel only 1024 bytes of parameters.
+_MOST_OPERANDS = 8
+_MOST_STEPS = 128
+
+
+@dataclass
+class Group:
+    """The last of `steps` is stored. They may be the epilogue of a `head`, which they see through `views`."""
+
+    steps: list[Map]
+    head: Call | None = None
+    # Reshapes and transposes, starting from the head.
+    views: list[View] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Value]:
+        """What the steps read and do not make, other than numbers."""
+        inputs = dict.fromkeys(each for step in self.steps for each in step.inputs)
+        others = [each for each in inputs if each not in self.steps]
+        return [each for each in others if number_in(each) is None] or others[:1]
+
+
+def in_order(outputs: Iterable[Value]) -> list[Value]:
+    """The outputs and all that they need, each after its inputs."""
+    done: dict[Value, None] = {}
+    pending = list(outputs)[::-1]
+    while pending:
+        if missing := [each for each in pending[-1].inputs if each not in done]:
+            pending += missing[::-1]
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def find_users(values: Sequence[Value], outputs: Iterable[Value]) -> dict[Value, set[Value | None]]:
+    """None stands for the caller."""
+    users: dict[Value, set[Value | None]] = defaultdict(set, {each: {None} for each in outputs})
+    for value in values:
+        for each in value.inputs:
+            users[each].add(value)
+    return users
+
+
+def find_groups(values: Sequence[Value], users: dict[Value, set[Value | None]]) -> dict[Value, Group]:
+    """The group of every value that is in one. A value joins a group only if nothing outside uses it."""
+    groups: dict[Value, Group] = {}
+
+    def sole_group(value: Value) -> Group | None:
+        found = [groups.get(user) if isinstance(user, Map) else None for user in users[value]]
+        group = found[0]
+        return group if group and all(each is group for each in found) and value.shape == group.steps[0].shape else None
+
+    for value in reversed(values):
+        if isinstance(value, Map):
+            group = sole_group(value)
+            if not group or len(group.steps) >= _MOST_STEPS or len(group.inputs) >= _MOST_OPERANDS:
+                group = Group([])
+            group.steps.insert(0, value)
+            groups[value] = group
+        elif isinstance(value, Call) and value.takes_epilogue:
+            views = views_after(value, users)
+            group = sole_group(views[-1] if views else value)
+            if group and not group.head and (not views or all(_survives(views, each) for each in group.inputs)):
+                group.head, group.views = value, views
+                groups |= dict.fromkeys([value, *views], group)
+    return groups
+
+
+def views_after(value: Value, users: dict[Value, set[Value | None]]) -> list[View]:
+    """The reshapes and transposes that are the only use of `value`, and then of each other."""
+    views = []
+    while len(users[value]) == 1:
+        (user,) = users[value]
+        if not isinstance(user, View) or user.kind not in ("reshape", "transpose"):
+            break
+        views.append(value := user)
+    return views
+
+
+def undone(views: Sequence[View], value: Value) -> Value:
+    """A value with the shape that the views end in, taken back to the one that they start from."""
+    for view in reversed(views):
+        if view.kind == "reshape":
+            value = value.reshape(*view.inputs[0].shape)
+        else:
+            value = value.transpose(*map(view.detail.index, range(view.rank)))
+    return value
+
+
+def _survives(views: Sequence[View], operand: Value) -> bool:
+    """Whether an epilogue's operand can be taken back through the views without spelling out its broadcast."""
+    if operand.shape == views[-1].shape or all(view.kind == "transpose" for view in views):
+        return True
+    ends = {each.shape[-1:] for view in views for each in (view, *view.inputs)}
+    return all(view.kind == "reshape" for view in views) and ends == {(operand.size,)} == {operand.shape[-1:]}

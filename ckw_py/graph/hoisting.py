@@ -1,0 +1,58 @@
+"""Moves the steps that read only weights, such as packing them, out of a plan and into ones that run once."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ckw_py import dtypes
+from ckw_py.plan import Operand, Plan, Step
+
+
+def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ...], Plan]:
+    """`whole` does not declare the weights that its steps read. The plans that are returned do."""
+    varying = _find_varying(whole)
+    steps = [step for step in whole.steps if not varying.isdisjoint(step.written)]
+    fixed = [step for step in whole.steps if varying.isdisjoint(step.written)]
+    declared = {name: Operand(name, dtypes.BY_NUMPY[data.dtype], data.shape) for name, data in weights.items()}
+    temporaries = {each.name: each for each in whole.temporaries}
+    read = dict.fromkeys(name for step in steps for name in step.arrays if name not in varying)
+
+    setup, names, counts = [], {}, Counter[str]()
+    for name in (each for each in read if each in temporaries):
+        needed = _steps_for(name, fixed)
+        arrays = dict.fromkeys(each for step in needed for each in step.arrays if each != name)
+        sources = [declared[each] for each in arrays if each in weights]
+        # Names that follow from the weights make equal work an equal plan, whatever the shapes of the inputs.
+        counts[stem := sources[0].name if sources else "nothing"] += 1
+        names[name] = f"{stem}_prepared{counts[stem]}"
+        own = {each: f"partial{n}" for n, each in enumerate(arrays) if each in temporaries}
+        result = declared[name] = Operand(names[name], temporaries[name].dtype, temporaries[name].shape)
+        renamed = tuple(step.renamed(own | {name: result.name}) for step in needed)
+        partials = tuple(replace(temporaries[old], name=new) for old, new in own.items())
+        setup.append(Plan("setup", (*sources, replace(result, access="output")), renamed, partials))
+
+    operands = (*whole.operands, *(declared[name] for name in read))
+    kept = tuple(each for each in whole.temporaries if each.name in varying)
+    return tuple(setup), Plan(whole.name, operands, tuple(step.renamed(names) for step in steps), kept)
+
+
+def _find_varying(whole: Plan) -> set[str]:
+    """The arrays that follow from the operands. Several steps may write one, so this takes more than one pass."""
+    varying, count = {operand.name for operand in whole.operands}, -1
+    while count != len(varying):
+        count = len(varying)
+        for step in whole.steps:
+            if not varying.isdisjoint(step.arrays):
+                varying.update(step.written)
+    return varying
+
+
+def _steps_for(name: str, steps: list[Step]) -> list[Step]:
+    wanted, needed = {name}, []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(step.written):
+            wanted.update(step.arrays)
+            needed.append(step)
+    return needed[::-1]

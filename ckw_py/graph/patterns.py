@@ -1,0 +1,107 @@
+"""Finds operators that a model spells out. The steps that one replaces are dropped, unless something else uses them."""
+
+import math
+from collections.abc import Iterator
+
+from ckw_py import dtypes
+from ckw_py.graph import calls
+from ckw_py.graph.values import Call, Map, Value, apply, number_in
+
+# Attention keeps a block of this depth in local memory on any device.
+_DEEPEST = 128
+
+
+def recognise(value: Value) -> Value:
+    """`value`, or the same made by one operator."""
+    found = value.dtype.kind == "f" and (_norm(value) or _gelu(value) or _attention(value))
+    return found if found and (found.shape, found.dtype) == (value.shape, value.dtype) else value
+
+
+def _operands(value: Value | None, name: str) -> Iterator[tuple[Value, Value]]:
+    """Both orders of the inputs, if `value` is that step."""
+    if isinstance(value, Map) and value.name == name:
+        first, second = value.inputs
+        yield from ((first, second), (second, first))
+
+
+def _argument(value: Value | None, name: str) -> Value | None:
+    """The input, if `value` is that step, or that operator over the last axis."""
+    is_step = isinstance(value, Map) or (isinstance(value, Call) and value.axes == (value.rank - 1,))
+    return value.inputs[0] if is_step and value.name == name else None  # type: ignore[union-attr]
+
+
+def _factors(value: Value, most: int = 4) -> tuple[float, list[Value]]:
+    """A product as one number and its other factors."""
+    if (number := number_in(value)) is not None:
+        return number, []
+    if most and isinstance(value, Map) and value.name == "multiply":
+        (first, these), (second, those) = (_factors(each, most - 1) for each in value.inputs)
+        return first * second, these + those
+    if most and isinstance(value, Map) and value.name == "divide" and (divisor := number_in(value.inputs[1])):
+        number, factors = _factors(value.inputs[0], most - 1)
+        return number / divisor, factors
+    return 1.0, [value]
+
+
+def _is_product(value: Value, number: float, *factors: Value) -> bool:
+    """To within the rounding of constants to the value's type."""
+    found, others = _factors(value)
+    tolerance = {dtypes.f16: 1e-3, dtypes.bf16: 8e-3, dtypes.f32: 3e-7}.get(value.dtype, 1e-15)
+    return math.isclose(found, number, rel_tol=tolerance) and sorted(map(id, others)) == sorted(map(id, factors))
+
+
+def _norm(value: Value) -> Value | None:
+    """d / sqrt(mean(d * d) + eps), where d is x - mean(x) for a layer norm."""
+    products = [(d, inverse) for d, inverse in _operands(value, "multiply") if _argument(inverse, "divide")]
+    quotients = [(d, inverse.inputs[1]) for d, inverse in products if number_in(inverse.inputs[0]) == 1]
+    for d, divisor in [*quotients, *list(_operands(value, "divide"))[:1]]:
+        for variance, small in _operands(_argument(divisor, "sqrt"), "add"):
+            squares, eps = _argument(variance, "mean"), number_in(small)
+            if squares and eps is not None and eps >= 0 and (d, d) in _operands(squares, "multiply"):
+                x = _argument(d, "subtract")
+                centred = x is not None and _argument(d.inputs[1], "mean") is x
+                return calls.normalise("layer_norm" if centred else "rms_norm", x if x and centred else d, eps=eps)
+    return None
+
+
+def _gelu(value: Value) -> Value | None:
+    """x / 2 * (1 + erf(x / sqrt(2))), or the form with tanh, with the factors in any order."""
+    _, factors = _factors(value)
+    for gate in factors if len(factors) > 1 else ():
+        for curve, one in _operands(gate, "add"):
+            x = next((each for each in factors if each is not gate), gate)
+            if number_in(one) != 1 or not _is_product(value, 0.5, x, gate):
+                continue
+            if (inner := _argument(curve, "erf")) and _is_product(inner, math.sqrt(0.5), x):
+                return apply("gelu", x)
+            if (inner := _argument(curve, "tanh")) and any(
+                linear is x and _is_product(cubic, 0.044715, x, x, x) and _is_product(inner, (2 / math.pi) ** 0.5, both)
+                for both in _factors(inner)[1]
+                for linear, cubic in _operands(both, "add")
+            ):
+                return apply("tanh_gelu", x)
+    return None
+
+
+def _scaled(value: Value) -> tuple[float, Value]:
+    number, factors = _factors(value)
+    return (number, factors[0]) if len(factors) == 1 and factors[0].shape == value.shape else (1.0, value)
+
+
+def _is_matmul(value: Value) -> bool:
+    return isinstance(value, Call) and value.name == "matmul" and all(each.rank == 4 for each in value.inputs)
+
+
+def _attention(value: Value) -> Value | None:
+    """softmax(scale * q @ k.T + mask) @ v. The scale may be on q and k."""
+    if not _is_matmul(value) or not (scores := _argument(value.inputs[0], "softmax")):
+        return None
+    for unmasked, mask in [(scores, None), *_operands(scores, "add")]:
+        scale, product = _scaled(unmasked)
+        if _is_matmul(product) and product.shape == scores.shape:
+            (q_scale, q), (k_scale, keys), v = *map(_scaled, product.inputs), value.inputs[1]
+            scale *= q_scale * k_scale
+            fits = q.shape[:2] == keys.shape[:2] == v.shape[:2] and max(q.shape[3], v.shape[3]) <= _DEEPEST
+            if fits and keys.size and math.isfinite(scale):
+                return calls.attention(q, keys.swap(), v, mask, scale)
+    return None

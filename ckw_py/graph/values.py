@@ -1,0 +1,218 @@
+"""The values of a graph. Making one computes nothing, unless it is small and follows from constants alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, Number
+from ckw_py.errors import ArgumentError
+from ckw_py.ops.fusion import Fusion
+from ckw_py.ops.planning import Array
+from ckw_py.plan import Plan
+from ckw_py.target import Target
+
+Shape: TypeAlias = tuple[int, ...]
+
+# A larger constant is worked out on the device, once, when the network is set up.
+MOST_FOLDED = 2**16
+_GIVES_BOOL = ("less", "less_equal", "equal", "not_equal", "isnan", "isinf")
+_ON_HOST: dict[str, Callable[..., Any]] = {"astype": lambda x: x, "where": np.where}
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Value, Value | Number], Value]:
+    return lambda self, other: apply(name, other, self) if reflected else apply(name, self, other)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Value:
+    dtype: DType
+    shape: Shape
+    inputs: tuple[Value, ...] = ()
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+
+    def __neg__(self) -> Value:
+        return apply("negative", self)
+
+    def __abs__(self) -> Value:
+        return apply("absolute", self)
+
+    def __invert__(self) -> Value:
+        return apply("invert", self)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def axis(self, axis: int) -> int:
+        """Counted from the front."""
+        if not -self.rank <= axis < self.rank:
+            raise ArgumentError(f"a tensor of shape {self.shape} has no axis {axis}")
+        return axis % self.rank
+
+    def astype(self, dtype: DType) -> Value:
+        return self if dtype is self.dtype else apply("astype", self, dtype=dtype)
+
+    def transpose(self, *axes: int) -> Value:
+        order = tuple(map(self.axis, axes))
+        if sorted(order) != list(range(self.rank)):
+            raise ArgumentError(f"{list(axes)} is no order of the axes of shape {self.shape}")
+        if isinstance(self, View) and self.kind == "transpose":
+            return self.inputs[0].transpose(*(self.detail[axis] for axis in order))
+        if order == tuple(sorted(order)):
+            return self
+        return self._view("transpose", tuple(self.shape[axis] for axis in order), order)
+
+    def swap(self, first: int = -2, second: int = -1) -> Value:
+        order = list(range(self.rank))
+        order[self.axis(first)], order[self.axis(second)] = second, first
+        return self.transpose(*order)
+
+    def reshape(self, *extents: int) -> Value:
+        rest = prod(extent for extent in extents if extent != -1)
+        shape = tuple(self.size // rest if extent == -1 and rest else extent for extent in extents)
+        if extents.count(-1) > 1 or min(shape, default=0) < 0 or prod(shape) != self.size:
+            raise ArgumentError(f"a tensor of shape {self.shape} cannot take the shape {extents}")
+        if isinstance(self, View) and self.kind == "reshape":
+            return self.inputs[0].reshape(*shape)
+        return self if shape == self.shape else self._view("reshape", shape)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Value:
+        if common_shape(self.shape, shape) != tuple(shape):
+            raise ArgumentError(f"a tensor of shape {self.shape} does not broadcast to {tuple(shape)}")
+        return self if tuple(shape) == self.shape else self._view("broadcast", tuple(shape))
+
+    def part(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
+        """Python's slice, along one axis."""
+        axis = self.axis(axis)
+        places = range(self.shape[axis])[start:stop:step]
+        if places == range(self.shape[axis]):
+            return self
+        places = places if len(places) > 1 else range(places[0], places[0] + 1) if places else range(0)
+        return self._view("part", (*self.shape[:axis], len(places), *self.shape[axis + 1 :]), (axis, places))
+
+    def _view(self, kind: Any, shape: Shape, detail: Any = None) -> Value:
+        if not folds(shape, self):
+            return View(kind, detail, dtype=self.dtype, shape=shape, inputs=(self,))
+        assert isinstance(self, Constant)
+        if kind == "part":
+            return constant(self.data.take(np.array(detail[1], np.intp), detail[0]))
+        if kind == "broadcast":
+            return constant(np.broadcast_to(self.data, shape))
+        return constant(self.data.transpose(detail) if kind == "transpose" else self.data.reshape(shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Value):
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Value):
+    data: NDArray[Any]
+    # Of a model's weight, the same at every shape. A constant without one is known by its contents.
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Value):
+    kind: Literal["transpose", "reshape", "broadcast", "part"]
+    # The order of a transpose; the axis and the range of a part.
+    detail: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Value):
+    """One elementwise step on inputs that broadcast."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Value):
+    """An operator. `plan` takes the arrays of the inputs and then of an epilogue's operands, and the output."""
+
+    name: str
+    plan: Callable[[Target, list[Array], Array, Fusion | None], Plan]
+    takes_epilogue: bool = False
+    # The result's axes as they had best lie in memory, slowest first. With None they lie as the first input's do.
+    order: Shape | None = None
+    # The axes that it reduces or normalises.
+    axes: Shape = ()
+    # If the second input holds indices that must be checked: the extent that they index.
+    indexed_extent: int | None = None
+
+
+def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
+    array = np.asarray(data, dtype and dtype.dtype)
+    return Constant(array, name, dtype=dtypes.BY_NUMPY[array.dtype], shape=array.shape)
+
+
+def folds(shape: Shape, *inputs: Value) -> bool:
+    return prod(shape) <= MOST_FOLDED and all(isinstance(each, Constant) for each in inputs)
+
+
+def number_in(value: Value) -> Number | None:
+    """The constant that fills a value, if it is one element or a broadcast of one."""
+    while isinstance(value, View) and value.size:
+        value = value.inputs[0]
+    if not isinstance(value, Constant) or value.size != 1:
+        return None
+    return dtypes.round_to(value.dtype, value.data.item())
+
+
+def common_shape(*shapes: Sequence[int]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+
+
+def common_type(*values: Value) -> DType:
+    if len(types := dict.fromkeys(each.dtype for each in values)) > 1:
+        raise ArgumentError(f"the types {' and '.join(map(str, types))} differ")
+    return values[0].dtype
+
+
+def apply(name: str, *operands: Value | Number, dtype: DType | None = None) -> Value:
+    """The ufunc that NumPy calls `name`, or one of `elements.STEPS`. A number takes the type of the values."""
+    alike = operands[1:] if name == "where" else operands
+    common = common_type(*(each for each in alike if isinstance(each, Value)))
+    inputs = [each if isinstance(each, Value) else constant(dtypes.round_to(common, each), common) for each in operands]
+    shape = common_shape(*(each.shape for each in inputs))
+    dtype = dtype or (dtypes.bool_ if name in _GIVES_BOOL else common)
+    if shape and None not in (numbers := [number_in(each) for each in inputs]):
+        scalars = (constant(number, each.dtype) for number, each in zip(numbers, inputs, strict=True))
+        return apply(name, *scalars, dtype=dtype).broadcast_to(shape)
+    if folds(shape, *inputs) and (function := _ON_HOST.get(name) or getattr(np, name, None)):
+        with np.errstate(all="ignore"):
+            result = function(*(each.data for each in inputs if isinstance(each, Constant)))
+            return constant(np.asarray(result).astype(dtype.dtype))
+    return Map(name, dtype=dtype, shape=shape, inputs=tuple(inputs))
+
+
+def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
+    return apply("where", condition, yes, no)
+
+
+def positions(shape: Shape, axis: int) -> Value:
+    """0, 1, 2 and so on along one axis, ready to broadcast to `shape`."""
+    return constant(np.arange(shape[axis]), dtypes.i64).reshape(shape[axis], *[1] * len(shape[axis:][1:]))

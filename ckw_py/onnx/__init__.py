@@ -1,0 +1,10 @@
+"""An `onnx.backend` that runs models on generated kernels. It needs the `onnx` extra."""
+
+from importlib.util import find_spec
+
+if find_spec("onnx") is None:
+    raise ModuleNotFoundError("ckw_py.onnx needs the onnx package: pip install 'ckw_py[onnx]'", name="onnx")
+
+from ckw_py.onnx.backend import PreparedModel, prepare, run_model, supports_device
+
+__all__ = ["PreparedModel", "prepare", "run_model", "supports_device"]

@@ -1,0 +1,63 @@
+"""Operators that pick or place elements."""
+
+from typing import Any
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
+from ckw_py.graph import calls
+from ckw_py.graph.values import Value, apply, constant, number_in, positions, where
+from ckw_py.kernels.indexing import PAD_MODES
+from ckw_py.onnx.operators.registry import operator, single
+from ckw_py.onnx.operators.shapes import unsqueeze
+
+operator("Concat")(lambda *parts, axis: calls.concat(parts, axis))
+operator("Gather")(lambda x, indices, *, axis=0: calls.gather(x, indices, axis))
+
+
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    if indices.rank != x.rank:
+        raise ArgumentError(f"indices of shape {indices.shape} need the rank of the data, {x.shape}")
+    coordinates = [positions(indices.shape, each) for each in range(x.rank)]
+    coordinates[x.axis(axis)] = indices.astype(dtypes.i64)
+    return calls.gather_at(x, coordinates)
+
+
+@operator("GatherND")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    *shape, count = indices.shape
+    if batch_dims + count > x.rank or x.shape[:batch_dims] != tuple(shape[:batch_dims]):
+        raise ArgumentError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+    given = [indices.part(-1, n, n + 1).reshape(*shape).astype(dtypes.i64) for n in range(count)]
+    return calls.gather_at(x, [*(positions(tuple(shape), axis) for axis in range(batch_dims)), *given])
+
+
+@operator("Pad", settings=["pads", "axes"], only={"mode": PAD_MODES})
+def pad(x: Value, pads: list[int], fill: Value | None = None, axes: Any = None, *, mode: str = "constant") -> Value:
+    axes, widths = range(x.rank) if axes is None else axes, [(0, 0)] * x.rank
+    for axis, before, after in zip(map(x.axis, axes), pads[: len(axes)], pads[len(axes) :], strict=True):
+        if max(-before, 0) + max(-after, 0) > x.shape[axis]:
+            raise ArgumentError(f"{pads} crops more than there is of shape {x.shape}")
+        x = x.part(axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        widths[axis] = max(before, 0), max(after, 0)
+    if not fill or not fill.size or mode != "constant":
+        return calls.pad(x, widths, mode, 0)
+    if (number := number_in(fill)) is not None:
+        return calls.pad(x, widths, mode, number)
+    inside = calls.pad(constant(True).broadcast_to(x.shape), widths, mode, False)
+    return where(inside, calls.pad(x, widths, mode, 0), fill.reshape())
+
+
+@operator("Trilu")
+def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    above, diagonal = positions(x.shape, x.axis(-1)) - positions(x.shape, x.axis(-2)), k.reshape() if k else 0
+    return where(above >= diagonal if upper else above <= diagonal, x, 0)
+
+
+@operator("OneHot", settings=["depth"])
+def one_hot(indices: Value, depth: Any, values: Value, *, axis: int = -1) -> Value:
+    depth = int(single(depth))
+    indices = unsqueeze(indices.astype(dtypes.i64), [axis])
+    places = positions(tuple(depth for _ in indices.shape), indices.axis(axis))
+    is_hot = apply("equal", where(indices < 0, indices + depth, indices), places)
+    return where(is_hot, values.part(0, 1, 2).reshape(), values.part(0, 0, 1).reshape())

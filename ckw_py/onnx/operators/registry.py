@@ -1,0 +1,57 @@
+"""The table of operators. A function takes a node's inputs in order, and its attributes by name."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from onnx import helper
+
+from ckw_py import dtypes
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+TYPES = {helper.np_dtype_to_tensor_dtype(each.dtype): each for each in dtypes.ALL}
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`."""
+
+    function: Callable[..., Any]
+    # Inputs that decide shapes or settings. They arrive as Python's lists and numbers.
+    settings: Collection[str] = ()
+    # Inputs of which only the shape and type matter.
+    unread: Collection[str] = ()
+    # The values that an attribute may take, where not all are supported.
+    only: dict[str, Collection[Any]] = field(default_factory=dict)
+    # Of the first input.
+    ranks: Collection[int] | None = None
+    most_outputs: int | None = None
+    # Whether it can take part in shape arithmetic.
+    folds: bool = True
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)
+
+    def input_name(self, position: int) -> str:
+        return self.parameters[min(position, len(self.parameters) - 1)]
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def single(setting: Any) -> Any:
+    """Models often hold a scalar as a vector of one."""
+    (number,) = setting if isinstance(setting, list) else [setting]
+    return number
+
+
+def operator(name: str, **limits: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OPERATORS[name] = Operator(function, **limits)
+        return function
+
+    return register
