@@ -1,7 +1,10 @@
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
+
+import ckw_py as ckw
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -15,6 +18,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "edges.md",
         "operators.md",
         "quantisation.md",
+        "runtime.md",
         "tensor-cores.md",
         "tuning.md",
         pytest.param("testing.md", marks=pytest.mark.oclgrind),
@@ -28,3 +32,12 @@ def test_a_pages_code_runs(page):
     for block in blocks:
         padding = "\n" * text.count("\n", 0, block.start(1))  # A traceback then shows the page's own lines.
         exec(compile(padding + block[1], DOCS / page, "exec"), names)
+
+
+def test_the_table_of_names_has_only_names_that_exist():
+    owners = {"ckw": ckw, "ops": ckw.ops, "w": ckw.KernelWriter, "tile": ckw.Tile, "var": ckw.Var}
+    owners |= {"tensor": ckw.Tensor, "sampler": ckw.TensorSampler}
+    names = re.findall(r"`(\w+)\.([\w.]+)", (DOCS / "names.md").read_text(encoding="utf-8"))
+    assert names
+    for owner, path in names:
+        attrgetter(path)(owners[owner])

@@ -15,6 +15,7 @@ KERNELS = {
     "row_helper": ("roll_rows", {}),
     "image2d": ("halve_height", {}),
     "softmax": ("softmax", {"lanes": 32, "per_lane": 2}),
+    "histogram": ("histogram", {"lanes": 16, "per_lane": 2, "steps": 2}),
     "convolution": ("convolution", {"pixels": 2}),
     "matmul_registers": ("matmul", {}),
     "matmul_local": ("matmul", {"side": 4, "per_lane": 2}),
