@@ -42,6 +42,15 @@ def is_sequence(value: object) -> bool:
     return isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def as_list(given: Any) -> list[Any]:
+    """A sequence's items, or one value alone."""
+    return list(given) if is_sequence(given) and not isinstance(given, str) else [given]
+
+
+def static_sizes(what: str, given: Any) -> tuple[int, ...]:
+    return tuple(static_size(what, each, 1) for each in as_list(given))
+
+
 class StaticallyIndexedArray(Sequence[Any]):
     """A fixed number of values, given one by one or as one iterable.
 

@@ -9,7 +9,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.static.array import static_size
+from ckw_py.static.array import static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
@@ -19,7 +19,7 @@ _NOT_NUMBERS = "a constant is a number, or lists or an array of numbers with row
 
 
 def frame(lengths: Sequence[int], layout: Layout | None = None) -> tuple[Shape, Layout]:
-    shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
+    shape = static_sizes("a tile's extent", lengths)
     layout = fit(layout or private_layout(1, 1), *values.matrix_shape(shape))
     values.check_size(layout)
     return shape, layout

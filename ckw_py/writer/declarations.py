@@ -11,7 +11,7 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory, Param
 from ckw_py.ir.variant import SIZE_LIMIT
 from ckw_py.signature import Argument, ScalarArgument, TensorArgument
-from ckw_py.static.array import is_sequence, static_size
+from ckw_py.static.array import as_list, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.writer import limits
 from ckw_py.writer.operand import as_index, as_number, checked_formula
@@ -54,7 +54,7 @@ class Declarations:
     def tensor(
         self, name: str, dtype: DType, shape: Any, access: Literal["input", "output", "inout"], storage: Any, init: Any
     ) -> Tensor:
-        lengths = shape if is_sequence(shape) and not isinstance(shape, str) else [shape]
+        lengths = as_list(shape)
         limits.enforce("axes", len(lengths), limits.RANK, "reshape the tensor")
         extents = tuple(self.size(length, f"an extent of {name!r}") for length in lengths)
         if storage not in ("buffer", "image2d"):
@@ -77,7 +77,7 @@ class Declarations:
         return Tensor(self._rec, Memory(name, dtype, "global"), extents, strides, access, init is not None)
 
     def local(self, name: str, dtype: DType, shape: Any) -> Tensor:
-        *outer, last = (list(shape) if is_sequence(shape) else [shape]) or [1]
+        *outer, last = as_list(shape) or [1]
         if isinstance(last, ConstantMatrixDescriptor):
             matrix, inner = last, [last.rows, last.columns]
         else:

@@ -18,7 +18,7 @@ from ckw_py.ir.statements import Comment
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.signature import Requirement
-from ckw_py.static.array import MultiIndex, is_sequence, static_size
+from ckw_py.static.array import MultiIndex, as_list, static_size, static_sizes
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
 from ckw_py.target import Target
@@ -47,6 +47,7 @@ class KernelWriter:
         self._rec = Recorder(target)
         self._declarations = Declarations(self._rec)
         self._requirements: list[Requirement] = []
+        self._local_ids: list[Expr] = []
 
     # Arguments
 
@@ -136,13 +137,13 @@ class KernelWriter:
 
     def mma_layout(self, shape: Sequence[int]) -> Layout:
         """The layout in which the target's matrix instructions sum a block of this shape, spread over a group."""
-        rows, columns = values.matrix_shape(tuple(static_size("a tile's extent", each, 1) for each in _as_list(shape)))
+        rows, columns = values.matrix_shape(static_sizes("a tile's extent", shape))
         return fragments.for_products(rows, columns, self.target)
 
     def launch(self, items: Size | Sequence[Size], *, group: int | Sequence[int] | None = None) -> None:
         """In place of `grid`: work-items on up to three axes, and optionally a group's size on each."""
-        counts = [self._declarations.size(each, "a launch size") for each in _as_list(items)]
-        sizes = None if group is None else tuple(static_size("a group's size", each, 1) for each in _as_list(group))
+        counts = [self._declarations.size(each, "a launch size") for each in as_list(items)]
+        sizes = None if group is None else static_sizes("a group's size", group)
         if not 1 <= len(counts) <= 3 or (sizes is not None and len(sizes) != len(counts)):
             raise AuthorError("a launch has one to three axes, and its group has as many")
         grid.fix_launch(self._rec, counts, sizes)
@@ -157,7 +158,8 @@ class KernelWriter:
 
     def local_id(self, axis: int = 0) -> Tile:
         """This work-item's number within its group."""
-        return scalar_tile(self._rec, self._rec.let(grid.local_id(self._rec, axis)))
+        self._local_ids.append(self._rec.let(grid.local_id(self._rec, axis)))
+        return scalar_tile(self._rec, self._local_ids[-1])
 
     # Values
 
@@ -193,9 +195,9 @@ class KernelWriter:
         if layout is not None and not isinstance(layout, Layout):
             raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
         if layout is not None:
-            frame = constants.frame(layout.shape if shape is None else _as_list(shape), layout)
+            frame = constants.frame(layout.shape if shape is None else shape, layout)
         elif shape is not None:
-            frame = constants.frame(_as_list(shape))
+            frame = constants.frame(shape)
         values.check_size(frame[1])
         place = variables.declare(rec, values.broadcast_into(first, *frame, "the variable"), "var")
         return Var(rec, replace(place, loaded=first.loaded))
@@ -292,7 +294,7 @@ class KernelWriter:
                 stranded,
             )
         if rec.padded_writes:
-            padding.check(rec.padded_writes, body)
+            padding.check(rec.padded_writes, body, self._local_ids)
         arguments = self._declarations.finish()
         rec.root.is_open = False
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
@@ -306,8 +308,4 @@ class KernelWriter:
             raise AuthorError(
                 f"a grid takes one of this writer's samplers, such as tensor.sampler((1, 4)), not {sampler!r}"
             )
-        return Tiling(self._rec, sampler, None if axes is None else _as_list(axes), static_size("band", band, 1))
-
-
-def _as_list(given: Any) -> list[Any]:
-    return list(given) if is_sequence(given) and not isinstance(given, str) else [given]
+        return Tiling(self._rec, sampler, None if axes is None else as_list(axes), static_size("band", band, 1))

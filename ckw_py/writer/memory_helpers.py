@@ -11,7 +11,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
-from ckw_py.static.array import is_sequence, static_index
+from ckw_py.static.array import as_list, is_sequence, static_index
 from ckw_py.static.layout import copy_digits, register_offsets
 from ckw_py.writer import arithmetic, loading, storing, values
 from ckw_py.writer.access import Access, Piece, Segment
@@ -81,7 +81,7 @@ class MemoryOpHelper(ABC):
             raise AuthorError("a load goes into a Var, or with None into a new tile; a Tile cannot change")
         self._mask = None if mask is None else self._fitted(mask, bool_, "a mask")
 
-        given = [*(batch if is_sequence(batch) else [batch]), z]
+        given = [*as_list(batch), z]
         count = len(sampler._outer)
         if not is_sequence(batch):
             given = [0] * (count - 2) + given

@@ -19,7 +19,7 @@ from ckw_py.ir.rewrite import is_alias
 from ckw_py.ir.statements import Assign, Block, Call, Let, Statement
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
-from ckw_py.static.layout import Axis, lane_digits
+from ckw_py.static.layout import Axis, Layout, copy_digits, lane_digits
 from ckw_py.target import PORTABLE, Target
 from ckw_py.writer import limits, padding
 
@@ -269,6 +269,10 @@ class Recorder:
         for size, stride, weight in lane_digits(axis):
             offset = build.add(offset, build.multiply(self.lane_digit(size, stride), weight))
         return self.bind_everywhere(offset, name)
+
+    def holds_first_copy(self, layout: Layout) -> Expr:
+        """Of the lanes that hold copies of an element, this is true in the one that writes it."""
+        return build.all_of(build.apply("equal", self.lane_digit(*digit), 0) for digit in copy_digits(layout))
 
     def check_lanes(self, lane_count: int) -> None:
         if lane_count > 1 and (size := prod(self.require_group("a layout with lanes"))) != lane_count:

@@ -8,6 +8,7 @@ from ckw_py.dtypes import DType, bool_
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.instructions import WARP
 from ckw_py.ir.statements import Assign, Call, If, Store
 from ckw_py.static.array import static_axis
 from ckw_py.static.layout import Digit, Layout
@@ -15,7 +16,6 @@ from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
-_WARP = 32
 _RADIX = 16  # lanes combined between two barriers
 _SCRATCH_ELEMENTS = 1024
 _OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
@@ -81,7 +81,7 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
     scalars = [build.lanes(*register) for register in values.split(vectors)]
     dtype = scalars[0].dtype
     powers_of_two = all(n.bit_count() == 1 for digit in digits for n in digit)
-    if powers_of_two and group % _WARP == 0 and dtype.itemsize == 4:
+    if powers_of_two and group % WARP == 0 and dtype.itemsize == 4:
         symbols = [rec.declare(dtype, 1) for _ in scalars]
         branches = []
         for method in (_by_shuffles, _through_local_memory):
@@ -101,7 +101,7 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
 def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
     between_warps = []
     for size, stride in digits:
-        while size > 1 and stride < _WARP:
+        while size > 1 and stride < WARP:
             others = [rec.declare(scalar.dtype, 1) for scalar in scalars]
             for scalar, other in zip(scalars, others, strict=True):
                 rec.emit(Call("shuffle_xor", (scalar, build.index(stride)), (other,), collective=author_location()))

@@ -12,7 +12,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Block, If
-from ckw_py.static.array import is_sequence, static_size
+from ckw_py.static.array import as_list, is_sequence, static_size
 from ckw_py.static.layout import Layout, register_offsets
 from ckw_py.writer import bulk, staging, values
 from ckw_py.writer.access import Access
@@ -187,7 +187,7 @@ class TensorSampler:
         return helper
 
     def _origin(self, origin: Any) -> list[Any]:
-        coordinates = list(origin) if is_sequence(origin) else [origin]
+        coordinates = as_list(origin)
         if len(coordinates) != self._rank:
             raise AuthorError(f"{self} needs {self._rank} coordinates, one for each axis, not {len(coordinates)}")
         return coordinates
@@ -202,7 +202,7 @@ class TensorSampler:
         return [*before[:count], before[count:] if self._y.is_box else before[count], x]
 
     def _stepped(self, step: Any) -> Box:
-        steps = [1] * len(self._box) if step is None else list(step) if is_sequence(step) else [step]
+        steps = [1] * len(self._box) if step is None else as_list(step)
         if len(steps) != len(self._box):
             raise AuthorError(f"step= needs {len(self._box)} values, one for each axis that the rows run over")
         return Box(self._box, tuple(as_index(self.tensor._rec, each, "step") for each in steps))

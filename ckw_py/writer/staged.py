@@ -11,11 +11,10 @@ from ckw_py.ir.expr import Expr, Memory
 from ckw_py.ir.statements import Store
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
 from ckw_py.writer import arithmetic, values
+from ckw_py.writer.addressing import ONE, ZERO
 from ckw_py.writer.arrangement import Arrangement
 from ckw_py.writer.recorder import Recorder, Scope
 from ckw_py.writer.values import Value
-
-_ZERO, _ONE = build.index(0), build.index(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class LocalBlock:
         rest, term = build.split_constant(offset)
         return build.address(self.memory, build.add(build.add(self.base, rest), term))
 
-    def segments(self, layout: Layout, top: Expr = _ZERO, left: Expr = _ZERO) -> list[tuple[Expr, int]]:
+    def segments(self, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> list[tuple[Expr, int]]:
         """The address and width of each vector of this lane's registers. `left` is a multiple of the width."""
         assert not self.transposed
         width = min(values.vector_width(layout), self.arrangement.chunk)
@@ -63,10 +62,10 @@ class LocalBlock:
             for column in register_offsets(layout.column_digits)[::width]
         ]
 
-    def read(self, layout: Layout, top: Expr = _ZERO, left: Expr = _ZERO) -> Value:
+    def read(self, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> Value:
         if self.transposed:
             return values.transposed(self.T.read(layout.T, left, top), layout.shape)
-        loads = (build.load(address, _ONE, width) for address, width in self.segments(layout, top, left))
+        loads = (build.load(address, ONE, width) for address, width in self.segments(layout, top, left))
         vectors = [arithmetic.from_storage(self.rec, each, self.dtype) for each in loads]
         return values.from_vectors(self.dtype, layout.shape, layout, vectors, loaded=True)
 
@@ -74,7 +73,7 @@ class LocalBlock:
         registers = list(value.registers)
         for at, (address, width) in enumerate(self.segments(value.layout)):
             vector = values.join(registers[at * width : (at + 1) * width])
-            self.rec.emit(Store(address, _ONE, arithmetic.to_storage(self.rec, vector, self.dtype)))
+            self.rec.emit(Store(address, ONE, arithmetic.to_storage(self.rec, vector, self.dtype)))
 
     def read_whole(self, layout: Layout | None) -> Value:
         if not isinstance(layout, Layout | None):

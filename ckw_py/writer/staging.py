@@ -12,7 +12,7 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Facts, Memory, Symbol
 from ckw_py.ir.instructions import ptx
 from ckw_py.ir.statements import Assign, Block, Stage, Store
-from ckw_py.static.layout import Layout, copy_digits, fit
+from ckw_py.static.layout import Layout, fit
 from ckw_py.writer import bulk, loading
 from ckw_py.writer.access import Access, Piece, Segment, guarded
 from ckw_py.writer.addressing import ONE, SampledAxis
@@ -85,7 +85,6 @@ def _copy_by_lanes(access: Access, source: Memory, block: LocalBlock, layout: La
         direct = ptx("cp.async", places[key][0], address), Assign(pending[key], build.FALSE)
         return guarded(directly, direct, (plain, Assign(pending[key], build.TRUE)))
 
-    owner = build.all_of(build.apply("equal", rec.lane_digit(*digit), 0) for digit in copy_digits(layout))
-    for statement in guarded(owner, access.statements(move, prefill)):
+    for statement in guarded(rec.holds_first_copy(layout), access.statements(move, prefill)):
         rec.emit(statement)
     return tuple(line for key in keys for line in guarded(pending[key], [Store(places[key][0], ONE, held[key])]))

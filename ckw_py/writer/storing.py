@@ -6,7 +6,6 @@ from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr, Memory
 from ckw_py.ir.statements import Call, Statement
-from ckw_py.static.layout import copy_digits
 from ckw_py.writer import padding, values
 from ckw_py.writer.access import Access, Piece, guarded
 from ckw_py.writer.values import Value
@@ -34,8 +33,7 @@ def store(
     def any_in_row(row: int) -> Expr:
         return build.any_of(values.join([flag]) for flag in mask_rows[row]) if mask_rows else build.TRUE
 
-    # Of the lanes that hold copies of an element, the first writes it.
-    terms = [build.apply("equal", rec.lane_digit(*digit), 0) for digit in copy_digits(source.layout)]
+    terms = [rec.holds_first_copy(source.layout)]
     if memory.space != "local" and rec.active != build.TRUE:
         terms.append(rec.active)
         place = [at.position() for segment in access.segments for _, at in access.places(segment, 0)]

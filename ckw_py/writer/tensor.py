@@ -10,7 +10,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Memory
-from ckw_py.static.array import MultiIndex, is_sequence, static_size
+from ckw_py.static.array import MultiIndex, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout
 from ckw_py.writer import values
 from ckw_py.writer.addressing import ZERO, SampledAxis
@@ -91,8 +91,7 @@ class Tensor:
         `collapse` joins z and y into one axis, under y's rule. `layout` spreads each tile over a work-group.
         With `box`, a tile's rows run in C order over that many axes before x, with those extents.
         """
-        lengths: Any = tile_shape if is_sequence(tile_shape) else [tile_shape]
-        shape = tuple(static_size("a tile's extent", length, 1) for length in lengths)
+        shape = static_sizes("a tile's extent", tile_shape)
         rows, columns = values.matrix_shape(shape)
         rank = len(self._extents)
         if collapse and (rank < 3 or z is not None):
@@ -118,7 +117,7 @@ class Tensor:
         return TensorSampler(self, shape, layout, axes, None if box is None else self._checked_box(box, rows, axes))
 
     def _checked_box(self, box: Any, rows: int, axes: Sequence[SampledAxis]) -> tuple[int, ...]:
-        extents = tuple(static_size("a box's extent", each, 1) for each in (box if is_sequence(box) else [box]))
+        extents = static_sizes("a box's extent", box)
         if not 0 < len(extents) < len(axes) or prod(extents) != rows:
             raise AuthorError(f"box={extents} must give extents on axes before x of {self} that make {rows} rows")
         if self._memory.space == "image" or any(axis.collapsed for axis in axes):

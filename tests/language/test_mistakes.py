@@ -166,6 +166,7 @@ IN_GROUPS_OF_EIGHT = [
     ("only one of them", lambda w, s: s.counts.tensor.sampler(layout=SPREAD).atomic("add", 0, 1, step=2) + 1),
     ("pad the launch", lambda w, s: s.counts.atomic("add", w.local_id(), 1)),
     ("pad the launch", lambda w, s: s.counts.atomic("add", 0, 1, mask=w.local_id() == 7)),
+    ("pad the launch", lambda w, s: s.counts.atomic("add", 0, 1, mask=(w.local_id() + 1) % 8 == 0)),
     ("pad the launch", lambda w, s: s.counts.atomic("add", 0, w.local("t", ckw.i32, 8).sampler().load(w.local_id()))),
     ("pad the launch", lambda w, s: s.out.store(s.at - w.local_id(), 1)),
     ("pad the launch", lambda w, s: s.out.tensor.sampler((2, 4), layout=SPREAD).store((w.group_id(), 0), 1)),
