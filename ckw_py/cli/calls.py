@@ -17,8 +17,11 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 
 
-def read_call(target: str, arguments: list[str]) -> Callable[[], Any]:
-    """`target` is an operator's name, module:name or file.py:name. Each argument is [NAME=]VALUE."""
+def read_call(target: str, arguments: list[str], /, **offered: Any) -> Callable[[], Any]:
+    """`target` is an operator's name, module:name or file.py:name. Each argument is [NAME=]VALUE.
+
+    The function also gets each `offered` value that it has a parameter for.
+    """
     function, random = _find(target), np.random.default_rng(0)
     positional, named = [], {}
     for argument in arguments:
@@ -26,6 +29,11 @@ def read_call(target: str, arguments: list[str]) -> Callable[[], Any]:
             named[match[1]] = _value(match[2], random)
         else:
             positional.append(_value(argument, random))
+    for at, name in enumerate(inspect.signature(function).parameters):
+        if name in offered and at < len(positional):
+            positional.insert(at, offered[name])
+        elif name in offered:
+            named[name] = offered[name]
     try:
         inspect.signature(function).bind(*positional, **named)
     except TypeError as error:
@@ -54,8 +62,10 @@ def _find(target: str) -> Any:
 
 
 def _value(text: str, random: np.random.Generator) -> Any:
-    """Random data such as 64x128:f16, the contents of a .npy file, or a Python literal."""
+    """Random data such as 64x128:f16, the contents of a .npy file, a type such as f16, or a Python literal."""
     types = {each.name.rstrip("_"): each for each in dtypes.ALL}
+    if text in types:
+        return types[text]
     try:
         if (match := re.fullmatch(r"(\d+(?:x\d+)*):(\w+)", text)) and match[2] in types:
             dtype, shape = types[match[2]], tuple(map(int, match[1].split("x")))

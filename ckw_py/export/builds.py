@@ -1,0 +1,119 @@
+"""The variants of a kernel that an export holds, and the kernel that they make when they are loaded."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+from ckw_py.errors import ArgumentError, LimitError
+from ckw_py.ir.variant import TensorForm, Variant
+from ckw_py.kernel import Kernel, lower
+from ckw_py.launching import limits, shapes
+from ckw_py.opencl.program import Program
+from ckw_py.target import HOPPER, Target
+
+EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+ANY_STRIDES = TensorForm(contiguous=False)
+_LAST_ARCH = 9999
+# Up to this many matrices, a GPU gets a variant for each choice of which are aligned.
+_MOST_MIXED = 3
+
+
+class Build(NamedTuple):
+    program: Program
+    # The least and the greatest NVIDIA compute capability that run it; None if it is plain OpenCL.
+    cuda_archs: tuple[int, int] | None
+    # Each flag that is set has to hold for a launch.
+    assumes: Variant = Variant()
+
+    @staticmethod
+    def of(kernel: Kernel, target: Target, variant: Variant) -> "Build":
+        program = lower(kernel, target, variant)
+        limits.check_program(kernel, program, target)
+        if not target.cuda_arch or not re.search(r"\basm\b", program.source):
+            return Build(program, None, variant)
+        hopper_only = program.second_build or program.paths & {"wgmma", "tma"}
+        return Build(program, (target.cuda_arch, HOPPER if hopper_only else _LAST_ARCH), variant)
+
+    @property
+    def has_barriers(self) -> bool:
+        return bool(re.search(r"barrier\s*\(", self.program.source))
+
+    def serves(self, variant: Variant) -> bool:
+        forms = variant.forms or [TensorForm()] * len(self.assumes.forms)
+        flags = [pair for both in zip(self.assumes.forms, forms, strict=True) for pair in zip(*both, strict=True)]
+        return all(holds or not assumed for assumed, holds in [*flags, (self.assumes.compact, variant.compact)])
+
+
+def choose_builds(kernel: Kernel, target: Target) -> list[Build]:
+    """Fastest first. The last assumes nothing."""
+
+    @cache
+    def build(variant: Variant) -> Build:
+        return Build.of(kernel, target, variant)
+
+    def weakened(variant: Variant) -> Variant:
+        """Without the assumptions that the code makes no use of, so that more launches get this code."""
+        for at, form in enumerate(variant.forms):
+            for flag in ("joined", "forward", "whole_chunks", "aligned"):
+                if getattr(form, flag):
+                    forms = list(variant.forms)
+                    forms[at] = forms[at]._replace(**{flag: False})
+                    if build(weaker := variant._replace(forms=tuple(forms))).program == build(variant).program:
+                        variant = weaker
+        return variant
+
+    builds: list[Build] = []
+    for variant in _variants(kernel, target):
+        if not any(each.serves(variant) for each in builds):
+            new = build(weakened(variant))
+            if builds and builds[-1].program == new.program and new.serves(builds[-1].assumes):
+                builds.pop()
+            builds.append(new)
+    return builds
+
+
+def _variants(kernel: Kernel, target: Target) -> Iterator[Variant]:
+    tensors = shapes.tensors_of(kernel)
+    buffers = [each for each in tensors if each.storage == "buffer"]
+    matrices = [each.name for each in buffers if len(each.shape) > 1]
+    unaligned: list[tuple[str, ...]] = [()]
+    # A CPU gains little from alignment. On a GPU, an odd width often leaves just some of the tensors unaligned.
+    if target.kind == "gpu" and len(matrices) <= _MOST_MIXED:
+        unaligned += [names for count in range(1, len(matrices)) for names in combinations(matrices, count)]
+    elif target.kind == "gpu":
+        unaligned.append(tuple(each.name for each in buffers if each.access != "input"))
+    on_hopper = target.cuda_arch == HOPPER
+    for names in [*unaligned, tuple(each.name for each in buffers)]:
+        forms = []
+        for each in tensors:
+            aligned = each in buffers and each.name not in names
+            copied = aligned and on_hopper
+            forms.append(TensorForm(True, aligned, each in buffers and len(each.shape) > 2, copied, copied))
+        yield Variant(tuple(forms), compact=True)
+    yield Variant((TensorForm(),) * len(tensors))
+    yield Variant((ANY_STRIDES,) * len(tensors))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredKernel(Kernel):
+    """It has no statements, only the programs that were exported."""
+
+    builds: tuple[Build, ...] = field(repr=False)
+    exported_for: str
+
+    @cached_property
+    def source(self) -> str:
+        return next(each for each in self.builds if each.serves(Variant())).program.source
+
+    def _lower(self, target: Target, variant: Variant) -> Program:
+        if variant.checked:
+            raise ArgumentError(f"{self.name} was loaded from an export, which holds no checked build")
+        program, archs, _ = next(each for each in self.builds if each.serves(variant))
+        if archs and not archs[0] <= target.cuda_arch <= archs[1]:
+            raise LimitError(f"{self.name} was exported for {self.exported_for}, whose PTX {target.name} cannot run")
+        if EXACT_DIVISION in program.options and not target.exact_division:
+            raise LimitError(f"{self.name} needs correctly rounded division, which {target.name} lacks")
+        return program

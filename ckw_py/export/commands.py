@@ -1,0 +1,194 @@
+"""A network as numbered buffers and programs, and two lists of commands: one for loading and one for each run."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ckw_py import dtypes
+from ckw_py.dtypes import Number
+from ckw_py.errors import ExportError, LimitError
+from ckw_py.export.builds import Build
+from ckw_py.launching import limits, shapes
+from ckw_py.launching.layout import Layout
+from ckw_py.launching.scalars import as_element
+from ckw_py.launching.steps import BoundStep, Region, bind
+from ckw_py.network import FAULTS, Network
+from ckw_py.opencl.program import Parameter, Program
+from ckw_py.plan import Operand, Plan
+from ckw_py.target import Target
+
+# Each run sets its faults afresh. This keeps them until the caller asks.
+_KEEP_FAULTS = Program(
+    entry="keep_faults",
+    source="__kernel void keep_faults(__global const int *faults, __global int *kept, const int count)\n"
+    "{\n    for (int at = 0; at < count; at++) kept[at] |= faults[at];\n}\n",
+    options=(),
+    parameters=(
+        Parameter("buffer", "faults", dtypes.i32),
+        Parameter("buffer", "kept", dtypes.i32),
+        Parameter("scalar", "count", dtypes.i32),
+    ),
+    local_memory_bytes=0,
+    needs=frozenset(),
+    check_sites=(),
+)
+
+
+class Passed(NamedTuple):
+    """One argument of a call. An offset counts from that of the caller's tensor, if `buffer` is one."""
+
+    kind: Literal["memory", "offset", "number"]
+    buffer: int = 0
+    data: bytes = b""
+
+
+class Command(NamedTuple):
+    """cl_templates/network.c says what the numbers are."""
+
+    kind: Literal["allocate", "load", "release", "fill", "call"]
+    # Of a buffer, or for a call of a program.
+    subject: int
+    numbers: tuple[int, ...] = ()
+    arguments: tuple[Passed, ...] = ()
+
+
+@dataclass
+class Commands:
+    """The first buffers are the caller's: the inputs, then the outputs."""
+
+    target: Target
+    buffer_count: int
+    setup: list[Command] = field(default_factory=list)
+    steps: list[Command] = field(default_factory=list)
+    # Each build with its work-group, and its number.
+    programs: dict[tuple[Build, tuple[int, ...] | None], int] = field(default_factory=dict)
+    # In the order in which they are loaded, with the CRC-32 of them all.
+    weights: list[memoryview] = field(default_factory=list)
+    crc: int = 0
+    kept_faults: int = 0
+    # The buffers that some step reads.
+    read: set[int] = field(default_factory=set)
+
+
+def list_commands(network: Network, target: Target) -> Commands:
+    ports = network.plan.operands[: len(network.input_names) + len(network.output_names)]
+    lister = _Lister(network, Commands(target, len(ports)))
+    commands, plans = lister.commands, [*network.setup, network.plan]
+    last_use = {operand.name: plan for plan in plans for operand in plan.operands}
+    for plan in network.setup:
+        lister.arrays[plan.operands[-1].name] = lister.allocate(_size(plan.operands[-1]))
+        temporaries = lister.add(plan, commands.setup)
+        for operand in plan.operands:
+            if last_use[operand.name] is plan:
+                commands.setup.append(Command("release", lister.arrays.pop(operand.name)[0]))
+        commands.setup += [Command("release", buffer) for buffer in temporaries]
+    lister.arrays |= {port.name: (at, _size(port)) for at, port in enumerate(ports)}
+    if network.checks:
+        faults, size = lister.arrays[FAULTS] = lister.allocate(4 * len(network.checks))
+        commands.kept_faults, _ = lister.allocate(size)
+        for buffer in (faults, commands.kept_faults):
+            commands.setup.append(_fill(Region(buffer, Layout.fresh(dtypes.u8, (size,))), 0))
+    lister.add(network.plan, commands.steps)
+    if network.checks:
+        count = Passed("number", data=len(network.checks).to_bytes(4, "little"))
+        arguments = Passed("memory", faults), Passed("memory", commands.kept_faults), count
+        commands.steps.append(lister.call(Build(_KEEP_FAULTS, None), (1,), (1,), arguments))
+    return commands
+
+
+class _Lister:
+    def __init__(self, network: Network, commands: Commands) -> None:
+        self.commands = commands
+        # The buffer and the bytes of each operand that is on the device.
+        self.arrays: dict[str, tuple[int, int]] = {}
+        self._weights = network.weights
+        self._build = cache(Build.of)
+        self._scratch: dict[int, int] = {}
+
+    def allocate(self, size: int) -> tuple[int, int]:
+        self.commands.setup.append(Command("allocate", self._new_buffer(), (size,)))
+        return self.commands.buffer_count - 1, size
+
+    def add(self, plan: Plan, commands: list[Command]) -> list[int]:
+        """Returns the buffers of its temporaries."""
+        regions = {each.name: Region(self._find(each), Layout.fresh(each.dtype, each.shape)) for each in plan.operands}
+        places, sizes = plan.share_buffers()
+        buffers = [self.allocate(size)[0] for size in sizes]
+        for each in plan.temporaries:
+            regions[each.name] = Region(buffers[places[each.name]], Layout.fresh(each.dtype, each.shape))
+        read_only = {each.name for each in plan.operands if each.access == "input"}
+        for step in plan.steps:
+            bound = bind(step, regions, read_only)
+            for tensor in shapes.tensors_of(step.kernel):
+                region = bound.regions[tensor.name]
+                if tensor.storage != "buffer":
+                    raise ExportError(f"{step.kernel.name} takes an image, which an exported network cannot hold")
+                if tensor.init is not None and region.layout.size:
+                    commands.append(_fill(region, tensor.init))
+                if tensor.access != "output":
+                    self.commands.read.add(region.slot)
+            if all(bound.items):
+                commands.append(self._launch(bound))
+        return buffers
+
+    def call(
+        self, build: Build, group: tuple[int, ...] | None, items: tuple[int, ...], arguments: tuple[Passed, ...]
+    ) -> Command:
+        programs = self.commands.programs
+        number = programs.setdefault((Build(build.program, build.cuda_archs), group), len(programs))
+        return Command("call", number, (len(items), *(*items, 1, 1)[:3]), arguments)
+
+    def _launch(self, bound: BoundStep) -> Command:
+        kernel, target = bound.kernel, self.commands.target
+        build, group = self._build(kernel, target, bound.variant(target)), kernel.launch.group
+        groups = math.prod(-(-count // size) for count, size in zip(bound.items, group or (), strict=False))
+        if groups > limits.MAX_GROUPS:
+            raise LimitError(f"{kernel.name} needs {groups} work-groups, past the limit of {limits.MAX_GROUPS}")
+        arguments = []
+        for each in build.program.parameters:
+            if each.kind == "scratch":
+                size = groups * build.program.scratch_bytes_per_group
+                if size not in self._scratch:
+                    self._scratch[size] = self.allocate(size)[0]
+                arguments.append(Passed("memory", self._scratch[size]))
+            elif each.kind == "buffer":
+                arguments.append(Passed("memory", bound.regions[each.name].slot))
+            elif each.kind == "offset":
+                arguments.append(Passed("offset", bound.regions[each.name].slot, bound.number(each)))
+            else:
+                arguments.append(Passed("number", data=bound.number(each)))
+        return self.call(build, group, bound.items, tuple(arguments))
+
+    def _new_buffer(self) -> int:
+        self.commands.buffer_count += 1
+        return self.commands.buffer_count - 1
+
+    def _find(self, operand: Operand) -> int:
+        """A weight is loaded just before the first plan that needs it."""
+        commands, name = self.commands, operand.name
+        if name not in self.arrays:
+            if name not in self._weights or self._weights[name].dtype != operand.dtype.dtype:
+                raise ExportError(f"the network has no weight {name!r} of type {operand.dtype}")
+            data = np.ascontiguousarray(self._weights[name]).reshape(-1).view(np.uint8).data
+            commands.weights.append(data)
+            commands.crc = zlib.crc32(data, commands.crc)
+            self.arrays[name] = self._new_buffer(), len(data)
+            commands.setup.append(Command("load", self.arrays[name][0], (len(data), commands.crc)))
+        buffer, size = self.arrays[name]
+        if size != _size(operand):
+            raise ExportError(f"the network's {name!r} has {size} bytes, but a plan takes it for {_size(operand)}")
+        return buffer
+
+
+def _size(operand: Operand) -> int:
+    return math.prod(operand.shape) * operand.dtype.itemsize
+
+
+def _fill(region: Region, value: Number) -> Command:
+    dtype, shape, strides, offset, _ = region.layout
+    bits = int.from_bytes(as_element(dtype, value), "little")
+    return Command("fill", region.slot, (dtype.itemsize, bits, offset, len(shape), *shape, *strides))

@@ -1,0 +1,116 @@
+"""Builds exported C, and calls it with PyOpenCL's objects or runs it as a program."""
+
+import ctypes
+import json
+import os
+import re
+import subprocess
+
+import numpy as np
+import pyopencl as cl
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(output, *sources_and_options):
+    run("cc", "-std=c99", *STRICT, *sources_and_options, "-o", output, "-lOpenCL", "-lm")
+    return output
+
+
+def driver_environment(device, folder):
+    """In it, a C program finds just this device's driver, even if that lies inside a Python package."""
+    dispatch = ctypes.cast(device.queue.device.platform.int_ptr, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))
+    found = (ctypes.c_char_p * 4)()
+    assert ctypes.CDLL(None).dladdr(ctypes.c_void_p(dispatch[0][1]), found)  # Entry 1 is clGetPlatformInfo.
+    (folder / "vendors").mkdir()
+    (folder / "vendors" / "driver.icd").write_bytes(found[0] + b"\n")
+    inherited = {name: value for name, value in os.environ.items() if name != "POCL_WORK_GROUP_METHOD"}
+    return inherited | {"OCL_ICD_VENDORS": str(folder / "vendors"), "POCL_CACHE_DIR": str(folder / "pocl")}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (("memory", ctypes.c_void_p), ("offset", ctypes.c_size_t), ("strides", ctypes.POINTER(ctypes.c_int64)))
+
+
+class Error(ctypes.Structure):
+    _fields_ = (("status", ctypes.c_int), ("opencl_code", ctypes.c_int32), ("text", ctypes.c_char * 2048))
+
+
+class Refusal(Exception):
+    """Reads as the status's name, a colon and the error's text."""
+
+
+def tensor(memory, offset=0, strides=None):
+    result = Tensor(memory and memory.int_ptr, offset, strides and (ctypes.c_int64 * len(strides))(*strides))
+    result.owner = memory
+    return result
+
+
+def upload(device, array, flags=cl.mem_flags.READ_WRITE):
+    return cl.Buffer(device.queue.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ascontiguousarray(array))
+
+
+def download(device, buffer, dtype=np.float32):
+    array = np.empty(buffer.size // np.dtype(dtype).itemsize, dtype)
+    cl.enqueue_copy(device.queue, array, buffer)
+    return array
+
+
+def _pointer(thing):
+    return ctypes.c_void_p(thing and thing.int_ptr)
+
+
+class Library:
+    """An export as a shared library."""
+
+    def __init__(self, manifest, *sources_and_options):
+        self.name, self.record = manifest.stem, json.loads(manifest.read_text())
+        self.header = manifest.with_suffix(".h").read_text()
+        path = build(manifest.with_suffix(".so"), "-shared", "-fPIC", manifest.with_suffix(".c"), *sources_and_options)
+        self.code, self.handle = ctypes.CDLL(str(path)), ctypes.c_void_p()
+
+    def call(self, function, *arguments):
+        error = Error()
+        if status := getattr(self.code, f"{self.name}_{function}")(*arguments, ctypes.byref(error)):
+            assert error.status == status
+            raise Refusal(f"{re.search(rf'CKW_([A-Z_]+) = {status},?$', self.header, re.M)[1]}: {error.text.decode()}")
+
+    def create(self, device, weights=None):
+        self.release()
+        self.queue, path = device.queue, [os.fsencode(weights)] if weights else []
+        self.call("create", _pointer(self.queue.context), _pointer(self.queue.device), *path, ctypes.byref(self.handle))
+        return self
+
+    def release(self):
+        getattr(self.code, f"{self.name}_release")(self.handle)
+        self.handle = ctypes.c_void_p()
+
+    def enqueue(self, *structures, queue=None, after=()):
+        event, waits = ctypes.c_void_p(), (ctypes.c_void_p * len(after))(*(each.int_ptr for each in after))
+        pointers = [*map(ctypes.byref, structures), len(after), waits, ctypes.byref(event)]
+        self.call("run", self.handle, _pointer(queue or self.queue), *pointers)
+        return cl.Event.from_int_ptr(event.value, retain=False)
+
+    def arguments(self, **values):
+        """A kernel's structure, laid out as its header declares it."""
+        members = re.search(r"_arguments \{\n(.*?)\n\}", self.header, re.DOTALL)[1]
+        types = {"ckw_tensor": Tensor}
+        fields = [
+            (name, types.get(kind) or getattr(ctypes, f"c_{kind.removesuffix('_t')}"))
+            for kind, name in re.findall(r"^    (\w+) (\w+);", members, re.MULTILINE)
+        ]
+        assert values.keys() <= dict(fields).keys()
+        structure = type("Arguments", (ctypes.Structure,), {"_fields_": fields})(**values)
+        structure.owners = values
+        return structure
+
+
+def write_source(folder, name, text):
+    (folder / name).write_text(text)
+    return folder / name
