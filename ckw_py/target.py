@@ -34,6 +34,14 @@ class Target:
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
     vector_swizzles: bool = True
 
+    def __post_init__(self) -> None:
+        if self.kind not in ("cpu", "gpu"):
+            raise ArgumentError(f'a target\'s kind is "cpu" or "gpu", not {self.kind!r}')
+        least = {"compute_units": 1, "max_group_size": 1, "local_memory_bytes": 0, "vector_bytes": 1, "cuda_arch": 0}
+        for name, low in least.items():
+            if not isinstance(value := getattr(self, name), int) or value < low:
+                raise ArgumentError(f"a target's {name} must be an integer of at least {low}, not {value!r}")
+
     @staticmethod
     def named(name: str) -> Target:
         """The profile of a known device, "h100", "a100" or "mali-g52", of any "cpu", or a "portable" one."""

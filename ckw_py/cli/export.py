@@ -14,7 +14,9 @@ from ckw_py.target import Target
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", help="model.onnx, or a function that returns a kernel: module:name or file.py:name")
     parser.add_argument("arguments", nargs="*", help="the function's arguments, each [NAME=]VALUE")
-    parser.add_argument("-o", "--directory", required=True, help="where to write; it is made if need be")
+    parser.add_argument(
+        "-o", "--output", dest="directory", required=True, help="the directory to write to, which is made if need be"
+    )
     parser.add_argument("--target", help="portable (the default), cpu, h100, a100 or mali-g52")
     parser.add_argument("--name", help="what the files and C functions are called; by default after the source")
     parser.add_argument(

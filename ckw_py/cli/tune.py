@@ -13,7 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         help="each [NAME=]VALUE: random data such as 64x128:f16, a .npy file or a Python literal",
     )
-    parser.add_argument("-o", "--file", help="the tuning file; by default CKW_TUNING_FILE, or one in the cache")
+    parser.add_argument(
+        "-o", "--output", dest="file", help="the tuning file; by default CKW_TUNING_FILE, or one in the cache"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 

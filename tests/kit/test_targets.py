@@ -28,6 +28,12 @@ def test_a_kernel_that_would_not_fit_is_refused(device, name, dtype, elements, w
         device.compile(staging(dtype, elements), fits=ckw.Target.named(name))
 
 
+@pytest.mark.parametrize("field", [{"kind": "GPU"}, {"max_group_size": 0}, {"cuda_arch": "sm_90"}])
+def test_a_target_refuses_nonsense(field):
+    with pytest.raises(ckw.ArgumentError, match=next(iter(field))):
+        ckw.Target(name="mine", **field)
+
+
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(ckw.ArgumentError, match=r"'h1000'.*h100, a100, mali-g52"):
         ckw.Target.named("h1000")
