@@ -17,10 +17,11 @@ from ckw_py import cli
 RECORD = Path(__file__).with_name("public_api.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 
-MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning"]
+MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
 # Users hold these classes' objects, but need no name for them.
 RETURNED = {
     "ckw_py": ["ckw_py.runtime.compiled:CompiledKernel", "ckw_py.runtime.launch:BoundLaunch"],
+    "ckw_py.onnx": ["ckw_py.runtime.network:KernelTime"],
     "ckw_py.tuning": ["ckw_py.tuning.searching:Report", "ckw_py.tuning.searching:Trial"],
 }
 # Members that only the package's own layers may use. With "__init__", users do not call the class.
@@ -31,7 +32,9 @@ INTERNAL = {
     "DType": "__init__",
     "Edge": "__init__ rule value",
     "Kernel": "__init__ arguments body launch names requirements target tiles",
+    "KernelTime": "__init__",
     "Layout": "__init__ column_digits row_digits",
+    "PreparedModel": "__init__",
     "Report": "__init__",
     "StagedTile": "__init__ __getitem__ __matmul__ __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__",
     "Target": "exact_division fast_fma vector_swizzles",
@@ -92,7 +95,7 @@ def assigned(cls):
 
 def describe_class(cls, exported):
     name, hidden = cls.__name__, INTERNAL.get(cls.__name__, "").split()
-    bases = [base for base in cls.__mro__[1:] if base in exported or base.__module__ == "builtins"]
+    bases = [base for base in cls.__mro__[1:] if base in exported or issubclass(base, Exception)]
     own = [each for each in cls.__mro__ if each.__module__.startswith("ckw_py") and each not in bases]
     members, operators = {}, set()
     for owner in reversed(own):
@@ -108,7 +111,7 @@ def describe_class(cls, exported):
                 members[key] = Entry(f"{name}.{key}", own_doc(value) if is_property else "")
     shown = [entry for key, entry in members.items() if (key[0] != "_" or key == "__call__") and key not in hidden]
     shown += [Entry(f"{name}.{key}") for key in OPERATORS if key in operators and key not in hidden]
-    named_bases = [base.__name__ for base in cls.__bases__ if base in bases and base is not object]
+    named_bases = [base.__name__ for base in cls.__bases__ if base in bases]
     shown += [Entry(f"{name} is a {base}") for base in named_bases]
     is_called = "__init__" not in hidden and not issubclass(cls, Exception)
     return Entry(name + (parameters(cls.__init__, hidden) if is_called else ""), own_doc(cls), tuple(shown), True)
@@ -140,7 +143,7 @@ def describe_commands():
             words += ["..."] * (action.nargs in ("*", "+"))
             words += [f"(default {action.default})"] * bool(action.default)
             words += ["(required)"] * bool(action.option_strings and action.required)
-            arguments.append(Entry(f"ckw {name} {' '.join(words)}", action.help[0].upper() + action.help[1:] + "."))
+            arguments.append(Entry(f"ckw {name} {' '.join(words)}", action.help))
         entries.append(Entry(f"ckw {name}", own_doc(module.run), tuple(arguments), True))
     return Entry("ckw", "The command, which is also `python -m ckw_py`.", tuple(entries))
 
