@@ -16,6 +16,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "kernels.md",
         "convolution.md",
         "edges.md",
+        "embedding.md",
         "operators.md",
         "quantisation.md",
         "runtime.md",

@@ -54,25 +54,27 @@ def choose_builds(kernel: Kernel, target: Target) -> list[Build]:
     def build(variant: Variant) -> Build:
         return Build.of(kernel, target, variant)
 
-    def weakened(variant: Variant) -> Variant:
-        """Without the assumptions that the code makes no use of, so that more launches get this code."""
-        for at, form in enumerate(variant.forms):
-            for flag in ("joined", "forward", "whole_chunks", "aligned"):
-                if getattr(form, flag):
-                    forms = list(variant.forms)
-                    forms[at] = forms[at]._replace(**{flag: False})
-                    if build(weaker := variant._replace(forms=tuple(forms))).program == build(variant).program:
-                        variant = weaker
-        return variant
+    # Assumptions that the fastest code makes no use of are dropped from all, so that more launches qualify.
+    variants = list(_variants(kernel, target))
+    for at, form in enumerate(variants[0].forms):
+        for flag in ("joined", "forward", "whole_chunks", "aligned"):
+            if getattr(form, flag) and build(_without(variants[0], at, flag)).program == build(variants[0]).program:
+                variants = [_without(each, at, flag) for each in variants]
 
     builds: list[Build] = []
-    for variant in _variants(kernel, target):
+    for variant in variants:
         if not any(each.serves(variant) for each in builds):
-            new = build(weakened(variant))
+            new = build(variant)
             if builds and builds[-1].program == new.program and new.serves(builds[-1].assumes):
                 builds.pop()
             builds.append(new)
     return builds
+
+
+def _without(variant: Variant, tensor: int, flag: str) -> Variant:
+    forms = list(variant.forms)
+    forms[tensor] = forms[tensor]._replace(**{flag: False})
+    return variant._replace(forms=tuple(forms))
 
 
 def _variants(kernel: Kernel, target: Target) -> Iterator[Variant]:
