@@ -30,6 +30,8 @@ def run(
     """Write a kernel or an ONNX model as OpenCL and C, for a program that has no Python."""
     profile = Target.named(target or "portable")
     if not re.search(r":\w+$", source):
+        if source.endswith(".py"):
+            raise ArgumentError(f"say which function of {source} returns the kernel, as in {source}:name")
         if arguments:
             raise ArgumentError(f"a model takes no argument {arguments[0]!r}; give shapes with --shape")
         if not Path(source).exists():

@@ -146,6 +146,7 @@ def test_the_command_passes_arguments_and_the_target_and_needs_no_driver(tmp_pat
     ("arguments", "words"),
     [
         (["os:getcwd"], "returned str, not the Kernel"),
+        (["mine.py"], "as in mine.py:name"),
         (["nowhere.onnx"], "there is no file nowhere.onnx"),
         (["os:getcwd", "--target", "z80"], "no target is named 'z80'"),
         (["os:getcwd", "--shape", "x=1"], "--shape is for models"),
