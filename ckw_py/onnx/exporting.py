@@ -1,0 +1,29 @@
+"""A model as C, OpenCL and a weights file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ckw_py.export.c_text import export_name
+from ckw_py.export.kernels import as_target
+from ckw_py.export.networks import write_network
+from ckw_py.onnx import reading
+from ckw_py.onnx.model import Model
+from ckw_py.target import Target
+
+
+def export(
+    model: reading.Source,
+    directory: str | os.PathLike[str],
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    target: Target | str | None = None,
+    name: str | None = None,
+) -> Path:
+    """Write the whole model at fixed shapes, for a program that has no Python. Returns the manifest's path.
+
+    `shapes` needs each input whose shape the model leaves open. `name` defaults to the file's, or else "model".
+    """
+    target = as_target(target)
+    name = export_name(name, Path(model).stem if isinstance(model, str | os.PathLike) else "model")
+    return write_network(Model.load(model).network(target, shapes or {}), target, directory, name)
