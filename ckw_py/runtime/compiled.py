@@ -12,6 +12,7 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Operand, Plan, Step
+from ckw_py.runtime import pinning
 from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.schedule import Schedule, make_schedule
@@ -118,6 +119,7 @@ class CompiledKernel:
     def _make_schedule(
         self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
     ) -> Schedule:
+        pinning.workers.release()  # PoCL compiles at the first launch.
         plan = self._work
         if isinstance(plan, Kernel):
             scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}

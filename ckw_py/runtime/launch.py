@@ -14,7 +14,7 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.layout import Layout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
-from ckw_py.runtime import host
+from ckw_py.runtime import host, pinning
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Session, in_flight, is_finished, release_finished
 
@@ -142,6 +142,7 @@ class BoundLaunch:
                 last.wait()
             raise
         last.wait()
+        pinning.workers.pin()
         for slot, program in schedule.fault_records:
             record = np.empty(FAULT_RECORD_LENGTH, np.int64)
             cl.enqueue_copy(queue, record, slots[slot])
