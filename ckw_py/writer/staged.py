@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError
-from ckw_py.ir import build
+from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory
 from ckw_py.ir.statements import Store
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
@@ -74,6 +74,23 @@ class LocalBlock:
         for at, (address, width) in enumerate(self.segments(value.layout)):
             vector = values.join(registers[at * width : (at + 1) * width])
             self.rec.emit(Store(address, ONE, arithmetic.to_storage(self.rec, vector, self.dtype)))
+
+    def read_part(self, top: Expr, left: Expr, layout: Layout) -> Value:
+        values.check_size(layout)
+        for start, length, extent in zip((top, left), layout.shape, self.shape, strict=True):
+            if facts.of(start).low < 0 or facts.of(start).high + length > extent:
+                raise AuthorError(
+                    f"a part of shape {layout.shape} at this origin may leave the staged block of shape {self.shape}; "
+                    "work the origin out from w.local_id and loop counters, or bound it with ckw.clip"
+                )
+        along, stored = (top, layout.T) if self.transposed else (left, layout)
+        width = min(values.vector_width(stored), self.arrangement.chunk)
+        if self.arrangement.columns % width or not facts.is_multiple(along, width):
+            raise AuthorError(
+                f"this part is read in vectors of {width}, which must divide the length of the block's stored rows "
+                "and the part's start along them; read narrower parts"
+            )
+        return self.read(layout, top, left)
 
     def read_whole(self, layout: Layout | None) -> Value:
         if not isinstance(layout, Layout | None):

@@ -44,11 +44,13 @@ def accumulate(rec: Recorder, sums: Value, left: LocalBlock | Value, right: Loca
     instruction = instructions.mma_sync(right.dtype) if suits and warp else None
     if instruction and right.shape[0] % instruction.k:
         instruction = None
+    if isinstance(left, Value) and left.dtype is right.dtype and left.dtype not in SUMS_TYPES:
+        left = _spill(rec, left)  # Each lane needs whole rows, and no matrix instruction would gather them.
     if isinstance(left, Value) and not (instruction and _is_operand_fragment(left, sums)):
         raise AuthorError(
-            f"a tile can multiply a staged block only if both are f16 or both bf16 (use .astype), and it has the "
-            f"layout of w.mma_layout, with at least 64 rows and a multiple of 16 columns; this is {left.dtype} with "
-            f"{left.layout}. Otherwise stage both operands, or read the block with .load(layout)"
+            "a tile can multiply a staged block only if both have one type (use .astype), which is not i8. Halves "
+            "need the layout of w.mma_layout, with at least 64 rows and a multiple of 16 columns; this is "
+            f"{left.dtype} with {left.layout}. Otherwise stage both operands, or read the block with .load(layout)"
         )
     if instruction is None or warp is None:
         assert isinstance(left, LocalBlock)

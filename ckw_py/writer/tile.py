@@ -15,7 +15,7 @@ from ckw_py.ir.expr import Expr
 from ckw_py.static.array import StaticallyIndexedArray
 from ckw_py.static.layout import Layout
 from ckw_py.writer import arithmetic, products, reductions, staged_products, values, variables
-from ckw_py.writer.operand import DeviceValue, as_operand
+from ckw_py.writer.operand import DeviceValue, as_index, as_operand
 from ckw_py.writer.recorder import Recorder, Scope
 from ckw_py.writer.staged import LocalBlock
 from ckw_py.writer.values import Value
@@ -271,6 +271,14 @@ class StagedTile:
     def load(self, layout: Layout | None = None) -> Tile:
         """The block as a tile in `layout`; without one, every work-item gets all of it."""
         return Tile(self._block.rec, self._usable(self._block.rec).read_whole(layout))
+
+    def load_part(self, origin: tuple[TileLike, TileLike], shape: tuple[int, int]) -> Tile:
+        """A private tile at each work-item's own row and column, which must be seen to lie inside the block."""
+        rec = self._block.rec
+        if not all(isinstance(each, tuple | list) and len(each) == 2 for each in (origin, shape)):
+            raise AuthorError("load_part takes an origin (row, column) and a shape (rows, columns)")
+        top, left = (as_index(rec, each, "a coordinate") for each in origin)
+        return Tile(rec, self._usable(rec).read_part(top, left, Layout.registers(*shape)))
 
     def _refuse(self, _other: object) -> NoReturn:
         raise AuthorError(_NOT_A_TILE)

@@ -95,3 +95,25 @@ def test_a_box_takes_a_step_for_each_axis(w, _):
 @refused("give only one")
 def test_a_box_takes_no_index_tile(w, _):
     pictures(w).sampler((2, 4), box=(2, 1)).load((0, 0, 0, 0), rows=w.constant([0, 1]))
+
+
+def test_each_work_item_reads_its_own_part(device):
+    w = ckw.KernelWriter("parts")
+    x, out = w.input("x", ckw.f32, (8, 8)).sampler((8, 8)), w.output("out", ckw.f32, (6, 4, 4)).sampler((4, 4))
+    w.launch(6, group=6)
+    block, (near, far) = x.stage((0, 0)), divmod(w.local_id(), 2)
+    turned = block.T.load_part((4 * far, near), (4, 4)).T
+    out.store((w.local_id(), 0, 0), block.load_part((near, 4 * far), (4, 4)) + 100 * turned)
+    x = np.arange(64, dtype=np.float32).reshape(8, 8)
+    parts = [101 * x[row : row + 4, column : column + 4] for row in range(3) for column in (0, 4)]
+    np.testing.assert_array_equal(device.compile(w.finish())(x), parts)
+
+
+@refused("may leave the staged block", group=4)
+def test_a_part_stays_inside_its_block(w, s):
+    s.a.stage((0, 0)).load_part((w.local_id(), 0), (1, 4))
+
+
+@refused("read in vectors of 2", group=2)
+def test_a_part_starts_on_a_vector(w, s):
+    s.a.stage((0, 0)).load_part((0, w.local_id()), (1, 2))

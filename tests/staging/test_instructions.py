@@ -76,6 +76,12 @@ def test_the_same_kernel_runs_anywhere(device, family, dtype, shape, settings):
     assert_exact(device, family, dtype, shape, **settings)
 
 
+def test_a_tile_of_floats_multiplies_a_staged_block(device):
+    a, b = (np.random.default_rng(0).integers(-7, 8, shape).astype("f4") for shape in [(16, 16), (16, 8)])
+    kernel = product("mma.sync", ckw.f32, (16, 8, 16), from_registers=True)
+    np.testing.assert_array_equal(device.compile(kernel)(a, b), a @ b + 3)
+
+
 @pytest.mark.gpu
 def test_a_kernel_that_missed_its_second_build_cannot_be_launched(device):
     program = lower(product("wgmma", ckw.f16, (64, 16, 16)), device.target, Variant())
@@ -95,7 +101,7 @@ def test_mistakes_name_their_fix():
     acc, left, right = w.var(0, like=c), a.sampler((64, 16)).stage((0, 0)), a.sampler((16, 16)).stage((0, 0))
     with pytest.raises(ckw.AuthorError, match="transpose an operand"):
         acc.mma(left.T, right)
-    with pytest.raises(ckw.AuthorError, match="both are f16"):
+    with pytest.raises(ckw.AuthorError, match="both have one type"):
         acc.mma(acc[...], right)
     with pytest.raises(ckw.AuthorError, match=r"\.load\(layout\)"):
         acc.mma(left, acc[...])
