@@ -25,6 +25,11 @@ class Problem:
     depth: int
     causal: bool
     mask: Mask | None
+    # What a query that sees no key gives: NaN, as a softmax would, or else zeros.
+    blind_is_nan: bool = False
+
+    def inverse(self, total: ckw.Var) -> ckw.Tile:
+        return 1 / total if self.blind_is_nan else ckw.where(total == 0, 0, 1 / total)
 
 
 class _Arguments:
@@ -69,27 +74,38 @@ class _Arguments:
         return [item if spans else otherwise for item, spans in zip(items, mask.spans[-len(items) :], strict=True)]
 
 
+def _exp(x: ckw.Tile) -> ckw.Tile:
+    return ckw.exp(x) if x.dtype is ckw.f64 else ckw.fast_exp2(x * _LOG2_E)
+
+
 def _masked(scores: ckw.Tile, mask: ckw.Tile) -> ckw.Tile:
     return ckw.where(mask, scores, -math.inf) if mask.dtype is ckw.bool_ else scores + mask.astype(scores.dtype)
 
 
-def on_tensor_cores(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, prescale: bool) -> ckw.Kernel:
-    """For f16 and bf16. Without `prescale` the scale is folded into the exponent, so it must be positive."""
+def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, prescale: bool) -> ckw.Kernel:
+    """For GPUs; halves use tensor cores. Without `prescale` the scale joins the exponent, and must be positive."""
     w = ckw.KernelWriter("attention", target)
     given, depth = _Arguments(w, problem, problem.dtype), problem.depth
-    out = given.out.sampler((tq, depth), layout=w.mma_layout((tq, depth)))
+    if problem.dtype is ckw.f32:
+        # Each lane reads local memory four neighbours at a time. Rows of 32 lie there without bank conflicts.
+        scores_layout, span = ckw.Layout.lanes(16, 8), 32
+        out_layout = scores_layout * ckw.Layout.registers(1, 4)
+    else:
+        scores_layout, out_layout, span = w.mma_layout((tq, tk)), w.mma_layout((tq, depth)), depth
+    out = given.out.sampler((tq, depth), layout=out_layout)
     b, h, place, _ = w.grid(out)
     # Late queries see the most keys, so they start first.
     i = ckw.maximum((w.dim("Q") - 1) // tq * tq - place, 0) if problem.causal else place
     g, rate = h // given.sharing, _LOG2_E if prescale else given.scale * _LOG2_E
 
-    queries = given.q.sampler((tq, depth)).stage((b, h, i, 0), depth=1)
+    queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1) for d in range(0, depth, span)}
     acc = w.var(0, like=out)
     top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32], 0.0))
     for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
-        keys = given.k.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
-        scores = w.var(0.0, layout=w.mma_layout((tq, tk)))
-        scores.mma(queries, keys.T)
+        keys = {d: given.k.sampler((tk, span)).stage((b, g, j, d), depth=stages) for d in queries}
+        scores = w.var(0.0, shape=(tq, tk), layout=scores_layout)
+        for d in queries:
+            scores.mma(queries[d], keys[d].T)
         if prescale:
             scores *= given.scale
         if problem.mask:
@@ -102,7 +118,7 @@ def on_tensor_cores(target: ckw.Target, problem: Problem, tq: int, tk: int, stag
         total[...] = ckw.multiply_add(total, fade, weights.sum(axis=1, keepdims=True))
         acc *= fade
         acc.mma(weights.astype(problem.dtype), given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages))
-    out.store((b, h, i, 0), acc * ckw.where(total == 0, 0, 1 / total))
+    out.store((b, h, i, 0), acc * problem.inverse(total))
     return w.finish()
 
 
@@ -148,9 +164,9 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
                 scores[...] = given.hide_unseen(scores[...], i, j + n, w.indices(scores)[::-1])
             new_top[...] = ckw.maximum(new_top, scores.max(axis=0, keepdims=True))
             block.store((n, 0), scores)
-        fade, block_total = ckw.exp(top - new_top), w.var(0, like=block_row)
+        fade, block_total = _exp(top - new_top), w.var(0, like=block_row)
         for n in w.range(count):
-            weights = ckw.exp(block_row.load((n, 0)) - new_top)
+            weights = _exp(block_row.load((n, 0)) - new_top)
             block_total += weights
             block_row.store((n, 0), weights)
         top[...], total[...] = new_top, total * fade + block_total
@@ -159,7 +175,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
             for n in w.range(count, unroll=1):
                 acc.mma(values.load((b, g, j + n, e)).T, block_row.load((n, 0)))
             sums.store((e, 0), sums.load((e, 0)) * fade + acc)
-    share = ckw.where(total == 0, 0, 1 / total)
+    share = problem.inverse(total)
     for e in w.range(w.dim("E")):
         out.store((b, h, i, e), (sums_row.load((e, 0)) * share).T)
     return w.finish()

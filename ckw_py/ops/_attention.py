@@ -1,6 +1,7 @@
 """ops.attention: its arguments, and which kernel it takes."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -39,7 +40,12 @@ def attention(
 
 
 def plan_attention(
-    target: Target, arrays: dict[str, Array], causal: bool, scale: float | None, blocks: Any = None
+    target: Target,
+    arrays: dict[str, Array],
+    causal: bool,
+    scale: float | None,
+    blind_is_nan: bool = False,
+    blocks: Any = None,
 ) -> Plan:
     planner = Planner("attention", target)
     planner.inputs(*(array for name, array in arrays.items() if name != "out"))
@@ -52,13 +58,15 @@ def plan_attention(
         return planner.finish()
     scale = 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else scale
     depth = 1 << (max(q.shape[3], v.shape[3], 32) - 1).bit_length()
-    problem = kernels.Problem(q.dtype, depth, causal, mask_kind)
+    problem = kernels.Problem(q.dtype, depth, causal, mask_kind, blind_is_nan)
 
-    blocks = blocks or _tensor_core_blocks(target, problem)
+    blocks = blocks or _staged_blocks(target, problem)
     if blocks:
         q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
         prescale = scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
-        kernel = recorded(kernels.on_tensor_cores, target, problem, *blocks, prescale)
+        # Multiply-adds need the registers that the copy engine's warp would take.
+        written_for = replace(target, cuda_arch=80) if q.dtype is dtypes.f32 else target
+        kernel = recorded(kernels.staged, written_for, problem, *blocks, prescale)
     else:
         real = dtypes.compute_type(q.dtype)
         k, v = (
@@ -85,10 +93,14 @@ def _check(q: Array, k: Array, v: Array, mask: Array | None) -> None:
         raise ArgumentError(f"'mask' is {mask.dtype}, but must be bool (which keys count) or a float (to add)")
 
 
-def _tensor_core_blocks(target: Target, problem: kernels.Problem) -> tuple[int, int, int] | None:
+def _staged_blocks(target: Target, problem: kernels.Problem) -> tuple[int, int, int] | None:
     """Queries and keys in a block, and how many blocks of keys are staged at once."""
-    if problem.dtype not in dtypes.HALVES or target.cuda_arch < 80 or problem.depth > 128:
+    if problem.dtype is dtypes.f64 or target.cuda_arch < 80 or problem.depth > 128:
         return None
+    if problem.dtype is dtypes.f32:
+        # Local memory holds the queries, their scores, and the stages of keys and values.
+        rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.depth
+        return next(((64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
     return (
         (128, 128, 2)
         if target.cuda_arch == HOPPER

@@ -88,6 +88,12 @@ def test_the_tensor_core_kernel(device, arch):
         assert_close(result, arrays, causal=arch == 90)
 
 
+def test_nvidias_f32_kernel(oclgrind):
+    arrays = operands(np.float32, 9, 37, 40, heads=(1, 1), batch=1)
+    arrays["mask"] = RNG.standard_normal(37).astype(np.float32)
+    assert_close(planned(oclgrind, replace(H100, cuda_arch=80), (16, 32, 1), arrays, causal=True), arrays, causal=True)
+
+
 @pytest.mark.parametrize(
     ("target", "blocks"),
     [(H100, (64, 16, 2)), (PHONE, None), (replace(PHONE, kind="cpu"), None)],
