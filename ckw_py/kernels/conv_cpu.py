@@ -8,10 +8,11 @@ from ckw_py.kernels.product import Output, Result
 from ckw_py.kernels.windows import Placement
 
 
-def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool) -> ckw.Kernel:
+def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool) -> ckw.Kernel:
     """The result's axes are group, picture, row, column and channel. `panels` has each tap's packed weights.
 
-    `inside` vouches that no window leaves the picture.
+    `inside` vouches that no window leaves the picture, and `even` that the channels fill their panels.
+    Code for edges would take most of the time of a build.
     """
     w = ckw.KernelWriter("convolution")
     tm, tn = blocking.rows, blocking.columns
@@ -19,17 +20,14 @@ def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside
     x = w.input("x", sums_type, ("B0", "B1", "H", "W", "C")).sampler((1, 1), edges=edges)
     count = (w.dim("N") + (tn - 1)) // tn
     panels = w.input("panels", sums_type, ("B0", count, "KH", "KW", "C", tn)).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
-    c = Output(w, result, (1, tn))
+    c = Output(w, result, (1, tn), even=even)
     placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
-    pixel_count, tallest = w.dim("B1") * w.dim("B2") * w.dim("M"), tm * blocking.tiles_down
+    pixel_count = w.dim("B1") * w.dim("B2") * w.dim("M")
     even_end = w.dim("C") // blocking.unroll * blocking.unroll
-    # Blocks of equal height, since a short last one would leave a core idle.
-    blocks = ckw.maximum((pixel_count + (tallest - 1)) // tallest, 1)
-    height = (pixel_count + blocks * tm - 1) // (blocks * tm) * tm
 
-    w.launch((count, blocks, "B0"), group=(1, 1, 1))
+    w.launch((count, blocking.count(pixel_count), "B0"), group=(1, 1, 1))
     panel, block, group = (w.global_id(axis) for axis in range(3))
-    for first in w.range(block * height, ckw.minimum((block + 1) * height, pixel_count), tm):
+    for first in w.range(*blocking.rows_of(block, pixel_count), tm):
         pixels = list(_pixels_from(w, first, tm))
         # Pixels past the last are read from the last picture, and their sums are never stored.
         pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]

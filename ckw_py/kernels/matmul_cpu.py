@@ -16,6 +16,16 @@ class Blocking:
     tiles_across: int
     unroll: int = 1
 
+    def count(self, rows: ckw.Tile) -> ckw.Tile:
+        tallest = self.rows * self.tiles_down
+        return ckw.maximum((rows + (tallest - 1)) // tallest, 1)
+
+    def rows_of(self, block: ckw.Tile, rows: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
+        """Where a block starts and ends. Heights are equal, since a short last block would leave a core idle."""
+        tile_each = self.count(rows) * self.rows
+        height = (rows + tile_each - 1) // tile_each * self.rows
+        return block * height, ckw.minimum((block + 1) * height, rows)
+
 
 def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
     """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
@@ -50,10 +60,10 @@ def matmul(
         count = (w.dim("N") + (tn - 1)) // tn
         b = w.input("b", sums_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((1, tn))
     c = Output(w, result, (tm, tn))
-    height, width = tm * blocking.tiles_down, tn * blocking.tiles_across
+    tallest, width = tm * blocking.tiles_down, tn * blocking.tiles_across
 
-    *batch, top, first = w.grid(c.sampler.tensor.sampler((height, width)), group=1)
-    for i in w.range(top, ckw.minimum(top + height, w.dim("M")), tm):
+    *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, width)), group=1)
+    for i in w.range(*blocking.rows_of(top // tallest, w.dim("M")), tm):
         for j in w.range(first, ckw.minimum(first + width, w.dim("N")), tn):
             acc = w.var(0, like=c.sampler, dtype=sums_type)
             panel = j // tn

@@ -51,15 +51,19 @@ class Output:
         tile: tuple[int, int],
         layout: ckw.Layout | None = None,
         box: tuple[int, ...] | None = None,
+        even: bool = False,
     ):
-        """With `box`, an extra must span all of the box's axes or none."""
+        """With `box`, an extra must span all of the box's axes or none. `even` says that N makes whole tiles."""
+        if even:
+            w.require(w.dim("N") % tile[1] == 0)
+        rules: dict[str, Any] = {"layout": layout, "x": ckw.Edge.UNCHECKED if even else None}
         self._result, self._extras = result, []
         dims = [*result.batch_dims, "M", "N"]
         for number, (dtype, spans) in enumerate(result.extras):
             tensor = w.input(f"extra{number}", dtype, _where(spans, dims, 1))
-            sampler = tensor.sampler(_where(spans[-2:], tile, 1), layout=layout, box=box if spans[-2] else None)
+            sampler = tensor.sampler(_where(spans[-2:], tile, 1), box=box if spans[-2] else None, **rules)
             self._extras.append((sampler, spans))
-        self.sampler = w.output("c", result.dtype, dims).sampler(tile, layout=layout, box=box)
+        self.sampler = w.output("c", result.dtype, dims).sampler(tile, box=box, **rules)
 
     def load_rows(self, origin: Sequence[Any]) -> dict[int, ckw.Tile]:
         """The first extra, if it is one row, as a bias is. Loaded before the product, it has arrived by the end."""

@@ -69,8 +69,8 @@ def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
 
 def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
     lanes = target.vector_bytes // max(sums_type.itemsize, 4)
-    # As 6 rows of 2 vectors, LLVM 14 spills the sums and runs at half the speed.
-    return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1, unroll=4)
+    # Two vectors divide the usual numbers of channels. Unless unrolled, LLVM 14 runs at half the speed.
+    return matmul_cpu.Blocking(5, 2 * lanes, tiles_down=40, tiles_across=1, unroll=4)
 
 
 def for_depthwise(target: Target, dtype: DType, stride: Pair) -> conv_depthwise.Blocking:
@@ -80,3 +80,13 @@ def for_depthwise(target: Target, dtype: DType, stride: Pair) -> conv_depthwise.
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
     rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
     return conv_depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))
+
+
+def for_staged_depthwise(
+    target: Target, dtype: DType, groups: int, stride: Pair
+) -> conv_depthwise.StagedBlocking | None:
+    """Plain loads of wider types keep enough bytes in flight without the copy engine."""
+    width = next((each for each in (64, 48, 32) if groups % each == 0), None)
+    if target.cuda_arch != HOPPER or dtype not in (f16, bf16) or stride != (1, 1) or not width:
+        return None
+    return conv_depthwise.StagedBlocking(conv_depthwise.Blocking(4, 2, 4), (2, 4, width // 4), depth=2, residents=4)

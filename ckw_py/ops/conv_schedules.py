@@ -154,7 +154,8 @@ def _on_cpu(planner: Planner, work: Convolution, blocking: matmul_cpu.Blocking |
     pack = recorded(matmul_cpu.pack_panels, source.dtype, packed.dtype, len(source.shape) - 2, shape[-1], transposed)
     planner.run(pack, source=source if transposed else source.T, panels=packed)
     result, bindings = bind_result(work.result, work.c, list(work.extras))
-    kernel = recorded(conv_cpu.convolution, work.sums_type, result, blocking, work.stays_inside)
+    even = outputs % blocking.columns == 0
+    kernel = recorded(conv_cpu.convolution, work.sums_type, result, blocking, work.stays_inside, even)
     planner.run(kernel, x=work.x, panels=panels, **bindings, **work.window.placement, **work.window.strides)
 
 
@@ -205,11 +206,11 @@ def _padded(planner: Planner, x: Array, dtype: DType, before: Pair, pixels: Pair
     return padded._replace(shape=(*x.shape[:2], *pixels, channels), strides=(*padded.strides[:3], channels, 1))
 
 
-def _across_groups(planner: Planner, work: Convolution, blocking: conv_depthwise.Blocking | None) -> None:
+def _across_groups(
+    planner: Planner, work: Convolution, blocking: conv_depthwise.Blocking | conv_depthwise.StagedBlocking | None
+) -> None:
     x, c, *extras = (each.take([4, 1, 2, 3, 0]) for each in (work.x, work.c, *work.extras))
-    window, weights = work.window, work.w.take([3, 4, 1, 2, 0])
-    if weights.dtype is not work.dtype or not weights.has_contiguous_rows:
-        weights = planner.copy(weights, work.dtype)
+    target, window, weights = planner.target, work.window, work.w.take([3, 4, 1, 2, 0])
     if x.dtype is not work.dtype:
         x = planner.copy(x, work.dtype)
     rows, columns = (
@@ -217,8 +218,18 @@ def _across_groups(planner: Planner, work: Convolution, blocking: conv_depthwise
         for size, most, gap in zip(work.size, _MOST_PATCH, window.dilation, strict=True)
     )
     patch = (rows if rows * columns <= 9 else 1), columns
-    blocking = blocking or conv_blockings.for_depthwise(planner.target, work.dtype, window.stride)
+    if not blocking and patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows:
+        blocking = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride)
+    blocking = blocking or conv_blockings.for_depthwise(target, work.dtype, window.stride)
+    # Resident work-groups read the weights only once, so those may lie as they do.
+    is_resident = isinstance(blocking, conv_depthwise.StagedBlocking)
+    if weights.dtype is not work.dtype or not (weights.has_contiguous_rows or is_resident):
+        weights = planner.copy(weights, work.dtype)
     result, bindings = bind_result(work.result, c, extras)
-    settings = work.dtype, work.sums_type, x.shape[0], patch, patch == work.size, window.stride, result, blocking
-    kernel = recorded(conv_depthwise.convolution, *settings, x.shape[4] % blocking.groups == 0)
+    types, rest = (work.dtype, work.sums_type), (window.stride, result, blocking)
+    if isinstance(blocking, conv_depthwise.StagedBlocking):
+        kernel = recorded(conv_depthwise.staged, target, *types, work.size, *rest)
+    else:
+        even = x.shape[4] % blocking.groups == 0
+        kernel = recorded(conv_depthwise.convolution, *types, x.shape[0], patch, patch == work.size, *rest, even)
     planner.run(kernel, x=x, weights=weights, **bindings, **window.placement)

@@ -1,6 +1,7 @@
 """conv2d and conv_transpose2d against NumPy, by the device's own schedule and by those of named GPUs."""
 
 import itertools
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -132,6 +133,24 @@ def test_bias_and_epilogue(device, case):
     residual, scale = whole(*sums.shape), whole(len(x), 1, 1, 1)
     fused = {"epilogue": lambda y, r, s: ckw.maximum(y * s + r, 0), "operands": (residual, scale)}
     same(ops.conv2d(x, w, bias, **options, **fused, device=device), np.maximum(sums * scale + residual, 0))
+
+
+def test_the_staged_depthwise_kernel(oclgrind):
+    """There are two work-groups, one for each half of the channels, and each takes several blocks."""
+    x, w, options = whole(2, 5, 3, 8), whole(8, 3, 2, 1), {"stride": (1, 2), "padding": ((1, 0), (2, 1)), "groups": 8}
+    blocking = conv_depthwise.StagedBlocking(conv_depthwise.Blocking(2, 1, 2), (1, 2, 2), depth=2, residents=1)
+    plan = plan_for(replace(H100, compute_units=3), x, w, **options, blocking=blocking)
+    same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("channels", [32, 144, 192])
+def test_depthwise_halves(device, channels):
+    x, w, bias = whole(40, 19, 13, channels, dtype="f2"), whole(channels, 3, 3, 1, dtype="f2"), whole(channels)
+    options, residual = {"padding": 1, "groups": channels}, whole(*x.shape)
+    result = ops.conv2d(x, w, bias, **options, epilogue=lambda y, r: y + r, operands=(residual,), device=device)
+    same(result, convolved(x, w, **options) + bias + residual)
+    assert ("tma" in device.last_paths) == (device.target.cuda_arch == 90)
 
 
 def test_a_gpus_epilogue(device):
@@ -287,7 +306,7 @@ def test_the_cpu_kernel_with_the_kit(device):
         weights = np.moveaxis(panels, 1, -2)
         return from_taps(x, weights.reshape(*weights.shape[:4], -1)[..., :N], B2, M)
 
-    kernel = conv_cpu.convolution(ckw.f32, Result(ckw.f32, 3), matmul_cpu.Blocking(3, 4, 2, 1, unroll=1), inside=False)
+    kernel = conv_cpu.convolution(ckw.f32, Result(ckw.f32, 3), matmul_cpu.Blocking(3, 4, 2, 1, unroll=1), False, False)
     sizes = PLACED | {"row_stride": [1], "column_stride": [2], "KH": [1, 2], "KW": [3]}
     check(kernel, reference, device=device, sizes=sizes, cases=0, atol=1e-4)
 
