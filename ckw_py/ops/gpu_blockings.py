@@ -70,7 +70,7 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
         return [Blocking(128, 128, line // 2, 3), Blocking(64, 64, line, 3), Blocking(16, 64, line, 4)]
     if dtype is dtypes.f32 and target.cuda_arch == HOPPER:
         small = [Blocking(64, 64, 32, 3, warps=(2, 2)), Blocking(16, 64, 32, 4, warps=(1, 2))]
-        return [Blocking(256, 128, 32, 3, resident=True), *small]
+        return [*(Blocking(rows, 128, 32, 3, resident=True) for rows in (256, 192)), *small]
     inner = min(line // 2, 16)
     small = [Blocking(64, 64, inner, 2, warps=(2, 2)), Blocking(16, 64, inner, 2, warps=(1, 2))]
     return (

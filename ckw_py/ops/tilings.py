@@ -80,7 +80,7 @@ def for_lines(target: Target, along: bool, shape: tuple[int, ...], run: int, dty
         spread, needed = lanes(group // beside, beside), -(-rows * beside // group)
     piece = spread * registers(1, run)
     if needed > most:
-        count = min(max(16 // run, 2), 8)
+        count = min(max(16 // run, 4 if is_reduction and not along else 2), 8)
         return Walk((registers(1, count) if along else registers(count, 1)) * piece, int(along), count)
     # Four significant bits leave at most a ninth of a long tile idle.
     unit = 1 << max((needed - 1).bit_length() - 4, 0)
