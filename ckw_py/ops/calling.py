@@ -14,12 +14,15 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.ops import tuned
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
-from ckw_py.runtime.arguments import DeviceArray
+from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.tuning import searching, winners
 
 _ARRAY_TYPES = (np.ndarray, DeviceArray)
+_CALLS_KEPT = 1024
+# Calls on device arrays that have been checked before.
+_repeats: dict[Hashable, Callable[[dict[str, Any]], Any]] = {}
 
 
 def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +91,10 @@ def call(
         if not isinstance(out, _ARRAY_TYPES):
             raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
         arrays["out"] = out
-    device = device_for(arrays, device)
+    device, search, facts = device_for(arrays, device), searching.active.get(), fingerprint(arrays)
+    key = device, planner, settings, facts
+    if facts and not search and (repeat := _repeats.get(key)):
+        return repeat(arrays)
     # A NumPy array that goes to a GPU lands at the start of a buffer.
     signature = tuple(
         [
@@ -96,9 +102,15 @@ def call(
             for name, x in arrays.items()
         ]
     )
-    if search := searching.active.get():
+    if search:
         tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
-    return _compiled(device, planner, signature, settings)(**arrays)
+    compiled = _compiled(device, planner, signature, settings)
+    if not facts:
+        return compiled(**arrays)
+    if len(_repeats) >= _CALLS_KEPT:
+        _repeats.clear()
+    repeat = _repeats[key] = compiled._repeater(arrays)
+    return repeat(arrays)
 
 
 def device_for(arrays: dict[str, Any], device: Device | None) -> Device:
@@ -122,14 +134,14 @@ def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: t
     return array._replace(strides=tuple(int(stride) // dtype.itemsize for stride in strides), starts_aligned=not skew)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=_CALLS_KEPT)
 def _compiled(
     device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
 ) -> CompiledKernel:
     return device.compile(tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings))
 
 
-winners.on_change.append(_compiled.cache_clear)
+winners.on_change.extend([_compiled.cache_clear, _repeats.clear])
 
 
 def _as_array(name: str, given: Any) -> Any:

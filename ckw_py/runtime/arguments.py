@@ -62,6 +62,21 @@ def describe_array(name: str, array: object, context: cl.Context) -> tuple[Descr
     raise ArgumentError(f"{name!r} must be a NumPy array or a pyopencl.array.Array, not {type(array).__name__}")
 
 
+def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:
+    """Equal for arguments with equal descriptions and meetings, and far quicker. None unless all are whole buffers."""
+    facts: list[object] = []
+    handles = []
+    for name, x in arrays.items():
+        if type(x) is not DeviceArray or type(memory := x.base_data) is not cl.Buffer:
+            return None
+        flags = memory.get_info(_FLAGS)
+        if flags & _USE_HOST_PTR or memory.get_info(_PARENT) is not None:
+            return None
+        handles.append(handle := memory.int_ptr)
+        facts += name, x.context, x.dtype, x.shape, x.strides, x.offset, memory.size, flags, handles.index(handle)
+    return tuple(facts)
+
+
 def _foreign(name: str) -> ArgumentError:
     return ArgumentError(
         f"{name!r} belongs to another OpenCL context; make it on device.queue, or compile with Device(its queue)"

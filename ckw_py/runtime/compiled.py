@@ -1,5 +1,6 @@
 """A kernel or plan that can be called."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,25 @@ class CompiledKernel:
         """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
         return self._bind(positional, arguments, at_once=False)
 
+    def _repeater(self, arrays: dict[str, Any]) -> Callable[[dict[str, Any]], Any]:
+        """For work with no scalars: a call that checks nothing, for arrays with the `fingerprint` of these."""
+        schedule, _ = self._schedule_for(arrays)
+        session, names, outputs = self._session, [name for _, name, _ in self._tensors], self._outputs
+
+        def repeat(arrays: dict[str, Any]) -> Any:
+            launch = BoundLaunch(session, schedule, [*map(arrays.get, names)], outputs, True)
+            launch()
+            return launch.outputs
+
+        return repeat
+
     def _bind(self, positional: tuple[Any, ...], arguments: dict[str, Any], at_once: bool) -> BoundLaunch:
         if positional or not arguments.keys() <= self._names.keys():
             self._merge(positional, arguments)
+        return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
+
+    def _schedule_for(self, arguments: dict[str, Any]) -> tuple[Schedule, list[Any]]:
+        """With the values for its first slots."""
         session = self._session
         values: list[Any] = []
         descriptions: list[Description | None] = []
@@ -95,7 +112,7 @@ class CompiledKernel:
                 # Unlike an LRU list, this costs a hit nothing and needs no lock.
                 self._schedules = dict(list(self._schedules.items())[SCHEDULES_KEPT // 4 :])
             self._schedules[signature] = schedule
-        return BoundLaunch(session, schedule, values, self._outputs, at_once)
+        return schedule, values
 
     def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
         takes = f"{self._work.name} takes ({', '.join(self._names)})"

@@ -46,6 +46,19 @@ def test_device_arrays_keep_their_offsets_and_may_be_overwritten(device):
     assert b.get()[:7].tolist() == [0, 1, 0, 2, 6, 12, 6]
 
 
+def test_a_repeated_call_notices_other_memory(device):
+    values = np.arange(4096, dtype=np.float32)
+    x, y = (pyopencl.array.to_device(device.queue, values) for _ in range(2))
+    for source, out in [(x, y), (y, x), (x, x)]:
+        expected = source.get()[::-1]
+        np.testing.assert_array_equal(ops.copy(source[::-1], out=out).get(), expected)
+    context, flags = device.queue.context, pyopencl.mem_flags
+    for buffer, words in [((flags.READ_WRITE, 64), "buffer that has 64"), ((flags.READ_ONLY, x.nbytes), "read-only")]:
+        out = pyopencl.array.Array(device.queue, x.shape, x.dtype, data=pyopencl.Buffer(context, *buffer))
+        with pytest.raises(ckw.ArgumentError, match=words):
+            ops.copy(x[::-1], out=out)
+
+
 def test_empty_arrays_launch_nothing(device):
     with planned_for(None) as plans:
         assert ops.elementwise(np.add, np.ones((0, 1), np.int8), np.ones(4, np.float16), device=device).shape == (0, 4)
