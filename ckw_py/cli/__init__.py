@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ckw_py.cli import doctor, tune
+from ckw_py.cli import doctor, export, run, tune
 from ckw_py.errors import CkwError
 
-_COMMANDS = {"doctor": doctor, "tune": tune}
+_COMMANDS = {"doctor": doctor, "export": export, "run": run, "tune": tune}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,4 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(_COMMANDS[command].run(**options))
     except CkwError as error:
         print(f"ckw {command}: {error}", file=sys.stderr)
-        return 1
+    except ModuleNotFoundError as error:
+        if error.name != "onnx":
+            raise
+        print(f"ckw {command}: {error}", file=sys.stderr)
+    return 1

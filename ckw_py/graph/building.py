@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import dtypes
-from ckw_py.graph import elements, grouping, hoisting
+from ckw_py.graph import elements, grouping, hoisting, sinking
 from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
 from ckw_py.kernels.indexing import find_out_of_range
 from ckw_py.network import FAULTS, Network
@@ -20,7 +20,7 @@ from ckw_py.target import Target
 
 
 def build(target: Target, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
-    builder = _Builder(target, inputs, [value for _, value in outputs])
+    builder = _Builder(target, inputs, sinking.sink_views([value for _, value in outputs]))
     checks, planner = builder.checks, builder.planner
     operands = [*planner.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
     whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
@@ -46,7 +46,7 @@ class _Builder:
             if value in groups and value is groups[value].steps[-1]:
                 self._add_group(groups[value])
             elif value not in groups and isinstance(value, Call):
-                self._add_call(value, value, [], None, [])
+                self._add_call(value, value, None, [])
         for value, result in zip(outputs, results, strict=True):
             array = self._array(value)
             if array.name != result.name:
@@ -96,57 +96,47 @@ class _Builder:
         self.planner.temporaries.append(Temporary(whole.name, dtype, whole.shape))
         return whole.take([order.index(axis) for axis in range(len(shape))])
 
-    def _place(self, value: Value, views: list[View], shape: Shape, order: Sequence[int], is_free: bool) -> Array:
-        """Memory for an array of that `shape`, which seen through the `views` is `value`.
-
-        It lies as an output or a later reshape needs, if that keeps the fastest axis of `order` or the order `is_free`.
-        """
-        later = grouping.views_after(value, self._users)
-        last = later[-1] if later else value
+    def _place(self, value: Value, order: Sequence[int], is_free: bool) -> Array:
+        """Memory that suits an output or a later reshape, if that keeps the fastest axis or the order `is_free`."""
+        views, last = [], value
+        while (
+            len(users := self._users[last]) == 1 and isinstance(user := next(iter(users)), View) and user.is_reversible
+        ):
+            views.append(last := user)
         wanted = self._results.get(last)
-        if not wanted and any(view.kind == "reshape" for view in later):
+        if not wanted and any(view.kind == "reshape" for view in views):
             wanted = Array.fresh("", value.dtype, last.shape)
-        for view in reversed([*views, *later]):
+        for view in reversed(views):
             if wanted and view.kind == "reshape":
                 wanted = wanted.reshaped(view.inputs[0].shape)
             elif wanted:
                 wanted = wanted.take([*map(view.detail.index, range(view.rank))])
-        fastest = [axis for axis in order if shape[axis] > 1][-1:]
+        fastest = [axis for axis in order if value.shape[axis] > 1][-1:]
         if wanted and (is_free or all(wanted.strides[axis] == 1 for axis in fastest)):
             if wanted.name:
                 return wanted
-            order = in_memory_order(wanted, range(len(shape)))
-        return self._temporary(value.dtype, shape, order)
+            order = in_memory_order(wanted, range(value.rank))
+        return self._temporary(value.dtype, value.shape, order)
 
     def _add_group(self, group: grouping.Group) -> None:
-        value, inputs = group.steps[-1], group.inputs
+        value, operands = group.steps[-1], [each for each in group.inputs if each is not group.head]
         if group.head:
-            product = group.views[-1] if group.views else group.head
-            operands = [each for each in inputs if each is not product]
-            fusion = elements.fuse(group.steps, [product, *operands])
-            operands = [
-                grouping.undone(group.views, x.broadcast_to(value.shape)) if group.views else x for x in operands
-            ]
-            self._add_call(group.head, value, group.views, fusion, operands)
+            self._add_call(group.head, value, elements.fuse(group.steps, [group.head, *operands]), operands)
             return
-        arrays = [self._array(each) for each in inputs]
-        out = self._arrays[value] = self._place(value, [], value.shape, _shared_order(arrays, value.rank), True)
-        self.planner.map(out, *arrays, fusion=elements.fuse(group.steps, inputs))
+        arrays = [self._array(each) for each in operands]
+        out = self._arrays[value] = self._place(value, _shared_order(arrays, value.rank), is_free=True)
+        self.planner.map(out, *arrays, fusion=elements.fuse(group.steps, operands))
 
-    def _add_call(
-        self, call: Call, value: Value, views: list[View], fusion: Fusion | None, operands: list[Value]
-    ) -> None:
+    def _add_call(self, call: Call, value: Value, fusion: Fusion | None, operands: list[Value]) -> None:
+        """`value` is the call, or the end of its epilogue."""
         arrays = [self._array(each) for each in call.inputs]
         order = _shared_order(arrays, call.rank) if call.order is None else call.order
-        out = self._place(value, views, call.shape, order, False)
+        out = self._arrays[value] = self._place(value, order, is_free=False)
         if call.indexed_extent is not None and call.inputs[1].size:
             self._check_indices(arrays[1], call.indexed_extent)
         if call.size:
-            extras = [_without_repeats(self._array(each)) for each in operands]
+            extras = [self._array(each).without_repeats() for each in operands]
             self._add_plan(call.plan(self.planner.target, [*arrays, *extras], out, fusion))
-        for view in views:
-            out = self._viewed(out, view)
-        self._arrays[value] = out
 
     def _check_indices(self, indices: Array, extent: int) -> None:
         found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
@@ -163,13 +153,7 @@ class _Builder:
 
 def _shared_order(arrays: Sequence[Array], rank: int) -> list[int]:
     """The order in memory of the largest array, so that a result is written as that is read."""
-    largest = max((_without_repeats(each).with_rank(rank) for each in arrays), key=lambda each: np.prod(each.shape))
+    largest = max((each.without_repeats().with_rank(rank) for each in arrays), key=lambda each: np.prod(each.shape))
     varying = [axis for axis, extent in enumerate(largest.shape) if extent > 1]
     moved = iter(in_memory_order(largest, varying))
     return [next(moved) if axis in varying else axis for axis in range(rank)]
-
-
-def _without_repeats(array: Array) -> Array:
-    return array._replace(
-        shape=tuple(n if step else min(n, 1) for n, step in zip(array.shape, array.strides, strict=True))
-    )

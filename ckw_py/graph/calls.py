@@ -1,6 +1,7 @@
 """Operators as graph values. Pictures have their channels second, whichever way they lie in memory."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
-from ckw_py.graph.values import Call, Constant, Shape, Value, common_type, constant, folds, where
-from ckw_py.kernels import pooling, scan
+from ckw_py.graph.values import Call, Constant, Shape, Value, apply, common_type, constant, folds, where
+from ckw_py.kernels import indexing, pooling, scan
 from ckw_py.kernels.windows import Pair
 from ckw_py.ops import _attention, _convolution, _indexing, _matmul, _normalising, _pooling, _reductions, _resize
 from ckw_py.ops.fusion import Fusion
@@ -47,11 +48,10 @@ def matmul(a: Value, b: Value) -> Value:
     return _call("matmul", _matmul.plan_matmul, {"a": a, "b": b}, shape, **fields)  # type: ignore[arg-type]
 
 
-def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float) -> Value:
-    """A query that sees no key gives NaN, as it does through a softmax."""
+def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float, blind_is_nan: bool) -> Value:
 
     inputs, shape = {"q": q, "k": k, "v": v} | ({"mask": mask} if mask else {}), (*q.shape[:3], v.shape[3])
-    return _call("attention", _attention.plan_attention, inputs, shape, False, scale, True, order=(0, 1, 2, 3))
+    return _call("attention", _attention.plan_attention, inputs, shape, False, scale, blind_is_nan, order=(0, 1, 2, 3))
 
 
 def convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
@@ -95,6 +95,18 @@ def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:
     return _call(name, _reductions.plan_reduction, {"x": x}, shape, name, axes, True, dtype=dtype, axes=axes)
 
 
+def log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    """The maximum's own term is kept out of the sum, where it would round away terms that are far smaller."""
+    if not x.size:
+        return x
+    real = dtypes.compute_type(x.dtype)
+    shifted = x.astype(real) - reduce("max", x, axes).astype(real)
+    is_top = apply("equal", shifted, 0)
+    others = reduce("sum", where(is_top, 0, apply("exp", shifted)), axes)
+    ties = reduce("sum", is_top, axes).astype(real) - 1
+    return (shifted - apply("log1p", others + ties)).astype(x.dtype)
+
+
 def accumulate(kind: scan.Kind, x: Value, axis: int, exclusive: bool) -> Value:
     """Running sums or products."""
     axis = x.axis(axis)
@@ -133,31 +145,62 @@ def pad(x: Value, widths: Sequence[Pair], mode: str, value: Number) -> Value:
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
-    """NumPy's take. An index out of range is an error, at once if it is a constant and otherwise when it is met."""
+    """NumPy's take."""
     axis = x.axis(axis)
     extent, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    checked = _extent_to_check(indices, extent)
     if isinstance(indices, Constant):
-        if (outside := indices.data[(indices.data < -extent) | (indices.data >= extent)]).size:
-            raise ArgumentError(f"the index {outside[0]} is out of range for an axis of {extent} elements")
         if isinstance(x, Constant) and folds(shape, x):
             return constant(x.data.take(indices.data, axis))
         places = indices.data.ravel() % max(extent, 1)
         if places.size and (np.diff(places) == 1).all():
             return x.part(axis, int(places[0]), int(places[-1]) + 1).reshape(*shape)
-    checked = None if isinstance(indices, Constant) else extent
     inputs, order = {"x": x, "indices": indices}, tuple(range(len(shape)))
     return _call("gather", _indexing.plan_gather, inputs, shape, axis, 0, order=order, indexed_extent=checked)
 
 
 def gather_at(x: Value, coordinates: Sequence[Value]) -> Value:
     """NumPy's x[coordinates], for i64 coordinates on the leading axes."""
+    return gather(*_as_rows(x, coordinates), 0)
+
+
+def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
+    """A copy of `x` after NumPy's x[coordinates] = updates."""
+    rows, indices = _as_rows(x, coordinates)
+    if updates.shape != (*indices.shape, *rows.shape[1:]):
+        raise ArgumentError(f"updates of shape {updates.shape} do not fit the indices and the data, {x.shape}")
+    count, width = rows.shape[0], prod(rows.shape[1:])
+
+    def planner(target: Target, arrays: dict[str, Array]) -> Plan:
+        steps, out = Planner("scatter", target), arrays["out"]
+        steps.map(out, arrays.pop("x"))
+        steps.run(recorded(indexing.scatter, x.dtype, _indexing.row_tile(target, out)), **arrays)
+        return steps.finish()
+
+    inputs = {"x": rows.reshape(count, width), "indices": indices.reshape(indices.size)}
+    inputs["updates"] = updates.reshape(indices.size, width)
+    extent = _extent_to_check(indices, count)
+    return _call("scatter", planner, inputs, (count, width), order=(0, 1), indexed_extent=extent).reshape(*x.shape)
+
+
+def _as_rows(x: Value, coordinates: Sequence[Value]) -> tuple[Value, Value]:
+    """`x` with the indexed axes as one, and indices into that. One past the end stands for any that is out of range."""
     flat: Value = constant(0, dtypes.i64)
     exists: Value = constant(True)
     count = 1
     for index, extent in zip(coordinates, x.shape, strict=False):
-        flat, count = flat * extent + index + (index < 0).astype(dtypes.i64) * extent, count * extent
+        flat, count = flat * extent + where(index < 0, index + extent, index), count * extent
         exists = exists & (index >= -extent) & (index < extent)
-    return gather(x.reshape(count, *x.shape[len(coordinates) :]), where(exists, flat, count), 0)
+    return x.reshape(count, *x.shape[len(coordinates) :]), where(exists, flat, count)
+
+
+def _extent_to_check(indices: Value, extent: int) -> int | None:
+    """An index out of range is an error: at once if it is a constant, and otherwise when a run meets it."""
+    if not isinstance(indices, Constant):
+        return extent
+    if ((indices.data < -extent) | (indices.data >= extent)).any():
+        raise ArgumentError(f"an index is out of range for an axis of {extent} elements")
+    return None
 
 
 def _described(name: str, value: Value) -> Array:

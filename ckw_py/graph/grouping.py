@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ckw_py.graph.values import Call, Map, Value, View, number_in
+from ckw_py.graph.values import Call, Map, Value, number_in
 
 # OpenCL promises a kernel only 1024 bytes of parameters.
 _MOST_OPERANDS = 8
@@ -13,12 +13,10 @@ _MOST_STEPS = 128
 
 @dataclass
 class Group:
-    """The last of `steps` is stored. They may be the epilogue of a `head`, which they see through `views`."""
+    """The last of `steps` is stored. They may be the epilogue of a `head`."""
 
     steps: list[Map]
     head: Call | None = None
-    # Reshapes and transposes, starting from the head.
-    views: list[View] = field(default_factory=list)
 
     @property
     def inputs(self) -> list[Value]:
@@ -65,39 +63,6 @@ def find_groups(values: Sequence[Value], users: dict[Value, set[Value | None]]) 
                 group = Group([])
             group.steps.insert(0, value)
             groups[value] = group
-        elif isinstance(value, Call) and value.takes_epilogue:
-            views = views_after(value, users)
-            group = sole_group(views[-1] if views else value)
-            if group and not group.head and (not views or all(_survives(views, each) for each in group.inputs)):
-                group.head, group.views = value, views
-                groups |= dict.fromkeys([value, *views], group)
+        elif isinstance(value, Call) and value.takes_epilogue and (group := sole_group(value)) and not group.head:
+            group.head, groups[value] = value, group
     return groups
-
-
-def views_after(value: Value, users: dict[Value, set[Value | None]]) -> list[View]:
-    """The reshapes and transposes that are the only use of `value`, and then of each other."""
-    views = []
-    while len(users[value]) == 1:
-        (user,) = users[value]
-        if not isinstance(user, View) or user.kind not in ("reshape", "transpose"):
-            break
-        views.append(value := user)
-    return views
-
-
-def undone(views: Sequence[View], value: Value) -> Value:
-    """A value with the shape that the views end in, taken back to the one that they start from."""
-    for view in reversed(views):
-        if view.kind == "reshape":
-            value = value.reshape(*view.inputs[0].shape)
-        else:
-            value = value.transpose(*map(view.detail.index, range(view.rank)))
-    return value
-
-
-def _survives(views: Sequence[View], operand: Value) -> bool:
-    """Whether an epilogue's operand can be taken back through the views without spelling out its broadcast."""
-    if operand.shape == views[-1].shape or all(view.kind == "transpose" for view in views):
-        return True
-    ends = {each.shape[-1:] for view in views for each in (view, *view.inputs)}
-    return all(view.kind == "reshape" for view in views) and ends == {(operand.size,)} == {operand.shape[-1:]}

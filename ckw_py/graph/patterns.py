@@ -13,7 +13,7 @@ _DEEPEST = 128
 
 def recognise(value: Value) -> Value:
     """`value`, or the same made by one operator."""
-    found = value.dtype.kind == "f" and (_norm(value) or _gelu(value) or _attention(value))
+    found = value.dtype.kind == "f" and (_norm(value) or _log_softmax(value) or _gelu(value) or _attention(value))
     return found if found and (found.shape, found.dtype) == (value.shape, value.dtype) else value
 
 
@@ -64,6 +64,16 @@ def _norm(value: Value) -> Value | None:
     return None
 
 
+def _log_softmax(value: Value) -> Value | None:
+    """d - log(sum(exp(d))), where d is x - max(x)."""
+    if (d := _argument(value, "subtract")) and (x := _argument(d, "subtract")):
+        top, total = d.inputs[1], _argument(value.inputs[1], "log")
+        if isinstance(top, Call) and isinstance(total, Call) and (top.name, total.name) == ("max", "sum"):
+            is_whole = top.inputs[0] is x and _argument(total.inputs[0], "exp") is d and top.axes == total.axes
+            return calls.log_softmax(x, top.axes) if is_whole else None
+    return None
+
+
 def _gelu(value: Value) -> Value | None:
     """x / 2 * (1 + erf(x / sqrt(2))), or the form with tanh, with the factors in any order."""
     _, factors = _factors(value)
@@ -94,14 +104,28 @@ def _is_matmul(value: Value) -> bool:
 
 def _attention(value: Value) -> Value | None:
     """softmax(scale * q @ k.T + mask) @ v. The scale may be on q and k."""
-    if not _is_matmul(value) or not (scores := _argument(value.inputs[0], "softmax")):
+    if not _is_matmul(value):
+        return None
+    weights, v = value.inputs
+    test = _argument(weights, "where")
+    if test and number_in(weights.inputs[1]) == 0:
+        weights = weights.inputs[2]
+    if not (scores := _argument(weights, "softmax")):
         return None
     for unmasked, mask in [(scores, None), *_operands(scores, "add")]:
         scale, product = _scaled(unmasked)
-        if _is_matmul(product) and product.shape == scores.shape:
-            (q_scale, q), (k_scale, keys), v = *map(_scaled, product.inputs), value.inputs[1]
+        if _is_matmul(product) and product.shape == scores.shape and (not test or _finds_blind(test, weights, mask)):
+            (q_scale, q), (k_scale, keys) = map(_scaled, product.inputs)
             scale *= q_scale * k_scale
             fits = q.shape[:2] == keys.shape[:2] == v.shape[:2] and max(q.shape[3], v.shape[3]) <= _DEEPEST
             if fits and keys.size and math.isfinite(scale):
-                return calls.attention(q, keys.swap(), v, mask, scale)
+                return calls.attention(q, keys.swap(), v, mask, scale, blind_is_nan=not test)
     return None
+
+
+def _finds_blind(test: Value, weights: Value, mask: Value | None) -> bool:
+    """Whether it is true for the queries that see no key, as PyTorch or as ONNX's Attention spells that."""
+    return _argument(test, "isnan") is weights or any(
+        mask and _argument(top, "max") is mask and number_in(lowest) == -math.inf
+        for top, lowest in _operands(test, "equal")
+    )

@@ -138,6 +138,10 @@ class View(Value):
     # The order of a transpose; the axis and the range of a part.
     detail: Any
 
+    @property
+    def is_reversible(self) -> bool:
+        return self.kind in ("reshape", "transpose")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Map(Value):

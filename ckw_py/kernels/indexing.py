@@ -1,4 +1,4 @@
-"""Kernels that fetch each element of the result from some other place: pad and gather."""
+"""Kernels that move each element to some other place: pad, gather and scatter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,6 +74,17 @@ def gather(dtype: ckw.DType, index_type: ckw.DType, ranks: tuple[int, int, int],
         out.store(origin, x.load([*origin[:start], place, *origin[end:]]))
     with w.otherwise():
         out.store(origin, fill)
+    return w.finish()
+
+
+def scatter(dtype: ckw.DType, width: int) -> ckw.Kernel:
+    """out[indices[i]] = updates[i], for rows. An index out of range writes nothing; of equal ones, any may win."""
+    w = ckw.KernelWriter("scatter")
+    indices = w.input("indices", ckw.i64, "I").sampler()
+    updates = w.input("updates", dtype, ("I", "N")).sampler(width)
+    out = w.inout("out", dtype, ("V", "N")).sampler(width)
+    i, j = w.grid(updates)
+    out.store((indices.load(i), j), updates.load((i, j)))
     return w.finish()
 
 

@@ -26,6 +26,27 @@ _ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceErro
 def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     """The outline declares each large weight as an input, so that ONNX's own tools never copy it."""
     model, folder = _parse(source)
+    if not _is_text(model):
+        raise ModelError("the model is damaged: a name in it is not UTF-8")
+    try:
+        outline, weights = _separated(model, folder)
+        return _spelled_out(outline), weights
+    except _ONNX_ERRORS as error:
+        raise ModelError(f"the model is not valid: {one_line(error)}") from None
+
+
+def _is_text(message: Any) -> bool:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
+            content = getattr(message, field.name)
+            items = content if not field.has_presence else [content] * message.HasField(field.name)
+            if not all(isinstance(each, str) or (not isinstance(each, bytes) and _is_text(each)) for each in items):
+                return False
+    return True
+
+
+def _separated(model: onnx.ModelProto, folder: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     graph = model.graph
     if graph.sparse_initializer:
         raise ModelError("the model has sparse weights, which are not supported")
@@ -54,10 +75,7 @@ def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     light = onnx.ModelProto(
         ir_version=max(model.ir_version, 4), graph=outline, opset_import=model.opset_import, functions=model.functions
     )
-    try:
-        return _spelled_out(light), weights
-    except _ONNX_ERRORS as error:
-        raise ModelError(f"the model is not valid: {one_line(error)}") from None
+    return light, weights
 
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray[Any]:
@@ -116,7 +134,7 @@ def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
     for output in model.graph.output:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")  # Exporters often get it wrong.
-    model, tried = onnx.inliner.inline_local_functions(model) if model.functions else model, set()
+    model, tried = onnx.inliner.inline_local_functions(model) if model.functions else model, set[tuple[str, str]]()
     for _ in range(_DEEPEST_FUNCTIONS):
         model = onnx.shape_inference.infer_shapes(model, check_type=True)
         nodes = (node for graph in graphs_in(model.graph) for node in graph.node)

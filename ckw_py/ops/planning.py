@@ -73,6 +73,11 @@ class Array(NamedTuple):
         axes = zip(self.spans(shape), self.with_rank(len(shape)).strides, strict=True)
         return self._replace(shape=shape, strides=tuple(stride if varies else 0 for varies, stride in axes))
 
+    def without_repeats(self) -> Array:
+        """With extent 1 on the axes that it is broadcast along."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(extent if stride else min(extent, 1) for extent, stride in axes))
+
     def reshaped(self, shape: tuple[int, ...]) -> Array | None:
         """The same elements in C order, if strides can express that."""
         if 0 in shape:

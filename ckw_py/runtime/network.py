@@ -21,6 +21,8 @@ from ckw_py.runtime.device import Device
 
 
 class KernelTime(NamedTuple):
+    """The `launches` of one kernel with one `shape` of result in a run, and their `seconds` on the device."""
+
     name: str
     shape: tuple[int, ...]
     launches: int
@@ -105,6 +107,6 @@ class LoadedNetwork:
 
     def _in_c_order(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
-            return np.require(array, requirements="CA")
+            return np.require(array, requirements=["C", "A"])
         queue = self._store.device.queue
         return array if array.flags.c_contiguous else mirror.to_device(queue, mirror.to_host(queue, array).copy())

@@ -12,24 +12,34 @@ from ckw_py.onnx.operators.shapes import unsqueeze
 
 operator("Concat")(lambda *parts, axis: calls.concat(parts, axis))
 operator("Gather")(lambda x, indices, *, axis=0: calls.gather(x, indices, axis))
+operator("GatherElements")(lambda x, indices, *, axis=0: calls.gather_at(x, _along(x, indices, axis)))
+operator("GatherND")(lambda x, indices, *, batch_dims=0: calls.gather_at(x, _in_last_axis(x, indices, batch_dims)))
 
 
-@operator("GatherElements")
-def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+@operator("ScatterElements", only={"reduction": ["none"]}, folds=False)
+def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
+    return calls.scatter_at(x, _along(x, indices, axis), updates)
+
+
+@operator("ScatterND", only={"reduction": ["none"]}, folds=False)
+def scatter_slices(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return calls.scatter_at(x, _in_last_axis(x, indices, 0), updates)
+
+
+def _along(x: Value, indices: Value, axis: int) -> list[Value]:
     if indices.rank != x.rank:
         raise ArgumentError(f"indices of shape {indices.shape} need the rank of the data, {x.shape}")
     coordinates = [positions(indices.shape, each) for each in range(x.rank)]
     coordinates[x.axis(axis)] = indices.astype(dtypes.i64)
-    return calls.gather_at(x, coordinates)
+    return coordinates
 
 
-@operator("GatherND")
-def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+def _in_last_axis(x: Value, indices: Value, batch_rank: int) -> list[Value]:
     *shape, count = indices.shape
-    if batch_dims + count > x.rank or x.shape[:batch_dims] != tuple(shape[:batch_dims]):
+    if not count or batch_rank + count > x.rank or x.shape[:batch_rank] != tuple(shape[:batch_rank]):
         raise ArgumentError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
     given = [indices.part(-1, n, n + 1).reshape(*shape).astype(dtypes.i64) for n in range(count)]
-    return calls.gather_at(x, [*(positions(tuple(shape), axis) for axis in range(batch_dims)), *given])
+    return [*(positions(tuple(shape), axis) for axis in range(batch_rank)), *given]
 
 
 @operator("Pad", settings=["pads", "axes"], only={"mode": PAD_MODES})

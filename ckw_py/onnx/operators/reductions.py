@@ -106,17 +106,12 @@ def _along_lines(function: Callable[[Value, int], Value], x: Value, *, axis: int
     return function(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), axis).reshape(*x.shape)
 
 
-def _log_softmax(x: Value, axis: int) -> Value:
-    shifted = _real(x) - _real(_reduce("max", x, [axis]))
-    return (shifted - apply("log", _reduce("sum", apply("exp", shifted), [axis]))).astype(x.dtype)
-
-
 def _hardmax(x: Value, axis: int) -> Value:
     return apply("equal", calls.reduce("argmax", x, [axis]), positions(x.shape, axis)).astype(x.dtype)
 
 
 operator("Softmax", folds=False)(partial(_along_lines, partial(calls.normalise, "softmax")))
-operator("LogSoftmax", folds=False)(partial(_along_lines, _log_softmax))
+operator("LogSoftmax", folds=False)(partial(_along_lines, lambda x, axis: calls.log_softmax(x, [axis])))
 operator("Hardmax", folds=False)(partial(_along_lines, _hardmax))
 
 

@@ -12,7 +12,7 @@ from ckw_py import dtypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-TYPES = {helper.np_dtype_to_tensor_dtype(each.dtype): each for each in dtypes.ALL}
+TYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(each.dtype): each for each in dtypes.ALL}
 
 
 @dataclass(frozen=True)

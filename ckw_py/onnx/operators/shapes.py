@@ -43,7 +43,8 @@ def count(start: Any, limit: Any, delta: Any, *, stash_type: int = 1, input_type
         raise ArgumentError(f"there is no range from {start} to {limit} in steps of {delta}")
     real = dtypes.compute_type(input_type)
     length = -((start - limit) // delta) if real.kind != "f" else math.ceil(real.dtype.type(limit - start) / delta)
-    return (constant(np.arange(max(length, 0)), real) * delta + start).astype(input_type)
+    values: Value = constant(np.arange(max(length, 0)), real) * delta + start
+    return values.astype(input_type)
 
 
 @operator("EyeLike", unread=["x"], only={"dtype": TYPES})

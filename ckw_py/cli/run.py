@@ -1,0 +1,106 @@
+"""`ckw run`."""
+
+import os
+import re
+import zipfile
+import zlib
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="an .onnx file")
+    parser.add_argument("inputs", nargs="*", help="each NAME=FILE.npy, FILE.npy for the next input, or FILE.npz")
+    parser.add_argument("-o", "--output", help="an .npz file for the outputs, or an .npy file if there is only one")
+    parser.add_argument("--profile", action="store_true", help="also print the device's time in each kernel")
+
+
+def run(model: str, inputs: list[str], output: str | None, profile: bool) -> int:
+    """Run an ONNX model, and list or save its outputs."""
+    from ckw_py import onnx
+
+    prepared = onnx.prepare(model)
+    names = prepared.output_names
+    if output and not (output.endswith(".npz") or (output.endswith(".npy") and len(names) == 1)):
+        raise ArgumentError(f"{output!r} must end in .npz, or in .npy if the model has one output; it has {len(names)}")
+    arrays = _read_inputs(inputs, prepared.input_names)
+    results = prepared.run(arrays)
+    # A key of an .npz file is a path within a zip file, so the model may choose only plain ones.
+    keys = [name if re.fullmatch(r"\w[\w.-]*", name) else f"output {n}" for n, name in enumerate(names)]
+    for name, key, result in zip(names, keys, results, strict=True):
+        print(f"{name!r}: {result.dtype} {result.shape}" + f", saved as {key!r}" * (bool(output) and key != name))
+    if output:
+        _save(Path(output), dict(zip(keys, results, strict=True)))
+    if profile:
+        _print_profile(prepared.profile(arrays))
+    return 0
+
+
+def _read_inputs(arguments: list[str], names: Sequence[str]) -> dict[str, NDArray[Any]]:
+    named: list[tuple[str, NDArray[Any]]] = []
+    unnamed = []
+    for argument in arguments:
+        name = max((each for each in names if argument.startswith(f"{each}=")), key=len, default=None)
+        if name is None and "=" in argument and not os.path.exists(argument):
+            name = argument.partition("=")[0]
+        loaded = _load(argument if name is None else argument[len(name) + 1 :])
+        if isinstance(loaded, dict):
+            if name is not None:
+                raise ArgumentError(f"{argument!r}: an .npz file names its own arrays, so give it without a name")
+            named += loaded.items()
+        elif name is None:
+            unnamed.append(loaded)
+        else:
+            named.append((name, loaded))
+    left = [name for name in names if name not in dict(named)]
+    if len(dict(named)) < len(named) or len(unnamed) > len(left):
+        raise ArgumentError(f"some input is given twice, or there are too many; the model takes {list(names)}")
+    return dict([*named, *zip(left, unnamed, strict=False)])
+
+
+def _load(path: str) -> Any:
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise ArgumentError(f"{path!r} cannot be read: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise ArgumentError(f"{path!r} is damaged, or is not an .npy or .npz file of numbers") from None
+
+
+def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
+    # NumPy's files have no bf16.
+    arrays = {key: x.astype(np.float32) if x.dtype == dtypes.bf16.dtype else x for key, x in arrays.items()}
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            if path.suffix == ".npy":
+                np.save(file, next(iter(arrays.values())))
+            else:
+                with zipfile.ZipFile(file, "w") as archive:
+                    for key, array in arrays.items():
+                        with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                            np.save(member, array)
+        draft.replace(path)
+    except OSError as error:
+        raise ArgumentError(f"{str(path)!r} cannot be written: {error.strerror}") from None
+    finally:
+        if os.path.exists(draft):
+            draft.unlink()
+
+
+def _print_profile(kernels: Sequence[Any]) -> None:
+    total = sum(each.seconds for each in kernels)
+    rows = [(f"{each.name} {'x'.join(map(str, each.shape))}", each.launches, each.seconds) for each in kernels]
+    print(f"\n{'Kernel and result':<44}{'Launches':>9}{'ms':>11}{'Share':>7}")
+    for name, launches, seconds in [*rows, ("Total", sum(each.launches for each in kernels), total)]:
+        print(f"{name:<44}{launches:>9}{seconds * 1e3:>11.3f}{seconds / (total or 1):>7.0%}")
