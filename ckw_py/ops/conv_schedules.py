@@ -1,5 +1,6 @@
 """Which kernels a convolution takes on each kind of device, and the form that they need their operands in."""
 
+from dataclasses import replace
 from math import gcd, prod
 from typing import Any, NamedTuple
 
@@ -122,6 +123,9 @@ def _on_gpu(planner: Planner, work: Convolution, choice: conv_blockings.Choice |
     transposed = matmul_gpu.uses_tensor_cores(target, work.dtype)
     x, weights = (_stageable(planner, each, work.dtype) for each in (work.x, work.w if transposed else work.w.T))
     result, bindings = bind_result(work.result, work.c, _over_all_pixels_or_none(work))
+    # An extra that follows the pixels needs the whole box, also where the result has one column.
+    extras = (x._replace(spans=(x.spans[0], *[any(x.spans[1:4])] * 3, x.spans[4])) for x in result.extras)
+    result = replace(result, extras=tuple(extras))
     settings = work.dtype, work.sums_type, work.size, window.stride, box, transposed, result, blocking
     scalars = window.placement
     if blocking.resident:

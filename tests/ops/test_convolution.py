@@ -327,3 +327,11 @@ def test_the_padding_kernel_with_the_kit(device):
 
     kernel = windows.pad_pictures(ckw.f32, ckw.f32, 2, 4)
     check(kernel, reference, device=device, sizes={"top": [1], "left": [0, 3]}, cases=0)
+
+
+@pytest.mark.parametrize("pixels", [(3, 4, 1), (3, 1, 1)])
+def test_a_residual_follows_the_pixels_of_a_result_with_one_column(pixels, device):
+    x, w, residual = whole(pixels[0], pixels[1] + 1, 2, 16), whole(8, 2, 2, 16), whole(*pixels, 8)
+    arrays, fusion = {"x": x, "w": w, "r": residual}, fuse("epilogue", lambda y, r: y + r, [ckw.f32] * 2)
+    plan = _convolution.plan_conv2d(MALI, described(**arrays), Window(), 1, fusion)
+    same(device.compile(plan)(**arrays), convolved(x, w) + residual)
