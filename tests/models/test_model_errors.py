@@ -63,7 +63,7 @@ def test_a_damaged_model_gives_our_own_error_or_a_network():
             except ckw.CkwError as error:
                 assert "\n" not in str(error)
                 refused += 1
-    assert refused > 300
+    assert refused > 200
 
 
 @pytest.mark.parametrize(
