@@ -1,6 +1,6 @@
 """Convolution whose groups are too narrow for a matrix product. Vectors run across the groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -45,14 +45,15 @@ class _Sums:
             for count, step, taps in zip((rows, self._columns), stride, patch, strict=True)
         )
 
-    def add(self, line: int, pixels: dict[int, ckw.Tile], factors: dict[Pair, ckw.Tile]) -> list[int]:
-        """Returns the rows for which this line is the patch's last."""
-        downs = {row: line - row * self._stride[0] for row in range(len(self.rows))}
-        for (row, down), column, across in product(downs.items(), range(self._columns), range(self._patch[1])):
-            if 0 <= down < self._patch[0]:
-                sums, pixel = self.rows[row], pixels[column * self._stride[1] + across]
-                sums[column] = ckw.multiply_add(pixel, factors[down, across], sums[column])
-        return [row for row, down in downs.items() if down == self._patch[0] - 1]
+    def add(self, line: int, pixels: dict[int, ckw.Tile], factors: dict[Pair, ckw.Tile]) -> Iterator[int]:
+        """Adds the line to each row in turn, and yields those for which it is the patch's last."""
+        for row, sums in enumerate(self.rows):
+            if 0 <= (down := line - row * self._stride[0]) < self._patch[0]:
+                for column, across in product(range(self._columns), range(self._patch[1])):
+                    pixel = pixels[column * self._stride[1] + across]
+                    sums[column] = ckw.multiply_add(pixel, factors[down, across], sums[column])
+            if down == self._patch[0] - 1:
+                yield row
 
     def store(self, origin: Sequence[Any], row: int) -> None:
         output, picture, i, j, group = origin
@@ -78,12 +79,14 @@ def convolution(
     w = ckw.KernelWriter("depthwise_convolution")
     rows, columns, lanes = blocking.rows, blocking.columns, blocking.groups
     last_axis = ckw.Edge.UNCHECKED if even else ckw.Edge.fill(0)
+    if even:
+        w.require(w.dim("N") % lanes == 0)
     w.require((w.dim("H") > 0) & (w.dim("W") > 0))
     rules: dict[str, Any] = {"x": last_axis, "edges": ckw.Edge.UNCHECKED}
     x = w.input("x", dtype, (channels, "B1", "H", "W", "N")).sampler(lanes, **rules)
     taps = w.input("weights", dtype, ("B0", channels, *(patch if whole else ("KH", "KW")), "N"))
     weights = taps.sampler(lanes, **rules)
-    c = Output(w, result, (columns, lanes), even=even)
+    c = Output(w, result, (columns, lanes))
     placement = Placement(w)
 
     output, picture, i, j, group = origin = _origin(w, blocking)
@@ -162,7 +165,7 @@ def staged(
                 place: block.load_part((corner + (line * width + place), offset), (1, each.groups))[0].astype(sums_type)
                 for place in sums.places
             }
-            for row in sums.add(line, pixels, factors):
+            for row in list(sums.add(line, pixels, factors)):
                 sums.store((0, picture, i + down, j + across, group), row)
     return w.finish()
 

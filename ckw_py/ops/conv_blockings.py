@@ -85,8 +85,13 @@ def for_depthwise(target: Target, dtype: DType, stride: Pair) -> conv_depthwise.
 def for_staged_depthwise(
     target: Target, dtype: DType, groups: int, stride: Pair
 ) -> conv_depthwise.StagedBlocking | None:
-    """Plain loads of wider types keep enough bytes in flight without the copy engine."""
-    width = next((each for each in (64, 48, 32) if groups % each == 0), None)
-    if target.cuda_arch != HOPPER or dtype not in (f16, bf16) or stride != (1, 1) or not width:
+    if target.cuda_arch != HOPPER:
         return None
-    return conv_depthwise.StagedBlocking(conv_depthwise.Blocking(4, 2, 4), (2, 4, width // 4), depth=2, residents=4)
+    each, staged = conv_depthwise.Blocking, conv_depthwise.StagedBlocking
+    width = next((count for count in (64, 48, 32) if groups % count == 0), None)
+    if dtype in (f16, bf16) and stride in ((1, 1), (2, 2)) and width:
+        return staged(each(4 // stride[0], 2 // stride[1], 4), (2, 4, width // 4), depth=2, residents=4)
+    # Plain loads of f32 are as fast, unless a block has whole pixels. Two groups' blocks must fit in local memory.
+    if dtype is f32 and stride == (1, 1) and groups % 16 == 0 and 96 <= groups < 160:
+        return staged(each(7, 1, 4), (1, 8, groups // 4), depth=2, residents=2)
+    return None

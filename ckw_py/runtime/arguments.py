@@ -69,7 +69,7 @@ def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:
     for name, x in arrays.items():
         if type(x) is not DeviceArray or type(memory := x.base_data) is not cl.Buffer:
             return None
-        flags = memory.get_info(_FLAGS)
+        flags = memory.flags
         if flags & _USE_HOST_PTR or memory.get_info(_PARENT) is not None:
             return None
         handles.append(handle := memory.int_ptr)

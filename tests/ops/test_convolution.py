@@ -144,10 +144,12 @@ def test_the_staged_depthwise_kernel(oclgrind):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("channels", [32, 144, 192])
-def test_depthwise_halves(device, channels):
-    x, w, bias = whole(40, 19, 13, channels, dtype="f2"), whole(channels, 3, 3, 1, dtype="f2"), whole(channels)
-    options, residual = {"padding": 1, "groups": channels}, whole(*x.shape)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "stride"), [("f2", 32, 1), ("f2", 144, 1), ("f2", 192, 2), ("f4", 96, 1)]
+)
+def test_depthwise_by_the_copy_engine(device, dtype, channels, stride):
+    x, w, bias = whole(40, 19, 13, channels, dtype=dtype), whole(channels, 3, 3, 1, dtype=dtype), whole(channels)
+    options, residual = {"stride": stride, "padding": 1, "groups": channels}, whole(*x[:, ::stride, ::stride].shape)
     result = ops.conv2d(x, w, bias, **options, epilogue=lambda y, r: y + r, operands=(residual,), device=device)
     same(result, convolved(x, w, **options) + bias + residual)
     assert ("tma" in device.last_paths) == (device.target.cuda_arch == 90)
