@@ -37,12 +37,14 @@ def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
 
 def _is_text(message: Any) -> bool:
     """Protobuf gives bytes for a string that it cannot decode."""
-    for field in message.DESCRIPTOR.fields:
+    # Listing a tensor's fields would copy its data.
+    if isinstance(message, onnx.TensorProto):
+        return isinstance(message.name, str)
+    for field, content in message.ListFields():
         if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name != "doc_string":
-            content = getattr(message, field.name)
-            items = content if not field.has_presence else [content] * message.HasField(field.name)
-            if not all(isinstance(each, str) or (not isinstance(each, bytes) and _is_text(each)) for each in items):
-                return False
+            for each in [content] if field.has_presence else content:
+                if not isinstance(each, str) and (isinstance(each, bytes) or not _is_text(each)):
+                    return False
     return True
 
 

@@ -174,7 +174,8 @@ def batch_norm(
 ) -> Value:
     real = _real(x if x.rank > 1 else x.reshape(-1, 1))
     scale, bias, mean, variance = (by_channel(each.astype(real.dtype), real) for each in (scale, bias, mean, variance))
-    y = (real - mean) * (scale / apply("sqrt", variance + epsilon)) + bias
+    factor = scale / apply("sqrt", variance + epsilon)
+    y: Value = real * factor + (bias - mean * factor)
     return y.astype(x.dtype).reshape(*x.shape)
 
 
