@@ -51,6 +51,8 @@ def run(bench: Bench) -> Iterator[Row]:
 def _start(cache: str, *arguments: Path) -> tuple[float, int]:
     """Seconds to the result, and the peak of resident bytes."""
     start, command = time.perf_counter(), [sys.executable, "-c", _FIRST_RESULT, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"CKW_CACHE_DIR": cache}) as child:
+    # An installed package has its bytecode, which here is part of the cache.
+    caches = {"CKW_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | caches) as child:
         peak = int(child.stdout.readline())
         return time.perf_counter() - start, peak
