@@ -27,6 +27,8 @@ class Problem:
     mask: Mask | None
     # What a query that sees no key gives: NaN, as a softmax would, or else zeros.
     blind_is_nan: bool = False
+    # Whether tensor cores take a second product, of what rounding the weights to halves left out.
+    exact_weights: bool = False
 
     def inverse(self, total: ckw.Var) -> ckw.Tile:
         return 1 / total if self.blind_is_nan else ckw.where(total == 0, 0, 1 / total)
@@ -117,7 +119,10 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
         top[...] = new_top
         total[...] = ckw.multiply_add(total, fade, weights.sum(axis=1, keepdims=True))
         acc *= fade
-        acc.mma(weights.astype(problem.dtype), given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages))
+        rounded, values = weights.astype(problem.dtype), given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
+        acc.mma(rounded, values)
+        if problem.exact_weights:
+            acc.mma((weights - rounded).astype(problem.dtype), values)
     out.store((b, h, i, 0), acc * problem.inverse(total))
     return w.finish()
 

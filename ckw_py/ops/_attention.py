@@ -15,6 +15,9 @@ from ckw_py.runtime.device import Device
 from ckw_py.static.layout import Layout
 from ckw_py.target import HOPPER, Target
 
+# Over more keys than this, the errors from rounding each weight to a half average out.
+_FEW_KEYS = 32
+
 
 def attention(
     q: Any,
@@ -66,6 +69,7 @@ def plan_attention(
         prescale = scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
         # Multiply-adds need the registers that the copy engine's warp would take.
         written_for = replace(target, cuda_arch=80) if q.dtype is dtypes.f32 else target
+        problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and k.shape[2] <= _FEW_KEYS)
         kernel = recorded(kernels.staged, written_for, problem, *blocks, prescale)
     else:
         real = dtypes.compute_type(q.dtype)

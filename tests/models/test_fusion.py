@@ -68,6 +68,12 @@ def test_attention_is_one_kernel_between_free_views_and_keeps_the_nan_of_a_hidde
     assert np.isnan(got[1]).all()
 
 
+def test_onnxs_own_attention_is_one_kernel():
+    g = Graph(opset=23)
+    model = g.model(g.Attention(*(g.input(g.normal(2, 3, 40, 8)) for _ in "qkv"), is_causal=1))
+    assert launches(model, g.inputs) == ["attention"]
+
+
 def test_batch_norm_a_residual_and_an_activation_join_their_convolution(device):
     g = Graph()
     x = g.Transpose(g.input(g.normal(2, 5, 6, 16)), perm=[0, 3, 1, 2])

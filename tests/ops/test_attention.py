@@ -88,6 +88,12 @@ def test_the_tensor_core_kernel(device, arch):
         assert_close(result, arrays, causal=arch == 90)
 
 
+def test_few_keys_on_tensor_cores_give_the_nearest_half(device):
+    arrays = {name: abs(each) for name, each in operands(np.float16, 40, 5, 24, batch=1).items()}
+    result, exact = planned(device, H100, (64, 16, 2), arrays, causal=False), reference(**arrays)
+    assert (abs(result - exact) <= 0.51 * np.spacing(result)).all()
+
+
 def test_nvidias_f32_kernel(oclgrind):
     arrays = operands(np.float32, 9, 37, 40, heads=(1, 1), batch=1)
     arrays["mask"] = RNG.standard_normal(37).astype(np.float32)
