@@ -34,8 +34,11 @@ class Workers:
         if sys.platform != "linux" or "POCL_AFFINITY" in os.environ:
             return
         cores = sorted(os.sched_getaffinity(0))
-        counts = [device.max_compute_units for device in devices if pocl.is_pocl(device)]
-        if 1 < len(cores) <= _MOST_CORES and set(counts) == {len(cores)} and len(threads) == sum(counts):
+        pocls = [device for device in devices if pocl.is_pocl(device)]
+        # PoCL 7 starts one more ahead of its workers, which still take the cores in turn.
+        expected = sum(len(cores) + (pocl.major_version(device) >= 7) for device in pocls)
+        fitting = all(device.max_compute_units == len(cores) for device in pocls)
+        if 1 < len(cores) <= _MOST_CORES and fitting and len(threads) == expected:
             self._cores, self._threads = cores, sorted(threads)
 
     def pin(self) -> None:

@@ -32,9 +32,13 @@ def is_pocl(device: cl.Device) -> bool:
     return device.platform.name == "Portable Computing Language"
 
 
+def major_version(device: cl.Device) -> int:
+    return int(major[0]) if (major := re.match(r"\d+", device.driver_version)) else 0
+
+
 def choose_safe_method(device: cl.Device) -> None:
     """PoCL 7.1's default way of running a group gets some loops between barriers wrong. CBS, new in 4.0, does not."""
-    if is_pocl(device) and (major := re.match(r"\d+", device.driver_version)) and int(major[0]) >= 4:
+    if is_pocl(device) and major_version(device) >= 4:
         os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
 
