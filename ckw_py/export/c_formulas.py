@@ -92,7 +92,7 @@ class Statements:
         """What the lines need before them."""
         text, needed = "\n".join(self.lines), []
         # A helper calls only those before it.
-        for name, helper in reversed(templates("formulas.c").items()):
+        for name, helper in reversed(templates("host/formulas.c").items()):
             if f"{name}(" in text:
                 needed.append(helper.template)
                 text += helper.template

@@ -32,7 +32,7 @@ def launcher(kernel: StoredKernel, numbers: dict[str, Param], name: str) -> tupl
             [*map(_declaration, tensors), braces("NULL", *[0] * 6)],
         ),
     ]
-    source = templates("kernel.c")["kernel"].substitute(
+    source = templates("host/kernel.c")["kernel"].substitute(
         name=name,
         compact_limit=COMPACT_LIMIT,
         tensor_count=len(tensors),

@@ -10,6 +10,7 @@ from ckw_py.launching.limits import MAX_GROUPS
 from ckw_py.opencl.templates import templates
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES
 
+_SUPPORT = "support", "devices", "programs", "groups", "tensors", "queues"
 _LONGEST_NAME = 64
 # Compilers need not take longer string literals, even joined ones.
 _LONGEST_LITERAL = 4000
@@ -92,16 +93,16 @@ def table(declaration: str, rows: Iterable[str]) -> str:
 
 
 def header(section: str, **words: object) -> str:
-    sections = templates("interface.h")
+    sections = templates("host/interface.h")
     return sections[section].substitute(words, types=sections["types"].template) + "\n"
 
 
 def support(name: str, max_rank: int) -> str:
     limits = {"alignment": ALIGNMENT_BYTES, "size_limit": SIZE_LIMIT, "max_groups": MAX_GROUPS}
+    limits |= {"hopper": HOPPER, "hopper_local_bytes": HOPPER_LOCAL_BYTES}
+    parts = templates(*(f"host/{part}.c" for part in _SUPPORT))
     # GCC sees indices out of range, in code that does not run, unless arrays have room for three axes.
-    return templates("support.c")["support"].substitute(
-        limits, name=name, max_rank=max(max_rank, 3), hopper=HOPPER, hopper_local_bytes=HOPPER_LOCAL_BYTES
-    )
+    return "\n\n".join(parts[part].substitute(limits, name=name, max_rank=max(max_rank, 3)) for part in _SUPPORT)
 
 
 def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str]:

@@ -47,7 +47,7 @@ class Passed(NamedTuple):
 
 
 class Command(NamedTuple):
-    """cl_templates/network.c says what the numbers are."""
+    """cl_templates/host/network.c says what the numbers are."""
 
     kind: Literal["allocate", "load", "release", "fill", "call"]
     # Of a buffer, or for a call of a program.

@@ -34,7 +34,7 @@ def write_network(network: Network, target: Target, directory: str | os.PathLike
         "launches": sum(each.kind == "call" for each in commands.steps),
         "programs": [manifest.store_program(build, f"{name}.{at}.cl") for (build, _), at in commands.programs.items()],
     }
-    main = templates("network.c")["main"].substitute(name=name, device_type=f"CL_DEVICE_TYPE_{target.kind.upper()}")
+    main = templates("host/main.c")["main"].substitute(name=name, device_type=f"CL_DEVICE_TYPE_{target.kind.upper()}")
     texts = {f"{name}.{at}.cl": build.program.source for (build, _), at in commands.programs.items()}
     texts |= {
         f"{name}.h": _header(record),
@@ -84,7 +84,7 @@ def _source(record: Record, commands: Commands, operands: tuple[Operand, ...]) -
         *_command_tables("ckw_setup", commands.setup),
         *_command_tables("ckw_steps", commands.steps),
     ]
-    source = templates("network.c")["network"].substitute(
+    source = templates("host/network.c")["network"].substitute(
         name=name,
         buffer_count=commands.buffer_count,
         program_count=len(commands.programs),

@@ -39,7 +39,7 @@ def check_image(name: str, extents: tuple[int, int], target: Target) -> None:
 
 
 def choose_group(items: tuple[int, ...], target: Target, limit: int, axis_limits: list[int]) -> tuple[int, ...]:
-    """Exported launchers make the same choice in C, in cl_templates/support.c."""
+    """Exported launchers make the same choice in C, in cl_templates/host/groups.c."""
     group = [1] * len(items)
     total = math.prod(items)
     if target.kind == "cpu":

@@ -1,4 +1,4 @@
-// The launcher of one exported kernel. It follows support.c.
+// The launcher of one exported kernel. It follows queues.c.
 
 //: kernel
 /* ---- The kernel, as data ---- */

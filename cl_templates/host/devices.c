@@ -1,0 +1,77 @@
+// What a device offers, and its memory.
+
+//: devices
+/* ---- Devices ---- */
+
+typedef struct ckw_device {
+    cl_context context;
+    cl_device_id id;
+    int is_cpu, cuda_arch, fp64, int64_atomics, exact_division, needs_cbs;
+    cl_bool images;
+    cl_uint compute_units;
+    cl_ulong local_bytes, largest_buffer;
+    size_t max_group, axis_limits[16];
+} ckw_device;
+
+static ckw_status ckw_read_extensions(ckw_device *device, ckw_error *error) {
+    size_t size = 0;
+    char *text;
+    cl_int code;
+    cl_uint major = 0, minor = 0;
+    int is_nvidia;
+    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size));
+    if (!(text = (char *)calloc(size + 1, 1))) return ckw_no_memory(error);
+    code = clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, size, text, NULL);
+    device->fp64 = strstr(text, "cl_khr_fp64") != NULL;
+    device->int64_atomics = strstr(text, "cl_khr_int64_base_atomics") && strstr(text, "cl_khr_int64_extended_atomics");
+    is_nvidia = strstr(text, "cl_nv_device_attribute_query") != NULL;
+    free(text);
+    CKW_TRY(ckw_opencl(code, "clGetDeviceInfo", error));
+    if (is_nvidia) {
+        CKW_CL(clGetDeviceInfo(device->id, 0x4000 /* COMPUTE_CAPABILITY_MAJOR_NV */, CKW_INTO(major)));
+        CKW_CL(clGetDeviceInfo(device->id, 0x4001 /* COMPUTE_CAPABILITY_MINOR_NV */, CKW_INTO(minor)));
+    }
+    device->cuda_arch = (int)(10 * major + minor);
+    return CKW_OK;
+}
+
+/* `device` starts as zeros. */
+static ckw_status ckw_open_device(ckw_device *device, cl_context context, cl_device_id id, ckw_error *error) {
+    cl_device_type type;
+    cl_device_fp_config rounding;
+    cl_platform_id platform;
+    char platform_name[1024], driver[1024];
+    if (!context || !id) return ckw_fail(error, CKW_BAD_ARGUMENT, "the context or the device is NULL");
+    CKW_CL(clRetainContext(context));
+    device->context = context;
+    device->id = id;
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_TYPE, CKW_INTO(type)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_SINGLE_FP_CONFIG, CKW_INTO(rounding)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_IMAGE_SUPPORT, CKW_INTO(device->images)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS, CKW_INTO(device->compute_units)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_LOCAL_MEM_SIZE, CKW_INTO(device->local_bytes)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, CKW_INTO(device->largest_buffer)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, CKW_INTO(device->max_group)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, CKW_INTO(device->axis_limits)));
+    CKW_CL(clGetDeviceInfo(id, CL_DRIVER_VERSION, CKW_INTO(driver)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_PLATFORM, CKW_INTO(platform)));
+    CKW_CL(clGetPlatformInfo(platform, CL_PLATFORM_NAME, CKW_INTO(platform_name)));
+    CKW_TRY(ckw_read_extensions(device, error));
+    device->is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
+    device->exact_division = (rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    device->needs_cbs = !strcmp(platform_name, "Portable Computing Language") && atoi(driver) >= 4;
+    /* Hopper's driver reports less than the second build opens up. */
+    if (device->cuda_arch == $hopper) device->local_bytes = $hopper_local_bytes;
+    return CKW_OK;
+}
+
+static ckw_status ckw_allocate(const ckw_device *device, uint64_t bytes, cl_mem *memory, ckw_error *error) {
+    /* With this flag PoCL allocates, or fails, now. Without it, it crashes if it cannot allocate at a launch. */
+    const cl_mem_flags flags = CL_MEM_READ_WRITE | (device->is_cpu ? CL_MEM_ALLOC_HOST_PTR : 0);
+    cl_int code = CL_SUCCESS;
+    if (bytes > device->largest_buffer || bytes != (size_t)bytes)
+        return ckw_fail(error, CKW_OUT_OF_MEMORY, "a buffer of %llu bytes is needed, but the device allows %llu",
+            (unsigned long long)bytes, (unsigned long long)device->largest_buffer);
+    *memory = bytes ? clCreateBuffer(device->context, flags, (size_t)bytes, NULL, &code) : NULL;
+    return ckw_opencl(code, "clCreateBuffer", error);
+}

@@ -1,0 +1,164 @@
+// Checks a program against a device and builds it, with Hopper's second build.
+
+//: programs
+/* ---- Programs ---- */
+
+typedef struct ckw_program {
+    const char *entry, *options;
+    const char *const *lines; /* These two lists end with NULL. */
+    const char *const *edits; /* old and new text in turn, for the second build */
+    int fp64, int64_atomics, images, exact_division, barriers, least_arch, most_arch;
+    int64_t local_bytes, extra_items, scratch_bytes_per_group;
+    int64_t group[3]; /* zeros if any group will do */
+} ckw_program;
+
+typedef struct ckw_function {
+    cl_kernel kernel;
+    size_t max_group;
+} ckw_function;
+
+static ckw_status ckw_check_program(const ckw_device *device, const ckw_program *program, ckw_error *error) {
+    const int64_t *group = program->group;
+    const char *method = getenv("POCL_WORK_GROUP_METHOD");
+    const char *lacking = program->fp64 && !device->fp64 ? "cl_khr_fp64"
+        : program->int64_atomics && !device->int64_atomics ? "64-bit atomics"
+        : program->images && !device->images ? "images"
+        : program->exact_division && !device->exact_division ? "correctly rounded division" : NULL;
+    int axis, fits = group[0] * group[1] * group[2] + program->extra_items <= (int64_t)device->max_group;
+    for (axis = 0; axis < 3; axis++) fits &= group[axis] <= (int64_t)device->axis_limits[axis];
+    if (program->least_arch && (device->cuda_arch < program->least_arch || device->cuda_arch > program->most_arch))
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs an NVIDIA GPU of compute capability %d%s; export it "
+            "for another target", program->entry, program->least_arch,
+            program->most_arch > program->least_arch ? " or later" : "");
+    if (lacking)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs %s, which the device lacks", program->entry, lacking);
+    if (!fits)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs a work-group of %dx%dx%d, which the device does not "
+            "allow", program->entry, (int)group[0], (int)group[1], (int)group[2]);
+    if ((cl_ulong)program->local_bytes > device->local_bytes)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs %lld bytes of local memory, but the device has %lld",
+            program->entry, (long long)program->local_bytes, (long long)device->local_bytes);
+    if (program->barriers && device->needs_cbs && !(method && !strcmp(method, "cbs")))
+        return ckw_fail(error, CKW_UNSAFE_DRIVER, "%s has barriers, which PoCL 4 and later can miscompile; set "
+            "POCL_WORK_GROUP_METHOD=cbs in the environment", program->entry);
+    return CKW_OK;
+}
+
+static ckw_status ckw_compile(const ckw_device *device, const ckw_program *program, cl_program built, ckw_error *error) {
+    char options[512], *log;
+    size_t size = 0;
+    cl_int code;
+    /* Clang would warn, on stderr, of each vector that is wider than the CPU's registers. */
+    snprintf(options, sizeof options, "%s%s", program->options, device->is_cpu ? " -w" : "");
+    code = clBuildProgram(built, 1, &device->id, options, NULL, NULL);
+    if (code != CL_BUILD_PROGRAM_FAILURE) return ckw_opencl(code, "clBuildProgram", error);
+    clGetProgramBuildInfo(built, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    if ((log = (char *)calloc(size + 1, 1)) != NULL)
+        clGetProgramBuildInfo(built, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    ckw_fail(error, CKW_BUILD_FAILED, "the driver could not build %s: %s", program->entry, log ? log : "");
+    if (error) error->opencl_code = code;
+    free(log);
+    return CKW_BUILD_FAILED;
+}
+
+/* The caller frees `*text`, even after a failure. */
+static ckw_status ckw_read_ptx(const ckw_device *device, cl_program built, char **text, ckw_error *error) {
+    enum { most = 256 };
+    cl_device_id devices[most];
+    size_t sizes[most], bytes = 0, at = 0;
+    char *binaries[most] = {NULL};
+    CKW_CL(clGetProgramInfo(built, CL_PROGRAM_DEVICES, sizeof devices, devices, &bytes));
+    while (at + 1 < bytes / sizeof devices[0] && devices[at] != device->id) at++;
+    CKW_CL(clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL));
+    if (!(*text = binaries[at] = (char *)calloc(sizes[at] + 1, 1))) return ckw_no_memory(error);
+    CKW_CL(clGetProgramInfo(built, CL_PROGRAM_BINARIES, bytes, binaries, NULL));
+    return CKW_OK;
+}
+
+static ckw_status ckw_replace(char **text, const char *old_text, const char *new_text, ckw_error *error) {
+    const size_t old_length = strlen(old_text), new_length = strlen(new_text);
+    const char *from, *found;
+    char *edited, *to;
+    size_t count = 0;
+    for (from = *text; (found = strstr(from, old_text)) != NULL; from = found + old_length) count++;
+    if (!count) return ckw_fail(error, CKW_BUILD_FAILED, "the driver gave no PTX with \"%s\" in it", old_text);
+    if (!(to = edited = (char *)malloc(strlen(*text) + count * new_length + 1))) return ckw_no_memory(error);
+    for (from = *text; (found = strstr(from, old_text)) != NULL; from = found + old_length) {
+        memcpy(to, from, (size_t)(found - from));
+        to += found - from;
+        memcpy(to, new_text, new_length);
+        to += new_length;
+    }
+    memcpy(to, from, strlen(from) + 1);
+    free(*text);
+    *text = edited;
+    return CKW_OK;
+}
+
+/* The caller releases `*built` and frees `*ptx`, even after a failure. */
+static ckw_status ckw_build_program(
+    const ckw_device *device, const ckw_program *program, cl_program *built, char **ptx, ckw_error *error) {
+    const char *const *edit = program->edits;
+    const unsigned char *binary;
+    size_t size;
+    cl_uint count = 0;
+    cl_int code;
+    while (program->lines[count]) count++;
+    *built = clCreateProgramWithSource(device->context, count, (const char **)program->lines, NULL, &code);
+    CKW_TRY(ckw_opencl(code, "clCreateProgramWithSource", error));
+    CKW_TRY(ckw_compile(device, program, *built, error));
+    if (!edit) return CKW_OK;
+    /* No option selects Hopper's own instructions. They are uncovered in the PTX, as is the entry's very name. */
+    CKW_TRY(ckw_read_ptx(device, *built, ptx, error));
+    for (; *edit; edit += 2) CKW_TRY(ckw_replace(ptx, edit[0], edit[1], error));
+    clReleaseProgram(*built);
+    binary = (const unsigned char *)*ptx;
+    size = strlen(*ptx) + 1;
+    *built = clCreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, &code);
+    CKW_TRY(ckw_opencl(code, "clCreateProgramWithBinary", error));
+    return ckw_compile(device, program, *built, error);
+}
+
+/* Does nothing if `function` is already built. */
+static ckw_status ckw_build(
+    const ckw_device *device, const ckw_program *program, ckw_function *function, ckw_error *error) {
+    cl_program built = NULL;
+    cl_kernel kernel = NULL;
+    char *ptx = NULL;
+    cl_int code = CL_SUCCESS;
+    ckw_status status;
+    if (function->kernel) return CKW_OK;
+    CKW_TRY(ckw_check_program(device, program, error));
+    status = ckw_build_program(device, program, &built, &ptx, error);
+    if (status == CKW_OK) kernel = clCreateKernel(built, program->entry, &code);
+    if (kernel)
+        code = clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, CKW_INTO(function->max_group));
+    if (status == CKW_OK) status = ckw_opencl(code, "clCreateKernel", error);
+    /* NVIDIA reports 256 for kernels that run with more, and refuses the launch of one that cannot. */
+    if (status == CKW_OK && !device->cuda_arch
+        && program->group[0] * program->group[1] * program->group[2] > (int64_t)function->max_group)
+        status = ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "as built for this device, %s allows work-groups of only %d "
+            "items", program->entry, (int)function->max_group);
+    if (status == CKW_OK) function->kernel = kernel;
+    else if (kernel) clReleaseKernel(kernel);
+    if (built) clReleaseProgram(built);
+    free(ptx);
+    return status;
+}
+
+typedef union ckw_number {
+    uint8_t u8;
+    uint16_t u16;
+    uint32_t u32;
+    uint64_t u64;
+} ckw_number;
+
+/* The low `size` bytes of `bits`, at the start of the union. */
+static ckw_number ckw_pack(uint64_t bits, size_t size) {
+    ckw_number number;
+    number.u64 = bits;
+    if (size == 1) number.u8 = (uint8_t)bits;
+    if (size == 2) number.u16 = (uint16_t)bits;
+    if (size == 4) number.u32 = (uint32_t)bits;
+    return number;
+}
