@@ -49,7 +49,6 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float, blind_is_nan: bool) -> Value:
-
     inputs, shape = {"q": q, "k": k, "v": v} | ({"mask": mask} if mask else {}), (*q.shape[:3], v.shape[3])
     return _call("attention", _attention.plan_attention, inputs, shape, False, scale, blind_is_nan, order=(0, 1, 2, 3))
 
@@ -90,8 +89,10 @@ def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:
     axes = tuple(sorted({x.axis(axis) for axis in axes}))
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     dtype = dtypes.i64 if name.startswith("arg") else _reductions.result_type(name, x.dtype)
-    if isinstance(x, Constant) and x.dtype.kind != "f" and x.size and name in ("sum", "prod", "min", "max"):
-        return constant(getattr(np, name)(x.data, axes, keepdims=True), dtype)
+    if isinstance(x, Constant) and folds(x.shape, x) and name in ("sum", "prod", "min", "max"):
+        with np.errstate(all="ignore"):
+            wide = x.data.astype(float) if x.dtype.kind == "f" else x.data
+            return constant(getattr(np, name)(wide, axes, keepdims=True), dtype)
     return _call(name, _reductions.plan_reduction, {"x": x}, shape, name, axes, True, dtype=dtype, axes=axes)
 
 
@@ -139,8 +140,9 @@ def pad(x: Value, widths: Sequence[Pair], mode: str, value: Number) -> Value:
     shape = tuple(extent + before + after for extent, (before, after) in zip(x.shape, widths, strict=True))
     if shape == x.shape:
         return x
-    if isinstance(x, Constant) and folds(shape, x) and mode == "constant":
-        return constant(np.pad(x.data, widths, constant_values=value))
+    if isinstance(x, Constant) and folds(shape, x):
+        settings: dict[str, Any] = {"constant_values": value} if mode == "constant" else {"mode": mode}
+        return constant(np.pad(x.data, widths, **settings))
     return _call("pad", _indexing.plan_pad, {"x": x}, shape, widths, mode, value)
 
 

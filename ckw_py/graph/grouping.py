@@ -21,8 +21,8 @@ class Group:
     @property
     def inputs(self) -> list[Value]:
         """What the steps read and do not make, other than numbers."""
-        inputs = dict.fromkeys(each for step in self.steps for each in step.inputs)
-        others = [each for each in inputs if each not in self.steps]
+        made = set(self.steps)
+        others = list(dict.fromkeys(each for step in self.steps for each in step.inputs if each not in made))
         return [each for each in others if number_in(each) is None] or others[:1]
 
 

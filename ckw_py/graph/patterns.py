@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from ckw_py import dtypes
 from ckw_py.graph import calls
-from ckw_py.graph.values import Call, Map, Value, apply, number_in
+from ckw_py.graph.values import Call, Constant, Map, Value, apply, number_in
 
 # Attention keeps a block of this depth in local memory on any device.
 _DEEPEST = 128
@@ -125,6 +127,8 @@ def _attention(value: Value) -> Value | None:
 
 def _finds_blind(test: Value, weights: Value, mask: Value | None) -> bool:
     """Whether it is true for the queries that see no key, as PyTorch or as ONNX's Attention spells that."""
+    if isinstance(test, Constant) and isinstance(mask, Constant) and mask.rank:
+        return np.array_equal(test.data, (mask.data == -math.inf).all(-1, keepdims=True))
     return _argument(test, "isnan") is weights or any(
         mask and _argument(top, "max") is mask and number_in(lowest) == -math.inf
         for top, lowest in _operands(test, "equal")

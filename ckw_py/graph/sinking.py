@@ -7,6 +7,9 @@ from ckw_py.graph.grouping import find_users, in_order
 from ckw_py.graph.values import Call, Map, Value, View
 from ckw_py.ops.planning import Array
 
+# Views pile up as steps pass them. Without a limit, a long chain would take quadratic time and overflow the stack.
+_MOST_VIEWS = 8
+
 
 def sink_views(outputs: Sequence[Value]) -> list[Value]:
     values = in_order(outputs)
@@ -37,8 +40,9 @@ def _sunk(step: Map, place: int) -> Value:
 
 
 def _can_be_joined(value: Value) -> bool:
-    while isinstance(value, View) and value.is_reversible:
-        (value,) = value.inputs
+    for _ in range(_MOST_VIEWS):
+        if isinstance(value, View) and value.is_reversible:
+            (value,) = value.inputs
     return isinstance(value, Map) or (isinstance(value, Call) and value.takes_epilogue)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeAlias
@@ -22,6 +24,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 # A larger constant is worked out on the device, once, when the network is set up.
 MOST_FOLDED = 2**16
+_folds_everything = ContextVar("folds_everything", default=False)
 _GIVES_BOOL = ("less", "less_equal", "equal", "not_equal", "isnan", "isinf")
 _ON_HOST: dict[str, Callable[..., Any]] = {"astype": lambda x: x, "where": np.where}
 
@@ -171,7 +174,18 @@ def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
 
 
 def folds(shape: Shape, *inputs: Value) -> bool:
-    return prod(shape) <= MOST_FOLDED and all(isinstance(each, Constant) for each in inputs)
+    is_wanted = prod(shape) <= MOST_FOLDED or _folds_everything.get()
+    return is_wanted and all(isinstance(each, Constant) for each in inputs)
+
+
+@contextmanager
+def folding(*, everything: bool) -> Iterator[None]:
+    """A constant that decides a shape is needed on the host, however large it is."""
+    token = _folds_everything.set(everything)
+    try:
+        yield
+    finally:
+        _folds_everything.reset(token)
 
 
 def number_in(value: Value) -> Number | None:

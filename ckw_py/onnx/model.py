@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, ModelError, UnsupportedError
 from ckw_py.graph import building, patterns
-from ckw_py.graph.values import Constant, Input, Value, constant
+from ckw_py.graph.values import Constant, Input, Value, constant, folding
 from ckw_py.network import Network
-from ckw_py.onnx import reading, support
+from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import OPERATORS
 from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.target import Target
@@ -30,7 +30,7 @@ class Port(NamedTuple):
 
 class Model:
     def __init__(self, outline: onnx.ModelProto, weights: dict[str, NDArray[Any]]) -> None:
-        self._graph, self._opset = outline.graph, reading.opset_of(outline)
+        self._graph, self._opset = outline.graph, inlining.opset_of(outline)
         self._shape_values = support.find_shape_values(outline)
         if causes := support.find_unsupported(outline, self._shape_values, weights):
             raise UnsupportedError(f"the model needs what is not supported: {'; '.join(causes)}")
@@ -84,11 +84,12 @@ class Model:
     ) -> list[Value]:
         for node in graph.node:
             try:
-                results = self._results(node, values, known)
+                with folding(everything=not self._shape_values.isdisjoint(node.output)):
+                    results = self._results(node, values, known)
             except (ModelError, ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
                 # Besides our own refusals, these come from settings that contradict the shapes.
                 kind = type(error) if isinstance(error, ArgumentError | ModelError) else ModelError
-                raise kind(f"{node.op_type} {support.label(node)}: {reading.one_line(error)}") from error
+                raise kind(f"{inlining.origin_of(node)} {support.label(node)}: {reading.one_line(error)}") from error
             values.update(zip(node.output, map(patterns.recognise, results), strict=False))
         if missing := [each.name for each in graph.output if each.name not in values]:
             raise ModelError(f"the model is not valid: nothing makes its output {missing[0]!r}")
@@ -98,7 +99,7 @@ class Model:
         def setting(name: str) -> Any:
             value = known.get(name, values[name])
             if not isinstance(value, Constant):
-                raise UnsupportedError(f"it is not supported unless {name!r} is small and follows from shapes")
+                raise UnsupportedError(f"it is not supported unless {name!r} follows from shapes and constants")
             return (value.data.astype(float) if value.dtype.kind == "f" else value.data).tolist()
 
         attributes = support.attributes_of(node)

@@ -1,26 +1,29 @@
 """From a model's file or message to its weights, and a checked outline in which functions are spelled out."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from ckw_py.errors import ModelError
-from ckw_py.onnx.operators import OPERATORS
+from ckw_py.onnx.inlining import graphs_in, inline_definitions, inline_functions, nodes_in, opset_of
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes
 
-STANDARD_DOMAINS = ("", "ai.onnx")
+_STANDARD_DOMAINS = ("", "ai.onnx")
 # Shape inference needs the contents of small weights, which may be shapes.
 _MOST_IN_OUTLINE = 64
-_DEEPEST_FUNCTIONS = 8
-_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
+_ONNX_ERRORS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.defs.SchemaError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
@@ -30,6 +33,7 @@ def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
         raise ModelError("the model is damaged: a name in it is not UTF-8")
     try:
         outline, weights = _separated(model, folder)
+        _unify_domains(outline)
         return _spelled_out(outline), weights
     except _ONNX_ERRORS as error:
         raise ModelError(f"the model is not valid: {one_line(error)}") from None
@@ -50,13 +54,15 @@ def _is_text(message: Any) -> bool:
 
 def _separated(model: onnx.ModelProto, folder: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     graph = model.graph
-    if graph.sparse_initializer:
+    if any(each.sparse_initializer for each in graphs_in(graph)):
         raise ModelError("the model has sparse weights, which are not supported")
     weights = {tensor.name: to_array(tensor, folder) for tensor in graph.initializer}
-    nodes = []
+    nodes, inputs = [], {each.name for each in graph.input}
     for node in graph.node:
         is_tensor = node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
-        if is_tensor and node.domain in STANDARD_DOMAINS and len(node.output) == 1:
+        # A name that is taken stays with its node, for the checker to find.
+        is_new = len(node.output) == 1 and node.output[0] not in weights and node.output[0] not in inputs
+        if is_tensor and is_new and node.domain in _STANDARD_DOMAINS:
             weights[node.output[0]] = to_array(node.attribute[0].t, folder)
         else:
             nodes.append(node)
@@ -70,14 +76,25 @@ def _separated(model: onnx.ModelProto, folder: Path | None) -> tuple[onnx.ModelP
             outline.input.append(
                 helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(data.dtype), data.shape)
             )
-    for subgraph in list(graphs_in(outline))[1:]:
-        held = [each.t for node in subgraph.node for each in node.attribute if each.HasField("t")]
-        for tensor in (*subgraph.initializer, *held):
-            tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
     light = onnx.ModelProto(
         ir_version=max(model.ir_version, 4), graph=outline, opset_import=model.opset_import, functions=model.functions
     )
+    held = [each.t for node in nodes_in(light.graph, *light.functions) for each in node.attribute if each.HasField("t")]
+    for tensor in (*held, *(each for inner in list(graphs_in(light.graph))[1:] for each in inner.initializer)):
+        tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
     return light, weights
+
+
+def _unify_domains(model: onnx.ModelProto) -> None:
+    """ONNX's tools know its domain by only one of its two names. If it is imported twice, the later opset counts."""
+    owners: list[Any] = [model, *model.functions]
+    imports = [each for owner in owners for each in owner.opset_import]
+    for each in (*imports, *model.functions, *nodes_in(model.graph, *model.functions)):
+        if each.domain == "ai.onnx":
+            each.domain = ""
+    for owner in owners:
+        for each in owner.opset_import:
+            each.version = each.version if each.domain else opset_of(owner)
 
 
 def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray[Any]:
@@ -93,14 +110,6 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray[An
         return numpy_helper.to_array(tensor, str(folder or ""))
     except (*_ONNX_ERRORS, OSError, TypeError, KeyError) as error:
         raise ModelError(f"the weights {tensor.name!r} cannot be read: {one_line(error)}") from None
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
 
 
 def one_line(error: Exception) -> str:
@@ -133,27 +142,21 @@ def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.shape.SetInParent()
     onnx.checker.check_model(ranked)
+    # Exporters often get an output's shape wrong. Its type is inferred too, and then compared.
+    declared, made = {}, {name for node in model.graph.node for name in node.output}
     for output in model.graph.output:
         if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")  # Exporters often get it wrong.
-    model, tried = onnx.inliner.inline_local_functions(model) if model.functions else model, set[tuple[str, str]]()
-    for _ in range(_DEEPEST_FUNCTIONS):
-        model = onnx.shape_inference.infer_shapes(model, check_type=True)
-        nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
-        lacking = {(node.domain, node.op_type) for node in nodes if node.op_type not in OPERATORS}
-        lacking = {(domain, name) for domain, name in lacking if _has_definition(domain, name, model)}
-        if not lacking or lacking == tried:
-            break
-        model = onnx.inliner.inline_selected_functions(model, list(tried := lacking), inline_schema_functions=True)
+            output.type.tensor_type.ClearField("shape")
+            if output.name in made:
+                declared[output.name] = output.type.tensor_type.elem_type
+                output.type.tensor_type.ClearField("elem_type")
+    model = inline_definitions(inline_functions(model))
+    for output in model.graph.output:
+        if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name, found)):
+            raise ValueError(f"its output {output.name!r} is {type_name(found)}, but is declared {type_name(wanted)}")
     return model
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
-
-
-def _has_definition(domain: str, name: str, model: onnx.ModelProto) -> bool:
-    if domain not in STANDARD_DOMAINS:
-        return False
-    schema: Any = onnx.defs.get_schema(name, opset_of(model))
-    return bool(schema.has_function or schema.has_context_dependent_function)
+def type_name(element: int) -> str:
+    names = onnx.TensorProto.DataType
+    return names.Name(element).lower() if element in names.values() else str(element)

@@ -4,6 +4,8 @@ import functools
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ckw_py import dtypes
 from ckw_py.errors import UnsupportedError
 from ckw_py.graph.values import Value, apply, common_shape, constant, number_in, where
@@ -12,12 +14,12 @@ from ckw_py.onnx.operators.registry import TYPES, operator, single
 _STEPS = """
     Abs:absolute Acos:arccos Acosh:arccosh Add:add And:bitwise_and Asin:arcsin Asinh:arcsinh Atan:arctan Atanh:arctanh
     BitwiseAnd:bitwise_and BitwiseNot:invert BitwiseOr:bitwise_or BitwiseXor:bitwise_xor Ceil:ceil Cos:cos Cosh:cosh
-    Equal:equal Erf:erf Exp:exp Expm1:expm1 Floor:floor IsNaN:isnan Less:less LessOrEqual:less_equal Log:log
+    Equal:equal Exp:exp Expm1:expm1 Floor:floor IsNaN:isnan Less:less LessOrEqual:less_equal Log:log
     Log1p:log1p Mul:multiply Neg:negative Not:invert Or:bitwise_or Round:rint Sigmoid:sigmoid Sin:sin Sinh:sinh
     Sqrt:sqrt Sub:subtract Tan:tan Tanh:tanh Where:where Xor:bitwise_xor
 """
 for _name, _step in (each.split(":") for each in _STEPS.split()):
-    operator(_name, folds=_name not in ("Erf", "Sigmoid"))(partial(apply, _step))
+    operator(_name, folds=_name != "Sigmoid")(partial(apply, _step))
 
 operator("Greater")(lambda a, b: a > b)
 operator("GreaterOrEqual")(lambda a, b: a >= b)
@@ -25,13 +27,23 @@ operator("Identity")(lambda x: x)
 operator("Max")(lambda *parts: functools.reduce(partial(apply, "maximum"), parts))
 operator("Min")(lambda *parts: functools.reduce(partial(apply, "minimum"), parts))
 operator("Sum")(lambda *parts: sum(parts[1:], parts[0]))
-operator("Mean")(lambda *parts: sum(parts[1:], parts[0]) / len(parts))
 operator("Reciprocal")(lambda x: 1 / x)
 operator("Sign")(lambda x: where(x > 0, 1, where(x < 0, -1, x)))
 operator("BitCast", only={"to": set(TYPES) - {9}}, folds=False)(lambda x, *, to: apply("bitcast", x, dtype=TYPES[to]))
 # `saturate` and `round_mode` bear only on 8-bit floats.
 operator("Cast", only={"to": TYPES})(lambda x, *, to, saturate=1, round_mode="": x.astype(TYPES[to]))
 operator("CastLike", unread=["like"])(lambda x, like, *, saturate=1, round_mode="": x.astype(like.dtype))
+
+
+@operator("Mean")
+def mean(*parts: Value) -> Value:
+    first, *rest = (each.astype(dtypes.compute_type(each.dtype)) for each in parts)
+    return (sum(rest, first) / len(parts)).astype(parts[0].dtype)
+
+
+@operator("Erf", folds=False)
+def erf(x: Value) -> Value:
+    return apply("erf", x if x.dtype.kind == "f" else x.astype(dtypes.f32)).astype(x.dtype)
 
 
 @operator("Div")
@@ -55,10 +67,14 @@ def power(base: Value, exponent: Value) -> Value:
         return product.broadcast_to(common_shape(base.shape, exponent.shape))
     if base.dtype.kind != "f" and exponent.dtype.kind != "f":
         # A negative power leaves a fraction, which is dropped, unless the base is 1 or -1.
-        whole = apply("power", base, abs(exponent).astype(base.dtype))
-        return where((exponent < 0) & ~apply("equal", abs(base), 1), 0, whole)
+        whole = apply("power", base.astype(dtypes.u64), abs(exponent.astype(dtypes.i64)).astype(dtypes.u64))
+        return where((exponent < 0) & ~apply("equal", abs(base), 1), 0, whole.astype(base.dtype))
     dtype = dtypes.f32 if dtypes.f64 not in (base.dtype, exponent.dtype) and base.dtype.kind == "f" else dtypes.f64
-    return apply("power", base.astype(dtype), exponent.astype(dtype)).astype(base.dtype)
+    real = base.astype(dtype)
+    result = apply("power", real, exponent.astype(dtype))
+    if exponent.dtype.kind != "f" and (count is None or abs(count) > 2**24):  # As a float, it might no longer be odd.
+        result = where((exponent & 1).astype(dtypes.bool_), apply("copysign", result, real), result)
+    return result.astype(base.dtype)
 
 
 @operator("BitShift", only={"direction": ("LEFT", "RIGHT")})
@@ -116,7 +132,11 @@ def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).astype(x.dtype)
 
 
-@operator("Dropout", settings=["ratio", "training"])
+def _drops(given: dict[str, Any], _: Any) -> str | None:
+    return "in training mode" if np.any(given.get("training")) and np.any(given.get("ratio", 0.5)) else None
+
+
+@operator("Dropout", settings=["ratio", "training"], lacks=_drops)
 def dropout(x: Value, ratio: float | None = None, training: bool = False, *, seed: Any = None) -> tuple[Value, Value]:
     if single(training) and single(ratio) != 0:
         raise UnsupportedError("training mode is not supported")

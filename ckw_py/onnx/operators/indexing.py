@@ -46,10 +46,10 @@ def _in_last_axis(x: Value, indices: Value, batch_rank: int) -> list[Value]:
 def pad(x: Value, pads: list[int], fill: Value | None = None, axes: Any = None, *, mode: str = "constant") -> Value:
     axes, widths = range(x.rank) if axes is None else axes, [(0, 0)] * x.rank
     for axis, before, after in zip(map(x.axis, axes), pads[: len(axes)], pads[len(axes) :], strict=True):
-        if max(-before, 0) + max(-after, 0) > x.shape[axis]:
+        if (extent := before + x.shape[axis] + after) < 0:
             raise ArgumentError(f"{pads} crops more than there is of shape {x.shape}")
-        x = x.part(axis, max(-before, 0), x.shape[axis] + min(after, 0))
-        widths[axis] = max(before, 0), max(after, 0)
+        x, first = x.part(axis, max(-before, 0), after if after < 0 else None), min(max(before, 0), extent)
+        widths[axis] = first, extent - first - x.shape[axis]
     if not fill or not fill.size or mode != "constant":
         return calls.pad(x, widths, mode, 0)
     if (number := number_in(fill)) is not None:

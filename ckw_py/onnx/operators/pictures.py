@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing, over one or two axes. A signal is a picture of one row."""
+"""Convolution and pooling over one or two axes, and resizing. A signal is a picture of one row."""
 
 import math
 from fractions import Fraction
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ckw_py import dtypes
-from ckw_py.errors import ArgumentError, UnsupportedError
+from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant
 from ckw_py.kernels.windows import Pair
@@ -17,7 +17,7 @@ from ckw_py.onnx.operators.registry import operator
 from ckw_py.ops import _resize
 from ckw_py.ops.windows import Window, pair
 
-_LIMITS: dict[str, Any] = {
+WINDOW_LIMITS: dict[str, Any] = {
     "ranks": (3, 4),
     "only": {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")},
     "most_outputs": 1,
@@ -45,19 +45,26 @@ def _halved(window: Window, totals: list[int], auto_pad: str) -> Window:
     return window._replace(before=(bottom, right), after=(top, left))
 
 
-def _window(x: Value, size: Pair, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> Window:
+def _check_lengths(x: Value, **settings: Any) -> None:
+    for name, given in settings.items():
+        if given and len(given) != (wanted := (x.rank - 2) * (2 if name == "pads" else 1)):
+            raise ArgumentError(f"{name!r} is {list(given)}, but must have length {wanted} for shape {x.shape}")
+
+
+def _window(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> Window:
+    _check_lengths(x, kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads)
     pads, count = pads if auto_pad == "NOTSET" and pads else [], x.rank - 2
     window = Window.of(
         _two(strides, 1), list(zip(_two(pads[:count], 0), _two(pads[count:], 0), strict=True)), _two(dilations, 1)
     )
     if not auto_pad.startswith("SAME"):
         return window
-    extents = _two(x.shape[2:], 1)
+    extents, size = _two(x.shape[2:], 1), _two(kernel_shape, 1)
     reach = window.reach(size, [-(-extent // stride) for extent, stride in zip(extents, window.stride, strict=True)])
     return _halved(window, [max(reach[n] - extents[n], 0) for n in (0, 1)], auto_pad)
 
 
-@operator("Conv", **_LIMITS)
+@operator("Conv", **WINDOW_LIMITS)
 def convolve(
     x: Value,
     w: Value,
@@ -70,12 +77,12 @@ def convolve(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
-    window = _window(x, _two(w.shape[2:], 1), auto_pad, strides, dilations, pads)
+    window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
     y = _like(calls.convolve(_picture(x), _picture(w), window, group), x)
     return y + by_channel(bias, y) if bias else y
 
 
-@operator("ConvTranspose", **_LIMITS)
+@operator("ConvTranspose", **WINDOW_LIMITS)
 def convolve_transposed(
     x: Value,
     w: Value,
@@ -90,9 +97,10 @@ def convolve_transposed(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
+    _check_lengths(x, output_padding=output_padding, output_shape=output_shape and output_shape[2 - x.rank :])
     channels, outputs, *size = _picture(w).shape
     extents, extra = _two(x.shape[2:], 1), pair("output_padding", _two(output_padding, 0), 0)
-    window = _window(x, (size[0], size[1]), auto_pad, strides, dilations, pads)
+    window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
     if output_shape or auto_pad.startswith("SAME"):
         wanted = _two(output_shape[2 - x.rank :], 1) if output_shape else np.multiply(extents, window.stride).tolist()
         spare = [window.reach(size, extents)[n] + extra[n] - wanted[n] for n in (0, 1)]
@@ -106,7 +114,7 @@ def convolve_transposed(
 def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
     """Also gives the share of each window that lies within the padded picture, which `ceil_mode` may overhang."""
     size = pair("kernel_shape", _two(kernel_shape, 1))
-    window, picture = _window(x, size, *settings), _picture(x)
+    window, picture = _window(x, kernel_shape, *settings), _picture(x)
     after, shares = [], []
     for n, extent in enumerate(picture.shape[2:]):
         padded, stride, span = window.before[n] + extent + window.after[n], window.stride[n], window.reach(size)[n]
@@ -120,7 +128,7 @@ def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any
     return y, np.outer(*shares).reshape(y.shape[2:])
 
 
-@operator("MaxPool", **_LIMITS)
+@operator("MaxPool", **WINDOW_LIMITS)
 def max_pool(
     x: Value,
     *,
@@ -135,7 +143,7 @@ def max_pool(
     return _pool("max", x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)[0]
 
 
-@operator("AveragePool", **_LIMITS)
+@operator("AveragePool", **WINDOW_LIMITS)
 def average_pool(
     x: Value,
     *,
@@ -152,7 +160,7 @@ def average_pool(
     return y / constant(shares, y.dtype) if count_include_pad and (shares < 1).any() else y
 
 
-@operator("LpPool", **_LIMITS)
+@operator("LpPool", **WINDOW_LIMITS)
 def norm_pool(
     x: Value,
     *,
@@ -169,6 +177,10 @@ def norm_pool(
     return apply("power", mean * math.prod(kernel_shape), 1 / p).astype(x.dtype)
 
 
+def _blends_integers(given: dict[str, Any], dtype: dtypes.DType | None) -> str | None:
+    return "of integers with mode = 'linear'" if given.get("mode") == "linear" and dtype and dtype.kind != "f" else None
+
+
 @operator(
     "Resize",
     settings=["scales", "sizes"],
@@ -180,7 +192,7 @@ def norm_pool(
         "mode": ("nearest", "linear"),
         "nearest_mode": _resize.ROUNDINGS,
     },
-    ranks=(3, 4),
+    lacks=_blends_integers,
     folds=False,
 )
 def resize(
@@ -202,22 +214,30 @@ def resize(
     if bool(scales) == bool(sizes) or not all(0 <= each < 2**31 for each in scales or sizes):
         raise ArgumentError(f"it needs either scales or sizes that are not negative, but has {scales} and {sizes}")
     given = dict(zip(map(x.axis, axes or range(x.rank)), scales or sizes, strict=True))
-    ratios = {axis: Fraction(each, max(x.shape[axis], 1)) if sizes else each for axis, each in given.items()}
+    if sizes and any(size and not x.shape[axis] for axis, size in given.items()):
+        raise ArgumentError(f"a tensor of shape {x.shape} has no elements to fill the sizes {sizes} with")
+    ratios = {axis: Fraction(each, x.shape[axis]) if sizes else each for axis, each in given.items() if x.shape[axis]}
     if sizes and keep_aspect_ratio_policy != "stretch":
-        ratios = dict.fromkeys(ratios, (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios.values()))
-    placed = []
-    for axis, old in enumerate(x.shape):
-        ratio = ratios.get(axis, 1)
-        extent = math.floor(old * ratio + Fraction(1, 2) if sizes else np.float32(old) * np.float32(ratio))
-        placed.append(_resize.place(old, ratio, True, coordinate_transformation_mode, extent))
-    moved = [axis for axis in range(x.rank) if ratios.get(axis, 1) != 1]
-    if len(moved) > 2:
-        raise UnsupportedError("resizing more than two axes is not supported")
-    if mode == "linear" and x.dtype.kind != "f":
-        raise UnsupportedError("linear resizing of integers is not supported")
-    shape = [each.extent for each in placed]
-    x, placed = x.reshape(*x.shape, *[1] * (4 - x.rank)), [*placed, _resize.Axis(1, Fraction(0), Fraction(1))]
-    order = [*(axis for axis in range(4) if axis not in moved), *moved]
-    rounding = nearest_mode if mode == "nearest" else None
-    y = calls.resize(x.transpose(*order), placed[order[2]], placed[order[3]], rounding)
-    return y.transpose(*map(order.index, range(4))).reshape(*shape)
+        ratios = dict.fromkeys(
+            ratios, (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios.values(), default=1)
+        )
+    moved = []
+    for axis, ratio in sorted(ratios.items()):
+        if ratio != 1:
+            old = x.shape[axis]
+            extent = math.floor(old * ratio + Fraction(1, 2) if sizes else np.float32(old) * np.float32(ratio))
+            moved.append((axis, _resize.place(old, ratio, True, coordinate_transformation_mode, extent)))
+    for start in range(0, len(moved), 2):
+        x = _resized(x, dict(moved[start : start + 2]), nearest_mode if mode == "nearest" else None)
+    return x
+
+
+def _resized(x: Value, moved: dict[int, _resize.Axis], rounding: str | None) -> Value:
+    """Along one or two axes, which become the rows and columns of pictures."""
+    shape = [moved[axis].extent if axis in moved else extent for axis, extent in enumerate(x.shape)]
+    x = x.reshape(*x.shape, *[1] * (4 - x.rank))
+    order = [*(axis for axis in range(x.rank) if axis not in moved), *moved]
+    rows, columns = (moved.get(axis, _resize.Axis(x.shape[axis], Fraction(0), Fraction(1))) for axis in order[-2:])
+    x = x.transpose(*order)
+    y = calls.resize(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), rows, columns, rounding)
+    return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*map(order.index, range(x.rank))).reshape(*shape)

@@ -5,7 +5,7 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply
-from ckw_py.onnx.operators.pictures import convolve
+from ckw_py.onnx.operators.pictures import WINDOW_LIMITS, convolve
 from ckw_py.onnx.operators.registry import TYPES, operator
 from ckw_py.onnx.operators.shapes import tile, unsqueeze
 
@@ -18,7 +18,8 @@ def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
     if not block_size:
         return values.reshape(x.shape[axis], *[1] * (x.rank - axis - 1))
     repeated = tile(unsqueeze(values, axis + 1), [block_size if n == axis + 1 else 1 for n in range(x.rank + 1)])
-    return repeated.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :]).part(axis, 0, x.shape[axis])
+    length = values.shape[axis] * block_size
+    return repeated.reshape(*x.shape[:axis], length, *x.shape[axis + 1 :]).part(axis, 0, x.shape[axis])
 
 
 @operator("QuantizeLinear", only={"output_dtype": (0, 2, 3, 4, 5), "precision": (0, 1)}, folds=False)
@@ -60,7 +61,7 @@ def matmul_integers(a: Value, b: Value, a_zero: Value | None = None, b_zero: Val
     return calls.matmul(_centred(a, a_zero), _centred(b, b_zero))
 
 
-@operator("ConvInteger", ranks=(3, 4), folds=False)
+@operator("ConvInteger", **WINDOW_LIMITS)
 def convolve_integers(
     x: Value,
     w: Value,

@@ -107,6 +107,8 @@ def _along_lines(function: Callable[[Value, int], Value], x: Value, *, axis: int
 
 
 def _hardmax(x: Value, axis: int) -> Value:
+    if not x.size:
+        return x
     return apply("equal", calls.reduce("argmax", x, [axis]), positions(x.shape, axis)).astype(x.dtype)
 
 

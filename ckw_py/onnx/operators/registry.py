@@ -29,6 +29,9 @@ class Operator:
     # Of the first input.
     ranks: Collection[int] | None = None
     most_outputs: int | None = None
+    # Names any other use that is not supported, from the first input's type and the attributes and inputs by name.
+    # An input is None unless it is a weight.
+    lacks: Callable[[dict[str, Any], dtypes.DType | None], str | None] | None = None
     # Whether it can take part in shape arithmetic.
     folds: bool = True
 

@@ -42,7 +42,7 @@ def count(start: Any, limit: Any, delta: Any, *, stash_type: int = 1, input_type
     if not delta or not all(map(math.isfinite, (start, limit, delta))):
         raise ArgumentError(f"there is no range from {start} to {limit} in steps of {delta}")
     real = dtypes.compute_type(input_type)
-    length = -((start - limit) // delta) if real.kind != "f" else math.ceil(real.dtype.type(limit - start) / delta)
+    length = -((start - limit) // delta) if real.kind != "f" else math.ceil((limit - start) / delta)
     values: Value = constant(np.arange(max(length, 0)), real) * delta + start
     return values.astype(input_type)
 
