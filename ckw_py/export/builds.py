@@ -11,10 +11,9 @@ from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.launching import limits, shapes
-from ckw_py.opencl.program import Program
+from ckw_py.opencl.program import EXACT_DIVISION, Program
 from ckw_py.target import HOPPER, Target
 
-EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 ANY_STRIDES = TensorForm(contiguous=False)
 _LAST_ARCH = 9999
 # Up to this many matrices, a GPU gets a variant for each choice of which are aligned.

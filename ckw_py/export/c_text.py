@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ckw_py.errors import ArgumentError
-from ckw_py.export.builds import EXACT_DIVISION, Build
+from ckw_py.export.builds import Build
 from ckw_py.ir.variant import ALIGNMENT_BYTES, SIZE_LIMIT
 from ckw_py.launching.limits import MAX_GROUPS
+from ckw_py.opencl.program import EXACT_DIVISION
 from ckw_py.opencl.templates import templates
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.dtypes import Number
-from ckw_py.errors import ExportError, LimitError
+from ckw_py.errors import ExportError
 from ckw_py.export.builds import Build
 from ckw_py.launching import limits, shapes
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import as_element
 from ckw_py.launching.steps import BoundStep, Region, bind
 from ckw_py.network import FAULTS, Network
@@ -91,7 +91,7 @@ def list_commands(network: Network, target: Target) -> Commands:
         faults, size = lister.arrays[FAULTS] = lister.allocate(4 * len(network.checks))
         commands.kept_faults, _ = lister.allocate(size)
         for buffer in (faults, commands.kept_faults):
-            commands.setup.append(_fill(Region(buffer, Layout.fresh(dtypes.u8, (size,))), 0))
+            commands.setup.append(_fill(Region(buffer, MemoryLayout.fresh(dtypes.u8, (size,))), 0))
     lister.add(network.plan, commands.steps)
     if network.checks:
         count = Passed("number", data=len(network.checks).to_bytes(4, "little"))
@@ -115,11 +115,13 @@ class _Lister:
 
     def add(self, plan: Plan, commands: list[Command]) -> list[int]:
         """Returns the buffers of its temporaries."""
-        regions = {each.name: Region(self._find(each), Layout.fresh(each.dtype, each.shape)) for each in plan.operands}
+        regions = {
+            each.name: Region(self._find(each), MemoryLayout.fresh(each.dtype, each.shape)) for each in plan.operands
+        }
         places, sizes = plan.share_buffers()
         buffers = [self.allocate(size)[0] for size in sizes]
         for each in plan.temporaries:
-            regions[each.name] = Region(buffers[places[each.name]], Layout.fresh(each.dtype, each.shape))
+            regions[each.name] = Region(buffers[places[each.name]], MemoryLayout.fresh(each.dtype, each.shape))
         read_only = {each.name for each in plan.operands if each.access == "input"}
         for step in plan.steps:
             bound = bind(step, regions, read_only)
@@ -145,9 +147,7 @@ class _Lister:
     def _launch(self, bound: BoundStep) -> Command:
         kernel, target = bound.kernel, self.commands.target
         build, group = self._build(kernel, target, bound.variant(target)), kernel.launch.group
-        groups = math.prod(-(-count // size) for count, size in zip(bound.items, group or (), strict=False))
-        if groups > limits.MAX_GROUPS:
-            raise LimitError(f"{kernel.name} needs {groups} work-groups, past the limit of {limits.MAX_GROUPS}")
+        groups = math.prod(limits.count_groups(kernel.name, bound.items, group)) if group else 1
         arguments = []
         for each in build.program.parameters:
             if each.kind == "scratch":

@@ -24,7 +24,7 @@ class Result:
     has_bias: bool = False
     extras: tuple[Extra, ...] = ()
     epilogue: Callable[..., ckw.Tile] | None = field(default=None, compare=False)
-    # Stands for the epilogue where results are compared: the source of a kernel that does nothing else.
+    # Stands for the epilogue where results are compared: its traced steps, as text.
     recording: str = ""
     # A product of bools is summed as integers, and is true where the sum is not 0.
     counts_truths: bool = False

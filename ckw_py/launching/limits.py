@@ -38,6 +38,14 @@ def check_image(name: str, extents: tuple[int, int], target: Target) -> None:
             )
 
 
+def count_groups(name: str, items: tuple[int, ...], group: tuple[int, ...]) -> list[int]:
+    """Along each axis."""
+    counts = [-(-count // size) for count, size in zip(items, group, strict=True)]
+    if math.prod(counts) > MAX_GROUPS:
+        raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {MAX_GROUPS}")
+    return counts
+
+
 def choose_group(items: tuple[int, ...], target: Target, limit: int, axis_limits: list[int]) -> tuple[int, ...]:
     """Exported launchers make the same choice in C, in cl_templates/host/groups.c."""
     group = [1] * len(items)

@@ -9,7 +9,7 @@ from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.variant import COMPACT_LIMIT, SIZE_LIMIT, TensorForm, Variant
 from ckw_py.kernel import Kernel
 from ckw_py.launching import shapes
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.opencl.program import Parameter
 from ckw_py.plan import Step, View
@@ -21,7 +21,7 @@ class Region(NamedTuple):
     """An array in the memory that has the number `slot`."""
 
     slot: int
-    layout: Layout
+    layout: MemoryLayout
     kind: str = "buffer"
 
 

@@ -1,1 +1,1 @@
-"""The only code that spells OpenCL C."""
+"""Spells the IR as OpenCL C, for one target and variant."""

@@ -18,7 +18,7 @@ from ckw_py.opencl import ptx
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
-from ckw_py.opencl.program import Parameter, Program
+from ckw_py.opencl.program import EXACT_DIVISION, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
 from ckw_py.target import HOPPER, Target
@@ -110,7 +110,7 @@ def lower_kernel(
             *["-cl-std=CL1.2"] * ("images" not in needs),
             # Clang warns, on the process's stderr, of each vector that is wider than the CPU's registers.
             *["-w"] * (target.kind == "cpu"),
-            *["-cl-fp32-correctly-rounded-divide-sqrt"] * target.exact_division,
+            *[EXACT_DIVISION] * target.exact_division,
         ),
         parameters=tuple(parameters),
         local_memory_bytes=local_size,

@@ -9,6 +9,8 @@ from ckw_py.errors import Location
 # A checked build takes a zeroed buffer of this many i64. The first fault leaves its site's
 # number plus one in the low 32 bits of the first, and its coordinates in those that follow.
 FAULT_RECORD_LENGTH = 64
+# The build option that rounds f32 quotients and square roots correctly.
+EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.kernels import attention as kernels
 from ckw_py.ops import calling
-from ckw_py.ops.planning import Array, Planner, recorded
+from ckw_py.ops.planning import Array, Planner, inputs_of, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.static.layout import Layout
@@ -51,7 +51,7 @@ def plan_attention(
     blocks: Any = None,
 ) -> Plan:
     planner = Planner("attention", target)
-    planner.inputs(*(array for name, array in arrays.items() if name != "out"))
+    planner.inputs(*inputs_of(arrays))
     q, k, v, mask = arrays["q"], arrays["k"], arrays["v"], arrays.get("mask")
     _check(q, k, v, mask)
     bindings = {"out": planner.output(arrays.get("out"), q.dtype, (*q.shape[:3], v.shape[3]))}

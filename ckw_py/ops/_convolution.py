@@ -10,7 +10,7 @@ from ckw_py.kernels.windows import Pair
 from ckw_py.ops import _matmul, calling, conv_schedules
 from ckw_py.ops.conv_schedules import Convolution
 from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array, Planner
+from ckw_py.ops.planning import Array, Planner, inputs_of
 from ckw_py.ops.windows import PaddingLike, PairLike, Window, check_pictures, is_integer, pair
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
@@ -169,7 +169,7 @@ def _begin(
     planner: Planner, arrays: dict[str, Array], pixels: Pair, window: Window, groups: int, fusion: Fusion | None
 ) -> Convolution:
     """Declares the operands, and gives each its axis of groups."""
-    x, w, *extras = (array for name, array in arrays.items() if name != "out")
+    x, w, *extras = inputs_of(arrays)
     c, dtype, sums_type, result = _matmul.declare_product(planner, arrays, (x.shape[0], *pixels, w.shape[0]), fusion)
     x, c, *extras = (_grouped(each.with_rank(4), 3, groups) for each in (x, c, *extras))
     w = _grouped(w, 0, groups).take([0, 2, 3, 1, 4])

@@ -10,7 +10,7 @@ from ckw_py.dtypes import DType, DTypeLike
 from ckw_py.errors import ArgumentError
 from ckw_py.ops import calling
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner
+from ckw_py.ops.planning import Array, Planner, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -56,7 +56,7 @@ def transpose(x: Any, axes: Any = None, *, out: Any = None, device: Device | Non
 
 def plan_elementwise(target: Target, arrays: dict[str, Array], fusion: Fusion) -> Plan:
     planner = Planner("elementwise", target)
-    inputs = [array for name, array in arrays.items() if name != "out"]
+    inputs = inputs_of(arrays)
     planner.inputs(*inputs)
     try:
         shape = np.broadcast_shapes(*(each.shape for each in inputs))

@@ -13,7 +13,7 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernels import indexing as kernels
 from ckw_py.launching.scalars import read_scalar
 from ckw_py.ops import calling
-from ckw_py.ops.planning import Array, Planner, merged, recorded
+from ckw_py.ops.planning import Array, Planner, inputs_of, merged, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.compiled import CompiledKernel
@@ -102,7 +102,7 @@ def plan_pad(
 
 def plan_concat(target: Target, arrays: dict[str, Array], axis: int) -> Plan:
     planner = Planner("concat", target)
-    first, *_ = parts = [array for name, array in arrays.items() if name != "out"]
+    first, *_ = parts = inputs_of(arrays)
     planner.inputs(*parts)
     (axis,) = calling.as_axes("axis", axis, len(first.shape))
     before, after = first.shape[:axis], first.shape[axis + 1 :]

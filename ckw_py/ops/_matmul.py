@@ -12,7 +12,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.kernels.product import Result
 from ckw_py.ops import calling, matmul_schedules
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner
+from ckw_py.ops.planning import Array, Planner, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -52,7 +52,7 @@ def declare_product(
     planner: Planner, arrays: dict[str, Array], shape: tuple[int, ...], fusion: Fusion | None
 ) -> tuple[Array, DType, DType, Result]:
     """Returns the output, the types of the factors and of the sums, and a Result that lacks its axes and extras."""
-    a, b, *extras = (array for name, array in arrays.items() if name != "out")
+    a, b, *extras = inputs_of(arrays)
     planner.inputs(a, b, *extras)
     dtype, sums_type, product_type = _types(a.dtype, b.dtype)
     biased = _promote(product_type, extras[0].dtype) if "bias" in arrays else product_type
@@ -67,7 +67,7 @@ def declare_product(
 
 def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None = None, blocking: Any = None) -> Plan:
     planner = Planner("matmul", target)
-    a, b, *extras = (array for name, array in arrays.items() if name != "out")
+    a, b, *extras = inputs_of(arrays)
     shape = result_shape(a, b)
     c, dtype, sums_type, result = declare_product(planner, arrays, shape, fusion)
 
@@ -80,7 +80,7 @@ def plan_matmul(target: Target, arrays: dict[str, Array], fusion: Fusion | None 
         each.with_rank(batch_rank + 2).take([*axes, -2, -1])
         for each in (a, b if n_axis is not None else b.take([0, None]))
     )
-    a, b, c, extras = _fold_batch_into_rows(a, b, c, extras)
+    a, b, c, extras = fold_batch_into_rows(a, b, c, extras)
     if 0 not in shape:
         result, bindings = matmul_schedules.bind_result(result, c, extras)
         schedule = matmul_schedules.on_cpu if target.kind == "cpu" else matmul_schedules.on_gpu
@@ -111,7 +111,7 @@ def _types(first: DType, second: DType) -> tuple[DType, DType, DType]:
     return dtype, dtypes.compute_type(dtype), dtype
 
 
-def _fold_batch_into_rows(a: Array, b: Array, c: Array, extras: list[Array]) -> tuple[Array, Array, Array, list[Array]]:
+def fold_batch_into_rows(a: Array, b: Array, c: Array, extras: list[Array]) -> tuple[Array, Array, Array, list[Array]]:
     """Where a batch shares one `b`, it is one taller matrix, if the strides allow."""
     while len(c.shape) > 2 and b.shape[-3] == 1:
         folded = [_folded(each, c.shape[-3:-1]) for each in (a, c, *extras)]

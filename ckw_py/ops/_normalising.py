@@ -9,7 +9,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.kernels.normalising import Normalisation, normalise
 from ckw_py.ops import calling, tilings
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, as_lines, recorded, source_of
+from ckw_py.ops.planning import Array, Planner, as_lines, inputs_of, recorded, source_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -66,7 +66,7 @@ def plan_normalisation(
 ) -> Plan:
     """`kind` is the operator's name. The arrays are "x", "weight" and "bias" if any, and the epilogue's operands."""
     planner = Planner(kind, target)
-    x, *extras = (array for name, array in arrays.items() if name != "out")
+    x, *extras = inputs_of(arrays)
     planner.inputs(x, *extras)
     fusion = fusion or Fusion(_result_type({name: each.dtype for name, each in arrays.items()}))
     out = planner.output(arrays.get("out"), fusion.dtype, x.shape)

@@ -10,7 +10,7 @@ from ckw_py.dtypes import DType, DTypeLike
 from ckw_py.errors import ArgumentError
 from ckw_py.ops import calling
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner
+from ckw_py.ops.planning import Array, Planner, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -87,7 +87,7 @@ def _placement(axis: Any, block_size: Any) -> tuple[int, int]:
 
 
 def _types(arrays: dict[str, Array]) -> tuple[DType, ...]:
-    return tuple(array.dtype for name, array in arrays.items() if name != "out")
+    return tuple(array.dtype for array in inputs_of(arrays))
 
 
 def _check_types(arrays: dict[str, Array], what: str, integers: DType) -> None:
@@ -122,7 +122,7 @@ def _fusion(to_integers: bool, types: tuple[DType, ...], dtype: DType) -> Fusion
 
 
 def _plan(planner: Planner, arrays: dict[str, Array], axis: int, block_size: int, fusion: Fusion) -> Plan:
-    x, *factors = (array for name, array in arrays.items() if name != "out")
+    x, *factors = inputs_of(arrays)
     planner.inputs(x, *factors)
     out, rank = planner.output(arrays.get("out"), fusion.dtype, x.shape), len(x.shape)
     if not block_size:

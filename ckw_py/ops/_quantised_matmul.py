@@ -69,7 +69,7 @@ def plan_quantised_matmul(
 
     rank = max(len(shape), 2)
     a, shared, c, *extras = (each.with_rank(rank) for each in (a, weights["words"], c, *extras))
-    a, _, c, extras = _matmul._fold_batch_into_rows(a, shared, c, extras)
+    a, _, c, extras = _matmul.fold_batch_into_rows(a, shared, c, extras)
     result, bindings = bind_result(result, c, extras)
     form = kernels.Format(block_size, weights["scales"].dtype, "zero_points" in weights)
     blocking = blocking or choose(target, a.dtype, prod(c.shape[:-2]), *c.shape[-2:])

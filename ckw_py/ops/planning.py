@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import inf, prod
+from math import inf
 from typing import Any, NamedTuple
 
 from ckw_py.dtypes import DType, Number
@@ -13,6 +13,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernel import Kernel
 from ckw_py.kernels.elementwise import Fusion, Source, elementwise
+from ckw_py.launching.memory_layout import c_strides
 from ckw_py.ops import tilings
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 from ckw_py.target import Target
@@ -24,7 +25,7 @@ _LEAST_TRANSPOSED, _MOST_TRANSPOSED = 8, 2
 
 
 class Array(NamedTuple):
-    """A view of an operand or temporary. Strides count elements."""
+    """A `View` while its plan is made, with the type and alignment that choose kernels. Strides count elements."""
 
     name: str
     dtype: DType
@@ -36,7 +37,7 @@ class Array(NamedTuple):
 
     @staticmethod
     def fresh(name: str, dtype: DType, shape: tuple[int, ...]) -> Array:
-        return Array(name, dtype, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return Array(name, dtype, shape, c_strides(shape))
 
     @property
     def T(self) -> Array:
@@ -107,6 +108,10 @@ class Array(NamedTuple):
         if len(self.shape) > len(shape) or any(own not in (1, n) for own, n in zip(wide.shape, shape, strict=True)):
             raise ArgumentError(f"{self.name!r} has shape {self.shape}, which does not broadcast to {shape}")
         return tuple(n != 1 for n in wide.shape)
+
+
+def inputs_of(arrays: dict[str, Array]) -> list[Array]:
+    return [array for name, array in arrays.items() if name != "out"]
 
 
 def merged(arrays: Sequence[Array], axes: Iterable[int]) -> list[Array]:

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import platformdirs
+
+from ckw_py.runtime.files import replace_whole
 
 FORMAT_VERSION = 1
 SIZE_LIMIT = 256 * 2**20
@@ -37,15 +38,10 @@ def load(key: Key) -> bytes | None:
 def store(key: Key, payload: bytes) -> None:
     path = _path(key)
     # A draft that a killed process leaves behind is trimmed like any entry.
-    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
-    try:
+    with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.write_bytes(_checksum(path, payload) + payload)
-        draft.replace(path)
+        replace_whole(path, _checksum(path, payload) + payload)
         _trim(path.parent)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _path(key: Key) -> Path:

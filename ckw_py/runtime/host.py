@@ -7,12 +7,12 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ckw_py.errors import LimitError
-from ckw_py.launching.layout import Layout, array_at
+from ckw_py.launching.memory_layout import MemoryLayout, array_at
 
 _CACHE_LINE = 64
 
 
-def empty(name: str, layout: Layout) -> NDArray[Any]:
+def empty(name: str, layout: MemoryLayout) -> NDArray[Any]:
     """A new array with a fresh layout, aligned as device memory is."""
     try:
         memory = np.empty(layout.span_bytes + _CACHE_LINE, np.uint8)
@@ -27,7 +27,7 @@ class Transfer(NamedTuple):
 
     name: str
     slot: int
-    layout: Layout
+    layout: MemoryLayout
     read: bool
     written: bool
     # The device uses the array's own memory.

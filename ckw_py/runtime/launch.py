@@ -12,7 +12,7 @@ import pyopencl.array
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, OutOfBoundsError
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import host, pinning
 from ckw_py.runtime.schedule import Schedule
@@ -163,11 +163,11 @@ def _events(wait_for: Any) -> list[cl.Event]:
 
 
 @lru_cache(maxsize=1024)
-def _measures(layout: Layout) -> tuple[int, tuple[int, ...], int]:
+def _measures(layout: MemoryLayout) -> tuple[int, tuple[int, ...], int]:
     return layout.span_bytes, layout.byte_strides, layout.size
 
 
-def _device_array(session: Session, name: str, layout: Layout, at_once: bool) -> pyopencl.array.Array:
+def _device_array(session: Session, name: str, layout: MemoryLayout, at_once: bool) -> pyopencl.array.Array:
     span_bytes, strides, size = _measures(layout)
     # The ordinary constructor takes 20 µs to check what we already know.
     return pyopencl.array.Array(

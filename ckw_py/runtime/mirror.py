@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 
 
 def to_host(queue: cl.CommandQueue, array: Any) -> NDArray[Any]:
@@ -47,5 +47,5 @@ def overwrite(queue: cl.CommandQueue, array: Any, values: NDArray[Any]) -> None:
 
 def _reach(array: Any) -> tuple[int, int]:
     """The bytes before the first element, and those from the lowest element to the end of the highest."""
-    in_bytes = Layout.fresh(dtypes.u8, (*array.shape, array.dtype.itemsize), (*array.strides, 1))
+    in_bytes = MemoryLayout.fresh(dtypes.u8, (*array.shape, array.dtype.itemsize), (*array.strides, 1))
     return in_bytes.offset, in_bytes.span

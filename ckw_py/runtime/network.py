@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ckw_py.errors import OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
 from ckw_py.runtime import host, mirror
@@ -49,7 +49,7 @@ class Store:
         return array
 
     def empty(self, operand: Operand) -> DeviceArray:
-        size = Layout.fresh(operand.dtype, operand.shape).span_bytes
+        size = MemoryLayout.fresh(operand.dtype, operand.shape).span_bytes
         buffer = self.device._session.allocate(operand.name, size, at_once=True, scratch=False)
         return pyopencl.array.Array(self.device.queue, operand.shape, operand.dtype.dtype, data=buffer)
 
@@ -101,7 +101,7 @@ class LoadedNetwork:
         if any(isinstance(each, DeviceArray) for each in inputs):
             outputs: list[Any] = [self._store.empty(each) for each in self._outputs]
         else:
-            outputs = [host.empty(each.name, Layout.fresh(each.dtype, each.shape)) for each in self._outputs]
+            outputs = [host.empty(each.name, MemoryLayout.fresh(each.dtype, each.shape)) for each in self._outputs]
         faults = {FAULTS: np.zeros(len(self._checks), np.int32)} if self._checks else {}
         return [*map(self._in_c_order, inputs)], outputs, faults
 

@@ -4,7 +4,7 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching import shapes
-from ckw_py.launching.layout import Layout, c_strides
+from ckw_py.launching.memory_layout import MemoryLayout, c_strides
 from ckw_py.plan import Operand
 from ckw_py.runtime import pocl
 from ckw_py.runtime.arguments import Description, Meeting
@@ -12,11 +12,11 @@ from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.session import Session
 
 
-def check_operand(operand: Operand, passed: Description | None, viewed: bool) -> Layout:
+def check_operand(operand: Operand, passed: Description | None, viewed: bool) -> MemoryLayout:
     """The array's layout. A NumPy array whose strides are not whole elements gets that of a copy."""
     name, dtype, shape = operand.name, operand.dtype, operand.shape
     if passed is None:
-        return Layout.fresh(dtype, shape, operand.strides)
+        return MemoryLayout.fresh(dtype, shape, operand.strides)
     if passed.dtype != dtype.dtype:
         raise ArgumentError(f"{name!r} has type {passed.dtype}, but must have {dtype} ({dtype.dtype}); use .astype()")
     if operand.access != "input" and not passed.writable:
@@ -26,7 +26,7 @@ def check_operand(operand: Operand, passed: Description | None, viewed: bool) ->
     if passed.kind == "image":
         if shapes.image_extents(shape) != shapes.image_extents(passed.shape):
             raise ArgumentError(f"{name!r} is an image of the wrong size for shape {shape}")
-        return Layout.fresh(dtype, shape)
+        return MemoryLayout.fresh(dtype, shape)
     if passed.shape != shape:
         raise ArgumentError(f"{name!r} has shape {passed.shape}, but must have {shape}")
     if operand.access != "input" and _as_bytes(passed).overlaps_itself():
@@ -38,16 +38,16 @@ def check_operand(operand: Operand, passed: Description | None, viewed: bool) ->
     return layout
 
 
-def _layout(operand: Operand, passed: Description) -> Layout:
+def _layout(operand: Operand, passed: Description) -> MemoryLayout:
     name, dtype, shape = operand.name, operand.dtype, operand.shape
     strides = tuple(int(stride) // dtype.itemsize for stride in passed.strides)
     if 0 in shape:
-        return Layout.fresh(dtype, shape)
+        return MemoryLayout.fresh(dtype, shape)
     if passed.kind == "numpy":
-        return Layout.fresh(dtype, shape, strides if _has_whole_strides(passed) else None)
+        return MemoryLayout.fresh(dtype, shape, strides if _has_whole_strides(passed) else None)
     if not _has_whole_strides(passed) or passed.offset % dtype.itemsize or passed.skew % dtype.itemsize:
         raise ArgumentError(f"{name!r} is misaligned: its address and strides must be multiples of {dtype.itemsize}")
-    layout = Layout(dtype, shape, strides, int(passed.offset) // dtype.itemsize, passed.skew)
+    layout = MemoryLayout(dtype, shape, strides, int(passed.offset) // dtype.itemsize, passed.skew)
     low, high = (bound * dtype.itemsize for bound in layout.bounds)
     if low < 0 or high > passed.capacity:
         raise ArgumentError(f"{name!r} reaches from byte {low} to {high} of a buffer that has {passed.capacity}")
@@ -59,8 +59,8 @@ def _has_whole_strides(passed: Description) -> bool:
     return all(extent == 1 or stride % passed.dtype.itemsize == 0 for extent, stride in axes)
 
 
-def _as_bytes(passed: Description) -> Layout:
-    return Layout(dtypes.u8, (*passed.shape, passed.dtype.itemsize), (*passed.strides, 1))
+def _as_bytes(passed: Description) -> MemoryLayout:
+    return MemoryLayout(dtypes.u8, (*passed.shape, passed.dtype.itemsize), (*passed.strides, 1))
 
 
 def find_clobbered(
@@ -78,9 +78,11 @@ def find_clobbered(
     return clobbered
 
 
-def relocated(layout: Layout, viewed: bool) -> Layout:
+def relocated(layout: MemoryLayout, viewed: bool) -> MemoryLayout:
     """The layout for a copy. It drops gaps, unless views depend on the strides."""
-    return Layout.fresh(layout.dtype, layout.shape, layout.strides if viewed or layout.span <= layout.size else None)
+    return MemoryLayout.fresh(
+        layout.dtype, layout.shape, layout.strides if viewed or layout.span <= layout.size else None
+    )
 
 
 def plan_transfer(
@@ -88,7 +90,7 @@ def plan_transfer(
     operand: Operand,
     slot: int,
     passed: Description | None,
-    layout: Layout,
+    layout: MemoryLayout,
     viewed: bool,
     clobbered: set[int],
 ) -> Transfer:

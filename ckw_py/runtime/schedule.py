@@ -7,7 +7,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.launching import limits, shapes
-from ckw_py.launching.layout import Layout
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import as_element, pack
 from ckw_py.launching.steps import BoundStep, Region, bind
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
@@ -30,7 +30,7 @@ class Schedule:
     slot_count: int
     on_device: bool
     # Each is a slot, a name for messages, and what to allocate.
-    omitted: list[tuple[int, str, Layout]] = field(default_factory=list)
+    omitted: list[tuple[int, str, MemoryLayout]] = field(default_factory=list)
     buffers: list[tuple[int, str, int]] = field(default_factory=list)
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
@@ -123,7 +123,7 @@ class _Builder:
         places, sizes = plan.share_buffers()
         slots: dict[int, int] = {}
         for temporary in plan.temporaries:
-            place, layout = places[temporary.name], Layout.fresh(temporary.dtype, temporary.shape)
+            place, layout = places[temporary.name], MemoryLayout.fresh(temporary.dtype, temporary.shape)
             if place not in slots:
                 slots[place] = self.new_region(temporary.name, layout, sizes[place]).slot
             self.regions[temporary.name] = Region(slots[place], layout)
@@ -177,10 +177,10 @@ class _Builder:
             if parameter.kind in ("buffer", "image"):
                 memory_slots.append((position, regions[name].slot))
             elif parameter.kind == "scratch":
-                scratch = Layout.fresh(dtypes.u8, (groups, program.scratch_bytes_per_group))
+                scratch = MemoryLayout.fresh(dtypes.u8, (groups, program.scratch_bytes_per_group))
                 memory_slots.append((position, self.new_region("scratch memory", scratch).slot))
             elif parameter.kind == "faults":
-                record = self.new_region("the fault record", Layout.fresh(dtypes.i64, (FAULT_RECORD_LENGTH,)))
+                record = self.new_region("the fault record", MemoryLayout.fresh(dtypes.i64, (FAULT_RECORD_LENGTH,)))
                 self.fill("the fault record", record, 0)
                 self.schedule.fault_records.append((record.slot, program))
                 memory_slots.append((position, record.slot))
@@ -206,27 +206,25 @@ class _Builder:
             )
         if any(size > limit for size, limit in zip(group, axis_limits, strict=False)):
             raise LimitError(f"{name} needs a work-group of {group}, but {target.name} allows {tuple(axis_limits)}")
-        counts = [-(-count // size) for count, size in zip(items, group, strict=True)]
-        if math.prod(counts) > limits.MAX_GROUPS:
-            raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {limits.MAX_GROUPS}")
+        counts = limits.count_groups(name, items, group)
         return tuple(count * size for count, size in zip(counts, group, strict=True)), group
 
     def new_slot(self) -> int:
         self.schedule.slot_count += 1
         return self.schedule.slot_count - 1
 
-    def new_region(self, name: str, layout: Layout, size: int | None = None) -> Region:
+    def new_region(self, name: str, layout: MemoryLayout, size: int | None = None) -> Region:
         region = Region(self.new_slot(), layout)
         self.schedule.buffers.append((region.slot, name, layout.span_bytes if size is None else size))
         return region
 
-    def new_rows(self, name: str, like: Layout) -> Region:
+    def new_rows(self, name: str, like: MemoryLayout) -> Region:
         """Memory for a tensor, with each row padded to whole texels."""
         padded = (*like.shape[:-1], 4 * shapes.image_extents(like.shape)[0]) if like.shape else ()
-        layout = Layout.fresh(like.dtype, padded)._replace(shape=like.shape)
+        layout = MemoryLayout.fresh(like.dtype, padded)._replace(shape=like.shape)
         return self.new_region(name, layout, _texel_bytes(layout))
 
-    def new_image(self, layout: Layout) -> Region:
+    def new_image(self, layout: MemoryLayout) -> Region:
         region = Region(self.new_slot(), layout, "image")
         width, height = shapes.image_extents(layout.shape)
         self.schedule.images.append((region.slot, layout.dtype, (max(width, 1), max(height, 1))))
@@ -246,7 +244,7 @@ class _Builder:
         elif layout.span == layout.size and region.kind != "svm":
             self.fill_bytes(region.slot, pattern, layout.bounds[0] * len(pattern), layout.span_bytes)
         else:
-            constant = self.new_region(name, Layout(layout.dtype, layout.shape, (0,) * len(layout.shape)))
+            constant = self.new_region(name, MemoryLayout(layout.dtype, layout.shape, (0,) * len(layout.shape)))
             self.fill_bytes(constant.slot, pattern, 0, constant.layout.span_bytes)
             self.copy(region, constant)
 
@@ -278,5 +276,5 @@ def _in_svm(*regions: Region) -> tuple[bool, ...]:
     return tuple(region.kind == "svm" for region in regions)
 
 
-def _texel_bytes(layout: Layout) -> int:
+def _texel_bytes(layout: MemoryLayout) -> int:
     return 4 * math.prod(shapes.image_extents(layout.shape)) * layout.dtype.itemsize

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ckw_py.errors import TuningError
 from ckw_py.runtime import cache
+from ckw_py.runtime.files import replace_whole
 
 FORMAT, VERSION = "ckw_py tuning", 1
 
@@ -101,27 +100,17 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def store(path: Path, entry: Entry) -> None:
-    """Adds or replaces one winner. A reader sees the old file or the new one, never part of either."""
+    """Adds or replaces one winner."""
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
             document = read(path)
             others = [each for each in document["winners"] if key_of(each) != key_of(entry)]
             document["winners"] = sorted([*others, entry], key=key_of)
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(json.dumps(document, indent=2) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
-            draft.replace(path)
+            replace_whole(path, (json.dumps(document, indent=2) + "\n").encode(), durable=True)
     except OSError as error:
         raise TuningError(f"the tuning file {path} cannot be written: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     _changed()
 
 

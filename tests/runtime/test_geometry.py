@@ -7,13 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckw_py as ckw
-from ckw_py.launching.layout import Layout
 from ckw_py.launching.limits import choose_group
+from ckw_py.launching.memory_layout import MemoryLayout
 
 quickly = settings(derandomize=True, deadline=None, max_examples=200)
 axes = st.lists(st.tuples(st.integers(1, 4), st.integers(-12, 12) | st.just(1)), max_size=4)
 layouts = st.builds(
-    lambda axes, offset, skew: Layout(ckw.f32, tuple(n for n, _ in axes), tuple(s for _, s in axes), offset, skew),
+    lambda axes, offset, skew: MemoryLayout(
+        ckw.f32, tuple(n for n, _ in axes), tuple(s for _, s in axes), offset, skew
+    ),
     axes,
     st.integers(0, 8),
     st.sampled_from([0, 4, 8]),

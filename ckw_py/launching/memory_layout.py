@@ -16,7 +16,7 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES, TensorForm
 _OVERLAP_EFFORT = 100_000
 
 
-class Layout(NamedTuple):
+class MemoryLayout(NamedTuple):
     """Strides and offset count elements, the offset from the start of the memory."""
 
     dtype: DType
@@ -27,9 +27,9 @@ class Layout(NamedTuple):
     skew: int = 0
 
     @staticmethod
-    def fresh(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> Layout:
+    def fresh(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> MemoryLayout:
         """A layout that starts at the start of new memory, in C order unless `strides` are given."""
-        layout = Layout(dtype, shape, c_strides(shape) if strides is None else strides)
+        layout = MemoryLayout(dtype, shape, c_strides(shape) if strides is None else strides)
         return layout._replace(offset=-layout.bounds[0])
 
     @property
@@ -62,11 +62,11 @@ class Layout(NamedTuple):
         axes = zip(self.shape, self.strides, strides, strict=True)
         return not self.size or all(extent == 1 or own == other for extent, own, other in axes)
 
-    def normalised(self) -> Layout:
+    def normalised(self) -> MemoryLayout:
         """The same elements, with the most convenient value for each stride that does not matter."""
         if not self.size:
             strides = [0] * len(self.shape)
-            return Layout(self.dtype, self.shape, (*strides[1:], 1) if strides else ())
+            return MemoryLayout(self.dtype, self.shape, (*strides[1:], 1) if strides else ())
         strides = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True)]
         if self.shape[-1:] == (1,):
             strides[-1] = 1
@@ -92,7 +92,7 @@ class Layout(NamedTuple):
         row_bytes = math.prod(self.shape[-1:]) * self.dtype.itemsize
         return form._replace(forward=forward, whole_chunks=row_bytes % ALIGNMENT_BYTES == 0)
 
-    def overlaps(self, other: Layout, distance: int) -> bool:
+    def overlaps(self, other: MemoryLayout, distance: int) -> bool:
         """Whether the two share a byte, when `other`'s first element lies `distance` bytes past ours."""
         return _share_memory(self._stand_in(0), other._stand_in(distance))
 
