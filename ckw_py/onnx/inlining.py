@@ -86,6 +86,7 @@ def inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
     for _ in range(_DEEPEST_DEFINITIONS):
         if not lacking or lacking == tried:
             break
+        _declare_weights(model.graph)
         for name in sorted(tried := lacking):
             with suppress(
                 RuntimeError
@@ -95,6 +96,14 @@ def inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
         lacking = _find_lacking(model)
     _note_origins(model.graph, origins, None)
     return model
+
+
+def _declare_weights(graph: onnx.GraphProto) -> None:
+    """The inliner does not look for types in initializers."""
+    for each in graphs_in(graph):
+        declared = {value.name for value in each.value_info}
+        weights = (tensor for tensor in each.initializer if tensor.name not in declared)
+        each.value_info.extend(onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in weights)
 
 
 def _find_lacking(model: onnx.ModelProto) -> set[str]:

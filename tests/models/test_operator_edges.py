@@ -68,6 +68,7 @@ def test_the_host_and_the_device_agree(kind, operands, attributes, expected, dev
         lambda g: g.Pad(g.normal(5), [-2, 2], mode="wrap"),
         lambda g: g.Pad(g.normal(2, 3), [1, -1], "", [-1], mode="reflect"),
         lambda g: g.Slice(g.normal(5), [-9], [-20], "", [-1]),
+        lambda g: g.CenterCropPad(g.normal(4, 5), [6, 2]),  # Its definition depends on the types of these weights.
         lambda g: g.Clip(g.normal(5), "", 0.0),
     ],
 )
@@ -108,6 +109,18 @@ def test_erf_takes_integers_in_opset_11(device):
     g = Graph(opset=11)
     model = g.model(g.Erf(g.input(i32([0, 1, -9]))), element=onnx.TensorProto.INT32)
     assert ckw.onnx.run_model(model, g.inputs, device)[0].tolist() == [0, 0, -1]
+
+
+def test_a_half_that_overflows_within_a_kernel_is_infinite(device):
+    g = Graph(opset=21)
+    x = g.input(f16([300, 200]))
+    model = g.model(g.IsInf(g.Mul(x, x)), element=onnx.TensorProto.BOOL)
+    assert ckw.onnx.run_model(model, g.inputs, device)[0].tolist() == [True, False]
+
+
+def test_an_affine_grid_may_be_for_one_picture(device):
+    g = Graph(opset=21)
+    check(g.model(g.AffineGrid(g.input(g.normal(1, 2, 3)), [1, 1, 2, 3])), g.inputs, device)
 
 
 def test_resize_takes_any_rank(device):

@@ -4,10 +4,12 @@ import math
 import re
 import string
 
+import numpy as np
+
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, common_shape
+from ckw_py.graph.values import Value, common_shape, constant
 from ckw_py.onnx.operators.registry import operator
 
 
@@ -28,6 +30,15 @@ def gemm(
         c.broadcast_to(product.shape)  # Refuses one that is larger than the product.
         result += c.astype(dtype) if beta == 1 else c.astype(dtype) * beta
     return result.astype(a.dtype)
+
+
+# ONNX's own definition fails for a batch of one.
+@operator("AffineGrid", settings=["size"], folds=False)
+def affine_grid(theta: Value, size: list[int], *, align_corners: int = 0) -> Value:
+    batch, _, *extents = size
+    lines = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in extents]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)], -1).reshape(-1, len(extents) + 1)
+    return matmul(constant(points, theta.dtype), theta.swap()).reshape(batch, *extents, len(extents))
 
 
 @operator("Einsum", folds=False)
