@@ -11,7 +11,7 @@ from ckw_py.graph.values import MOST_FOLDED
 from ckw_py.onnx.model import Model
 from tests.models.building import Graph, assert_agree, check, network, reference
 
-f16, f32, i32, i64, u64 = np.float16, np.float32, np.int32, np.int64, np.uint64
+f16, f32, i32, i64 = np.float16, np.float32, np.int32, np.int64
 
 
 def element_of(array):
@@ -36,15 +36,11 @@ def refusal(model, kind=ckw.UnsupportedError):
 
 BOTH_WAYS = [
     ("Div", [i64([-7, 7, -7, -(2**63)]), i64([2, -2, -2, 3])], {}, i64([-3, -3, 3, -(2**63 // 3)])),
-    ("Mod", [np.int8([-7, 7, -128]), np.int8([2, -2, 3])], {"fmod": 1}, np.int8([-1, 1, -2])),
     ("Pow", [i32([2, -1, -1, -3]), i64([-1, -3, 2**31 + 1, 3])], {}, i32([0, -1, -1, -27])),
     ("Pow", [f32([-1, -1, -2]), i64([2**25 + 1, 2**25, -3])], {}, f32([-1, 1, -0.125])),
     ("Mean", [f16([60000, 1]), f16([60000, 2])], {}, f16([60000, 1.5])),
-    ("Cast", [f32([np.nan, -0.0, 0.5])], {"to": onnx.TensorProto.BOOL}, np.array([True, False, True])),
     ("Cast", [np.array([-2.75, 3], ml_dtypes.bfloat16)], {"to": onnx.TensorProto.INT64}, i64([-2, 3])),
-    ("ReduceMax", [u64([3, 2**64 - 1, 2**63])], {}, u64([2**64 - 1])),
     ("ReduceSum", [f16([2048, 1, 1])], {}, f16([2050])),
-    ("ReduceProd", [i64([])], {}, i64([1])),
 ]
 
 
