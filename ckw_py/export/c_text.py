@@ -21,13 +21,14 @@ _NO_FIELD = """
     complex concept const const_cast consteval constexpr constinit continue decltype default delete do double
     dynamic_cast else enum errno explicit export extern false far float for friend goto i386 if imaginary inline int
     interface linux long math_errhandling mutable namespace near new noexcept noreturn not not_eq nullptr operator or
-    or_eq private protected public register reinterpret_cast requires restrict return short signed sizeof small static
-    static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try typedef typeid
-    typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq I
+    or_eq private protected public register reinterpret_cast requires restrict return short signed sizeof small st_atime
+    st_ctime st_mtime static static_assert static_cast stderr stdin stdout struct switch template this thread_local
+    throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile while
+    xor xor_eq I
 """
-# NAME.h would hide a system header or be a device on Windows, or NAME_create is a system function.
+# NAME.h would hide a system header or be a device on Windows, or NAME_create or NAME_kernel is taken.
 _NO_EXPORT = """
-    alloca assert aux complex con ctype emmintrin endian epoll errno features fenv float immintrin inttypes limits
+    alloca assert aux cl complex con ctype emmintrin endian epoll errno features fenv float immintrin inttypes limits
     locale malloc math memfd memory mmintrin nul prn pthread sched search setjmp signal stdarg stdbool stddef stdint
     stdio stdlib string strings thrd threads time timer tss unistd wchar wctype xmmintrin
 """

@@ -226,22 +226,23 @@ def test_an_image_is_checked_and_used_in_place(device, tmp_path):
 
 def test_awkward_names_stay_text_and_exports_link_together_from_cpp(tmp_path):
     manifests = []
-    for title in ("../../timer", 'a"*/\n#error b\\'):
+    for title in ("../../timer", "cl", 'a"*/\n#error b\\'):
         w = ckw.KernelWriter(title)
-        names = ["class", "class_", "EOF", "1 */ ??/", "é\n", "size_t", "I", "$name"]
+        names = ["class", "class_", "EOF", "1 */ ??/", "é\n", "size_t", "I", "$name", "st_mtime"]
         inputs = [w.input(name, ckw.i8, ("NULL",)).sampler((1,)) for name in names]
         out = w.output("errno", ckw.i8, ("NULL",)).sampler((1,))
         origin = w.grid(out)
         out.store(origin, sum(each.load(origin) for each in inputs))
         manifests.append(export.write(w.finish(), tmp_path / "out"))
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    lines = ["#include <cerrno>", "#include <cstdio>", *(f'#include "{each.stem}.h"' for each in manifests)]
+    lines = [f"#include <{header}>" for header in ("cerrno", "cstdio", "sys/stat.h")]
+    lines += [f'#include "{each.stem}.h"' for each in manifests]
     calls = [f"{each.stem}_create(NULL, NULL, NULL, NULL)" for each in manifests]
     lines += ["int main() {", *(f"std::puts(ckw_status_text({call}));" for call in calls), "}"]
     run("cc", "-std=c99", *STRICT, "-c", *(each.with_suffix(".c") for each in manifests), cwd=tmp_path)
     main = write_source(tmp_path, "main.cpp", "\n".join(lines))
     run("c++", *STRICT, "-Iout", main, *(f"{each.stem}.o" for each in manifests), "-lOpenCL", cwd=tmp_path)
-    assert run(tmp_path / "a.out") == "an argument is not valid\n" * 2
+    assert run(tmp_path / "a.out") == "an argument is not valid\n" * 3
 
 
 def test_formulas_mean_the_same_in_c(tmp_path):
