@@ -54,10 +54,11 @@ for name, symbol in re.findall(r"(\w+):(\S+)", _BINARY):
 INTRODUCTION = """\
 # Reference
 
-This is all of the public API, with the `ckw` command, the [pytest plugin](testing.md#the-pytest-plugin) and the
-[environment variables](runtime.md#devices). Anything else may change, even if its name has no underscore. So may the
-generated OpenCL C and the words of messages. A class with no parentheses here is not called:
-its objects come from other calls.
+This is all of the public Python API. Public too are the `ckw` command, the [environment variables](runtime.md#devices),
+the [pytest plugin](testing.md#the-pytest-plugin), the [tuning file](tuning.md#the-file), and an export's
+[C header](embedding.md) and [manifest](manifest.md). Anything else may change, even if its name has no underscore. So
+may other generated code and the words of messages. A class with no parentheses here is not called: its objects come
+from other calls.
 
 `tests/surface.py` writes this page from the signatures and docstrings.
 """

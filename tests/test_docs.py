@@ -35,6 +35,23 @@ def test_a_pages_code_runs(page):
         exec(compile(padding + block[1], DOCS / page, "exec"), names)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=attrgetter("name"))
+def test_a_pages_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
+
+
 def test_the_table_of_names_has_only_names_that_exist():
     owners = {"ckw": ckw, "ops": ckw.ops, "w": ckw.KernelWriter, "tile": ckw.Tile, "var": ckw.Var}
     owners |= {"tensor": ckw.Tensor, "sampler": ckw.TensorSampler}
