@@ -55,6 +55,10 @@ static inline $R $NAME($T x, $T y) {
 
 //: doubled
 static inline $T $NAME($T x) {
+#ifdef __NV_CL_C_VERSION
     asm("add.s64 %0, %0, %0;" : "+l"(x));
     return x;
+#else
+    return ($T)((ulong)x << 1);
+#endif
 }

@@ -152,7 +152,8 @@ class Expressions:
                 return Text(operator.join(codes), LOGIC, bool_)
             case "logical_not":
                 return Text(f"!{self.spell(args[0]).within(UNARY)}", UNARY, bool_)
-        if self._target.cuda_arch and (half := _half_of_shift_by_31(node)):
+        # Code for any GPU may be exported to one of NVIDIA's.
+        if self._target.kind == "gpu" and (half := _half_of_shift_by_31(node)):
             return _call(self._preamble.doubled(node.dtype, width), [self.spell(half, node.dtype)], node.dtype)
         operands = [self.spell(arg) for arg in args]
         dtype = args[0].dtype

@@ -166,3 +166,14 @@ def test_a_kernel_that_does_not_fit_the_target_is_not_exported(tmp_path):
     with pytest.raises(ckw.LimitError, match="needs fp64, which mali-g52 lacks"):
         export.write(w.finish(), tmp_path / "out", target="mali-g52")
     assert not os.listdir(tmp_path)
+
+
+def test_a_portable_export_avoids_nvidias_fault_with_a_shift_by_31(tmp_path, device):
+    w = ckw.KernelWriter("shifted")
+    a, b = w.scalar("a", ckw.i64), w.scalar("b", ckw.i32).astype(ckw.i64)
+    out = w.output("out", ckw.i64, "N").sampler()
+    (i,) = w.grid(out)
+    with w.when(i < 3):
+        out.store(i, a - (b << 31))
+    run = device.compile(export.load(export.write(w.finish(), tmp_path)))
+    assert run(a=5, b=7, out=np.zeros(4, np.int64)).tolist() == [5 - (7 << 31)] * 3 + [0]
