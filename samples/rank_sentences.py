@@ -24,8 +24,9 @@ EXAMPLE = [
 
 def embed(sentences):
     """One vector of length 1 for each sentence."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))  # It pads or cuts to 128 tokens.
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on.
+        tokenizer = tokenizer.compile()
     ids, mask = np.int64([(each.ids, each.attention_mask) for each in tokenizer.encode_batch(sentences)]).swapaxes(0, 1)
     model = ckw_py.onnx.prepare(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
     (tokens,) = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})

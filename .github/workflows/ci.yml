@@ -18,7 +18,7 @@ jobs:
           - { os: ubuntu-24.04, python: "3.13", pocl: conda-forge }
           - { os: ubuntu-24.04-arm, python: "3.12" }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -100,6 +100,7 @@ def layers(count, dims=None):
     return g, g.model(x)
 
 
+@pytest.mark.slow
 def test_a_deep_network_needs_two_buffers():
     g, model = layers(1500)
     assert network(model, g.inputs).plan.share_buffers()[1] == [50 * 40 * 4] * 2

@@ -98,6 +98,7 @@ class RandomGraph(Graph):
         return y, [*shape[:2], *(-(-extent // 2) for extent in shape[2:])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CKW_GRAPHS", 4))))
 def test_a_random_graph_agrees_with_onnxruntime(seed, device):
     g = RandomGraph(seed)

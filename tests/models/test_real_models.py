@@ -10,7 +10,7 @@ import ckw_py as ckw
 from benchmarks import networks
 from tests.models.building import assert_agree, network, reference
 
-pytestmark = pytest.mark.download
+pytestmark = [pytest.mark.download, pytest.mark.slow]
 
 
 def test_minilm_at_two_shapes_and_in_the_sample(device, capsys):

@@ -79,6 +79,7 @@ def test_a_mask_of_the_lowest_float_still_shares_among_the_keys(device):
     assert_close(ckw.ops.attention(**arrays, causal=True, device=device), arrays, causal=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [90, 80])
 def test_the_tensor_core_kernel(device, arch):
     arrays = operands(np.float16, 70, 99, 24, batch=1)
@@ -88,6 +89,7 @@ def test_the_tensor_core_kernel(device, arch):
         assert_close(result, arrays, causal=arch == 90)
 
 
+@pytest.mark.slow
 def test_few_keys_on_tensor_cores_give_the_nearest_half(device):
     arrays = {name: abs(each) for name, each in operands(np.float16, 40, 5, 24, batch=1).items()}
     result, exact = planned(device, H100, (64, 16, 2), arrays, causal=False), reference(**arrays)

@@ -94,6 +94,7 @@ def test_conv2d(device, case):
     same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "dtype", "case"),
     [
@@ -295,6 +296,7 @@ def from_taps(x, weights, height, width):
     return np.stack(groups)[:, :, :height, :width]
 
 
+@pytest.mark.slow
 def test_the_gpu_kernel_with_the_kit(device):
     blocking = matmul_gpu.Blocking(4, 32, 4, 1, warps=(1, 1))
     kernel = conv_gpu.convolution(
@@ -331,6 +333,7 @@ def test_the_padding_kernel_with_the_kit(device):
     check(kernel, reference, device=device, sizes={"top": [1], "left": [0, 3]}, cases=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pixels", [(3, 4, 1), (3, 1, 1)])
 def test_a_residual_follows_the_pixels_of_a_result_with_one_column(pixels, device):
     x, w, residual = whole(pixels[0], pixels[1] + 1, 2, 16), whole(8, 2, 2, 16), whole(*pixels, 8)

@@ -142,6 +142,7 @@ SCHEDULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_gpu_schedules(device, name):
     target, dtype, choice = SCHEDULES[name]

@@ -51,6 +51,7 @@ def test_scales_along_an_axis_and_in_blocks(device, axis, block_size):
     round_trip(device, normal((3, 5, 37)), axis, block_size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axis", "block_size"), [(1, 0), (0, 2), (-1, 8)])
 def test_views_of_halves_on_a_gpus_schedule(oclgrind, axis, block_size):
     with planned_for(H100):
@@ -105,6 +106,7 @@ def test_quantised_matmul_at_leftover_sizes(device, rows):
         assert_close(ops.quantised_matmul(a, weights, device=device), a @ exact, np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "dtype"), [(1, np.float16), (2, ml_dtypes.bfloat16), (5, np.float32), (17, np.float16)]
 )

@@ -69,7 +69,9 @@ def shrink(device, program, report, setting):
     return "\n".join([f"under {setting}, {report}:", "", *lines])
 
 
-@pytest.mark.parametrize("shard", range(math.ceil(effort.PROGRAMS / SHARD)))
+@pytest.mark.parametrize(
+    "shard", [pytest.param(n, marks=[pytest.mark.slow] * (n > 1)) for n in range(math.ceil(effort.PROGRAMS / SHARD))]
+)
 def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
     drawn = iter(draw_distinct(programs(kind, setting), shard))

@@ -46,7 +46,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "filled")) for name in CASES])
 def test_staged_blocks_hold_what_a_load_gives(device, name):
     *settings, padding = CASES[name]
     check(window_sums(*settings), summed(settings[1], settings[5], **padding), device=device, atol=1e-3)
@@ -75,10 +75,12 @@ def test_the_arguments_decide_the_path(device, name):
         assert device.last_paths == paths
 
 
+@pytest.mark.slow
 def test_the_sample_is_right_at_every_edge(device):
     check(SAMPLE["linear"](H100, 64, 16, 32, 3), SAMPLE["reference"], device=device, rtol=2e-3, atol=2e-3, cases=12)
 
 
+@pytest.mark.slow
 def test_the_samples_emulation_has_no_race(oclgrind):
     check(SAMPLE["linear"](H100, 16, 16, 16, 3), SAMPLE["reference"], device=oclgrind, rtol=2e-3, atol=2e-3, cases=2)
 
