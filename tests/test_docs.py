@@ -9,20 +9,14 @@ import ckw_py as ckw
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+WITH_CODE = [page.name for page in sorted(DOCS.glob("*.md")) if "```python" in page.read_text(encoding="utf-8")]
+
+
 @pytest.mark.parametrize(
     "page",
     [
         "../README.md",
-        "kernels.md",
-        "convolution.md",
-        "edges.md",
-        "embedding.md",
-        "operators.md",
-        "quantisation.md",
-        "runtime.md",
-        "tensor-cores.md",
-        "tuning.md",
-        pytest.param("testing.md", marks=pytest.mark.oclgrind),
+        *(pytest.param(page, marks=[pytest.mark.oclgrind] * (page == "testing.md")) for page in WITH_CODE),
     ],
 )
 def test_a_pages_code_runs(page):

@@ -10,7 +10,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from ckw_py.errors import ArgumentError, CkwError, DeviceError
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.reading import Source
-from ckw_py.ops import calling
+from ckw_py.ops import calling, copy
 from ckw_py.runtime import Device, mirror
 from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
 
@@ -77,7 +77,12 @@ class PreparedModel(BackendRep):
         contents = tuple(
             (name, mirror.to_host(self._device.queue, arrays[name]).tobytes()) for name in model.shape_inputs
         )
-        return self._load(shapes, contents), list(arrays.values())
+        return self._load(shapes, contents), [*map(self._in_c_order, arrays.values())]
+
+    def _in_c_order(self, array: Any) -> Any:
+        if isinstance(array, np.ndarray):
+            return np.require(array, requirements=["C", "A"])
+        return array if array.flags.c_contiguous else copy(array, device=self._device)
 
 
 def prepare(model: Source, device: Device | str | None = None, **kwargs: Any) -> PreparedModel:

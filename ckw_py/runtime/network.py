@@ -15,7 +15,7 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
-from ckw_py.runtime import host, mirror
+from ckw_py.runtime import host
 from ckw_py.runtime.arguments import DeviceArray
 from ckw_py.runtime.device import Device
 
@@ -78,7 +78,8 @@ class LoadedNetwork:
         self._compiled = store.device.compile(network.plan)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        inputs, outputs, faults = self._arguments(inputs)
+        """The inputs must be in C order."""
+        outputs, faults = self._results(inputs)
         self._compiled(*inputs, *outputs, **faults, **self._fixed)
         for found, reason in zip(faults.get(FAULTS, ()), self._checks, strict=True):
             if found:
@@ -88,7 +89,7 @@ class LoadedNetwork:
     def profile(self, inputs: Sequence[Any]) -> list[KernelTime]:
         """Launches of one kernel with one shape of result count as one. The slowest comes first."""
         self.run(inputs)
-        inputs, outputs, faults = self._arguments(inputs)
+        outputs, faults = self._results(inputs)
         totals: dict[Any, KernelTime] = {}
         launch = self._compiled.bind(*inputs, *outputs, **faults, **self._fixed)
         for step, seconds in zip(self._plan.steps, launch._time_steps(), strict=True):
@@ -97,16 +98,10 @@ class LoadedNetwork:
             totals[step.kernel, shape] = KernelTime(step.kernel.name, shape, launches + 1, earlier + seconds)
         return sorted(totals.values(), key=lambda each: -each.seconds)
 
-    def _arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], dict[str, Any]]:
+    def _results(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         if any(isinstance(each, DeviceArray) for each in inputs):
             outputs: list[Any] = [self._store.empty(each) for each in self._outputs]
         else:
             outputs = [host.empty(each.name, MemoryLayout.fresh(each.dtype, each.shape)) for each in self._outputs]
         faults = {FAULTS: np.zeros(len(self._checks), np.int32)} if self._checks else {}
-        return [*map(self._in_c_order, inputs)], outputs, faults
-
-    def _in_c_order(self, array: Any) -> Any:
-        if isinstance(array, np.ndarray):
-            return np.require(array, requirements=["C", "A"])
-        queue = self._store.device.queue
-        return array if array.flags.c_contiguous else mirror.to_device(queue, mirror.to_host(queue, array).copy())
+        return outputs, faults
