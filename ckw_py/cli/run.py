@@ -1,5 +1,6 @@
 """`ckw run`."""
 
+import io
 import os
 import re
 import zipfile
@@ -78,24 +79,22 @@ def _load(path: str) -> Any:
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
+    from ckw_py.runtime.files import replace_whole
+
     # NumPy's files have no bf16.
     arrays = {key: x.astype(np.float32) if x.dtype == dtypes.bf16.dtype else x for key, x in arrays.items()}
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    content = io.BytesIO()
+    if path.suffix == ".npy":
+        np.save(content, next(iter(arrays.values())))
+    else:
+        with zipfile.ZipFile(content, "w") as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
     try:
-        with draft.open("wb") as file:
-            if path.suffix == ".npy":
-                np.save(file, next(iter(arrays.values())))
-            else:
-                with zipfile.ZipFile(file, "w") as archive:
-                    for key, array in arrays.items():
-                        with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                            np.save(member, array)
-        draft.replace(path)
+        replace_whole(path, content.getvalue())
     except OSError as error:
         raise ArgumentError(f"{str(path)!r} cannot be written: {error.strerror}") from None
-    finally:
-        if os.path.exists(draft):
-            draft.unlink()
 
 
 def _print_profile(kernels: Sequence[Any]) -> None:

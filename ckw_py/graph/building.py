@@ -14,7 +14,7 @@ from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
 from ckw_py.kernels.indexing import find_out_of_range
 from ckw_py.network import FAULTS, Network
 from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array, Planner, in_memory_order, recorded
+from ckw_py.ops.planning import Array, Planner, in_memory_order, inverse_order, recorded
 from ckw_py.plan import Operand, Plan, Temporary
 from ckw_py.target import Target
 
@@ -94,7 +94,7 @@ class _Builder:
         """`order` has the axes as they lie in memory, slowest first."""
         whole = Array.fresh(f"value{len(self.planner.temporaries)}", dtype, tuple(shape[axis] for axis in order))
         self.planner.temporaries.append(Temporary(whole.name, dtype, whole.shape))
-        return whole.take([order.index(axis) for axis in range(len(shape))])
+        return whole.take([*inverse_order(order)])
 
     def _place(self, value: Value, order: Sequence[int], is_free: bool) -> Array:
         """Memory that suits an output or a later reshape, if that keeps the fastest axis or the order `is_free`."""
@@ -110,7 +110,7 @@ class _Builder:
             if wanted and view.kind == "reshape":
                 wanted = wanted.reshaped(view.inputs[0].shape)
             elif wanted:
-                wanted = wanted.take([*map(view.detail.index, range(view.rank))])
+                wanted = wanted.take([*inverse_order(view.detail)])
         fastest = [axis for axis in order if value.shape[axis] > 1][-1:]
         if wanted and (is_free or all(wanted.strides[axis] == 1 for axis in fastest)):
             if wanted.name:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ckw_py.graph.grouping import find_users, in_order
 from ckw_py.graph.values import Call, Map, Value, View
-from ckw_py.ops.planning import Array
+from ckw_py.ops.planning import Array, inverse_order
 
 # Views pile up as steps pass them. Without a limit, a long chain would take quadratic time and overflow the stack.
 _MOST_VIEWS = 8
@@ -56,6 +56,6 @@ def _undone(view: View, operand: Value) -> Value | None:
         return operand.reshape()
     if view.kind == "transpose":
         ranked = operand.reshape(*[1] * (view.rank - operand.rank), *operand.shape)
-        return ranked.transpose(*map(view.detail.index, range(view.rank)))
+        return ranked.transpose(*inverse_order(view.detail))
     spread = Array.fresh("", operand.dtype, operand.shape).broadcast_to(view.shape).reshaped(view.inputs[0].shape)
     return operand.reshape(*spread.without_repeats().shape) if spread else None

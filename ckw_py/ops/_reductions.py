@@ -9,7 +9,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels.reductions import Reduction, reduce
 from ckw_py.ops import calling, tilings
-from ckw_py.ops.planning import Array, Planner, as_lines, in_memory_order, merged, recorded
+from ckw_py.ops.planning import Array, Planner, as_lines, in_memory_order, inverse_order, merged, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -134,4 +134,4 @@ def _partial(planner: Planner, dtype: DType, x: Array, axis: int, parts: int) ->
     order = in_memory_order(x, range(len(x.shape)))
     shape = tuple(parts if each == axis else x.shape[each] for each in order)
     partial = planner.temporary(f"parts{len(planner.temporaries)}", dtype, shape)
-    return partial.take([order.index(each) for each in range(len(order))])
+    return partial.take([*inverse_order(order)])

@@ -135,6 +135,11 @@ def in_memory_order(array: Array, axes: Iterable[int]) -> list[int]:
     return sorted(axes, key=lambda axis: -(abs(array.strides[axis]) or inf))
 
 
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The order that puts axes back after `order` has moved them."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def as_lines(arrays: Sequence[Array], axis: int) -> tuple[bool, list[Array]]:
     """For a walk along `axis`, which alone may differ in extent: whether it goes along rows, and the arrays so.
 

@@ -15,6 +15,7 @@ from ckw_py.onnx.operators.elementwise import power
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.ops import _resize
+from ckw_py.ops.planning import inverse_order
 from ckw_py.ops.windows import Window, pair
 
 WINDOW_LIMITS: dict[str, Any] = {
@@ -240,4 +241,4 @@ def _resized(x: Value, moved: dict[int, _resize.Axis], rounding: str | None) -> 
     rows, columns = (moved.get(axis, _resize.Axis(x.shape[axis], Fraction(0), Fraction(1))) for axis in order[-2:])
     x = x.transpose(*order)
     y = calls.resize(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), rows, columns, rounding)
-    return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*map(order.index, range(x.rank))).reshape(*shape)
+    return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*inverse_order(order)).reshape(*shape)
