@@ -31,6 +31,8 @@ class Target:
     exact_division: bool = False
     cuda_arch: int = 0
     """NVIDIA's compute capability, such as 90; 0 where PTX cannot be used."""
+    # Whether a Hopper's driver can assemble our TMA code. Before 560, `tensormap.replace` is absent or differs.
+    tma: bool = True
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
     vector_swizzles: bool = True
 

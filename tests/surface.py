@@ -37,7 +37,7 @@ INTERNAL = {
     "PreparedModel": "__init__",
     "Report": "__init__",
     "StagedTile": "__init__ __getitem__ __matmul__ __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__",
-    "Target": "exact_division fast_fma vector_swizzles",
+    "Target": "exact_division fast_fma tma vector_swizzles",
     "Tensor": "__init__ __getitem__ __setitem__",
     "TensorSampler": "__init__",
     "Tile": "__init__ __setitem__",
@@ -54,7 +54,7 @@ for name, symbol in re.findall(r"(\w+):(\S+)", _BINARY):
 INTRODUCTION = """\
 # Reference
 
-This is all of the public Python API. Public too are the `ckw` command, the [environment variables](runtime.md#devices),
+This is all of the public Python API. Public too are the `ckw` command, the [environment variables](devices.md#devices),
 the [pytest plugin](testing.md#the-pytest-plugin), the [tuning file](tuning.md#the-file), and an export's
 [C header](embedding.md) and [manifest](manifest.md). Anything else may change, even if its name has no underscore. So
 may other generated code and the words of messages. A class with no parentheses here is not called: its objects come

@@ -148,9 +148,9 @@ def _specialise(
 ) -> Expr:
     """`param` with all that the target and the variant say about it."""
     if param.kind == "feature":
-        needs_compact = param.name == "tma"  # Its coordinates have 32 bits.
-        present = target.cuda_arch in _FEATURES.get(param.name, ()) and (variant.compact or not needs_compact)
-        return build.const(dtypes.bool_, present)
+        # TMA's coordinates have 32 bits.
+        usable = param.name != "tma" or (target.tma and variant.compact)
+        return build.const(dtypes.bool_, usable and target.cuda_arch in _FEATURES.get(param.name, ()))
     if param.kind in TensorForm._fields:
         return build.const(dtypes.bool_, getattr(forms[param.name], param.kind))
     if param.kind in ("scalar", "offset"):
