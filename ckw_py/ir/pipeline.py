@@ -32,6 +32,7 @@ class Pipeliner:
             if type(statement) is Stage and statement in ready:
                 out.append(Let(statement.slot, build.multiply(ready[statement], statement.slot_elements)))
             elif type(statement) is Stage:
+                # The first barrier ends the reads of what the slot held before.
                 out += [Let(statement.slot, build.index(0)), _barrier(statement), *statement.fetch, *statement.commit]
                 out += [*self._commit_copies(), *self._wait(statement, pending=0)]
             elif type(statement) is If:
@@ -76,6 +77,9 @@ class Pipeliner:
         refilled = self._symbol(build.apply("below", writing, slots), "free_slot")
         start, finish = copy(loop.counter, distance, refilled)
         following = build.apply("where", build.apply("equal", current, distance), zero, build.add(current, 1))
+        # A step refills the slot that the one before it read. The barrier between them ends those reads, since each
+        # product waits for its own wgmma. Every step commits one group of copies, even if that is empty, so at least
+        # `slots - 2` groups are newer than the one for this step.
         body = (
             Let(current, reading),
             Let(refilled, build.apply("below", writing, slots)),
@@ -85,6 +89,7 @@ class Pipeliner:
             finish,
             Assign(turn, build.cast(following, i32)),
         )
+        # This barrier ends the reads of the loop's last run.
         return [_barrier(stages[0]), prologue, Let(turn, build.const(i32, 0)), replace(loop, body=body)]
 
     def _symbol(self, value: Expr, name: str) -> Symbol:
@@ -94,8 +99,12 @@ class Pipeliner:
         return [ptx("copies_commit")] if self._asynchronous else []
 
     def _wait(self, stage: Stage, pending: int) -> list[Statement]:
+        """Each work-item waits for its own copies, and the barrier shows them to the others.
+
+        Stores and cp.async write through PTX's generic proxy. wgmma reads through the async one, which takes a fence.
+        """
         waits: list[Statement] = [ptx("copies_wait", PENDING=pending)] if self._asynchronous else []
-        return [*waits, *[ptx("publish_local_stores")] * self._feeds_wgmma, _barrier(stage)]
+        return [*waits, *[ptx("proxy_fence")] * self._feeds_wgmma, _barrier(stage)]
 
 
 def _barrier(stage: Stage) -> Call:

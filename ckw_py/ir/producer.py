@@ -2,6 +2,11 @@
 
 One extra work-item, the producer, runs a copy of the kernel's control flow and does nothing but start copies. The
 author's work-items wait for a slot to be full, and say when it is empty again. So copies run ahead across any loops.
+
+In PTX's memory model, TMA and wgmma reach local memory through the async proxy, and all else through the generic one.
+Barriers and signals (mbarriers) order accesses within a proxy. From the async proxy to the generic one, waiting for the
+operation to complete is enough. The other way needs `proxy_fence` in each work-item that made a generic access, before
+the barrier or signal. The comments below give the argument for each step of a slot's life.
 """
 
 from __future__ import annotations
@@ -85,8 +90,10 @@ class _Splitter:
             stage: Symbol(u32, 1, facts.UNKNOWN[u32], next(self.ids), f"{stage.ring.name}_turn", mutable=True)
             for stage in self.stages
         }
+        self._read_generically: set[Memory] = set()
 
     def split(self, body: Block, inputs: set[str]) -> Split | None:
+        self._read_generically = set(_generic_reads(body))
         maps = [each for each in body if type(each) is Call and each.name == "tensor_map"]
         handles = {call.outputs[0].id for call in maps}
         body = tuple(
@@ -103,6 +110,7 @@ class _Splitter:
         # The copies get fresh symbols, since the two programs declare the same ones.
         first: Block = (If(build.apply("equal", item, self.workers), Rewriter(self.ids).block(producer)),)
         second = Rewriter(self.ids).block(workers)
+        # The group's local memory must outlive the stores that read it.
         if any(is_ptx(each, "tma_store") for each in flatten(second)):
             second += (ptx("tma_stores_read", PENDING=0),)
         if hands_over:
@@ -115,7 +123,11 @@ class _Splitter:
         return Split((*opening, roles), extra, self.workers + extra, MAP_BYTES * len(maps))
 
     def _describe(self, maps: list[Call], item: Expr) -> Iterator[Statement]:
-        """Each map is drafted in local memory by a warp of its own, and published to this group's scratch."""
+        """Each map is drafted in local memory by a warp of its own, and published to this group's scratch.
+
+        TMA reads maps through a proxy of their own, whose cache may hold an earlier launch's at this address. So the
+        warp releases the map to that proxy and acquires it, and the opening barrier extends that to the whole group.
+        """
         drafts = Memory("map_drafts", u32, "local", len(maps) * MAP_BYTES // 4)
         warp, lane = build.apply("floor_divide", item, WARP), build.apply("remainder", item, WARP)
         for number, call in enumerate(maps):
@@ -139,7 +151,7 @@ class _Splitter:
             yield If(build.apply("equal", warp, number % (self.workers // WARP)), steps)
 
     def _start_signals(self, item: Expr) -> Statement:
-        """The producer's warp does this, a lane for each signal."""
+        """The producer's warp does this, a lane for each signal. TMA will update them, so a fence follows."""
         lane, inits = build.subtract(item, self.workers), []
         for stage, memory in self._signals.items():
             for first in range(0, memory.elements, WARP):
@@ -148,7 +160,7 @@ class _Splitter:
                 init = ptx("signal_init", build.address(memory, number), build.cast(arrivals, u32))
                 inits.append(If(build.less(number, memory.elements), (init,)))
         in_warp = build.apply("equal", build.apply("floor_divide", item, WARP), self.workers // WARP)
-        return If(in_warp, (*inits, ptx("publish_local_stores")))
+        return If(in_warp, (*inits, ptx("proxy_fence")))
 
     def _slot(self, stage: Stage, steps_back: int = 0) -> Expr:
         turn = build.subtract(self._turns[stage], build.const(u32, steps_back))
@@ -158,6 +170,11 @@ class _Splitter:
         return build.address(self._signals[stage], build.add(self._slot(stage, steps_back), empty * stage.ring.slots))
 
     def _wait(self, stage: Stage, empty: bool) -> list[Statement]:
+        """A full signal reports that the copy is complete, which makes it visible to both proxies with no fence.
+
+        One bit of phase is enough: a slot is not filled again until every warp has released it, nor released again
+        until it has been filled.
+        """
         lap = build.apply("floor_divide", self._turns[stage], build.const(u32, stage.ring.slots))
         phase = build.apply("bitwise_and", build.add(lap, build.const(u32, empty)), build.const(u32, 1))
         offset = build.multiply(self._slot(stage), stage.slot_elements)
@@ -167,7 +184,13 @@ class _Splitter:
         return Assign(self._turns[stage], build.add(self._turns[stage], build.const(u32, 1)))
 
     def _release(self, stages: list[Stage], steps_back: int = 0) -> Block:
-        return tuple(ptx("signal_from_warp", self._signal(stage, True, steps_back)) for stage in stages)
+        """Hands slots back to TMA. A warp's lanes meet, and one of them signals for all.
+
+        Without the fence, TMA could overwrite a slot under a load or ldmatrix that is still in flight. wgmma's reads
+        need none, since `wgmma_wait` has seen them complete.
+        """
+        fence = [ptx("proxy_fence")] * any(stage.ring in self._read_generically for stage in stages)
+        return (*fence, *(ptx("signal_from_warp", self._signal(stage, True, steps_back)) for stage in stages))
 
     def _producer(self, block: Block) -> Block:
         out: list[Statement] = []
@@ -220,12 +243,21 @@ class _Splitter:
         one_product = names[:1] == ["wgmma_begin"] and set(names[1:-2]) == {"wgmma"}
         if not (one_product and stages and min(stage.ring.slots for stage in stages) > 1):
             return [replace(loop, body=body)]
-        work = tuple(each for each in body[: -2 * len(stages)] if each is not effects[-1])
+        work = tuple(each for each in body[: -len(self._release(stages)) - len(stages)] if each is not effects[-1])
         started = Symbol(build.TRUE.dtype, 1, None, next(self.ids), "in_flight", mutable=True)
         finish_previous = ptx("wgmma_wait", PENDING=1), If(started, self._release(stages, steps_back=1))
         body = (*work, *finish_previous, Assign(started, build.TRUE), *map(self._advance, stages))
         finish_last = effects[-1], If(started, self._release(stages, steps_back=1))
         return [Let(started, build.FALSE), replace(loop, body=body, unroll=1), *finish_last]
+
+
+def _generic_reads(body: Block) -> Iterator[Memory]:
+    """What loads and ldmatrix read."""
+    for statement in flatten(body):
+        pointers = [node.args[0] for node in walk(statement.reads) if type(node) is Op and node.name == "load"]
+        for pointer in statement.reads[:1] if is_ptx(statement, "ldmatrix") else pointers:
+            assert isinstance(pointer, Op) and isinstance(pointer.detail, Memory)
+            yield pointer.detail
 
 
 def _is_plain_value(statement: Statement) -> bool:

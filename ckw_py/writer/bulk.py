@@ -91,7 +91,8 @@ def store(
     with rec.capture() as statements:
         for number, (band, left) in enumerate(parts):
             block = LocalBlock(rec, rec.scope, memory, build.add(mine, number % buffers * whole.slot_elements), whole)
-            # Buffers are reused in order, and the next tile starts again with the first.
+            # Buffers are reused in order, and the next tile starts again with the first. Only the lane that started
+            # a store can wait until TMA has read its buffer; the barrier holds the other lanes back until then.
             if number >= buffers or number == 0:
                 rec.emit(If(leader, (ptx("tma_stores_read", PENDING=buffers - 1 if number else 0),)))
                 rec.emit(ptx("warp_barrier"))
@@ -99,7 +100,8 @@ def store(
                 each for row in rows[2 * band : 2 * band + 2] for each in row[left // 4 :][: whole.columns // 4]
             ]
             block.write(values.from_registers(tile.dtype, layout.shape, layout, registers))
-            rec.emit(ptx("publish_local_stores"))
+            # Each lane's stores must reach the async proxy before the leader starts TMA on them.
+            rec.emit(ptx("proxy_fence"))
             rec.emit(ptx("warp_barrier"))
             where = _coordinates(origin, box.place(build.add(warp_top, tops[band])), left)
             rec.emit(If(leader, (ptx("tma_store", _panel(block, 0), handle, *where, RANK=len(axes)),)))
