@@ -1,0 +1,14 @@
+"""Runs the code of other targets on the device at hand."""
+
+from dataclasses import replace
+
+import pyopencl as cl
+
+import ckw_py as ckw
+
+
+def emitting_for(device, **changes):
+    """The same device and context, with the plans and the code of a target that differs in this way."""
+    other = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
+    other._session.target = replace(device.target, **changes)
+    return other
