@@ -23,6 +23,20 @@ static inline $T $NAME($T a, $T b) {
     return b == zero ? a / b : near == zero ? copysign(zero, a / b) : whole;
 }
 
+//: divide.f
+static inline $T $NAME($T a, $T b) {
+    // OpenCL lets a quotient be 2.5 ulp off, so that floor(41 / 41) could be 0. The residual corrects that.
+    const $T near = a / b, rest = fma(-near, b, a), nearer = near + rest / b;
+    return fabs(fma(-nearer, b, a)) < fabs(rest) ? nearer : near;
+}
+
+//: sqrt.f
+static inline $T $NAME($T x) {
+    // OpenCL lets a root be 3 ulp off. The residual corrects that.
+    const $T near = sqrt(x), rest = fma(-near, near, x), nearer = near + 0.5f * (rest / near);
+    return fabs(fma(-nearer, nearer, x)) < fabs(rest) ? nearer : near;
+}
+
 //: remainder.i
 static inline $T $NAME($T a, $T b) {
     const $T zero = ($T)(0), safe = ((b == zero) | (b == ($T)(-1))) ? ($T)(1) : b, rest = a % safe;

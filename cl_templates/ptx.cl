@@ -53,6 +53,10 @@ static inline $R $NAME($T x, $T y) {
     return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
 }
 
+//: aliasing
+// Words that hold smaller elements, which are also reached one at a time.
+typedef $T __attribute__((may_alias)) $NAME;
+
 //: doubled
 static inline $T $NAME($T x) {
 #ifdef __NV_CL_C_VERSION

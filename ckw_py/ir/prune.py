@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ckw_py.ir.expr import Op, Symbol
-from ckw_py.ir.statements import Assign, Block, Check, Comment, For, If, Let, Statement
+from ckw_py.ir.statements import Assign, Block, Check, Comment, For, If, Let, Line, Statement
 
 # A statement with the chain of those that enclose it.
 _Place: TypeAlias = "tuple[Statement, _Place] | None"
@@ -22,7 +22,7 @@ def prune(body: Block) -> tuple[Block, Counter[int]]:
             if type(statement) is Let or type(statement) is Assign:
                 writers[statement.symbol.id].append(place)
                 continue
-            if type(statement) not in (If, For, Comment):
+            if type(statement) not in (If, For, Comment, Line):
                 wanted.append(place)
             for inner in statement.blocks:
                 survey(inner, place)
@@ -50,7 +50,7 @@ def prune(body: Block) -> tuple[Block, Counter[int]]:
 def _keep(block: Block, kept: set[Statement]) -> Block:
     out = []
     for statement in block:
-        if statement not in kept and type(statement) is not Comment:
+        if statement not in kept and type(statement) not in (Comment, Line):
             continue
         if type(statement) is If:
             statement = If(statement.condition, _keep(statement.then, kept), _keep(statement.otherwise, kept))

@@ -1,6 +1,6 @@
 """Copies a block with new symbols, folding again with whatever has become known."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 from operator import is_
 
@@ -10,19 +10,22 @@ from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let,
 
 
 class Rewriter:
-    """`resolve` replaces host values, `names` renames symbols by id, and checks stay only if `checked`."""
+    """`resolve` replaces host values, `names` renames symbols by id, and statements of a `dropped` type go.
+
+    A check that is dropped leaves its body behind.
+    """
 
     def __init__(
         self,
         ids: Iterator[int],
         resolve: Callable[[Param], Expr] = lambda param: param,
         names: Mapping[int, str] | None = None,
-        checked: bool = True,
+        dropped: Container[type[Statement]] = (),
     ) -> None:
         self.values: dict[int, Expr] = {}
         # Guards and offsets recur, and are copied once. Holding each original keeps its id from reuse.
         self._copies: dict[int, tuple[Expr, Expr]] = {}
-        self._ids, self._resolve, self._names, self._checked = ids, resolve, names or {}, checked
+        self._ids, self._resolve, self._names, self._dropped = ids, resolve, names or {}, dropped
 
     def expr(self, node: Expr) -> Expr:
         if type(node) is Symbol:
@@ -93,7 +96,7 @@ class Rewriter:
                     counter = self._declare(counter, facts.of_counter(start, stop, step))
                     out.append(For(counter, start, stop, step, self.block(body), unroll))
             case Check(condition, coordinates, tensor, location, body):
-                if self._checked and (condition := expr(condition)) != build.TRUE:
+                if Check not in self._dropped and (condition := expr(condition)) != build.TRUE:
                     out.append(Check(condition, tuple(map(expr, coordinates)), tensor, location, self.block(body)))
                 else:
                     out += self.block(body)
@@ -101,7 +104,7 @@ class Rewriter:
                 slot, signal = self._declare(slot, slot.facts), self._declare(signal, signal.facts)
                 copies = self.block(fetch), self.block(commit), self.block(bulk)
                 out.append(Stage(slot, signal, ring, size, tuple(map(expr, origin)), *copies, expr(possible), location))
-            case _:
+            case _ if type(statement) not in self._dropped:
                 out.append(replace(statement))  # Passes tell statements apart by identity.
 
 

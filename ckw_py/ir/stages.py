@@ -1,13 +1,13 @@
 """Replaces Stage statements by the best way of copying that the target and the arguments allow."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Param
 from ckw_py.ir.pipeline import Pipeliner
 from ckw_py.ir.producer import Split, split_off_producer
 from ckw_py.ir.rewrite import Rewriter
-from ckw_py.ir.statements import Block
+from ckw_py.ir.statements import Block, Statement
 
 _PRODUCER = build.feature("producer")
 
@@ -19,11 +19,11 @@ def lower_stages(
     group: tuple[int, ...] | None,
     inputs: set[str],
     most_slots: int,
-    checked: bool,
+    dropped: Container[type[Statement]],
     ids: Iterator[int],
 ) -> tuple[Block, Split | None]:
     def resolved(with_producer: Expr) -> Block:
-        rewriter = Rewriter(ids, lambda param: with_producer if param == _PRODUCER else resolve(param), names, checked)
+        rewriter = Rewriter(ids, lambda param: with_producer if param == _PRODUCER else resolve(param), names, dropped)
         return rewriter.block(body)
 
     if resolve(build.feature("tma")) == build.TRUE:

@@ -148,6 +148,13 @@ class Comment(Statement):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Line(Statement):
+    """The author's line that the following statements come from. Only code for the simulator keeps it."""
+
+    location: Location
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Check(Statement):
     """An access that the author vouches for. A checked build runs it only if `condition` holds."""
 

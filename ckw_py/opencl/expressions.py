@@ -59,6 +59,7 @@ class Expressions:
     ) -> None:
         self._target, self._interface, self._preamble, self._symbol = target, interface, preamble, symbol
         self._base = cache(interface.memory)
+        self._rounds_loosely = target.kind == "gpu" and not target.exact_division
         # Guards and offsets recur. Holding each node keeps its id from reuse.
         self._spelled: dict[int, tuple[Expr, Text]] = {}
 
@@ -103,9 +104,12 @@ class Expressions:
         # NVIDIA's compiler moves vectors of small elements piecemeal, but whole words at once.
         as_words = self._target.cuda_arch and dtype.itemsize < 4 <= lanes * dtype.itemsize
         moved = dtypes.u32 if as_words else dtype
-        pointer = f"__{memory.space} {type_name(moved, lanes * dtype.itemsize // moved.itemsize)} *"
+        count = lanes * dtype.itemsize // moved.itemsize
+        pointee = type_name(moved, count)
+        if as_words:
+            pointee = self._preamble.define("aliasing", f"aliasing_{pointee}", moved, count)
         starts = (build.address(memory, build.add(offset, lane)) for lane in range(0, width, lanes))
-        return [(f"*({pointer}){self.spell(start).within(UNARY)}", lanes, moved) for start in starts]
+        return [(f"*(__{memory.space} {pointee} *){self.spell(start).within(UNARY)}", lanes, moved) for start in starts]
 
     def _param(self, node: Param) -> Text:
         dtype = held_type(node)
@@ -177,6 +181,8 @@ class Expressions:
 
     def _float_operation(self, node: Op, operands: list[Text]) -> Text:
         name, dtype = node.name, node.dtype
+        if name in ("divide", "sqrt") and dtype is dtypes.f32 and self._rounds_loosely:
+            return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
         if name in _ARITHMETIC or name == "divide":
             return _infix(operands, *_ARITHMETIC.get(name, ("/", PRODUCT)))
         if name == "negative":

@@ -19,10 +19,13 @@ _KIND_ORDER = ("buffer", "image", "scalar", "offset", "stride", "dim")
 
 
 class Interface:
-    def __init__(self, arguments: Sequence[Argument], forms: dict[str, TensorForm], names: Names) -> None:
+    def __init__(
+        self, arguments: Sequence[Argument], forms: dict[str, TensorForm], names: Names, shares_writes: bool
+    ) -> None:
+        """`shares_writes` says that a work-item may see, or overwrite, what another wrote to a tensor."""
         self.local_arrays: dict[Memory, str] = {}
         self._arguments = {argument.name: argument for argument in arguments}
-        self._forms, self._names = forms, names
+        self._forms, self._names, self._shares_writes = forms, names, shares_writes
         self._identifiers = {argument.name: names.claim(argument.name) for argument in arguments}
         self._used: dict[Parameter, str] = {}
 
@@ -65,7 +68,7 @@ class Interface:
         lines: dict[str | None, list[str]] = {}
         for parameter in self.parameters():
             line = lines.setdefault(None if parameter.kind == "dim" else parameter.name, [])
-            line.append(f"{self._type(parameter)} {self._used[parameter]}")
+            line.append(f"{self._type(parameter)} {self._used[parameter]}".replace("* ", "*"))
         return [", ".join(line) for line in lines.values()]
 
     def opening(self, most_slots: int, pooled: bool) -> list[str]:
@@ -105,7 +108,10 @@ class Interface:
         assert isinstance(tensor, TensorArgument)
         if parameter.kind == "image":
             return f"__{'read' if tensor.access == 'input' else 'write'}_only image2d_t"
-        return f"__global {'const ' if tensor.access == 'input' else ''}{scalar} *restrict"
+        if tensor.access == "input":
+            return f"__global const {scalar} *restrict"
+        # Compilers move accesses through a restrict pointer across barriers.
+        return f"__global {scalar} *" + "restrict" * (not self._shares_writes)
 
 
 def local_bytes(memories: Sequence[Memory], most_slots: int = ALL_SLOTS) -> int:

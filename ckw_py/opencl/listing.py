@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ckw_py.dtypes import DType
+from ckw_py.errors import Location
 from ckw_py.ir.expr import Symbol
 from ckw_py.opencl.expressions import ATOM, Text
 from ckw_py.opencl.names import Names
-from ckw_py.opencl.spelling import type_name
+from ckw_py.opencl.spelling import comment_lines, type_name
 
 _LONGEST_INLINED = 72  # characters
 
@@ -27,8 +28,11 @@ class _Temporary:
 class Listing:
     def __init__(self, names: Names, uses: Counter[int]) -> None:
         self.inlining = True
+        # The author's line that code now comes from, if lines are to say so.
+        self.location: Location | None = None
         self._names, self._uses = names, uses
         self._lines: list[str] = []
+        self._locations: list[Location | None] = []
         self._depth = 1
         self._variables: dict[int, Text] = {}
         self._temporaries: dict[int, _Temporary] = {}
@@ -37,15 +41,16 @@ class Listing:
         self._effects = 0
 
     def lines(self) -> list[str]:
-        return [line for line in self._lines if line]
+        return [_located(line, location) for line, location in zip(self._lines, self._locations, strict=True) if line]
 
     def write(self, code: str) -> None:
-        self._lines.append("    " * self._depth + code)
+        self._append("    " * self._depth + code)
         self._effects += 1
 
     def join_last_two(self) -> None:
         last = self._lines.pop().lstrip()
         self._lines[-1] += f" {last}"
+        self._locations.pop()
 
     @contextmanager
     def indented(self) -> Iterator[None]:
@@ -72,7 +77,7 @@ class Listing:
     def define(self, symbol: Symbol, text: Text) -> None:
         """A value that never changes."""
         temporary = _Temporary(text, len(self._lines), self._depth, self._effects)
-        self._lines.append("")
+        self._append("")
         if self._uses[symbol.id] == 1 and not symbol.name and len(text.code) <= _LONGEST_INLINED:
             self._temporaries[symbol.id] = temporary
         else:
@@ -95,7 +100,16 @@ class Listing:
             self._give_line(symbol, temporary)
         return self._variables[symbol.id]
 
+    def _append(self, line: str) -> None:
+        self._lines.append(line)
+        self._locations.append(self.location)
+
     def _give_line(self, symbol: Symbol, temporary: _Temporary) -> None:
         code, _, dtype = temporary.text
         definition = f"const {type_name(dtype, symbol.width)} {self.name(symbol, dtype)} = {code};"
         self._lines[temporary.line] = "    " * temporary.depth + definition
+
+
+def _located(line: str, location: Location | None) -> str:
+    """Oclgrind quotes the line that it finds fault with, and so the author's."""
+    return line if location is None or line.endswith("\\") else " ".join([line, *comment_lines(str(location))])

@@ -12,7 +12,7 @@ from ckw_py.ir.peel import peel
 from ckw_py.ir.prune import prune
 from ckw_py.ir.rewrite import Rewriter
 from ckw_py.ir.stages import lower_stages
-from ckw_py.ir.statements import Block, Call, Stage, flatten
+from ckw_py.ir.statements import Block, Call, Check, Line, Stage, Statement, flatten
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
 from ckw_py.opencl import ptx
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
@@ -62,15 +62,17 @@ def lower_kernel(
     ids, split = count(_FIRST_NEW_ID), None
     # Without asynchronous copies, nothing is gained by running more than one step ahead.
     most_slots = ALL_SLOTS if target.cuda_arch >= _FEATURES["cp.async"].start else 2
-    if any(type(statement) is Stage for statement in flatten(body)):
+    recorded = list(flatten(body))
+    dropped = [kind for kind, kept in ((Check, variant.checked), (Line, not target.vector_swizzles)) if not kept]
+    if any(type(statement) is Stage for statement in recorded):
         inputs = {name for name, tensor in tensors.items() if tensor.access == "input"}
-        body, split = lower_stages(body, resolve, symbol_names, launch.group, inputs, most_slots, variant.checked, ids)
-    rewriter = Rewriter(ids, resolve, symbol_names, variant.checked)
+        body, split = lower_stages(body, resolve, symbol_names, launch.group, inputs, most_slots, dropped, ids)
+    rewriter = Rewriter(ids, resolve, symbol_names, dropped)
     body, uses = prune(rewriter.block(peel(_without_maps(body))))
 
     names, preamble = Names(), Preamble(target)
     entry = names.claim(name)
-    interface = Interface(arguments, forms, names)
+    interface = Interface(arguments, forms, names, shares_writes=any(map(_may_order_global_memory, recorded)))
     code = Statements(target, interface, preamble, names, uses, variant.checked)
     code.block(body)
 
@@ -121,6 +123,12 @@ def lower_kernel(
         scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,
         second_build=ptx.second_build_edits(entry, "set_registers" in preamble.instructions) if built_twice else (),
     )
+
+
+def _may_order_global_memory(statement: Statement) -> bool:
+    if type(statement) is not Call:
+        return False
+    return statement.name == "raw" or (statement.name == "barrier" and "global" in statement.text)
 
 
 def _without_maps(body: Block) -> Block:

@@ -38,7 +38,7 @@ class CheckSite:
 
 @dataclass(frozen=True)
 class Program:
-    """Buffers are declared `restrict`: nothing that is written may overlap another argument."""
+    """Buffers may be declared `restrict`: nothing that is written may overlap another argument."""
 
     entry: str
     source: str

@@ -8,7 +8,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import i32, i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory, Op
-from ckw_py.ir.statements import Assign, Block, Call, Check, Comment, For, If, Jump, Let, Statement, Store
+from ckw_py.ir.statements import Assign, Block, Call, Check, Comment, For, If, Jump, Let, Line, Statement, Store
 from ckw_py.opencl import ptx
 from ckw_py.opencl.expressions import ATOM, SUM, UNARY, Expressions, held_type
 from ckw_py.opencl.interface import FAULTS, Interface
@@ -65,6 +65,8 @@ class Statements:
                 self._check(statement)
             case Jump(kind):
                 self._write(f"{kind};")
+            case Line(location):
+                self.listing.location = location
             case Comment(words):
                 for line in comment_lines(words):
                     self._write(line)

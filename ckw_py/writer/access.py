@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.statements import Block, Check, If, Statement
+from ckw_py.ir.statements import Block, Check, If, Line, Statement
 from ckw_py.writer.addressing import ZERO, Coordinate, SampledAxis
 from ckw_py.writer.edge import Edge
 from ckw_py.writer.recorder import Recorder
@@ -69,6 +69,7 @@ class Access:
     padded: bool = False
 
     def __post_init__(self) -> None:
+        self._location = author_location()
         self._starts: dict[tuple[Expr, ...], Expr] = {}
         self._x_guard = cache(lambda at, count: self._guard(self.x, self.x.contains(at, count)))
         self._x_offset, self._row_start = cache(self.x.offset), cache(self._row_start_of)
@@ -87,14 +88,14 @@ class Access:
 
         whole = [line for each in self.segments for line in self._move(move, each, 0, each.width, at_edge=False)]
         if interior == build.TRUE:
-            return tuple(whole)
+            return (Line(self._location), *whole)
         edge: list[Statement] = []
         for row in rows.values():
             edge += [line for each in row for line in prefill(each)] if prefill else []
             moves = [line for each in row for line in self._edge_segment(move, each)]
             row_inside = self.row_guard(row[0].y)
             edge += guarded(row_inside, moves) if moves and row_inside != interior else ()
-        return (If(interior, tuple(whole), tuple(edge), interior=True),)
+        return Line(self._location), If(interior, tuple(whole), tuple(edge), interior=True)
 
     def places(self, segment: Segment, lane: int) -> list[tuple[SampledAxis, Coordinate]]:
         """One element's coordinate on each axis."""
@@ -175,4 +176,4 @@ class Access:
 
     def _check(self, condition: Expr, y: Coordinate, x: Expr, body: Block) -> Check:
         coordinates = (*(at.position() for _, at in self.outer), y.position(), x)
-        return Check(condition, coordinates[self.reported_axes], self.tensor, author_location(), body)
+        return Check(condition, coordinates[self.reported_axes], self.tensor, self._location, body)

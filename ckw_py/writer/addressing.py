@@ -14,6 +14,7 @@ from ckw_py.writer.recorder import Recorder
 
 ZERO: Expr = build.index(0)
 ONE: Expr = build.index(1)
+_FAR = 2**62
 
 
 class Coordinate(NamedTuple):
@@ -73,6 +74,8 @@ class SampledAxis:
         return [term for term in terms if term != build.TRUE]
 
     def clamped(self, at: Coordinate) -> Coordinate:
+        if facts.may_wrap(at.position()):  # A coordinate just past the largest i64 must not come out as the smallest.
+            at = at._replace(base=build.apply("maximum", build.apply("minimum", at.base, _FAR), -_FAR))
         last = build.subtract(self.extent, 1)
         return Coordinate(build.apply("maximum", build.apply("minimum", at.position(), last), 0))
 
