@@ -11,7 +11,7 @@ import pyopencl as cl
 from ckw_py.errors import ArgumentError, DeviceError
 from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
-from ckw_py.runtime import discovery, health
+from ckw_py.runtime import discovery, health, pocl_wheel
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.session import Session
 from ckw_py.target import Target
@@ -31,6 +31,7 @@ class Device:
             raise ArgumentError(
                 f"Device takes a pyopencl.CommandQueue, not {type(queue).__name__}; try Device.default()"
             )
+        pocl_wheel.correct_cpu_name(queue.device)
         # Only CPU drivers abort. A GPU that the caller holds may not admit a second process.
         if discovery.kind_of(queue.device) == "cpu" and (problem := health.problem(queue.device)):
             raise DeviceError(f"{discovery.label(queue.device)} does not work: {problem}")
@@ -89,7 +90,9 @@ def device_of(queue: cl.CommandQueue) -> Device:
 def _open(device: cl.Device) -> Device:
     if device not in _opened:
         try:
-            _opened[device] = Device(cl.CommandQueue(cl.Context([device])))
+            # Intel's CPU runtime forgets a context that only a queue holds.
+            context = cl.Context([device])
+            _opened[device] = Device(cl.CommandQueue(context))
         except cl.Error as error:
             raise DeviceError(f"{discovery.label(device)} could not be opened: {error}") from error
     return _opened[device]

@@ -12,6 +12,8 @@ from ckw_py.runtime import pinning, pocl, probe
 from ckw_py.runtime.environment import default_variable
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES, Target
 
+_FIRST_DRIVER_WITH_TMA = 560
+
 
 def is_simulator(device: cl.Device) -> bool:
     return device.platform.name == "Oclgrind"
@@ -29,7 +31,8 @@ def target_of(device: cl.Device) -> Target:
     on_cpu = kind_of(device) == "cpu"
     extensions = device.extensions.split()
     cuda_arch = 0
-    if "cl_nv_device_attribute_query" in extensions:
+    # PoCL's CUDA device lists the extension too, but its compiler takes no PTX.
+    if device.platform.name == "NVIDIA CUDA" and "cl_nv_device_attribute_query" in extensions:
         cuda_arch = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     return Target(
         name=device.name.strip(),
@@ -44,6 +47,7 @@ def target_of(device: cl.Device) -> Target:
         fast_fma=not on_cpu,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         cuda_arch=cuda_arch,
+        tma=not cuda_arch or pocl.major_version(device) >= _FIRST_DRIVER_WITH_TMA,
         vector_swizzles=not is_simulator(device),
     )
 

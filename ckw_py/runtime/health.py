@@ -7,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 from contextlib import ExitStack
+from pathlib import Path
 
 import pyopencl as cl
 
@@ -34,7 +35,9 @@ def problem(device: cl.Device, afresh: bool = False) -> str | None:
 
 
 def _examine(device: cl.Device) -> str | None:
-    environment = os.environ | {"PYOPENCL_NO_CACHE": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    # We may have been found through a relative path, from a directory that the program has since left.
+    paths = map(str, [*sys.path, Path(__file__).parents[2]])
+    environment = os.environ | {"PYOPENCL_NO_CACHE": "1", "PYTHONPATH": os.pathsep.join(paths)}
     with ExitStack() as stack:
         if workspace := pocl.workspace():
             # An empty cache makes PoCL use its compiler and linker.

@@ -1,34 +1,35 @@
 """A script that builds and launches one kernel on the device whose identity is given as its arguments.
 
-It runs in a child process, because a broken driver may abort. It imports nothing else of ours, to start quickly.
+It runs in a child process, because a broken driver may abort.
 """
 
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pyopencl as cl
+
+from ckw_py.runtime import pocl_wheel
 
 _SOURCE = "kernel void probe(global int* values) { values[get_global_id(0)] *= 3; }"
 
 
 def identity(device: cl.Device) -> tuple[str, ...]:
     """What tells one kind of device and driver from another, in any process."""
-    return device.platform.name, device.platform.version, device.name, device.version, device.driver_version
+    driver = device.platform.name, device.platform.version, device.driver_version
+    return *driver, device.name, device.version, pocl_wheel.cpu_name(device)
 
 
 def listed_devices() -> list[cl.Device]:
-    """Every device, once each, though the loader may list a platform twice."""
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    by_platform: dict[tuple[str, str], list[cl.Device]] = {}
-    for platform in platforms:
-        try:
-            by_platform.setdefault((platform.name, platform.version), list(platform.get_devices()))
-        except cl.Error:
-            continue
-    return [device for devices in by_platform.values() for device in devices]
+    """Every device, once each, though the loader may list a platform twice. Two platforms may share a name."""
+    devices: list[cl.Device] = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    for device in devices:
+        pocl_wheel.correct_cpu_name(device)
+    return list(dict.fromkeys(devices))
 
 
 def main(wanted: tuple[str, ...]) -> str | None:

@@ -9,6 +9,8 @@ import subprocess
 import numpy as np
 import pyopencl as cl
 
+from ckw_py.runtime import pocl_wheel
+
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
@@ -23,13 +25,34 @@ def build(output, *sources_and_options):
     return output
 
 
+# Gives the loader PoCL's wheel, with the CPU's name that Python chose. Alone, it fails on a CPU newer than itself.
+WHEEL_WITH_CPU_NAME = """
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl_icd.h>
+#include <dlfcn.h>
+
+void *clGetExtensionFunctionAddress(const char *name) {
+    void *(*find)(const char *) = dlsym(dlopen(LIBRARY, RTLD_NOW), "clGetExtensionFunctionAddress");
+    cl_int (*list_platforms)(cl_uint, cl_platform_id *, cl_uint *) = find("clIcdGetPlatformIDsKHR");
+    cl_platform_id platform;
+    cl_device_id device;
+    list_platforms(1, &platform, NULL);
+    if ((*(cl_icd_dispatch **)platform)->clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL) == CL_SUCCESS)
+        *(const char **)((char *)device + OFFSET) = CPU;
+    return find(name);
+}
+"""
+
+
 def driver_environment(device, folder):
     """In it, a C program finds just this device's driver, even if that lies inside a Python package."""
-    dispatch = ctypes.cast(device.queue.device.platform.int_ptr, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))
-    found = (ctypes.c_char_p * 4)()
-    assert ctypes.CDLL(None).dladdr(ctypes.c_void_p(dispatch[0][1]), found)  # Entry 1 is clGetPlatformInfo.
+    driver = pocl_wheel.library_of(device.queue.device)
+    if cpu := pocl_wheel.cpu_name(device.queue.device):
+        macros = f'-DLIBRARY="{driver}"', f'-DCPU="{cpu}"', f"-DOFFSET={pocl_wheel.CPU_NAME_OFFSET}"
+        driver = folder / "wheel.so"
+        run("cc", "-shared", "-fPIC", *macros, "-x", "c", "-", "-o", driver, "-ldl", input=WHEEL_WITH_CPU_NAME)
     (folder / "vendors").mkdir()
-    (folder / "vendors" / "driver.icd").write_bytes(found[0] + b"\n")
+    (folder / "vendors" / "driver.icd").write_bytes(os.fsencode(driver) + b"\n")
     inherited = {name: value for name, value in os.environ.items() if name != "POCL_WORK_GROUP_METHOD"}
     return inherited | {"OCL_ICD_VENDORS": str(folder / "vendors"), "POCL_CACHE_DIR": str(folder / "pocl")}
 
