@@ -66,3 +66,9 @@ static inline $T $NAME($T x) {
     return ($T)((ulong)x << 1);
 #endif
 }
+
+//: shift_avoiding_31
+static inline $T $NAME($T x, $T count) {
+    // Unrolling can make the count a constant, and NVIDIA's assembler may get a 64-bit shift by 31 wrong.
+    return count == ($T)(31) ? $DOUBLED($SHIFT(x, ($T)(30))) : $SHIFT(x, count);
+}

@@ -235,6 +235,13 @@ class Expressions:
         if name in ("minimum", "maximum"):
             return _call(name[:3], operands, dtype)
         first, second = map(facts.of, node.args)
+        if (
+            name == "left_shift"
+            and dtype.itemsize == 8
+            and self._target.kind == "gpu"
+            and second.low <= 31 <= second.high
+        ):
+            return _call(self._preamble.shift_avoiding_31(dtype, width), operands, dtype)
         if name in _SHIFTS and second.low >= 0 and second.high < 8 * dtype.itemsize:
             return _infix(operands, _SHIFTS[name], BITS, UNARY)
         if name in ("floor_divide", "remainder") and second.low > 0:

@@ -82,6 +82,10 @@ class Preamble:
             "by_halves", name, dtype, width, R=type_name(dtype, width), HALF=self.doubled(dtype, width // 2)
         )
 
+    def shift_avoiding_31(self, dtype: DType, width: int) -> str:
+        words = {"DOUBLED": self.doubled(dtype, width), "SHIFT": self.arithmetic("left_shift", dtype, width)}
+        return self.define("shift_avoiding_31", f"shift_avoiding_31_{type_name(dtype, width)}", dtype, width, **words)
+
     def written_out(self, code: str) -> list[str]:
         """On a CPU, macros that stand in for the simple built-ins that `code` and the helpers call."""
         if self._target.kind != "cpu":

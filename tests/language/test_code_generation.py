@@ -80,3 +80,17 @@ def test_clamping_at_the_ends_of_i64(build):
     for row, i in [(2**63 - 1, -1), (-(2**63), 0)]:
         for column, j in [(2**63 - 1, -1), (2**63 - 3, -1), (-(2**63), 0)]:
             run.check({"x": matrix, "row": row, "column": column}, y=np.full((2, 4), matrix[i, j]))
+
+
+def test_a_shift_whose_count_becomes_31_by_unrolling(device):
+    w = ckw.KernelWriter("shifts")
+    x = w.input("x", ckw.i64, "N").sampler(2)
+    y = w.output("y", ckw.i64, (6, 3))
+    top = w.scalar("top", ckw.i64)
+    w.launch(1)
+    for count in w.range(28, 34, unroll=6):
+        y.sampler((1, 2)).store((count - 28, 0), w.dim("N") - (x.load(0) << count))
+        y.sampler((1, 1)).store((count - 28, 2), w.dim("N") - (top << count))
+    values = np.int64([-77, 2**40 + 12345, 2**63 - 2])
+    run = emitting_for(device, kind="gpu").compile(w.finish())
+    np.testing.assert_array_equal(run(values[:2], top=values[2]), 2 - (values << np.arange(28, 34)[:, None]))
