@@ -7,13 +7,19 @@ from ckw_py.errors import CkwError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--install-driver",
+        action="store_true",
+        help="first download conda-forge's PoCL, a CPU driver of 500 MB, into this Python environment (Linux)",
+    )
 
 
-def run() -> int:
+def run(install_driver: bool) -> int:
     """List the devices, try each in a child process, and say how to mend those that fail."""
-    from ckw_py.runtime import Device, cache, discovery, health
+    from ckw_py.runtime import Device, cache, discovery, drivers, health
 
+    if install_driver:
+        print(f"Installed PoCL in {drivers.install()}")
     print(f"PyOpenCL {metadata.version('pyopencl')}; caches in {cache.directory()}")
     for device in discovery.installed():
         target = discovery.target_of(device)

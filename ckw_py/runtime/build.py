@@ -1,7 +1,7 @@
 """From OpenCL C to a function that can be launched."""
 
 import re
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import pyopencl as cl
@@ -48,9 +48,7 @@ def build_cached(
 ) -> Any:
     key = ("program", *probe.identity(device), " ".join(options), source, *map(repr, edits))
     if pocl.is_pocl(device):
-        workspace = pocl.workspace()
-        with workspace.building(key) if workspace else nullcontext():
-            return build(context, device, source, options)
+        return pocl.build(device, key, lambda option: build(context, device, source, (*options, option)))
     if discovery.is_simulator(device):  # Its reports quote the source, which a binary lacks.
         return build(context, device, source, options)
     return build_through_binary(context, device, source, options, key, edits)

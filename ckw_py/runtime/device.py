@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import re
 import threading
 import weakref
+from typing import Any
 
 import pyopencl as cl
 
-from ckw_py.errors import ArgumentError, DeviceError
+from ckw_py.errors import ArgumentError, DeviceError, LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
-from ckw_py.runtime import discovery, health, pocl_wheel
+from ckw_py.runtime import discovery, forks, health, pinning, pocl, pocl_wheel
 from ckw_py.runtime.compiled import CompiledKernel
-from ckw_py.runtime.session import Session
+from ckw_py.runtime.session import Session, _sessions, _settle
 from ckw_py.target import Target
 
 _lock = threading.Lock()
@@ -31,6 +34,11 @@ class Device:
             raise ArgumentError(
                 f"Device takes a pyopencl.CommandQueue, not {type(queue).__name__}; try Device.default()"
             )
+        forks.claim_drivers()
+        if _has_lost_its_threads(queue.device):
+            forks.refuse()
+        if not health.has_int64(queue.device):
+            raise LimitError(f"{discovery.label(queue.device)} does not work: {health.NO_INT64}")
         pocl_wheel.correct_cpu_name(queue.device)
         # Only CPU drivers abort. A GPU that the caller holds may not admit a second process.
         if discovery.kind_of(queue.device) == "cpu" and (problem := health.problem(queue.device)):
@@ -108,4 +116,32 @@ def _open_first(candidates: list[cl.Device]) -> Device:
             return _open(device)
         except DeviceError as error:
             problems.append(str(error))
-    raise DeviceError("no OpenCL device works.\n" + "\n".join(problems or [health.NO_DEVICE]))
+    kind = LimitError if candidates and not any(map(health.has_int64, candidates)) else DeviceError
+    raise kind("no OpenCL device works.\n" + "\n".join(problems or [health.no_device()]))
+
+
+def _has_lost_its_threads(device: cl.Device) -> bool:
+    """Whether the parent started PoCL with its own code, unseen by us, and then forked."""
+    threaded = pocl.is_pocl(device) and re.match("pthread-|cpu-(?!minimal|tbb)", device.name) is not None
+    return threaded and len(pinning.running_threads()) == 1
+
+
+class _InheritedSession(Session):
+    """What a session becomes in a forked child. Every launch needs its session, so none has to check."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in ("target", "device", "last_paths") and not name.startswith("__"):
+            forks.refuse()
+        return super().__getattribute__(name)
+
+
+def _disown() -> None:
+    global _lock
+    _lock = threading.Lock()  # Another thread may have held it.
+    for session in _sessions:
+        session.__class__ = _InheritedSession
+    atexit.unregister(_settle)  # The parent's work never ends here.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

@@ -8,7 +8,7 @@ import pyopencl as cl
 from pyopencl.characterize import get_pocl_version
 
 from ckw_py.errors import DeviceError
-from ckw_py.runtime import pinning, pocl, probe
+from ckw_py.runtime import forks, pinning, pocl, probe
 from ckw_py.runtime.environment import default_variable
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES, Target
 
@@ -52,13 +52,20 @@ def target_of(device: cl.Device) -> Target:
     )
 
 
-@cache
 def installed() -> tuple[cl.Device, ...]:
     """Every device, working or not, best first."""
+    forks.claim_drivers()
+    return _installed()
+
+
+@cache
+def _installed() -> tuple[cl.Device, ...]:
     workspace, earlier_threads = pocl.workspace(), pinning.running_threads()
     # PoCL reads this as it first lists its devices.
     with default_variable("POCL_CACHE_DIR", str(workspace.path)) if workspace else nullcontext():
         devices = probe.listed_devices()
+    if workspace:
+        workspace.in_use = workspace.path.exists()
     pinning.workers.adopt(pinning.running_threads() - earlier_threads, devices)
     return tuple(sorted(devices, key=_merit, reverse=True))
 

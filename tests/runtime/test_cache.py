@@ -4,12 +4,14 @@ import errno
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
 import pytest
 
-from ckw_py.runtime import build, cache, health, pocl, probe
+from ckw_py.errors import DeviceError
+from ckw_py.runtime import build, cache, discovery, health, pocl, probe
 
 SOURCE = "kernel void answer(global int* out) { out[0] = ANSWER; }"
 
@@ -87,9 +89,8 @@ TRUSTING = "from ckw_py.runtime import health\nhealth._examine = lambda device: 
 
 
 @pytest.fixture
-def child(device):
-    name = f"{device.target.name} ({device.queue.device.platform.name}, driver {device.queue.device.driver_version})"
-    return {"CKW_DEVICE": name, "POCL_CACHE_DIR": None}
+def child(device, tmp_path):
+    return {"CKW_DEVICE": discovery.label(device.queue.device), "POCL_CACHE_DIR": None, "TMPDIR": tmp_path}
 
 
 def test_cold_crowd_then_warm_start_then_damage(start_python, run_python, child, entries, tmp_path):
@@ -120,3 +121,50 @@ def test_nowhere_to_keep_a_cache(run_python, child, tmp_path):
     # Nothing can be made below a file, even by root.
     blocked = Path(shutil.copy(__file__, tmp_path)) / "cache"
     assert run_python("shift()", **child, CKW_CACHE_DIR=blocked, XDG_CACHE_HOME=blocked) == ""
+
+
+@pytest.fixture
+def workspace(device):
+    if not pocl.is_pocl(device.queue.device) or not (pocl.workspace() and pocl.workspace().in_use):
+        pytest.skip("needs a PoCL that works in our directory")
+    return pocl.workspace()
+
+
+def answering(device, value):
+    return build.Function(device.queue.context, device.queue.device, SOURCE, (f"-DANSWER={value}",), "answer")
+
+
+def test_a_programs_folder_goes_once_it_is_dropped_and_has_run(device, workspace):
+    out, gate = cl.array.zeros(device.queue, 1, np.int32), cl.UserEvent(device.queue.context)
+    before = set(workspace.path.glob("*/*"))
+    function = answering(device, 11)
+    (folder,) = set(workspace.path.glob("*/*")) - before
+    try:
+        function.kernel(device.queue, (1,), (1,), out.data, wait_for=[gate])
+        del function
+        kept = answering(device, 12)
+        assert folder.exists()
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert out.get().item() == 11
+    kept.kernel(device.queue, (1,), (1,), out.data).wait()
+    answering(device, 12)
+    assert not folder.exists()
+    answering(device, 11)
+    assert list(folder.rglob("*.so"))  # Its machine code was saved first.
+
+
+def test_directories_deleted_after_the_start(run_python, child, entries, tmp_path):
+    code = """
+import os, shutil
+run = shift()
+shutil.rmtree(os.environ["TMPDIR"])
+assert ckw.ops.tanh(np.zeros(3, np.float32)).tolist() == [0] * 3
+"""
+    assert run_python(TRUSTING + code, **child) == ""
+
+
+def test_a_disk_that_fills_after_the_start_is_named(device, workspace, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(DeviceError, match=f"free bytes in {workspace.path} to compile, and there are 4,096"):
+        answering(device, 13)

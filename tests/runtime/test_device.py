@@ -1,14 +1,16 @@
 """Choosing a device, and surviving one that is broken."""
 
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import pyopencl as cl
 import pytest
 
 import ckw_py as ckw
 from ckw_py import cli
-from ckw_py.errors import ArgumentError, DeviceError
-from ckw_py.runtime import discovery, health, probe
+from ckw_py.errors import ArgumentError, DeviceError, LimitError
+from ckw_py.runtime import discovery, drivers, health, pocl, probe
 
 
 @pytest.fixture(autouse=True)
@@ -54,10 +56,105 @@ def test_platform_listed_twice(monkeypatch):
     assert probe.listed_devices() == devices
 
 
-def test_no_driver_at_all(monkeypatch, capsys):
+class Posing:
+    """A real device, with some other answers."""
+
+    def __init__(self, device, platform_name=None, **answers):
+        self.real = device.queue.device
+        if platform_name:
+            self.platform = SimpleNamespace(name=platform_name, version="OpenCL 3.0")
+        vars(self).update(answers)
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+
+def test_two_platforms_with_one_name(device, monkeypatch):
+    both = [Posing(device, "Intel(R) OpenCL Graphics") for _ in range(2)]
+    for each in both:
+        each.platform.get_devices = lambda each=each: [each]
+    monkeypatch.setattr(cl, "get_platforms", lambda: [each.platform for each in both])
+    assert probe.listed_devices() == both
+
+
+@pytest.mark.parametrize(
+    ("platform", "driver", "arch", "tma"),
+    [
+        ("NVIDIA CUDA", "535.183.01", 90, False),
+        ("NVIDIA CUDA", "555.99", 90, False),
+        ("NVIDIA CUDA", "560.28.03", 90, True),
+        ("NVIDIA CUDA", "1005.1", 90, True),
+        ("Portable Computing Language", "7.1", 0, None),
+    ],
+)
+def test_ptx_needs_nvidias_platform_and_tma_its_driver_560(device, platform, driver, arch, tma):
+    hopper = {"compute_capability_major_nv": 9, "compute_capability_minor_nv": 0, "local_mem_size": 49152}
+    answers = {"type": cl.device_type.GPU, "extensions": "cl_nv_device_attribute_query", "driver_version": driver}
+    target = discovery.target_of(Posing(device, platform, **answers, **hopper))
+    assert target.cuda_arch == arch
+    assert target.tma == tma if arch else target.local_memory_bytes == 49152
+
+
+def test_embedded_profile_needs_64_bit_integers(device, monkeypatch):
+    narrow = Posing(device, profile="EMBEDDED_PROFILE", extensions="cl_khr_fp16")
+    assert health.problem(Posing(device, profile="EMBEDDED_PROFILE", extensions="cles_khr_int64")) is None
+    monkeypatch.setattr(discovery, "installed", lambda: (narrow,))
+    with pytest.raises(LimitError, match="no 64-bit integers"):
+        ckw.Device.default()
+    monkeypatch.setattr(discovery, "installed", lambda: (narrow, device.queue.device))
+    assert ckw.Device.default().queue.device == device.queue.device
+    monkeypatch.setattr(cl.CommandQueue, "device", narrow)
+    with pytest.raises(LimitError, match="no 64-bit integers"):
+        ckw.Device(device.queue)
+
+
+@pytest.mark.parametrize(
+    ("platform", "loader", "cure"),
+    [
+        ("linux", "libOpenCL-1.so", "-m ckw_py doctor --install-driver`"),
+        ("linux", "none", "apt install pocl-opencl-icd"),
+        ("darwin", "none", "sees Apple's OpenCL framework alone"),
+        ("win32", "none", "Intel's CPU Runtime"),
+    ],
+)
+def test_no_driver_at_all(monkeypatch, capsys, tmp_path, platform, loader, cure):
+    (tmp_path / loader).touch()
     monkeypatch.setattr(discovery, "installed", tuple)
+    monkeypatch.setattr(drivers, "_LIBRARIES", tmp_path)
+    monkeypatch.setattr(drivers, "sys", SimpleNamespace(platform=platform, executable="python"))
     assert cli.main(["doctor"]) == 1
-    assert "apt install pocl-opencl-icd" in capsys.readouterr().out
+    assert cure in capsys.readouterr().out
+
+
+def test_a_failed_download_registers_no_driver(monkeypatch, capsys, tmp_path):
+    async def fetch_half(prefix, downloads):
+        (prefix / "etc/OpenCL/vendors").mkdir(parents=True)
+        (prefix / "etc/OpenCL/vendors/pocl.icd").write_text("libpocl.so")
+        raise RuntimeError("connection lost")
+
+    monkeypatch.setattr(drivers, "_LIBRARIES", tmp_path)
+    monkeypatch.setattr(drivers, "_can_install", lambda: True)
+    monkeypatch.setattr(drivers, "find_spec", lambda name: True)
+    monkeypatch.setattr(drivers, "_fetch", fetch_half)
+    assert cli.main(["doctor", "--install-driver"]) == 1
+    assert "connection lost" in capsys.readouterr().err
+    assert [each.name for each in tmp_path.iterdir()] == ["conda-forge-pocl"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", "/usr/bin/uwsgi"), ("executable", None)])
+def test_an_application_is_not_started_again_as_a_probe(device, monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("a child was started"))
+    assert health.problem(device.queue.device, afresh=True) is None
+
+
+def test_newer_pocl_gets_its_method_outside_os_environ(device, monkeypatch):
+    settings = {}
+    monkeypatch.setattr(pocl, "os", SimpleNamespace(environ={}, putenv=settings.__setitem__))
+    pocl.choose_safe_method(Posing(device, "Portable Computing Language", driver_version="3.0"))
+    assert settings == {}
+    pocl.choose_safe_method(Posing(device, "Portable Computing Language", driver_version="7.1"))
+    assert (settings, pocl.os.environ) == ({"POCL_WORK_GROUP_METHOD": "cbs"}, {})
 
 
 def test_broken_device_is_passed_over(device, monkeypatch):
@@ -75,7 +172,7 @@ def test_unknown_cpu(device, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(health, "_verdicts", {})
     monkeypatch.setenv("CKW_CACHE_DIR", str(tmp_path))
     assert cli.main(["doctor"]) == 1
-    assert "FAILED: this PoCL is older than the CPU; install a current PoCL" in capsys.readouterr().out
+    assert "FAILED: this PoCL is older than the CPU; " in capsys.readouterr().out
 
 
 def test_doctor_tries_every_device(device, capsys):

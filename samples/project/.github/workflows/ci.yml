@@ -15,7 +15,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      # The system's PoCL serves on CPUs that are too new for the one that pip installs.
-      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends oclgrind pocl-opencl-icd
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends oclgrind
       - run: pip install pytest "ckw_py @ git+${{ vars.CKW_PY_GIT_URL }}"
       - run: pytest --ckw-device=cpu --ckw-device=oclgrind
