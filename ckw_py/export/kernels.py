@@ -27,6 +27,7 @@ def write(
     """
     if not isinstance(kernel, Kernel):
         raise ArgumentError(f"export takes the Kernel that w.finish() returns, not {type(kernel).__name__}")
+    name_given = name is not None
     target, name = as_target(target or kernel.target), c_text.export_name(name, kernel.name)
     builds = choose_builds(kernel, target)
     record = _store(kernel, target, builds, name)
@@ -34,7 +35,7 @@ def write(
     header, source = c_kernel.launcher(_restore(record, builds), _numbers(record), name)
     texts = {each["source"]: build.program.source for each, build in zip(record["variants"], builds, strict=True)}
     texts |= {f"{name}.h": header, f"{name}.c": source}
-    return files.save(directory, name, record, {file: [text.encode()] for file, text in texts.items()})
+    return files.save(directory, record, {file: [text.encode()] for file, text in texts.items()}, name_given)
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ckw_py.errors import ExportError
+from ckw_py.export import swapping
 from ckw_py.export.builds import Build
 from ckw_py.export.formulas import TYPES, type_name
 from ckw_py.opencl.program import Parameter, Program
@@ -55,7 +56,7 @@ def _spell(value: Any, indent: str) -> str:
 
 def read(path: Path) -> Record:
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(swapping.find(path).read_bytes())
     except OSError as error:
         raise ExportError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -100,7 +101,7 @@ def load_program(record: Record, path: Path, digests: Mapping[str, str]) -> Buil
     """`path` is the manifest's."""
     expected, file = digests[record["source"]], path.parent / record["source"]
     try:
-        source = file.read_bytes()
+        source = swapping.find(file).read_bytes()
     except OSError as error:
         raise ExportError(f"{file}, which {path.name} needs, cannot be read: {error.strerror}") from None
     if digest(file.name, [source]) != expected:

@@ -18,13 +18,19 @@ from ckw_py.target import Target
 _MAGIC, _WEIGHTS_VERSION = "CKWWGHTS", 1
 
 
-def write_network(network: Network, target: Target, directory: str | os.PathLike[str], name: str) -> Path:
-    """The network's plans must have been made for `target`. Returns the manifest's path."""
-    name = c_text.export_name(name, name)
+def write_network(
+    network: Network, target: Target, directory: str | os.PathLike[str], title: str, name: str | None = None
+) -> Path:
+    """The network's plans must have been made for `target`. Returns the manifest's path.
+
+    `title` is the name of the model's file, and `name` what the user wants its files to be called.
+    """
+    name_given, name = name is not None, c_text.export_name(name, Path(title).stem)
     commands = list_commands(network, target)
     size, operands = sum(map(len, commands.weights)), network.plan.operands
     record = {
         "kind": "network",
+        "name": title.removesuffix(".onnx"),
         "c_name": name,
         "target": target.name,
         "inputs": list(map(_port, network.input_names, operands)),
@@ -43,7 +49,7 @@ def write_network(network: Network, target: Target, directory: str | os.PathLike
     }
     contents: dict[str, Contents] = {file: [text.encode()] for file, text in texts.items()}
     header = struct.pack("<8sIIQ", _MAGIC.encode(), _WEIGHTS_VERSION, commands.crc, size)
-    return files.save(directory, name, record, contents | {f"{name}.weights": [header, *commands.weights]})
+    return files.save(directory, record, contents | {f"{name}.weights": [header, *commands.weights]}, name_given)
 
 
 def _port(name: str, operand: Operand) -> Record:

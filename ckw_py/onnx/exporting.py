@@ -25,5 +25,6 @@ def export(
     `shapes` needs each input whose shape the model leaves open. `name` defaults to the file's, or else "model".
     """
     target = as_target(target)
-    name = export_name(name, Path(model).stem if isinstance(model, str | os.PathLike) else "model")
-    return write_network(Model.load(model).network(target, shapes or {}), target, directory, name)
+    title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
+    export_name(name, title)  # A bad name is refused before the model is read.
+    return write_network(Model.load(model).network(target, shapes or {}), target, directory, title, name)
