@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -26,13 +26,19 @@ class Build(NamedTuple):
     cuda_archs: tuple[int, int] | None
     # Each flag that is set has to hold for a launch.
     assumes: Variant = Variant()
+    # Code for CPUs uses Clang's extensions, and does not avoid the faults of GPU drivers.
+    cpu_only: bool = False
 
     @staticmethod
     def of(kernel: Kernel, target: Target, variant: Variant) -> "Build":
         program = lower(kernel, target, variant)
         limits.check_program(kernel, program, target)
-        if not target.cuda_arch or not re.search(r"\basm\b", program.source):
-            return Build(program, None, variant)
+        # Even with no PTX in it, code for NVIDIA may leave out what avoids another driver's fault.
+        if not target.cuda_arch or (
+            not re.search(r"\basm\b", program.source)
+            and program == lower(kernel, replace(target, cuda_arch=0), variant)
+        ):
+            return Build(program, None, variant, cpu_only=target.kind == "cpu")
         hopper_only = program.second_build or program.paths & {"wgmma", "tma"}
         return Build(program, (target.cuda_arch, HOPPER if hopper_only else _LAST_ARCH), variant)
 
@@ -67,7 +73,12 @@ def choose_builds(kernel: Kernel, target: Target) -> list[Build]:
             if builds and builds[-1].program == new.program and new.serves(builds[-1].assumes):
                 builds.pop()
             builds.append(new)
-    return builds
+    return [each for build in builds for each in (build, *_without_tma(kernel, target, build))]
+
+
+def _without_tma(kernel: Kernel, target: Target, build: Build) -> list[Build]:
+    """What stands in for `build` on a driver that is too old for it."""
+    return [Build.of(kernel, replace(target, tma=False), build.assumes)] if "tma" in build.program.paths else []
 
 
 def _without(variant: Variant, tensor: int, flag: str) -> Variant:
@@ -112,9 +123,16 @@ class StoredKernel(Kernel):
     def _lower(self, target: Target, variant: Variant) -> Program:
         if variant.checked:
             raise ArgumentError(f"{self.name} was loaded from an export, which holds no checked build")
-        program, archs, _ = next(each for each in self.builds if each.serves(variant))
+        usable = (each for each in self.builds if target.tma or "tma" not in each.program.paths)
+        program, archs, _, cpu_only = next(each for each in usable if each.serves(variant))
+        if cpu_only and target.kind != "cpu":
+            raise LimitError(
+                f"{self.name} was exported for CPUs, and {target.name} is not one; export it for the target portable"
+            )
         if archs and not archs[0] <= target.cuda_arch <= archs[1]:
             raise LimitError(f"{self.name} was exported for {self.exported_for}, whose PTX {target.name} cannot run")
         if EXACT_DIVISION in program.options and not target.exact_division:
             raise LimitError(f"{self.name} needs correctly rounded division, which {target.name} lacks")
+        if target.exact_division and EXACT_DIVISION not in program.options:
+            return replace(program, options=(*program.options, EXACT_DIVISION))
         return program

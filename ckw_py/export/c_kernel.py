@@ -6,7 +6,7 @@ from ckw_py.export.builds import Build, StoredKernel
 from ckw_py.export.c_formulas import Statements, c_type
 from ckw_py.export.c_text import braces, comment, string, table
 from ckw_py.ir.evaluate import describe
-from ckw_py.ir.expr import Param
+from ckw_py.ir.expr import Param, walk
 from ckw_py.ir.variant import COMPACT_LIMIT, TensorForm
 from ckw_py.launching.scalars import as_element
 from ckw_py.launching.shapes import tensors_of
@@ -84,6 +84,13 @@ def _evaluation(kernel: StoredKernel, numbers: dict[str, Param], fields: dict[st
         lines.append(f"call->tensors[{at}] = &arguments->{fields[tensor.name]};")
         for axis, extent in enumerate(tensor.shape):
             lines.append(f"call->views[{at}].shape[{axis}] = {statements.value(extent)};")
+            # C fills the members that an initialiser leaves out with 0, so an empty tensor has to be meant.
+            for dim in dict.fromkeys(each for each in walk([extent]) if isinstance(each, Param) and each.kind == "dim"):
+                words = f"the dim {dim.name} is 0, which makes {tensor.name!r} empty, but that has memory; "
+                words += f"set {fields[dim.name]}, or pass NULL as the memory of an empty tensor"
+                emptied = " && ".join(dict.fromkeys(f"!{statements.value(each)}" for each in (dim, extent)))
+                refusal = f'ckw_fail(error, CKW_BAD_ARGUMENT, "%s", {string(words)})'
+                lines.append(f"if ({emptied} && call->tensors[{at}]->memory) return {refusal};")
     for axis, count in enumerate(kernel.launch.items):
         lines.append(f"call->items[{axis}] = {statements.value(count)};")
     return statements

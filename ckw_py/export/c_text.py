@@ -12,6 +12,7 @@ from ckw_py.opencl.templates import templates
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES
 
 _SUPPORT = "support", "devices", "programs", "groups", "tensors", "queues"
+_TMA_DRIVER = 560
 _LONGEST_NAME = 64
 # Compilers need not take longer string literals, even joined ones.
 _LONGEST_LITERAL = 4000
@@ -102,9 +103,11 @@ def header(section: str, **words: object) -> str:
 def support(name: str, max_rank: int) -> str:
     limits = {"alignment": ALIGNMENT_BYTES, "size_limit": SIZE_LIMIT, "max_groups": MAX_GROUPS}
     limits |= {"hopper": HOPPER, "hopper_local_bytes": HOPPER_LOCAL_BYTES}
+    limits |= {"tma_driver": _TMA_DRIVER}
     parts = templates(*(f"host/{part}.c" for part in _SUPPORT))
     # GCC sees indices out of range, in code that does not run, unless arrays have room for three axes.
-    return "\n\n".join(parts[part].substitute(limits, name=name, max_rank=max(max_rank, 3)) for part in _SUPPORT)
+    words = {"name": name, "max_rank": max(max_rank, 3), "exact_division": EXACT_DIVISION}
+    return "\n\n".join(parts[part].substitute(limits | words) for part in _SUPPORT)
 
 
 def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str]:
@@ -119,14 +122,17 @@ def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str
             edits = f"ckw_edits_{number}"
             pairs = [f"{string(old)}, {string(new)}" for old, new in program.second_build]
             tables.append(table(f"static const char *const {edits}[]", [*pairs, "NULL"]))
+        numbers = [each for each in program.parameters if each.kind not in ("buffer", "image", "scratch")]
         rows.append(
             braces(
                 *(string(program.entry), string(" ".join(program.options)), f"ckw_source_{number}", edits),
                 *(need in program.needs for need in ("fp64", "int64_atomics", "images")),
-                *(EXACT_DIVISION in program.options, build.has_barriers, *(build.cuda_archs or (0, 0))),
+                *(EXACT_DIVISION in program.options, build.has_barriers, build.cpu_only),
+                *("tma" in program.paths, *(build.cuda_archs or (0, 0))),
+                *(len(program.parameters) - len(numbers), sum(each.dtype.itemsize for each in numbers)),
                 *(program.local_memory_bytes, program.extra_items, program.scratch_bytes_per_group),
                 braces(*((*group, 1, 1)[:3] if group else (0, 0, 0))),
             )
         )
-    nothing = braces(*["NULL"] * 4, *[0] * 10, braces(0, 0, 0))
+    nothing = braces(*["NULL"] * 4, *[0] * 14, braces(0, 0, 0))
     return [*tables, table("static const ckw_program ckw_programs[]", rows or [nothing])]

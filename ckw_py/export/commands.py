@@ -12,6 +12,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import Number
 from ckw_py.errors import ExportError
 from ckw_py.export.builds import Build
+from ckw_py.ir.variant import Variant
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import as_element
@@ -141,7 +142,7 @@ class _Lister:
         self, build: Build, group: tuple[int, ...] | None, items: tuple[int, ...], arguments: tuple[Passed, ...]
     ) -> Command:
         programs = self.commands.programs
-        number = programs.setdefault((Build(build.program, build.cuda_archs), group), len(programs))
+        number = programs.setdefault((build._replace(assumes=Variant()), group), len(programs))
         return Command("call", number, (len(items), *(*items, 1, 1)[:3]), arguments)
 
     def _launch(self, bound: BoundStep) -> Command:

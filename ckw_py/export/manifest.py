@@ -84,6 +84,7 @@ def store_program(build: Build, file_name: str) -> Record:
         "images": "images" in program.needs,
         "barriers": build.has_barriers,
         "cuda_archs": build.cuda_archs and list(build.cuda_archs),
+        "cpu_only": build.cpu_only,
         "instructions": sorted(program.paths),
         "local_memory_bytes": program.local_memory_bytes,
         "extra_items": program.extra_items,
@@ -123,4 +124,5 @@ def load_program(record: Record, path: Path, digests: Mapping[str, str]) -> Buil
         scratch_bytes_per_group=int(record["scratch_bytes_per_group"]),
         second_build=tuple((old, new) for old, new in record["second_build"]),
     )
-    return Build(program, record["cuda_archs"] and (int(record["cuda_archs"][0]), int(record["cuda_archs"][1])))
+    archs = record["cuda_archs"] and (int(record["cuda_archs"][0]), int(record["cuda_archs"][1]))
+    return Build(program, archs, cpu_only=bool(record.get("cpu_only")))

@@ -6,28 +6,34 @@
 typedef struct ckw_device {
     cl_context context;
     cl_device_id id;
-    int is_cpu, cuda_arch, fp64, int64_atomics, exact_division, needs_cbs;
+    int is_cpu, cuda_arch, tma, fp64, int64_atomics, exact_division, needs_cbs;
     cl_bool images;
-    cl_uint compute_units;
+    cl_uint compute_units, address_bits;
     cl_ulong local_bytes, largest_buffer;
-    size_t max_group, axis_limits[16];
+    size_t parameter_bytes, max_group, axis_limits[16];
 } ckw_device;
 
-static ckw_status ckw_read_extensions(ckw_device *device, ckw_error *error) {
+static ckw_status ckw_read_extensions(ckw_device *device, const char *platform_name, ckw_error *error) {
     size_t size = 0;
-    char *text;
+    char *text, profile[64];
     cl_int code;
     cl_uint major = 0, minor = 0;
-    int is_nvidia;
+    int takes_ptx, int64;
+    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_PROFILE, CKW_INTO(profile)));
     CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size));
     if (!(text = (char *)calloc(size + 1, 1))) return ckw_no_memory(error);
     code = clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, size, text, NULL);
     device->fp64 = strstr(text, "cl_khr_fp64") != NULL;
     device->int64_atomics = strstr(text, "cl_khr_int64_base_atomics") && strstr(text, "cl_khr_int64_extended_atomics");
-    is_nvidia = strstr(text, "cl_nv_device_attribute_query") != NULL;
+    int64 = strcmp(profile, "EMBEDDED_PROFILE") || strstr(text, "cles_khr_int64");
+    /* PoCL's CUDA device lists the extension too, but does not build our PTX. */
+    takes_ptx = !strcmp(platform_name, "NVIDIA CUDA") && strstr(text, "cl_nv_device_attribute_query");
     free(text);
     CKW_TRY(ckw_opencl(code, "clGetDeviceInfo", error));
-    if (is_nvidia) {
+    if (!int64)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "kernels need 64-bit integers, which this device of the embedded "
+            "profile lacks (cles_khr_int64)");
+    if (takes_ptx) {
         CKW_CL(clGetDeviceInfo(device->id, 0x4000 /* COMPUTE_CAPABILITY_MAJOR_NV */, CKW_INTO(major)));
         CKW_CL(clGetDeviceInfo(device->id, 0x4001 /* COMPUTE_CAPABILITY_MINOR_NV */, CKW_INTO(minor)));
     }
@@ -49,6 +55,8 @@ static ckw_status ckw_open_device(ckw_device *device, cl_context context, cl_dev
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_SINGLE_FP_CONFIG, CKW_INTO(rounding)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_IMAGE_SUPPORT, CKW_INTO(device->images)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS, CKW_INTO(device->compute_units)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_ADDRESS_BITS, CKW_INTO(device->address_bits)));
+    CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_PARAMETER_SIZE, CKW_INTO(device->parameter_bytes)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_LOCAL_MEM_SIZE, CKW_INTO(device->local_bytes)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, CKW_INTO(device->largest_buffer)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, CKW_INTO(device->max_group)));
@@ -56,10 +64,12 @@ static ckw_status ckw_open_device(ckw_device *device, cl_context context, cl_dev
     CKW_CL(clGetDeviceInfo(id, CL_DRIVER_VERSION, CKW_INTO(driver)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_PLATFORM, CKW_INTO(platform)));
     CKW_CL(clGetPlatformInfo(platform, CL_PLATFORM_NAME, CKW_INTO(platform_name)));
-    CKW_TRY(ckw_read_extensions(device, error));
+    CKW_TRY(ckw_read_extensions(device, platform_name, error));
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
     device->exact_division = (rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     device->needs_cbs = !strcmp(platform_name, "Portable Computing Language") && atoi(driver) >= 4;
+    /* Older drivers lack tensormap.replace, or take its strides in other units. */
+    device->tma = device->cuda_arch && atoi(driver) >= $tma_driver;
     /* Hopper's driver reports less than the second build opens up. */
     if (device->cuda_arch == $hopper) device->local_bytes = $hopper_local_bytes;
     return CKW_OK;

@@ -87,6 +87,7 @@ $types
 extern "C" {
 #endif
 
+/* Set every dim. Where one is 0, the memory of each tensor that it empties must be NULL. */
 typedef struct ${name}_arguments {
 $fields
 } ${name}_arguments;

@@ -51,7 +51,7 @@ $evaluation
 struct ${name}_kernel {
     ckw_device device;
     ckw_function functions[CKW_VARIANTS];
-    cl_mem scratch;
+    cl_mem scratch, empty_image;
     int64_t scratch_bytes;
     ckw_history history;
 };
@@ -69,8 +69,10 @@ static int ckw_form(const ckw_view *view) {
         | (x >= 0 && shape[x] * view->itemsize % CKW_ALIGNMENT == 0) * CKW_WHOLE_CHUNKS;
 }
 
-/* The first variant whose assumptions hold. The last assumes nothing. */
-static int ckw_choose_variant(const ckw_call *call) {
+static int ckw_driver_takes(const ckw_device *device, int variant) { return device->tma || !ckw_programs[variant].tma; }
+
+/* The first variant whose assumptions hold. The last assumes nothing, and has no TMA. */
+static int ckw_choose_variant(const ckw_device *device, const ckw_call *call) {
     int64_t largest = ckw_most(call->items[0], ckw_most(call->items[1], call->items[2]));
     int forms[CKW_TENSORS + 1], variant, at, axis;
     for (at = 0; at < CKW_TENSORS; at++) {
@@ -83,7 +85,7 @@ static int ckw_choose_variant(const ckw_call *call) {
     for (variant = 0; variant < CKW_VARIANTS - 1; variant++) {
         int holds = !ckw_variants[variant].compact || largest <= CKW_COMPACT_LIMIT;
         for (at = 0; at < CKW_TENSORS; at++) holds &= !(ckw_variants[variant].forms[at] & ~forms[at]);
-        if (holds) break;
+        if (holds && ckw_driver_takes(device, variant)) break;
     }
     return variant;
 }
@@ -109,6 +111,20 @@ static ckw_status ckw_read_call(
     return ckw_check_overlaps(call->views, CKW_TENSORS, error);
 }
 
+/* An empty tensor may have no memory, but OpenCL takes no NULL for an image. */
+static ckw_status ckw_empty_image(${name}_kernel *self, cl_mem *image, ckw_error *error) {
+    const cl_image_format format = {CL_RGBA, CL_FLOAT};
+    cl_image_desc shape;
+    cl_int code = CL_SUCCESS;
+    memset(&shape, 0, sizeof shape);
+    shape.image_type = CL_MEM_OBJECT_IMAGE2D;
+    shape.image_width = shape.image_height = 1;
+    if (!self->empty_image)
+        self->empty_image = clCreateImage(self->device.context, CL_MEM_READ_WRITE, &format, &shape, NULL, &code);
+    *image = self->empty_image;
+    return ckw_opencl(code, "clCreateImage", error);
+}
+
 /* Builds a variant if need be, and sets its arguments. */
 static ckw_status ckw_prepare(
     ${name}_kernel *self, int variant, const ckw_call *call, ckw_geometry *geometry, ckw_error *error) {
@@ -129,7 +145,8 @@ static ckw_status ckw_prepare(
     for (position = 0; parameter->kind != CKW_END; position++, parameter++) {
         const int kind = parameter->kind, at = parameter->index;
         if (kind == CKW_MEMORY || kind == CKW_SCRATCH) {
-            const cl_mem memory = kind == CKW_MEMORY ? call->views[at].memory : self->scratch;
+            cl_mem memory = kind == CKW_MEMORY ? call->views[at].memory : self->scratch;
+            if (kind == CKW_MEMORY && call->views[at].is_image && !memory) CKW_TRY(ckw_empty_image(self, &memory, error));
             CKW_CL(clSetKernelArg(function->kernel, position, sizeof memory, &memory));
         } else {
             const ckw_number number = ckw_pack(kind == CKW_NUMBER ? call->numbers[at]
@@ -167,11 +184,13 @@ static ckw_status ckw_enqueue(
 ckw_status ${name}_create(cl_context context, cl_device_id device, ${name}_kernel **kernel, ckw_error *error) {
     ${name}_kernel *self;
     ckw_status status;
+    int first = 0;
     if (!kernel) return ckw_fail(error, CKW_BAD_ARGUMENT, "the place for the kernel is NULL");
     *kernel = NULL;
     if (!(self = (${name}_kernel *)calloc(1, sizeof *self))) return ckw_no_memory(error);
     status = ckw_open_device(&self->device, context, device, error);
-    if (status == CKW_OK) status = ckw_build(&self->device, &ckw_programs[0], &self->functions[0], error);
+    while (first < CKW_VARIANTS - 1 && !ckw_driver_takes(&self->device, first)) first++;
+    if (status == CKW_OK) status = ckw_build(&self->device, &ckw_programs[first], &self->functions[first], error);
     if (status == CKW_OK) *kernel = self;
     else ${name}_release(self);
     return status;
@@ -185,7 +204,7 @@ ckw_status ${name}_run(${name}_kernel *kernel, cl_command_queue queue, const ${n
     int variant;
     if (!kernel || !arguments) return ckw_fail(error, CKW_BAD_ARGUMENT, "the kernel or its arguments are NULL");
     CKW_TRY(ckw_read_call(&kernel->device, arguments, &call, error));
-    variant = ckw_choose_variant(&call);
+    variant = ckw_choose_variant(&kernel->device, &call);
     history = ckw_programs[variant].scratch_bytes_per_group ? &kernel->history : NULL;
     CKW_TRY(ckw_begin(&chain, &kernel->device, history, queue, wait_count, wait_list, error));
     return ckw_end(&chain, ckw_enqueue(kernel, variant, &call, &chain, error), event, error);
@@ -197,6 +216,7 @@ void ${name}_release(${name}_kernel *kernel) {
     for (at = 0; at < CKW_VARIANTS; at++)
         if (kernel->functions[at].kernel) clReleaseKernel(kernel->functions[at].kernel);
     if (kernel->scratch) clReleaseMemObject(kernel->scratch);
+    if (kernel->empty_image) clReleaseMemObject(kernel->empty_image);
     ckw_forget(&kernel->history);
     if (kernel->device.context) clReleaseContext(kernel->device.context);
     free(kernel);

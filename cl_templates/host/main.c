@@ -5,9 +5,11 @@
 
      cc -O2 $name.c $name.main.c -lOpenCL -o $name
      ./$name $name.weights INPUT... OUTPUT...
+
+   On macOS, write -framework OpenCL for -lOpenCL.
 */
-#ifndef _WIN32
-#define _POSIX_C_SOURCE 200112L
+#ifndef CL_SILENCE_DEPRECATION
+#define CL_SILENCE_DEPRECATION /* for macOS */
 #endif
 #ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
@@ -39,14 +41,6 @@ static int usage(const char *program) {
     return 2;
 }
 
-static void use_cbs(void) {
-#ifdef _WIN32
-    _putenv("POCL_WORK_GROUP_METHOD=cbs");
-#else
-    setenv("POCL_WORK_GROUP_METHOD", "cbs", 1);
-#endif
-}
-
 /* On the first device that can run it. Those of the target's kind come first. */
 static ${name}_network *create(const char *weights, cl_context *context, cl_device_id *device) {
     const cl_device_type types[] = {$device_type, CL_DEVICE_TYPE_ALL};
@@ -59,11 +53,7 @@ static ${name}_network *create(const char *weights, cl_context *context, cl_devi
     for (at = 0; at < 2 * count && error.status == CKW_UNSUPPORTED_DEVICE; at++) {
         if (clGetDeviceIDs(platforms[at % count], types[at / count], 1, device, NULL) != CL_SUCCESS) continue;
         if (!(*context = clCreateContext(NULL, 1, device, NULL, NULL, NULL))) continue;
-        if (${name}_create(*context, *device, weights, &network, &error) == CKW_UNSAFE_DRIVER) {
-            use_cbs();
-            ${name}_create(*context, *device, weights, &network, &error);
-        }
-        if (network) break;
+        if (${name}_create(*context, *device, weights, &network, &error) == CKW_OK) break;
         clReleaseContext(*context);
     }
     require(network != NULL, "$name", error.text);

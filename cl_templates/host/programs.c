@@ -7,7 +7,8 @@ typedef struct ckw_program {
     const char *entry, *options;
     const char *const *lines; /* These two lists end with NULL. */
     const char *const *edits; /* old and new text in turn, for the second build */
-    int fp64, int64_atomics, images, exact_division, barriers, least_arch, most_arch;
+    int fp64, int64_atomics, images, exact_division, barriers, cpu_only, tma, least_arch, most_arch;
+    size_t pointers, number_bytes; /* among its parameters */
     int64_t local_bytes, extra_items, scratch_bytes_per_group;
     int64_t group[3]; /* zeros if any group will do */
 } ckw_program;
@@ -17,9 +18,21 @@ typedef struct ckw_function {
     size_t max_group;
 } ckw_function;
 
+/* PoCL's default work-group method miscompiles some kernels with barriers. Only the environment selects another, and
+   PoCL reads it whenever it compiles, which it does at launches too. A method that the user chose is left alone. */
+static int ckw_select_cbs(void) {
+    const char *method = getenv("POCL_WORK_GROUP_METHOD");
+    if (method && *method) return !strcmp(method, "cbs");
+#ifdef _WIN32
+    return !_putenv("POCL_WORK_GROUP_METHOD=cbs");
+#else
+    return !setenv("POCL_WORK_GROUP_METHOD", "cbs", 1);
+#endif
+}
+
 static ckw_status ckw_check_program(const ckw_device *device, const ckw_program *program, ckw_error *error) {
     const int64_t *group = program->group;
-    const char *method = getenv("POCL_WORK_GROUP_METHOD");
+    const size_t parameter_bytes = program->pointers * (device->address_bits / 8) + program->number_bytes;
     const char *lacking = program->fp64 && !device->fp64 ? "cl_khr_fp64"
         : program->int64_atomics && !device->int64_atomics ? "64-bit atomics"
         : program->images && !device->images ? "images"
@@ -27,9 +40,15 @@ static ckw_status ckw_check_program(const ckw_device *device, const ckw_program 
     int axis, fits = group[0] * group[1] * group[2] + program->extra_items <= (int64_t)device->max_group;
     for (axis = 0; axis < 3; axis++) fits &= group[axis] <= (int64_t)device->axis_limits[axis];
     if (program->least_arch && (device->cuda_arch < program->least_arch || device->cuda_arch > program->most_arch))
-        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs an NVIDIA GPU of compute capability %d%s; export it "
-            "for another target", program->entry, program->least_arch,
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs an NVIDIA GPU of compute capability %d%s, on NVIDIA's "
+            "own OpenCL platform; export it for another target", program->entry, program->least_arch,
             program->most_arch > program->least_arch ? " or later" : "");
+    if (program->tma && !device->tma)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s uses TMA, which needs NVIDIA's driver $tma_driver or later; update "
+            "the driver, or export it for the target a100", program->entry);
+    if (program->cpu_only && !device->is_cpu)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s was exported for CPUs, and this device is not one; export it "
+            "for the target portable", program->entry);
     if (lacking)
         return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs %s, which the device lacks", program->entry, lacking);
     if (!fits)
@@ -38,9 +57,13 @@ static ckw_status ckw_check_program(const ckw_device *device, const ckw_program 
     if ((cl_ulong)program->local_bytes > device->local_bytes)
         return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs %lld bytes of local memory, but the device has %lld",
             program->entry, (long long)program->local_bytes, (long long)device->local_bytes);
-    if (program->barriers && device->needs_cbs && !(method && !strcmp(method, "cbs")))
-        return ckw_fail(error, CKW_UNSAFE_DRIVER, "%s has barriers, which PoCL 4 and later can miscompile; set "
-            "POCL_WORK_GROUP_METHOD=cbs in the environment", program->entry);
+    if (parameter_bytes > device->parameter_bytes)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "%s needs %lld bytes of arguments, but the device allows %lld "
+            "(CL_DEVICE_MAX_PARAMETER_SIZE)", program->entry, (long long)parameter_bytes,
+            (long long)device->parameter_bytes);
+    if (program->barriers && device->needs_cbs && !ckw_select_cbs())
+        return ckw_fail(error, CKW_UNSAFE_DRIVER, "%s has barriers, which PoCL 4 and later can miscompile with the method "
+            "that the environment names; unset it, or set POCL_WORK_GROUP_METHOD=cbs", program->entry);
     return CKW_OK;
 }
 
@@ -48,17 +71,24 @@ static ckw_status ckw_compile(const ckw_device *device, const ckw_program *progr
     char options[512], *log;
     size_t size = 0;
     cl_int code;
+    ckw_status status;
     /* Clang would warn, on stderr, of each vector that is wider than the CPU's registers. */
-    snprintf(options, sizeof options, "%s%s", program->options, device->is_cpu ? " -w" : "");
+    snprintf(options, sizeof options, "%s%s%s", program->options, device->is_cpu ? " -w" : "",
+        device->exact_division && !program->exact_division ? " $exact_division" : "");
     code = clBuildProgram(built, 1, &device->id, options, NULL, NULL);
     if (code != CL_BUILD_PROGRAM_FAILURE) return ckw_opencl(code, "clBuildProgram", error);
     clGetProgramBuildInfo(built, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
     if ((log = (char *)calloc(size + 1, 1)) != NULL)
         clGetProgramBuildInfo(built, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    ckw_fail(error, CKW_BUILD_FAILED, "the driver could not build %s: %s", program->entry, log ? log : "");
+    if (log && strstr(log, "unknown target CPU"))
+        status = ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "the driver's LLVM is too old to know this CPU, as that of PoCL "
+            "from pip may be; install a newer PoCL, such as pocl-opencl-icd from apt or pocl-cpu from conda-forge. "
+            "Its log: %s", log);
+    else
+        status = ckw_fail(error, CKW_BUILD_FAILED, "the driver could not build %s: %s", program->entry, log ? log : "");
     if (error) error->opencl_code = code;
     free(log);
-    return CKW_BUILD_FAILED;
+    return status;
 }
 
 /* The caller frees `*text`, even after a failure. */

@@ -3,6 +3,12 @@
 
 //: support
 /* Written by ckw export. To change it, export again. */
+#if defined(__STRICT_ANSI__) && !defined(_WIN32) && !defined(_POSIX_C_SOURCE)
+#define _POSIX_C_SOURCE 200112L /* for setenv */
+#endif
+#ifndef CL_SILENCE_DEPRECATION
+#define CL_SILENCE_DEPRECATION /* for macOS */
+#endif
 #ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #endif

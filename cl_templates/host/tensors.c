@@ -97,7 +97,7 @@ static ckw_status ckw_place(const ckw_device *device, ckw_view *view, const ckw_
     cl_mem_flags flags;
     size_t bytes;
     CKW_TRY(ckw_measure(view, tensor, error));
-    view->memory = view->size || view->is_image ? tensor->memory : NULL;
+    view->memory = view->size ? tensor->memory : NULL;
     if (!view->size) return CKW_OK;
     if (!view->memory) return ckw_fail(error, CKW_BAD_ARGUMENT, "the memory of '%s' is NULL", view->name);
     CKW_CL(clGetMemObjectInfo(view->memory, CL_MEM_CONTEXT, CKW_INTO(context)));

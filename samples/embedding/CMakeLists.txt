@@ -17,7 +17,7 @@ add_custom_command(
 
 add_executable(multiply multiply.c ${exported}/product.c)
 target_include_directories(multiply PRIVATE ${exported})
-target_link_libraries(multiply PRIVATE OpenCL::OpenCL)
+target_link_libraries(multiply PRIVATE OpenCL::OpenCL)  # On macOS this is -framework OpenCL.
 set_target_properties(multiply PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 if(NOT MSVC)
     target_compile_options(multiply PRIVATE -Wall -Wextra -Werror)

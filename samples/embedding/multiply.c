@@ -1,4 +1,5 @@
 /* max(a @ b, 0) for matrices in raw f32 files, by the kernel that product.py defines. No Python runs here. */
+#define CL_SILENCE_DEPRECATION /* macOS would warn of every OpenCL call. */
 #include "product.h"
 
 #include <stdio.h>

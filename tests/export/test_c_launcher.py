@@ -20,44 +20,11 @@ from ckw_py.launching.limits import choose_group
 
 from .harness import STRICT, Library, Refusal, build, download, driver_environment, run, tensor, upload, write_source
 from .kernels import scaled_sum, scaled_sum_reference
+from .spy import Spied
 
 pytestmark = pytest.mark.c_tools
 SAMPLES = Path(__file__).parents[2] / "samples"
 RANDOM = np.random.default_rng(0)
-# Stands between the launcher and the driver: it notes each launch, and can pose as a newer PoCL or fail a build.
-SPY = r"""
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
-#include <string.h>
-int pose_as_pocl_7, break_builds;
-size_t last_group[3];
-cl_kernel last_kernel;
-#define WRAP(type, name, ...) type __real_##name(__VA_ARGS__); type __wrap_##name(__VA_ARGS__)
-WRAP(cl_int, clGetDeviceInfo, cl_device_id d, cl_device_info what, size_t n, void *to, size_t *size) {
-    if (pose_as_pocl_7 && what == CL_DRIVER_VERSION) return strcpy(to, "7.1"), CL_SUCCESS;
-    return __real_clGetDeviceInfo(d, what, n, to, size);
-}
-WRAP(cl_int, clGetPlatformInfo, cl_platform_id p, cl_platform_info what, size_t n, void *to, size_t *size) {
-    if (pose_as_pocl_7) return strcpy(to, "Portable Computing Language"), CL_SUCCESS;
-    return __real_clGetPlatformInfo(p, what, n, to, size);
-}
-WRAP(cl_program, clCreateProgramWithSource, cl_context c, cl_uint n, const char **text, const size_t *s, cl_int *e) {
-    const char *broken = "#error planted";
-    return __real_clCreateProgramWithSource(c, break_builds ? 1 : n, break_builds ? &broken : text, s, e);
-}
-WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue q, cl_kernel k, cl_uint n, const size_t *o, const size_t *items,
-     const size_t *group, cl_uint count, const cl_event *after, cl_event *event) {
-    last_kernel = k;
-    memcpy(last_group, group, n * sizeof *group);
-    return __real_clEnqueueNDRangeKernel(q, k, n, o, items, group, count, after, event);
-}
-"""
-WRAPPED = "clGetDeviceInfo clGetPlatformInfo clCreateProgramWithSource clEnqueueNDRangeKernel"
-
-
-def spied_on(manifest, *options):
-    wraps = [f"-Wl,--wrap={name}" for name in WRAPPED.split()]
-    return Library(manifest, write_source(manifest.parent, "spy.c", SPY), *wraps, *options)
 
 
 def sample(name):
@@ -66,7 +33,7 @@ def sample(name):
 
 @pytest.fixture(scope="module")
 def library(device, tmp_path_factory):
-    result = spied_on(export.write(scaled_sum(), tmp_path_factory.mktemp("scaled"), target=device.target), "-O2")
+    result = Spied(export.write(scaled_sum(), tmp_path_factory.mktemp("scaled"), target=device.target), "-O2")
     yield result.create(device)
     result.release()
 
@@ -80,7 +47,7 @@ def placed(device, array, offset, strides):
 
     memory = np.full(2000, 99, np.float32)
     view(memory)[...] = array
-    return tensor(upload(device, memory), offset, strides), view
+    return tensor(upload(device, memory) if array.size else None, offset, strides), view
 
 
 @pytest.mark.parametrize(
@@ -105,7 +72,8 @@ def test_any_size_offset_and_strides_match_numpy(device, library, rows, columns,
     library.enqueue(library.arguments(M=rows, N=columns, alpha=1.5, spare=spare, **tensors)).wait()
     memory = np.full(2000, 99, np.float32)
     view(memory)[...] = wanted
-    np.testing.assert_array_equal(download(device, y.owner), memory)
+    if wanted.size:
+        np.testing.assert_array_equal(download(device, y.owner), memory)
 
 
 def usual(device, **changes):
@@ -116,7 +84,7 @@ def usual(device, **changes):
 def test_the_tightest_variant_that_is_proved_runs(device, library):
     def kernel_for(**changes):
         library.enqueue(library.arguments(**usual(device, **changes))).wait()
-        return ctypes.c_void_p.in_dll(library.code, "last_kernel").value
+        return library.pointer("last_kernel")
 
     ones = upload(device, np.ones(64, np.float32))
     aligned, odd, strided = kernel_for(), kernel_for(N=7), kernel_for(x=tensor(ones, 0, (1, 4)))
@@ -143,9 +111,10 @@ def test_a_run_waits_for_its_events_and_gives_its_own(device, library, in_order,
         context, properties=0 if in_order else cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
     )
     values, gate = usual(device, M=rows, spare=rows // 4), cl.UserEvent(context)
+    empty = {} if rows else {"x": tensor(None), "y": tensor(None)}
     library.enqueue(library.arguments(**usual(device))).wait()  # Now no build can pass for waiting.
     try:
-        event = library.enqueue(library.arguments(**values), queue=queue, after=[gate])
+        event = library.enqueue(library.arguments(**values | empty), queue=queue, after=[gate])
         queue.flush()
         time.sleep(0.05)
         early = event.command_execution_status
@@ -162,6 +131,7 @@ def test_each_bad_argument_has_its_status_and_nothing_is_written(device, library
     part = whole.get_sub_region(2048, 1024)
     cases = {
         "BAD_ARGUMENT: the dim M is negative": {"M": -1},
+        "BAD_ARGUMENT: the dim M is 0, which makes 'y' empty": {"M": 0, "spare": 0, "x": tensor(None)},
         "BAD_ARGUMENT: the memory of 'x' is NULL": {"x": tensor(None)},
         "BAD_ARGUMENT: 'x' belongs to another context": {"x": tensor(cl.Buffer(other, flags.READ_WRITE, 4096))},
         "BAD_ARGUMENT: 'y' is written, but .* read-only": {"y": tensor(upload(device, data, flags.READ_ONLY))},
@@ -195,18 +165,30 @@ def test_each_bad_argument_has_its_status_and_nothing_is_written(device, library
     assert download(device, whole)[479:513].tolist() == [1] + [3] * 16 + [-7] * 16 + [1]
 
 
-def test_barriers_need_cbs_on_a_newer_pocl_and_a_failed_build_gives_its_log(device, tmp_path, monkeypatch):
-    softmax = sample("softmax")
-    library = spied_on(export.write(softmax["softmax"](lanes=32, per_lane=2), tmp_path))
-    ctypes.c_int.in_dll(library.code, "pose_as_pocl_7").value = 1
-    ctypes.c_int.in_dll(library.code, "break_builds").value = 1
-    monkeypatch.delenv("POCL_WORK_GROUP_METHOD", raising=False)
-    with pytest.raises(Refusal, match=r"UNSAFE_DRIVER: .* set POCL_WORK_GROUP_METHOD=cbs"):
-        library.create(device)
-    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "cbs")
-    with pytest.raises(Refusal, match=r"(?s)BUILD_FAILED: .*planted"):
-        library.create(device)
-    assert not library.handle
+def test_a_dim_that_is_left_at_0_is_refused_unless_its_tensors_are_passed_as_empty(device, tmp_path):
+    library = Library(export.write(sample("embedding/product")["product"](1, 4, 1), tmp_path)).create(device)
+    values = {"M": 2, "K": 3, "N": 4} | {name: tensor(upload(device, np.ones(12, np.float32))) for name in "abc"}
+    for dim, emptied in {"M": "ac", "K": "ab", "N": "bc"}.items():
+        for at, name in enumerate(emptied):
+            changes = {dim: 0} | dict.fromkeys(emptied[:at], tensor(None))
+            with pytest.raises(Refusal, match=f"BAD_ARGUMENT: the dim {dim} is 0, which makes '{name}' empty"):
+                library.enqueue(library.arguments(**values | changes))
+    assert (download(device, values["c"].owner) == 1).all()
+    library.enqueue(library.arguments(**values | {"K": 0, "a": tensor(None), "b": tensor(None)})).wait()
+    assert download(device, values["c"].owner).tolist() == [0] * 8 + [1] * 4
+
+
+def test_an_empty_image_needs_no_memory(device, tmp_path):
+    w = ckw.KernelWriter("count_rows")
+    rows = w.input("rows", ckw.f32, ("H", 4), storage="image2d").sampler((1, 4))
+    out = w.output("out", ckw.f32, (1, 4)).sampler((1, 4))
+    at, total = w.grid(out), w.var(5, like=out)
+    for row in w.range(w.dim("H")):
+        total += rows.load((row, 0))
+    out.store(at, total)
+    library, out = Library(export.write(w.finish(), tmp_path)).create(device), upload(device, np.zeros(2))
+    library.enqueue(library.arguments(H=0, rows=tensor(None), out=tensor(out))).wait()
+    assert download(device, out).tolist() == [5] * 4
 
 
 def test_an_image_is_checked_and_used_in_place(device, tmp_path):

@@ -19,6 +19,7 @@ from ckw_py.ops.planning import Array
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 
 from .harness import Library, Refusal, Tensor, build, download, driver_environment, run, tensor, upload
+from .spy import Spied
 
 RANDOM = np.random.default_rng(0)
 TABLE, MATRIX = RANDOM.standard_normal((11, 24), np.float32), RANDOM.standard_normal((24, 24), np.float32)
@@ -76,7 +77,7 @@ def manifest(device, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def library(device, manifest):
-    result = Library(manifest, "-O2").create(device, manifest.with_suffix(".weights"))
+    result = Spied(manifest, "-O2").create(device, manifest.with_suffix(".weights"))
     yield result
     result.release()
 
@@ -115,6 +116,7 @@ def test_runs_on_two_queues_take_turns_and_match_numpy(device, library):
         second, later = enqueue(device, library, batches[1])
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
+    assert library.pointer("last_flushed") == loose.int_ptr  # Or else a driver need never start the first run.
     later.wait()
     assert earlier.command_execution_status == cl.command_execution_status.COMPLETE
     library.call("finish", library.handle)
