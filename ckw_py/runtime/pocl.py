@@ -114,12 +114,13 @@ class Workspace:
     def reclaim(self) -> None:
         """Make the directory again if it was deleted. Raises OSError if someone else's has taken its place."""
         with self._lock:
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(self._claimed), self.root.lstat()):
-                    return
-            self.root.mkdir(mode=0o700, parents=True)
-            deleted, self._claimed = self._claimed, _claim(self.root)
-            os.close(deleted)
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            found = self.root.lstat()
+            if found.st_uid != os.fstat(self._claimed).st_uid:  # PoCL would load machine code from it.
+                raise PermissionError(f"{self.root} now belongs to another user")
+            if not os.path.samestat(found, os.fstat(self._claimed)):
+                deleted, self._claimed = self._claimed, _claim(self.root)
+                os.close(deleted)
 
     def build(self, key: cache.Key, build: Callable[[], Any]) -> Any:
         """Restore a program's folder ahead of its build, and note it for saving."""
@@ -146,9 +147,6 @@ class Workspace:
                 self._save(key)
                 for folder in self._built.pop(key).folders:
                     shutil.rmtree(folder, ignore_errors=True)
-        # Each build also leaves an empty file behind. PoCL wants only its name.
-        for file in self.path.glob("tempfile_??????"):
-            file.unlink(missing_ok=True)
 
     def _restore(self, key: cache.Key) -> set[Path]:
         payload = cache.load(key)

@@ -159,6 +159,7 @@ def test_directories_deleted_after_the_start(run_python, child, entries, tmp_pat
 import os, shutil
 run = shift()
 shutil.rmtree(os.environ["TMPDIR"])
+assert run(np.ones((70000, 4), np.float32), 2).min() == 3  # For so many, PoCL compiles again at the launch.
 assert ckw.ops.tanh(np.zeros(3, np.float32)).tolist() == [0] * 3
 """
     assert run_python(TRUSTING + code, **child) == ""

@@ -1,6 +1,7 @@
 """PoCL's wheel runs on CPUs that its LLVM does not know."""
 
 import os
+import shutil
 
 import pytest
 
@@ -54,7 +55,8 @@ def test_the_name_follows_the_instruction_set(detected, flags, vector_bytes, nam
 
 @pytest.fixture
 def wheel():
-    return next(filter(pocl_wheel.drives, discovery.installed()), None) or pytest.skip("needs PoCL's wheel")
+    if not any(map(pocl_wheel.drives, discovery.installed())) or not shutil.which("ld"):
+        pytest.skip("needs PoCL's wheel, and a linker for it")
 
 
 # Makes each Python, the probe's included, start as it does on an unknown CPU.
