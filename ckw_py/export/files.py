@@ -44,7 +44,7 @@ def _earlier_files(path: Path, record: Record, name_given: bool) -> dict[str, st
     # As where the file system ignores case.
     if earlier.get("c_name") != record["c_name"]:
         raise ExportError(f"{path} is the manifest of the export {earlier.get('c_name')!r}, {_ADVICE}")
-    # A network from ckw_py 0.1 has no "name". A name in ASCII is nearly all there in its `c_name`.
+    # A network of version 1 has no "name". A name in ASCII is nearly all there in its `c_name`.
     name = earlier.get("name", record["name"] if record["name"].isascii() else None)
     if not name_given and (earlier.get("kind"), name) != (record["kind"], record["name"]):
         owner = f"the {earlier.get('kind')} {name!r}" if name else "a network"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from ckw_py import dtypes
@@ -46,12 +45,11 @@ def load(path: str | os.PathLike[str]) -> Kernel:
     if record.get("kind") != "kernel":
         raise ExportError(f"{path} describes a {record.get('kind')}, and only a kernel can be loaded")
     try:
-        kernel = _restore(record, [manifest.load_program(each, path, record["files"]) for each in record["variants"]])
-        if "cpu_only" in record["variants"][0]:
-            return kernel
-        # From ckw_py 0.1, which gave -w to code for CPUs alone, and whose TMA could overwrite what was being read.
-        sound = [each for each in kernel.builds if "tma" not in each.program.paths]
-        return replace(kernel, builds=tuple(each._replace(cpu_only="-w" in each.program.options) for each in sound))
+        if record["version"] == 1:
+            # It gave -w to code for CPUs alone, and its TMA could overwrite what was being read.
+            sound = [each for each in record["variants"] if "tma" not in each["instructions"]]
+            record["variants"] = [each | {"cpu_only": "-w" in each["options"]} for each in sound]
+        return _restore(record, [manifest.load_program(each, path, record["files"]) for each in record["variants"]])
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         problem = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ExportError(f"{path} is damaged: {problem}") from None

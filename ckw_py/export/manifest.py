@@ -13,7 +13,7 @@ from ckw_py.export.builds import Build
 from ckw_py.export.formulas import TYPES, type_name
 from ckw_py.opencl.program import Parameter, Program
 
-FORMAT, VERSION = "ckw_py export", 1
+FORMAT, VERSION = "ckw_py export", 2
 _FILE_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
 _EXTENSIONS = {
     "fp64": ["cl_khr_fp64"],
@@ -125,4 +125,4 @@ def load_program(record: Record, path: Path, digests: Mapping[str, str]) -> Buil
         second_build=tuple((old, new) for old, new in record["second_build"]),
     )
     archs = record["cuda_archs"] and (int(record["cuda_archs"][0]), int(record["cuda_archs"][1]))
-    return Build(program, archs, cpu_only=bool(record.get("cpu_only")))
+    return Build(program, archs, cpu_only=bool(record["cpu_only"]))

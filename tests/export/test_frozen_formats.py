@@ -49,12 +49,16 @@ def test_a_header_only_gains_declarations(fresh, name, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "contract"),
-    [("scaled_sum", ["name", "dims", "arguments"]), ("net", ["inputs", "outputs", "checks"])],
+    ("name", "contract", "gained"),
+    [
+        ("scaled_sum", ["name", "dims", "arguments"], {".variants.cpu_only"}),
+        ("net", ["inputs", "outputs", "checks"], {".name", ".programs.cpu_only"}),
+    ],
 )
-def test_a_manifest_only_gains_keys(fresh, name, contract):
+def test_a_manifest_only_gains_keys_and_only_with_a_new_version(fresh, name, contract, gained):
     old, new = (manifest.read(folder / f"{name}.json") | {"files": {}} for folder in (FIRST_VERSION, fresh))
-    assert key_paths(old) - key_paths(new) == set()
+    assert (old["version"], new["version"]) == (1, 2)
+    assert key_paths(new) == key_paths(old) | gained
     for key in ("format", "kind", "c_name", "target", *contract):
         assert new[key] == old[key]
 

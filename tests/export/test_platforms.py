@@ -54,7 +54,7 @@ def network_of(kernel):
 
 
 def as_first_release(path):
-    record = manifest.read(path)
+    record = manifest.read(path) | {"version": 1}
     for variant in record["variants"]:
         del variant["cpu_only"]
     path.write_text(json.dumps(record | {"checksum": manifest._checksum(record)}))
