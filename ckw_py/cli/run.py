@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,9 @@ def run(model: str, inputs: list[str], output: str | None, profile: bool) -> int
     names = prepared.output_names
     if output and not (output.endswith(".npz") or (output.endswith(".npy") and len(names) == 1)):
         raise ArgumentError(f"{output!r} must end in .npz, or in .npy if the model has one output; it has {len(names)}")
-    arrays = _read_inputs(inputs, prepared.input_names)
+    types = prepared.input_types
+    arrays = _read_inputs(inputs, prepared.input_names, types)
+    arrays = {name: _converted(name, array, types.get(name, array.dtype)) for name, array in arrays.items()}
     results = prepared.run(arrays)
     # A key of an .npz file is a path within a zip file, so the model may choose only plain ones.
     keys = [name if re.fullmatch(r"\w[\w.-]*", name) else f"output {n}" for n, name in enumerate(names)]
@@ -45,7 +47,7 @@ def run(model: str, inputs: list[str], output: str | None, profile: bool) -> int
     return 0
 
 
-def _read_inputs(arguments: list[str], names: Sequence[str]) -> dict[str, NDArray[Any]]:
+def _read_inputs(arguments: list[str], required: Sequence[str], names: Collection[str]) -> dict[str, NDArray[Any]]:
     named: list[tuple[str, NDArray[Any]]] = []
     unnamed = []
     for argument in arguments:
@@ -53,18 +55,42 @@ def _read_inputs(arguments: list[str], names: Sequence[str]) -> dict[str, NDArra
         if name is None and "=" in argument and not os.path.exists(argument):
             name = argument.partition("=")[0]
         loaded = _load(argument if name is None else argument[len(name) + 1 :])
-        if isinstance(loaded, dict):
-            if name is not None:
-                raise ArgumentError(f"{argument!r}: an .npz file names its own arrays, so give it without a name")
+        if isinstance(loaded, dict) and name is None:
+            # These are np.savez's keys for the arrays that it is given without names.
+            in_order = [key for key in loaded if re.fullmatch(r"arr_\d+", key) and key not in names]
+            unnamed += [loaded.pop(key) for key in in_order]
             named += loaded.items()
+        elif isinstance(loaded, dict) and name is not None:
+            if len(loaded) != 1:
+                raise ArgumentError(f"{argument!r}: that file holds {len(loaded)} arrays, so give it without a name")
+            named += [(name, array) for array in loaded.values()]
         elif name is None:
             unnamed.append(loaded)
         else:
             named.append((name, loaded))
-    left = [name for name in names if name not in dict(named)]
+    left = [name for name in required if name not in dict(named)]
     if len(dict(named)) < len(named) or len(unnamed) > len(left):
-        raise ArgumentError(f"some input is given twice, or there are too many; the model takes {list(names)}")
+        raise ArgumentError(f"some input is given twice, or there are too many; the model takes {list(required)}")
     return dict([*named, *zip(left, unnamed, strict=False)])
+
+
+def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats are rounded to the model's float type. Integers take any type that holds them exactly."""
+    if array.dtype == dtype:
+        return array
+    problem = f"the input {name!r} has type {array.dtype.name}, but the model takes {dtype}"
+    is_float = array.dtype.kind == "f"
+    if array.dtype.kind not in "biuf" or (is_float and dtypes.BY_NUMPY[dtype].kind != "f"):
+        savable = "float32" if dtype == dtypes.bf16.dtype else dtype
+        raise ArgumentError(f"{problem}; convert it with .astype('{savable}') before you save it")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        lost = np.isinf(result) > np.isinf(array)
+        if not is_float:
+            lost |= (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
+    if lost.any():
+        raise ArgumentError(f"{problem}, which cannot hold its value {array[lost][0]}; scale or clip it first")
+    return np.asarray(result)
 
 
 def _load(path: str) -> Any:

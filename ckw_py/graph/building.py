@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import dtypes
+from ckw_py.errors import LimitError
 from ckw_py.graph import elements, grouping, hoisting, sinking
 from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
 from ckw_py.kernels.indexing import find_out_of_range
@@ -18,8 +19,17 @@ from ckw_py.ops.planning import Array, Planner, in_memory_order, inverse_order, 
 from ckw_py.plan import Operand, Plan, Temporary
 from ckw_py.target import Target
 
+# A broadcast takes no memory, so nothing else bounds the work of reading one.
+_LARGEST = 2**36
+# NumPy's limit.
+_MOST_AXES = 64
+
 
 def build(target: Target, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
+    if (largest := max(grouping.in_order(value for _, value in outputs), key=lambda each: each.size)).size > _LARGEST:
+        raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {largest.shape}")
+    if any(value.rank > _MOST_AXES for _, value in outputs):
+        raise LimitError(f"a model's output may have at most {_MOST_AXES} axes")
     builder = _Builder(target, inputs, sinking.sink_views([value for _, value in outputs]))
     checks, planner = builder.checks, builder.planner
     operands = [*planner.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]

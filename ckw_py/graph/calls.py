@@ -1,16 +1,19 @@
 """Operators as graph values. Pictures have their channels second, whichever way they lie in memory."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
-from ckw_py.graph.values import Call, Constant, Shape, Value, apply, common_type, constant, folds, where
+from ckw_py.graph.values import Call, Constant, Shape, Value, apply, common_type, constant, decides_shape, folds, where
 from ckw_py.kernels import indexing, pooling, scan
+from ckw_py.kernels.nan_rows import zero_nan_rows
 from ckw_py.kernels.windows import Pair
 from ckw_py.ops import _attention, _convolution, _indexing, _matmul, _normalising, _pooling, _reductions, _resize
 from ckw_py.ops.fusion import Fusion
@@ -20,6 +23,8 @@ from ckw_py.plan import Plan
 from ckw_py.target import Target
 
 _CHANNELS_LAST = (0, 2, 3, 1)
+# The rows of a softmax that a model replaces with zeros: none, the fully masked ones, or all that are NaN.
+Zeroed = Literal["none", "masked", "nan"]
 
 
 def _call(
@@ -44,13 +49,21 @@ def matmul(a: Value, b: Value) -> Value:
     """The product of i8 is i32."""
     shape = _matmul.result_shape(_described("a", a), _described("b", b))
     dtype = dtypes.i32 if common_type(a, b) is dtypes.i8 else a.dtype
+    if decides_shape(a, b) and folds((*shape, a.shape[-1]), a, b):
+        return constant(np.matmul(*(_wide(each) for each in (a, b))), dtype)
     fields = {"dtype": dtype, "order": tuple(range(len(shape))), "takes_epilogue": True}
     return _call("matmul", _matmul.plan_matmul, {"a": a, "b": b}, shape, **fields)  # type: ignore[arg-type]
 
 
-def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float, blind_is_nan: bool) -> Value:
+def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float, zeroed: Zeroed) -> Value:
+    def planner(target: Target, arrays: dict[str, Array]) -> Plan:
+        plan, steps = _attention.plan_attention(target, arrays, False, scale, zeroed == "none"), Planner("", target)
+        if zeroed == "nan":
+            steps.run(recorded(zero_nan_rows, v.dtype), v=arrays["v"], out=arrays["out"])
+        return replace(plan, steps=(*plan.steps, *steps.steps))
+
     inputs, shape = {"q": q, "k": k, "v": v} | ({"mask": mask} if mask else {}), (*q.shape[:3], v.shape[3])
-    return _call("attention", _attention.plan_attention, inputs, shape, False, scale, blind_is_nan, order=(0, 1, 2, 3))
+    return _call("attention", planner, inputs, shape, order=(0, 1, 2, 3))
 
 
 def convolve(x: Value, w: Value, window: Window, groups: int) -> Value:
@@ -89,10 +102,9 @@ def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:
     axes = tuple(sorted({x.axis(axis) for axis in axes}))
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     dtype = dtypes.i64 if name.startswith("arg") else _reductions.result_type(name, x.dtype)
-    if isinstance(x, Constant) and folds(x.shape, x) and name in ("sum", "prod", "min", "max"):
+    if (name in ("sum", "prod", "min", "max") or decides_shape(x)) and folds(x.shape, x):
         with np.errstate(all="ignore"):
-            wide = x.data.astype(float) if x.dtype.kind == "f" else x.data
-            return constant(getattr(np, name)(wide, axes, keepdims=True), dtype)
+            return constant(getattr(np, name)(_wide(x), axes[0] if "arg" in name else axes, keepdims=True), dtype)
     return _call(name, _reductions.plan_reduction, {"x": x}, shape, name, axes, True, dtype=dtype, axes=axes)
 
 
@@ -111,6 +123,10 @@ def log_softmax(x: Value, axes: Sequence[int]) -> Value:
 def accumulate(kind: scan.Kind, x: Value, axis: int, exclusive: bool) -> Value:
     """Running sums or products."""
     axis = x.axis(axis)
+    if decides_shape(x) and folds(x.shape, x):
+        started = np.insert(_wide(x), 0, int(kind == "prod"), axis)
+        totals = constant(getattr(np, f"cum{kind}")(started, axis).astype(x.dtype.dtype))
+        return totals.part(axis, 0, -1) if exclusive else totals.part(axis, 1, None)
     order: list[int | None] = [*(other for other in range(x.rank) if other != axis), None, axis]
 
     def planner(target: Target, arrays: dict[str, Array]) -> Plan:
@@ -172,6 +188,11 @@ def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
     if updates.shape != (*indices.shape, *rows.shape[1:]):
         raise ArgumentError(f"updates of shape {updates.shape} do not fit the indices and the data, {x.shape}")
     count, width = rows.shape[0], prod(rows.shape[1:])
+    extent = _extent_to_check(indices, count)
+    if decides_shape(rows, indices, updates) and folds(x.shape, rows):
+        changed = _wide(rows).copy()
+        changed[_wide(indices)] = _wide(updates)
+        return constant(changed.reshape(x.shape), x.dtype)
 
     def planner(target: Target, arrays: dict[str, Array]) -> Plan:
         steps, out = Planner("scatter", target), arrays["out"]
@@ -181,7 +202,6 @@ def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
 
     inputs = {"x": rows.reshape(count, width), "indices": indices.reshape(indices.size)}
     inputs["updates"] = updates.reshape(indices.size, width)
-    extent = _extent_to_check(indices, count)
     return _call("scatter", planner, inputs, (count, width), order=(0, 1), indexed_extent=extent).reshape(*x.shape)
 
 
@@ -203,6 +223,12 @@ def _extent_to_check(indices: Value, extent: int) -> int | None:
     if ((indices.data < -extent) | (indices.data >= extent)).any():
         raise ArgumentError(f"an index is out of range for an axis of {extent} elements")
     return None
+
+
+def _wide(value: Value) -> NDArray[Any]:
+    """A constant's data, in a type whose sums are not rounded early."""
+    assert isinstance(value, Constant)
+    return value.data.astype(float) if value.dtype.kind == "f" else value.data
 
 
 def _described(name: str, value: Value) -> Array:

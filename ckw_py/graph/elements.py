@@ -1,21 +1,33 @@
 """A run of elementwise values, as one function of tiles."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from ckw_py.graph.values import Map, Value, number_in
 from ckw_py.kernels import activations
-from ckw_py.ops import fusion
+from ckw_py.ops import _quantise, fusion
+from ckw_py.writer.functions import where
 from ckw_py.writer.tile import Tile, record
+
+
+def _quantised(step: Map, *tiles: Tile) -> Tile:
+    return _quantise.to_levels(*tiles, dtype=step.dtype)
+
 
 # The steps that the writer has no name for.
 STEPS: dict[str, Callable[..., Tile]] = {
     "astype": lambda step, x: x.astype(step.dtype),
-    "saturate": lambda step, x: x.astype(step.dtype, saturate=True),
+    "quantise": _quantised,
     "bitcast": lambda step, x: x.view(step.dtype),
-    "gelu": lambda step, x: activations.gelu(x),
-    "tanh_gelu": lambda step, x: activations.tanh_gelu(x),
+    "gelu": lambda step, x: _as_spelled(x, activations.gelu(x)),
+    "tanh_gelu": lambda step, x: _as_spelled(x, activations.tanh_gelu(x)),
     "sigmoid": lambda step, x: activations.sigmoid(x),
 }
+
+
+def _as_spelled(x: Tile, gelu: Tile) -> Tile:
+    """A model's GELU is x times a gate, and -inf times 0 is NaN."""
+    return where(x == -math.inf, math.nan, gelu)
 
 
 def fuse(steps: Sequence[Map], arguments: Sequence[Value]) -> fusion.Fusion:

@@ -121,7 +121,8 @@ def _attention(value: Value) -> Value | None:
             scale *= q_scale * k_scale
             fits = q.shape[:2] == keys.shape[:2] == v.shape[:2] and max(q.shape[3], v.shape[3]) <= _DEEPEST
             if fits and keys.size and math.isfinite(scale):
-                return calls.attention(q, keys.swap(), v, mask, scale, blind_is_nan=not test)
+                zeroed: calls.Zeroed = "nan" if _argument(test, "isnan") else "masked" if test else "none"
+                return calls.attention(q, keys.swap(), v, mask, scale, zeroed)
     return None
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.ops.fusion import Fusion
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
@@ -24,7 +25,10 @@ Shape: TypeAlias = tuple[int, ...]
 
 # A larger constant is worked out on the device, once, when the network is set up.
 MOST_FOLDED = 2**16
-_folds_everything = ContextVar("folds_everything", default=False)
+# Elements in all, for one network. Past this, constants go to the device, and shape arithmetic is refused.
+MOST_ON_HOST = 2**24
+# What is no larger than a shape is not counted.
+_NEGLIGIBLE = 64
 _GIVES_BOOL = ("less", "less_equal", "equal", "not_equal", "isnan", "isinf")
 _ON_HOST: dict[str, Callable[..., Any]] = {"astype": lambda x: x, "where": np.where}
 
@@ -173,19 +177,53 @@ def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
     return Constant(array, name, dtype=dtypes.BY_NUMPY[array.dtype], shape=array.shape)
 
 
-def folds(shape: Shape, *inputs: Value) -> bool:
-    is_wanted = prod(shape) <= MOST_FOLDED or _folds_everything.get()
-    return is_wanted and all(isinstance(each, Constant) for each in inputs)
+@dataclass
+class Tracing:
+    """The state of one graph while its values are made."""
+
+    has_f64: bool = True
+    # Whether the values now being made decide a shape, and so are needed on the host.
+    for_shape: bool = False
+    # The elements worked out so far, by `for_shape`.
+    folded: Counter[bool] = field(default_factory=Counter)
+
+
+_tracing: ContextVar[Tracing] = ContextVar("tracing")
 
 
 @contextmanager
-def folding(*, everything: bool) -> Iterator[None]:
-    """A constant that decides a shape is needed on the host, however large it is."""
-    token = _folds_everything.set(everything)
+def tracing(target: Target) -> Iterator[Tracing]:
+    token = _tracing.set(state := Tracing(target.fp64))
     try:
-        yield
+        yield state
     finally:
-        _folds_everything.reset(token)
+        _tracing.reset(token)
+
+
+def folds(shape: Shape, *inputs: Value) -> bool:
+    """Whether the host is to work out a result of this shape. If so, it is counted."""
+    if not all(isinstance(each, Constant) for each in inputs):
+        return False
+    if (size := prod(shape)) <= _NEGLIGIBLE:
+        return True
+    state = _tracing.get(Tracing())
+    fits = state.folded[state.for_shape] + size <= MOST_ON_HOST
+    if state.for_shape and not fits:
+        raise LimitError(f"the arithmetic that decides shapes may make at most {MOST_ON_HOST:,} elements in all")
+    if is_folded := fits and (state.for_shape or size <= MOST_FOLDED):
+        state.folded[state.for_shape] += size
+    return is_folded
+
+
+def decides_shape(*inputs: Value) -> bool:
+    """Whether a result of these is shape arithmetic, for which the host takes on more operators."""
+    return _tracing.get().for_shape and all(isinstance(each, Constant) for each in inputs)
+
+
+def widest_float() -> DType:
+    """For integer operators that work in floats."""
+    state = _tracing.get()
+    return dtypes.f64 if state.has_f64 or state.for_shape else dtypes.f32
 
 
 def number_in(value: Value) -> Number | None:
@@ -220,7 +258,7 @@ def apply(name: str, *operands: Value | Number, dtype: DType | None = None) -> V
     if shape and None not in (numbers := [number_in(each) for each in inputs]):
         scalars = (constant(number, each.dtype) for number, each in zip(numbers, inputs, strict=True))
         return apply(name, *scalars, dtype=dtype).broadcast_to(shape)
-    if folds(shape, *inputs) and (function := _ON_HOST.get(name) or getattr(np, name, None)):
+    if (function := _ON_HOST.get(name) or getattr(np, name, None)) and folds(shape, *inputs):
         with np.errstate(all="ignore"):
             result = function(*(each.data for each in inputs if isinstance(each, Constant)))
             return constant(np.asarray(result).astype(dtype.dtype))
@@ -233,4 +271,10 @@ def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
 
 def positions(shape: Shape, axis: int) -> Value:
     """0, 1, 2 and so on along one axis, ready to broadcast to `shape`."""
-    return constant(np.arange(shape[axis]), dtypes.i64).reshape(shape[axis], *[1] * len(shape[axis:][1:]))
+    length = shape[axis]
+    if length <= MOST_FOLDED:
+        line: Value = constant(np.arange(length), dtypes.i64)
+    else:  # As rows of a table, so that the device can fill it in.
+        rows = positions((-(-length // MOST_FOLDED), 1), 0)
+        line = (rows * MOST_FOLDED + positions((MOST_FOLDED,), 0)).reshape(-1).part(0, 0, length)
+    return line.reshape(length, *[1] * len(shape[axis:][1:]))

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 if find_spec("onnx") is None:
     raise ModuleNotFoundError("ckw_py.onnx needs the onnx package: pip install 'ckw_py[onnx]'", name="onnx")
 
-from ckw_py.onnx.backend import PreparedModel, prepare, run_model, supports_device
+from ckw_py.onnx.backend import PreparedModel, is_compatible, prepare, run_model, run_node, supports_device
 from ckw_py.onnx.exporting import export
 
-__all__ = ["PreparedModel", "export", "prepare", "run_model", "supports_device"]
+__all__ = ["PreparedModel", "export", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

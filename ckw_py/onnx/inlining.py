@@ -2,30 +2,52 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
+import onnx.version_converter
 
+from ckw_py.errors import LimitError, UnsupportedError
 from ckw_py.onnx.operators import OPERATORS
 
 _DEEPEST_DEFINITIONS = 8
+# Operators whose meaning changed at these opsets, in a way that ONNX's version converter overlooks.
+_MISCONVERTED = {"Pad": 11, "Resize": 11, "Hardmax": 13, "GroupNormalization": 21}
+# With every call of a function spelled out.
+MOST_NODES, MOST_ADDED_BYTES = 100_000, 2**27
+# Protobuf reads no message that is nested much deeper than 30 subgraphs.
+DEEPEST_CALLS, DEEPEST_SUBGRAPHS = 100, 25
+TOO_DEEP = f"a model's subgraphs may be nested at most {DEEPEST_SUBGRAPHS} deep"
+
+
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def graphs_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[Any]:
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
+        for inner in subgraphs_of(node):
+            yield from graphs_in(inner)
 
 
 def nodes_in(*graphs: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
     return (node for graph in graphs for each in graphs_in(graph) for node in each.node)
 
 
+def bodies_of(model: onnx.ModelProto) -> list[tuple[Any, Any]]:
+    """The graph and each function, each after the message that imports its opsets."""
+    return [(model, model.graph), *((each, each) for each in model.functions)]
+
+
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((each.version for each in model.opset_import if not each.domain), default=0)
+
+
+def schema_of(name: str, opset: int) -> Any:
+    """None if ONNX has no such operator at that opset."""
+    return onnx.defs.get_schema(name, opset) if onnx.defs.has(name, opset) else None
 
 
 def origin_of(node: onnx.NodeProto) -> str:
@@ -33,44 +55,123 @@ def origin_of(node: onnx.NodeProto) -> str:
     return node.doc_string or node.op_type
 
 
+class _Extent(NamedTuple):
+    nodes: int
+    size: int
+    calls_deep: int
+    subgraphs_deep: int
+
+
+def check_limits(model: onnx.ModelProto) -> None:
+    """Of the model as it will be with its functions spelled out, but without doing that."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    sizes = {key: each.ByteSize() for key, each in functions.items()}
+    measured: dict[tuple[str, str, str], _Extent] = {}
+
+    def check_depths(calls: int, subgraphs: int) -> None:
+        if calls > DEEPEST_CALLS:
+            raise LimitError(f"a model's functions may call each other at most {DEEPEST_CALLS} deep")
+        if subgraphs > DEEPEST_SUBGRAPHS:
+            raise LimitError(TOO_DEEP)
+
+    def measure(body: Any, callers: tuple[Any, ...], depth: int) -> _Extent:
+        check_depths(len(callers), depth)
+        nodes, size, calls, subgraphs = len(body.node), 0, 0, 0
+        for node in body.node:
+            parts = [(measure(inner, callers, depth + 1), 0, 1) for inner in subgraphs_of(node)]
+            if (key := _callee(node)) in callers:
+                raise ValueError("its functions call themselves")
+            if key in functions:
+                measured[key] = measured.get(key) or measure(functions[key], (*callers, key), depth)
+                parts.append((measured[key], 1, 0))
+                size += sizes[key]
+            for part, call, subgraph in parts:
+                nodes, size = nodes + part.nodes, size + part.size
+                calls, subgraphs = max(calls, part.calls_deep + call), max(subgraphs, part.subgraphs_deep + subgraph)
+        return _Extent(nodes, size, calls, subgraphs)
+
+    whole = measure(model.graph, (), 0)
+    check_depths(whole.calls_deep, whole.subgraphs_deep)
+    if whole.nodes > MOST_NODES:
+        raise LimitError(
+            f"a model may have at most {MOST_NODES:,} nodes, but with its functions this has {whole.nodes:,}"
+        )
+    if whole.size - sum(sizes.values()) > MOST_ADDED_BYTES:
+        raise LimitError(f"repeated calls of its functions may add at most {MOST_ADDED_BYTES:,} bytes to a model")
+
+
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     """From the outermost inward, since ONNX's inliner ignores the defaults of attributes and each call needs them."""
     pending = {(each.domain, each.name, each.overload): each for each in model.functions}
-    for wanted in (each for function in model.functions for each in function.opset_import):
-        if all(each.domain != wanted.domain for each in model.opset_import):
-            model.opset_import.append(wanted)
-    while pending:
-        called = set(map(_callee, nodes_in(*pending.values())))
-        outermost = {key: pending.pop(key) for key in list(pending) if key not in called}
-        if not outermost:
-            raise ValueError("its functions call themselves")
+    for imported in (each for function in model.functions for each in function.opset_import):
+        if all(each.domain != imported.domain for each in model.opset_import):
+            model.opset_import.append(imported)
+    while wanted := pending.keys() & map(_callee, nodes_in(model.graph)):
+        called = set(map(_callee, nodes_in(*_reachable(wanted, pending))))
+        outermost = {key: pending.pop(key) for key in sorted(wanted - called)}
         for node in nodes_in(model.graph):
             if function := outermost.get(_callee(node)):
                 given = {each.name for each in node.attribute}
                 node.attribute.extend(each for each in function.attribute_proto if each.name not in given)
-        for function in outermost.values():
-            _adopt_opset(function, opset_of(model))
-        outer = onnx.ModelProto(
-            ir_version=model.ir_version,
-            graph=model.graph,
-            opset_import=model.opset_import,
-            functions=outermost.values(),
-        )
-        model = onnx.inliner.inline_local_functions(outer)
+        others = [each for each in outermost.values() if not _adopt_opset(each, opset_of(model))]
+        model.ClearField("functions")
+        model.functions.extend(outermost.values())
+        if others:
+            model = _converted(model, others, list(pending.values()))
+        else:
+            model = onnx.inliner.inline_local_functions(model)
+    model.ClearField("functions")
     return model
+
+
+def _reachable(keys: set[Any], functions: dict[Any, onnx.FunctionProto]) -> list[onnx.FunctionProto]:
+    found, pending = set(keys), list(keys)
+    while pending:
+        new = (functions.keys() & map(_callee, nodes_in(functions[pending.pop()]))) - found
+        found |= new
+        pending += new
+    return [functions[key] for key in found]
+
+
+def _converted(
+    model: onnx.ModelProto, others: list[onnx.FunctionProto], inner: list[onnx.FunctionProto]
+) -> onnx.ModelProto:
+    """Inlined by way of ONNX's version converter, which needs the types around each call."""
+    opset, count = opset_of(model), len(model.functions)
+    for function in others:
+        for name in {node.op_type for node in nodes_in(function)} & _MISCONVERTED.keys():
+            if (opset < _MISCONVERTED[name]) != (opset_of(function) < _MISCONVERTED[name]):
+                raise UnsupportedError(
+                    f"{name} of opset {opset_of(function)} is not supported in a model of opset {opset} "
+                    f"(in the function {function.name!r})"
+                )
+    model.functions.extend(inner)
+    model = onnx.shape_inference.infer_shapes(model)
+    _declare_weights(model.graph)
+    del model.functions[count:]
+    try:
+        return onnx.inliner.inline_local_functions(model, convert_version=True)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        names = ", ".join(f"{each.name!r} of opset {opset_of(each)}" for each in others)
+        cause = " ".join(str(error).rpartition("failed: ")[2].split())
+        raise UnsupportedError(
+            f"the functions {names} cannot be brought to the model's opset {opset}: {cause}"
+        ) from None
 
 
 def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
 
 
-def _adopt_opset(function: onnx.FunctionProto, opset: int) -> None:
-    """The inliner skips a function of another opset, even if all of its operators mean the same in both."""
+def _adopt_opset(function: onnx.FunctionProto, opset: int) -> bool:
+    """Does so if all of its operators are the same in both opsets."""
     names, own = {node.op_type for node in nodes_in(function) if not node.domain}, opset_of(function)
-    with suppress(onnx.defs.SchemaError):
-        if all(len({onnx.defs.get_schema(name, n).since_version for n in (own, opset)}) == 1 for name in names):
-            for each in function.opset_import:
-                each.version = each.version if each.domain else opset
+    pairs = [(schema_of(name, own), schema_of(name, opset)) for name in names]
+    if any(old and (not new or old.since_version != new.since_version) for old, new in pairs):
+        return False
+    for each in function.opset_import:
+        each.version = each.version if each.domain else opset
+    return True
 
 
 def inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -112,8 +213,8 @@ def _find_lacking(model: onnx.ModelProto) -> set[str]:
 
 
 def has_definition(name: str, opset: int) -> bool:
-    schema: Any = onnx.defs.get_schema(name, opset)
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    schema = schema_of(name, opset)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
 def _note_origins(
@@ -124,5 +225,5 @@ def _note_origins(
         origin = next((origins[name] for name in node.output if name in origins), origin)
         node.doc_string = origin.op_type if origin else ""
         node.name = (origin.name or origin.output[0]) if origin else node.name
-        for attribute in node.attribute:
-            _note_origins(attribute.g, origins, origin)
+        for inner in subgraphs_of(node):
+            _note_origins(inner, origins, origin)

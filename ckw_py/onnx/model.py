@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from operator import index
 from typing import Any, NamedTuple
 
 import onnx
 from numpy.typing import NDArray
 
-from ckw_py.dtypes import DType
-from ckw_py.errors import ArgumentError, ModelError, UnsupportedError
+from ckw_py.dtypes import BY_NUMPY, DType
+from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
 from ckw_py.graph import building, patterns
-from ckw_py.graph.values import Constant, Input, Value, constant, folding
+from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
-from ckw_py.onnx.operators import OPERATORS
+from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
-from ckw_py.target import Target
+from ckw_py.onnx.shape_values import ShapeValues
+from ckw_py.onnx.tensors import one_line, to_array
+from ckw_py.target import PORTABLE, Target
+
+# What exporters call an extent that they do not know. Two of these need not be equal.
+_UNKNOWN = re.compile(r"[\W\d]*|none|null|nan|unk|unknown|dynamic|any", re.IGNORECASE)
+# What an operator raises for settings that contradict the shapes.
+_CONTRADICTIONS = ValueError, IndexError, TypeError, ArithmeticError, MemoryError
 
 
 class Port(NamedTuple):
@@ -29,33 +37,52 @@ class Port(NamedTuple):
 
 
 class Model:
-    def __init__(self, outline: onnx.ModelProto, weights: dict[str, NDArray[Any]]) -> None:
+    def __init__(self, contents: reading.Contents) -> None:
+        outline, weights, optional = contents
         self._graph, self._opset = outline.graph, inlining.opset_of(outline)
-        self._shape_values = support.find_shape_values(outline)
-        if causes := support.find_unsupported(outline, self._shape_values, weights):
-            raise UnsupportedError(f"the model needs what is not supported: {'; '.join(causes)}")
-        self._weights = {name: constant(data, name=f"weight{n}") for n, (name, data) in enumerate(weights.items())}
-        self.inputs = {each.name: _port(each) for each in self._graph.input if each.name not in weights}
+        self._weights = {
+            name: constant(data, name=f"weight{n}")
+            for n, (name, data) in enumerate(weights.items())
+            if data.dtype in BY_NUMPY
+        }
+        self._shape_values = ShapeValues(outline, weights)
+        if any(node.op_type == "If" for node in self._graph.node):
+            fixed = self._weights.keys() - {each.name for each in optional}
+            with tracing(PORTABLE) as state:
+                self._empty_dead_branches(self._graph, {name: self._weights[name] for name in fixed}, state)
+            self._shape_values = ShapeValues(outline, weights)
+        self._support = support.Support(outline, self._shape_values.obstacles, weights)
+        self._support.require(self._graph)
+        required = [each for each in self._graph.input if each.name not in weights]
+        self.required_names = tuple(each.name for each in required)
+        # With the optional ones last.
+        self.inputs = {each.name: Port(TYPES[each.type.tensor_type.elem_type], _shape_of(each)) for each in required}
+        self.inputs |= {each.name: Port(self._weights[each.name].dtype, _shape_of(each)) for each in optional}
         self.output_names = tuple(each.name for each in self._graph.output)
         # The inputs whose contents decide shapes, so that a network is made for those too.
-        self.shape_inputs = [name for name in self.inputs if name in self._shape_values]
+        self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
+        self.weight_bytes = sum(data.nbytes for data in weights.values())
 
     @staticmethod
     def load(source: reading.Source) -> Model:
-        return Model(*reading.read(source))
+        return Model(reading.read(source))
 
     def network(
         self, target: Target, shapes: Mapping[str, Sequence[int]], contents: Mapping[str, NDArray[Any]] | None = None
     ) -> Network:
-        """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`."""
+        """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`.
+
+        An optional input is an input of the network only if it is in `shapes`.
+        """
         inputs = [
             Input(name, dtype=self.inputs[name].dtype, shape=shape) for name, shape in self._resolve(shapes).items()
         ]
-        if missing := [name for name in self.shape_inputs if name not in (contents or {})]:
+        if missing := [x.name for x in inputs if x.name in self.shape_inputs and x.name not in (contents or {})]:
             raise UnsupportedError(f"the shapes within the model depend on the contents of the input {missing[0]!r}")
         known = {name: constant(data.copy()) for name, data in (contents or {}).items()}
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
-        outputs = self._trace(self._graph, values, known)
+        with tracing(target) as state:
+            outputs = self._trace(self._graph, values, known, state)
         return building.build(target, inputs, list(zip(self.output_names, outputs, strict=True)))
 
     def check_names(self, names: Any) -> None:
@@ -66,6 +93,8 @@ class Model:
         self.check_names(shapes)
         resolved, named = {}, dict[str, tuple[int, str]]()
         for name, (_, declared) in self.inputs.items():
+            if name in self._weights and name not in shapes:
+                continue
             try:
                 shape = resolved[name] = tuple(map(index, shapes.get(name, declared)))  # type: ignore[arg-type]
             except TypeError:
@@ -79,38 +108,61 @@ class Model:
                     raise ArgumentError(f"{dim!r} is {named[dim][0]} in {named[dim][1]!r}, but {extent} in {name!r}")
         return resolved
 
+    def _empty_dead_branches(self, graph: onnx.GraphProto, values: dict[str, Value], state: Tracing) -> None:
+        """Those that constants alone rule out. `values` gains the shape arithmetic that needs no input."""
+        state.for_shape = True
+        for node in graph.node:
+            if node.op_type == "If" and not node.domain:
+                condition, branches = values.get(node.input[0]), support.attributes_of(node)
+                if isinstance(condition, Constant) and condition.size == 1:
+                    branches.pop("else_branch" if condition.data.item() else "then_branch").Clear()
+                for branch in branches.values():
+                    values |= _own_weights(branch)
+                    self._empty_dead_branches(branch, values, state)
+                    pairs = zip(node.output, branch.output, strict=False) if len(branches) == 1 else ()
+                    values |= {outer: values[inner.name] for outer, inner in pairs if inner.name in values}
+            elif self._shape_values.has_any(node.output) and find_operator(node, self._opset):
+                # What cannot be worked out now is left for the list of causes, or for a run.
+                with suppress(CkwError, KeyError, *_CONTRADICTIONS):
+                    values.update(zip(node.output, self._results(node, values, {}, state), strict=False))
+
     def _trace(
-        self, graph: onnx.GraphProto, values: MutableMapping[str, Value], known: dict[str, Constant]
+        self, graph: onnx.GraphProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing
     ) -> list[Value]:
         for node in graph.node:
             try:
-                with folding(everything=not self._shape_values.isdisjoint(node.output)):
-                    results = self._results(node, values, known)
-            except (ModelError, ValueError, IndexError, TypeError, ArithmeticError, MemoryError) as error:
-                # Besides our own refusals, these come from settings that contradict the shapes.
-                kind = type(error) if isinstance(error, ArgumentError | ModelError) else ModelError
-                raise kind(f"{inlining.origin_of(node)} {support.label(node)}: {reading.one_line(error)}") from error
+                state.for_shape = self._shape_values.has_any(node.output)
+                results = self._results(node, values, known, state)
+            except (ModelError, LimitError, *_CONTRADICTIONS) as error:
+                kind = type(error) if isinstance(error, ArgumentError | LimitError | ModelError) else ModelError
+                raise kind(f"{inlining.origin_of(node)} {support.label(node)}: {one_line(error)}") from error
             values.update(zip(node.output, map(patterns.recognise, results), strict=False))
         if missing := [each.name for each in graph.output if each.name not in values]:
             raise ModelError(f"the model is not valid: nothing makes its output {missing[0]!r}")
         return [values[each.name] for each in graph.output]
 
-    def _results(self, node: onnx.NodeProto, values: MutableMapping[str, Value], known: dict[str, Constant]) -> Any:
+    def _results(
+        self, node: onnx.NodeProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing
+    ) -> Any:
         def setting(name: str) -> Any:
             value = known.get(name, values[name])
             if not isinstance(value, Constant):
                 raise UnsupportedError(f"it is not supported unless {name!r} follows from shapes and constants")
+            if value.size > MOST_FOLDED:
+                raise LimitError(f"a shape or setting may have at most {MOST_FOLDED:,} elements")
             return (value.data.astype(float) if value.dtype.kind == "f" else value.data).tolist()
 
         attributes = support.attributes_of(node)
         if node.op_type == "If":
             (condition,) = constant(setting(node.input[0])).data.ravel()
             branch = attributes["then_branch" if condition else "else_branch"]
-            own: dict[str, Value] = {each.name: constant(reading.to_array(each)) for each in branch.initializer}
-            return self._trace(branch, ChainMap(own, values), known)
-        operator = OPERATORS[node.op_type]
+            self._support.require(branch)
+            values |= _own_weights(branch)
+            return self._trace(branch, values, known, state)
+        operator = find_operator(node, self._opset)
+        assert operator
         # Only shape arithmetic sees the contents of inputs, so that nothing else is worked out on the host.
-        visible = known if not self._shape_values.isdisjoint(node.output) else {}
+        visible = known if state.for_shape else {}
         inputs = [
             (setting(name) if operator.input_name(n) in operator.settings else visible.get(name, values[name]))
             if name
@@ -122,17 +174,21 @@ class Model:
             raise UnsupportedError(f"it is not supported on {first.rank} axes")
         extras = {"opset": self._opset, "outputs": len(node.output), "input_type": first and first.dtype}
         options = {
-            name: constant(reading.to_array(x)) if isinstance(x, onnx.TensorProto) else x
-            for name, x in attributes.items()
+            name: constant(to_array(x)) if isinstance(x, onnx.TensorProto) else x for name, x in attributes.items()
         }
         results = operator.function(*inputs, **options, **{k: v for k, v in extras.items() if k in operator.parameters})
         return [results] if isinstance(results, Value) else results
 
 
-def _port(declared: onnx.ValueInfoProto) -> Port:
+def _own_weights(branch: onnx.GraphProto) -> dict[str, Value]:
+    return {each.name: constant(to_array(each)) for each in branch.initializer if each.data_type in TYPES}
+
+
+def _shape_of(declared: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    def extent(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        return None if _UNKNOWN.fullmatch(dim.dim_param) else dim.dim_param
+
     tensor = declared.type.tensor_type
-    shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param.strip("?") or None
-        for dim in tensor.shape.dim
-    )
-    return Port(TYPES[tensor.elem_type], shape if tensor.HasField("shape") else None)
+    return tuple(map(extent, tensor.shape.dim)) if tensor.HasField("shape") else None

@@ -1,22 +1,27 @@
 """From a model's file or message to its weights, and a checked outline in which functions are spelled out."""
 
+import copy
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from ckw_py.errors import ModelError
-from ckw_py.onnx.inlining import graphs_in, inline_definitions, inline_functions, nodes_in, opset_of
+from ckw_py.errors import LimitError, ModelError
+from ckw_py.onnx import inlining
+from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
+from ckw_py.onnx.tensors import one_line, to_array
+from ckw_py.onnx.tidying import tidy
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 # Shape inference needs the contents of small weights, which may be shapes.
 _MOST_IN_OUTLINE = 64
+_UNCHECKED = "ckw.unchecked"
 _ONNX_ERRORS = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -26,15 +31,25 @@ _ONNX_ERRORS = (
 )
 
 
-def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
-    """The outline declares each large weight as an input, so that ONNX's own tools never copy it."""
-    model, folder = _parse(source)
-    if not _is_text(model):
-        raise ModelError("the model is damaged: a name in it is not UTF-8")
+class Contents(NamedTuple):
+    # Declares each large weight as an input, so that ONNX's own tools never copy it.
+    outline: onnx.ModelProto
+    weights: dict[str, NDArray[Any]]
+    # The inputs for which a weight is the default.
+    optional: list[onnx.ValueInfoProto]
+
+
+def read(source: Source) -> Contents:
+    model, path = _parse(source)
     try:
-        outline, weights = _separated(model, folder)
-        _unify_domains(outline)
-        return _spelled_out(outline), weights
+        inlining.check_limits(model)
+        if not _is_text(model):
+            raise ModelError("the model is damaged: a name in it is not UTF-8")
+        outline, weights = _separated(model, path)
+        tidy(outline)
+        # Copies, since a part of a message keeps all of it in memory.
+        optional = [copy.copy(each) for each in model.graph.input if each.name in weights]
+        return Contents(_spelled_out(outline), weights, optional)
     except _ONNX_ERRORS as error:
         raise ModelError(f"the model is not valid: {one_line(error)}") from None
 
@@ -52,18 +67,18 @@ def _is_text(message: Any) -> bool:
     return True
 
 
-def _separated(model: onnx.ModelProto, folder: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
+def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     graph = model.graph
     if any(each.sparse_initializer for each in graphs_in(graph)):
         raise ModelError("the model has sparse weights, which are not supported")
-    weights = {tensor.name: to_array(tensor, folder) for tensor in graph.initializer}
+    weights = {tensor.name: to_array(tensor, path) for tensor in graph.initializer}
     nodes, inputs = [], {each.name for each in graph.input}
     for node in graph.node:
         is_tensor = node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
         # A name that is taken stays with its node, for the checker to find.
         is_new = len(node.output) == 1 and node.output[0] not in weights and node.output[0] not in inputs
         if is_tensor and is_new and node.domain in _STANDARD_DOMAINS:
-            weights[node.output[0]] = to_array(node.attribute[0].t, folder)
+            weights[node.output[0]] = to_array(node.attribute[0].t, path)
         else:
             nodes.append(node)
     outline = helper.make_graph(
@@ -81,39 +96,8 @@ def _separated(model: onnx.ModelProto, folder: Path | None) -> tuple[onnx.ModelP
     )
     held = [each.t for node in nodes_in(light.graph, *light.functions) for each in node.attribute if each.HasField("t")]
     for tensor in (*held, *(each for inner in list(graphs_in(light.graph))[1:] for each in inner.initializer)):
-        tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, folder), tensor.name))
+        tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, path), tensor.name))
     return light, weights
-
-
-def _unify_domains(model: onnx.ModelProto) -> None:
-    """ONNX's tools know its domain by only one of its two names. If it is imported twice, the later opset counts."""
-    owners: list[Any] = [model, *model.functions]
-    imports = [each for owner in owners for each in owner.opset_import]
-    for each in (*imports, *model.functions, *nodes_in(model.graph, *model.functions)):
-        if each.domain == "ai.onnx":
-            each.domain = ""
-    for owner in owners:
-        for each in owner.opset_import:
-            each.version = each.version if each.domain else opset_of(owner)
-
-
-def to_array(tensor: onnx.TensorProto, folder: Path | None = None) -> NDArray[Any]:
-    try:
-        if tensor.data_location == tensor.EXTERNAL:
-            location = onnx.external_data_helper.ExternalDataInfo(tensor).location
-            if folder is None:
-                raise ValueError(f"they lie in the file {location!r}, so pass the model's path")
-            if not os.path.lexists(folder / location):
-                raise ValueError(f"their file {location!r} is missing from {folder}")
-            # ONNX reads the file into the message, and a copy lets that memory go again.
-            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
-        return numpy_helper.to_array(tensor, str(folder or ""))
-    except (*_ONNX_ERRORS, OSError, TypeError, KeyError) as error:
-        raise ModelError(f"the weights {tensor.name!r} cannot be read: {one_line(error)}") from None
-
-
-def one_line(error: Exception) -> str:
-    return "".join(each if each.isprintable() else "?" for each in " ".join(str(error).split()))
 
 
 def _parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:
@@ -126,22 +110,19 @@ def _parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         model = onnx.ModelProto.FromString(content) if isinstance(content, bytes) else content
     except OSError as error:
         raise ModelError(f"{what} cannot be read: {error.strerror}") from None
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise LimitError(inlining.TOO_DEEP) from None
         raise ModelError(f"{what} is truncated, or is not an ONNX model") from None
     assert isinstance(model, onnx.ModelProto)
     if not model.graph.output or not model.opset_import:
         raise ModelError(f"{what} has no outputs or no opset: it is truncated, or is not an ONNX model")
-    return model, path and path.absolute().parent
+    return model, path and path.absolute()
 
 
 def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
     """With the types of all values, and with ONNX's definitions in place of the operators that we lack."""
-    # The checker wants every rank declared, but runtimes do not.
-    ranked = onnx.ModelProto.FromString(model.SerializeToString())
-    for value in (*ranked.graph.input, *ranked.graph.output):
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.shape.SetInParent()
-    onnx.checker.check_model(ranked)
+    _check(model)
     # Exporters often get an output's shape wrong. Its type is inferred too, and then compared.
     declared, made = {}, {name for node in model.graph.node for name in node.output}
     for output in model.graph.output:
@@ -150,11 +131,35 @@ def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
             if output.name in made:
                 declared[output.name] = output.type.tensor_type.elem_type
                 output.type.tensor_type.ClearField("elem_type")
-    model = inline_definitions(inline_functions(model))
+    model = inlining.inline_definitions(inlining.inline_functions(model))
     for output in model.graph.output:
-        if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name, found)):
+        if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name) or found):
             raise ValueError(f"its output {output.name!r} is {type_name(found)}, but is declared {type_name(wanted)}")
     return model
+
+
+def _check(model: onnx.ModelProto) -> None:
+    """By ONNX's checker, less what runtimes let pass. Operators that it does not know are for `support` to list."""
+    model = copy.copy(model)
+    for value in model.graph.output:
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    for value in (*model.graph.input, *model.graph.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.shape.SetInParent()
+    for owner, body in bodies_of(model):
+        opset = opset_of(owner)
+        owner.opset_import.add(domain=_UNCHECKED, version=1)
+        for node in nodes_in(body):
+            if node.domain or (opset and (not (schema := schema_of(node.op_type, opset)) or schema.deprecated)):
+                node.domain = _UNCHECKED
+        # Each alone, since the checker refuses a function of another opset than its model's.
+        part = onnx.ModelProto(ir_version=min(model.ir_version, onnx.IR_VERSION), opset_import=owner.opset_import)
+        if owner is model:
+            part.graph.CopyFrom(model.graph)
+        else:
+            part.graph.name = "function"
+            part.functions.append(owner)
+        onnx.checker.check_model(part)
 
 
 def type_name(element: int) -> str:

@@ -1,18 +1,19 @@
-"""What in a model cannot be run, and which of its values are shape arithmetic."""
+"""What in a model cannot be run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx
 from onnx import helper
 
-from ckw_py.onnx.inlining import graphs_in, has_definition, nodes_in, opset_of, origin_of
-from ckw_py.onnx.operators import OPERATORS
+from ckw_py.errors import UnsupportedError
+from ckw_py.onnx.inlining import graphs_in, has_definition, opset_of, origin_of, schema_of, subgraphs_of
+from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.onnx.reading import type_name
 
 # A model of another opset still runs, if none of its operators differ from those of the nearer of these.
-OLDEST_OPSET, NEWEST_OPSET = 11, 29
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
@@ -24,61 +25,69 @@ def label(node: onnx.NodeProto) -> str:
     return repr(node.name or next(iter(node.output), ""))
 
 
-def find_shape_values(model: onnx.ModelProto) -> set[str]:
-    """The values that decide shapes or settings, and all that those are worked out from."""
-    wanted: set[str] = set()
+class Support:
+    """The causes for which each graph cannot run. A branch's own causes count only if it is taken."""
 
-    def visit(graph: onnx.GraphProto) -> None:
-        for node in reversed(graph.node):
-            is_wanted = not wanted.isdisjoint(node.output)
-            if node.op_type == "If":
-                wanted.update(node.input)
-                for branch in node.attribute:
-                    pairs = zip(branch.g.output, node.output, strict=False)
-                    wanted.update(inner.name for inner, outer in pairs if outer in wanted)
-                    visit(branch.g)
-            elif operator := OPERATORS.get(node.op_type):
-                for position, name in enumerate(node.input):
-                    role = operator.input_name(position)
-                    if name and (role in operator.settings or (is_wanted and role not in operator.unread)):
-                        wanted.add(name)
+    def __init__(
+        self, model: onnx.ModelProto, obstacles: Sequence[tuple[str, onnx.NodeProto]], weights: dict[str, Any]
+    ) -> None:
+        graphs, opset = list(graphs_in(model.graph)), opset_of(model)
+        types = {name: declared for graph in graphs for name, declared in _types_in(graph).items()}
+        # By the identity of each graph, which these references keep.
+        self._graphs, self._causes = graphs, dict[int, list[tuple[str, str]]]()
+        blocked: dict[tuple[str, ...], list[str]] = {}
+        for what, node in obstacles:
+            blocked.setdefault(tuple(node.output), []).append(what)
+        for graph in graphs:
+            causes = self._causes[id(graph)] = []
+            for node in graph.node:
+                within = f"{origin_of(node)}, whose definition needs " * (origin_of(node) != node.op_type)
+                causes += [(within + each, label(node)) for each in _faults_of_node(node, opset, types, weights)]
+                need = "a branch" if node.op_type == "If" else f"a shape or setting of {origin_of(node)}"
+                causes += [(f"{need} that depends on {x}", label(node)) for x in blocked.get(tuple(node.output), ())]
+            for name, declared in _types_in(graph).items():
+                kind = declared.WhichOneof("value")
+                if kind not in (None, "tensor_type"):
+                    causes.append((f"the type {kind.removesuffix('_type')}", repr(name)))
+                elif (element := declared.tensor_type.elem_type) and element not in TYPES:
+                    causes.append((f"the type {type_name(element)}", repr(name)))
 
-    visit(model.graph)
-    return wanted
+    def require(self, graph: onnx.GraphProto) -> None:
+        """Lists each cause once, with the nodes or values that have it."""
+        causes: dict[str, dict[str, None]] = {}
+        for cause, place in self._certain(graph):
+            causes.setdefault(cause, {})[place] = None
+        listed = [
+            f"{cause} (in {', '.join(list(places)[:3])}{f' and {len(places) - 3} more' * (len(places) > 3)})"
+            for cause, places in causes.items()
+        ]
+        if listed:
+            raise UnsupportedError(f"the model needs what is not supported: {'; '.join(listed)}")
+
+    def _certain(self, graph: onnx.GraphProto) -> list[tuple[str, str]]:
+        """The graph's own causes, and those of every node in it that has no subgraph that could run."""
+        causes = list(self._causes[id(graph)])
+        for node in graph.node:
+            inner = [self._certain(each) for each in subgraphs_of(node) if each.output]
+            if all(inner):
+                causes += [cause for each in inner for cause in each]
+        return causes
 
 
-def find_unsupported(model: onnx.ModelProto, shape_values: set[str], weights: dict[str, Any]) -> list[str]:
-    """Each cause once, with the nodes or values that have it."""
-    graphs, opset = list(graphs_in(model.graph)), opset_of(model)
-    types = {each.name: each.type for graph in graphs for each in (*graph.output, *graph.value_info, *graph.input)}
-    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
-        types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-    causes: dict[str, dict[str, None]] = {}
-    for node in nodes_in(model.graph):
-        within = f"{origin_of(node)}, whose definition needs " * (origin_of(node) != node.op_type)
-        for cause in _faults_of_node(node, opset, types, shape_values, weights):
-            causes.setdefault(within + cause, {})[label(node)] = None
-    for name, declared in types.items():
-        kind = declared.WhichOneof("value")
-        if kind not in (None, "tensor_type"):
-            causes.setdefault(f"the type {kind.removesuffix('_type')}", {})[repr(name)] = None
-        elif (element := declared.tensor_type.elem_type) and element not in TYPES:
-            causes.setdefault(f"the type {type_name(element)}", {})[repr(name)] = None
-    for each in model.graph.input:
-        if each.name in shape_values and each.name not in weights and len(each.type.tensor_type.shape.dim) > 1:
-            causes.setdefault("a shape or branch that depends on a tensor's contents", {})[repr(each.name)] = None
-    return [
-        f"{cause} (in {', '.join(list(places)[:3])}{f' and {len(places) - 3} more' * (len(places) > 3)})"
-        for cause, places in causes.items()
-    ]
+def _types_in(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
+    types = {each.name: each.type for each in (*graph.output, *graph.value_info, *graph.input) if each.HasField("type")}
+    return types | {each.name: helper.make_tensor_type_proto(each.data_type, each.dims) for each in graph.initializer}
 
 
 def _faults_of_node(
-    node: onnx.NodeProto, opset: int, types: dict[str, onnx.TypeProto], shape_values: set[str], weights: dict[str, Any]
+    node: onnx.NodeProto, opset: int, types: dict[str, onnx.TypeProto], weights: dict[str, Any]
 ) -> Iterator[str]:
-    name, operator = node.op_type, OPERATORS.get(node.op_type)
+    name, operator = node.op_type, find_operator(node, opset)
     if node.domain:
         yield f"the operator {f'{node.domain}.{name}'!r}"
+        return
+    if not (schema := schema_of(name, opset)):
+        yield f"the operator {name!r}, which opset {opset} does not have"
         return
     if not operator:
         if has_definition(name, opset) and any(each and each not in types for each in node.input):
@@ -86,8 +95,8 @@ def _faults_of_node(
         elif name != "If":
             yield f"the operator {name}"
         return
-    version = onnx.defs.get_schema(name, opset).since_version
-    is_old = opset < OLDEST_OPSET and version != onnx.defs.get_schema(name, OLDEST_OPSET).since_version
+    version = schema.since_version
+    is_old = opset < OLDEST_OPSET and version != schema_of(name, OLDEST_OPSET).since_version
     if is_old or version > NEWEST_OPSET:
         yield f"{name} of opset {version}"
         return
@@ -109,5 +118,3 @@ def _faults_of_node(
         given = {operator.input_name(n): None for n, each in enumerate(node.input) if each}
         if what := operator.lacks(attributes | given | fixed, TYPES.get(first.elem_type)):
             yield f"{name} {what}"
-    if not operator.folds and not shape_values.isdisjoint(node.output):
-        yield f"a shape or branch that depends on the result of {name}"

@@ -1,6 +1,7 @@
 """ops.quantise and ops.dequantise, which mean what ONNX's QuantizeLinear and DequantizeLinear do."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -60,14 +61,14 @@ def dequantise(
 def plan_quantise(target: Target, arrays: dict[str, Array], axis: int, block_size: int, dtype: DType | None) -> Plan:
     dtype = dtype or (arrays["zero_point"].dtype if "zero_point" in arrays else dtypes.u8)
     _check_types(arrays, "'dtype', or the type of 'zero_point',", dtype)
-    return _plan(Planner("quantise", target), arrays, axis, block_size, _fusion(True, _types(arrays), dtype))
+    return _plan(Planner("quantise", target), arrays, axis, block_size, _fusion(to_levels, _types(arrays), dtype))
 
 
 def plan_dequantise(target: Target, arrays: dict[str, Array], axis: int, block_size: int, dtype: DType | None) -> Plan:
     _check_types(arrays, "'x'", arrays["x"].dtype)
     if (dtype := dtype or arrays["scale"].dtype).kind != "f":
         raise ArgumentError(f"'dtype' is {dtype}, but must be a float type")
-    return _plan(Planner("dequantise", target), arrays, axis, block_size, _fusion(False, _types(arrays), dtype))
+    return _plan(Planner("dequantise", target), arrays, axis, block_size, _fusion(from_levels, _types(arrays), dtype))
 
 
 def _arrays(x: Any, scale: Any, zero_point: Any, integers: DType) -> dict[str, Any]:
@@ -101,24 +102,32 @@ def _check_types(arrays: dict[str, Array], what: str, integers: DType) -> None:
         )
 
 
+def to_levels(x: Tile, scale: Tile, zero_point: Tile | None = None, *, dtype: DType) -> Tile:
+    ratio = x / scale
+    steps = functions.round(ratio.astype(ratio.dtype))
+    if zero_point is not None:
+        # Past this bound every result is clamped anyway, and within it the sum is exact.
+        exact = _with_room(dtype)
+        bound = 2 ** (8 * exact.itemsize - 2)
+        steps = functions.clip(steps.astype(exact, saturate=True), -bound, bound) + zero_point
+    return steps.astype(dtype, saturate=True)
+
+
+def from_levels(x: Any, scale: Any, zero_point: Any = None, *, dtype: DType) -> Any:
+    """Of tiles, or of a graph's values."""
+    exact, real = _with_room(x.dtype), dtypes.f64 if dtypes.f64 in (scale.dtype, dtype) else dtypes.f32
+    steps = x if zero_point is None else x.astype(exact) - zero_point.astype(exact)
+    return (steps.astype(real) * scale.astype(real)).astype(dtype)
+
+
+def _with_room(integers: DType) -> DType:
+    """A type that holds the sum or difference of any two."""
+    return dtypes.i64 if integers.itemsize == 4 else dtypes.i32
+
+
 @lru_cache
-def _fusion(to_integers: bool, types: tuple[DType, ...], dtype: DType) -> Fusion:
-    exact = dtypes.i64 if (dtype if to_integers else types[0]).itemsize == 4 else dtypes.i32
-
-    def to_levels(x: Tile, scale: Tile, zero_point: Tile | None = None) -> Tile:
-        ratio = x / scale
-        steps = functions.round(ratio.astype(ratio.dtype))
-        if zero_point is not None:
-            # Past this bound every result is clamped anyway, and within it the sum is exact.
-            bound = 2 ** (8 * exact.itemsize - 2)
-            steps = functions.clip(steps.astype(exact, saturate=True), -bound, bound) + zero_point
-        return steps.astype(dtype, saturate=True)
-
-    def from_levels(x: Tile, scale: Tile, zero_point: Tile | None = None) -> Tile:
-        steps = x if zero_point is None else x.astype(exact) - zero_point
-        return (steps.astype(dtypes.f64 if dtypes.f64 in (scale.dtype, dtype) else dtypes.f32) * scale).astype(dtype)
-
-    return fuse("quantisation", to_levels if to_integers else from_levels, types)
+def _fusion(function: Callable[..., Tile], types: tuple[DType, ...], dtype: DType) -> Fusion:
+    return fuse("quantisation", partial(function, dtype=dtype), types)
 
 
 def _plan(planner: Planner, arrays: dict[str, Array], axis: int, block_size: int, fusion: Fusion) -> Plan:

@@ -1,7 +1,8 @@
 """A network with its weights on a device."""
 
 import threading
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -76,6 +77,8 @@ class LoadedNetwork:
             fixed = network.plan.operands[inputs + outputs + bool(network.checks) :]
             self._fixed = {operand.name: store.fetch(network, operand.name) for operand in fixed}
         self._compiled = store.device.compile(network.plan)
+        # The bytes of each array that it keeps on the device.
+        self.held = {id(array): array.nbytes for array in self._fixed.values()}
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """The inputs must be in C order."""
@@ -105,3 +108,28 @@ class LoadedNetwork:
             outputs = [host.empty(each.name, MemoryLayout.fresh(each.dtype, each.shape)) for each in self._outputs]
         faults = {FAULTS: np.zeros(len(self._checks), np.int32)} if self._checks else {}
         return outputs, faults
+
+
+class KeptNetworks:
+    """The most recently used networks. Those before the latest may hold `budget` bytes that it does not share."""
+
+    def __init__(self, most: int, budget: int) -> None:
+        self._most, self._budget = most, budget
+        self._networks: OrderedDict[Hashable, tuple[LoadedNetwork, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def find(self, key: Hashable, key_bytes: int, load: Callable[[], LoadedNetwork]) -> LoadedNetwork:
+        with self._lock:
+            if kept := self._networks.get(key):
+                self._networks.move_to_end(key)
+                return kept[0]
+        latest = load()
+        with self._lock:
+            counted, total = set(latest.held), 0
+            for age, (other, (network, other_bytes)) in enumerate(reversed(list(self._networks.items())), 1):
+                total += other_bytes + sum(size for array, size in network.held.items() if array not in counted)
+                counted.update(network.held)
+                if age >= self._most or total > self._budget:
+                    del self._networks[other]
+            self._networks[key] = latest, key_bytes
+        return latest

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import ckw_py as ckw
@@ -68,3 +69,41 @@ def network(model, inputs, target="cpu"):
 
 def launches(model, inputs):
     return [step.kernel.name for step in network(model, inputs).plan.steps]
+
+
+def element_of(array):
+    return helper.np_dtype_to_tensor_dtype(array.dtype)
+
+
+def folded(model):
+    """The output of a model of constants, which the host works out."""
+    (data,) = network(model, {}).weights.values()
+    return data
+
+
+def output_shape(model, inputs):
+    return network(model, inputs).plan.operands[len(inputs)].shape
+
+
+def refusal(model, kind=ckw.UnsupportedError):
+    with pytest.raises(kind) as caught:
+        Model.load(model)
+    return str(caught.value)
+
+
+def branch(*nodes, weights=(), element=1):
+    """Each node is an operator, its inputs and its output. The last is the result."""
+    made = [
+        helper.make_node(kind, inputs, [output], **settings[0] if settings else {})
+        for kind, inputs, output, *settings in nodes
+    ]
+    return helper.make_graph(made, "branch", [], [helper.make_tensor_value_info(nodes[-1][2], element, None)], weights)
+
+
+def add_function(model, name, nodes, opset=18):
+    """In the domain "local", from "a" to "b"."""
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
+    model.functions.append(helper.make_function("local", name, ["a"], ["b"], nodes, opsets))
+    if len(model.functions) == 1:
+        model.opset_import.add(domain="local", version=1)
+    return model

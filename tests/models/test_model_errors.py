@@ -42,9 +42,9 @@ def test_prepare_lists_all_that_is_unsupported_at_once():
 
 
 def test_an_operator_that_meant_something_else_in_an_old_opset_is_refused():
-    g = Graph(opset=9)
+    g = Graph(opset=5)
     model = g.model(g.Clip(g.input(g.normal(3)), min=0.0))
-    assert "Clip of opset 6" in refusal(ckw.UnsupportedError, ckw.onnx.prepare, model)
+    assert "Clip of opset 1" in refusal(ckw.UnsupportedError, ckw.onnx.prepare, model)
 
 
 def test_every_truncation_of_a_model_is_refused():

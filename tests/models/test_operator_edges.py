@@ -8,30 +8,19 @@ from onnx import helper, numpy_helper
 
 import ckw_py as ckw
 from ckw_py.graph.values import MOST_FOLDED
-from ckw_py.onnx.model import Model
-from tests.models.building import Graph, assert_agree, check, network, reference
+from tests.models.building import (
+    Graph,
+    assert_agree,
+    check,
+    element_of,
+    folded,
+    network,
+    output_shape,
+    reference,
+    refusal,
+)
 
 f16, f32, i32, i64 = np.float16, np.float32, np.int32, np.int64
-
-
-def element_of(array):
-    return helper.np_dtype_to_tensor_dtype(array.dtype)
-
-
-def folded(model):
-    """The output of a model of constants, which the host works out."""
-    (data,) = network(model, {}).weights.values()
-    return data
-
-
-def output_shape(model, inputs):
-    return network(model, inputs).plan.operands[len(inputs)].shape
-
-
-def refusal(model, kind=ckw.UnsupportedError):
-    with pytest.raises(kind) as caught:
-        Model.load(model)
-    return str(caught.value)
 
 
 BOTH_WAYS = [

@@ -6,6 +6,7 @@ import ckw_py as ckw
 from ckw_py import ops
 
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
+COORDINATES += ["tf_half_pixel_for_nn"]
 ROUNDINGS = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -23,6 +24,7 @@ def places(old, new, scale, coordinates):
         "half_pixel_symmetric": centred + old / 2 * (1 - new / (scale * old)),
         "align_corners": i * (old - 1) / max(new - 1, 1),
         "asymmetric": i / scale,
+        "tf_half_pixel_for_nn": centred + 0.5,
     }[coordinates]
     return np.clip(at.round(9), 0, old - 1)
 
@@ -61,6 +63,13 @@ def test_an_infinite_pixel_reaches_only_those_that_it_has_a_share_in(device):
     x = np.float32([1, np.inf, 3]).reshape(1, 1, 3, 1)
     result = ops.resize(x, (1, 5), mode="bilinear", coordinates="align_corners", device=device)
     assert result.ravel().tolist() == [1, np.inf, np.inf, np.inf, 3]
+
+
+@pytest.mark.parametrize("tenths", [7, 49, 63])
+def test_an_f32_scale_means_the_number_that_was_written(device, tenths):
+    x, scale = np.arange(40, dtype=np.float32).reshape(1, 1, 40, 1), np.float32(tenths / 10)
+    result = ops.resize(x, scale=(1, scale), coordinates="asymmetric", rounding="floor", device=device)
+    assert result.ravel().tolist() == [i * 10 // tenths for i in range(4 * tenths)]
 
 
 def test_empty_pictures(device):

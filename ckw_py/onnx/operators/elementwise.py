@@ -8,9 +8,10 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.errors import UnsupportedError
-from ckw_py.graph.values import Value, apply, common_shape, constant, number_in, where
+from ckw_py.graph.values import Value, apply, common_shape, constant, number_in, where, widest_float
 from ckw_py.onnx.operators.registry import TYPES, operator, single
 
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 _STEPS = """
     Abs:absolute Acos:arccos Acosh:arccosh Add:add And:bitwise_and Asin:arcsin Asinh:arcsinh Atan:arctan Atanh:arctanh
     BitwiseAnd:bitwise_and BitwiseNot:invert BitwiseOr:bitwise_or BitwiseXor:bitwise_xor Ceil:ceil Cos:cos Cosh:cosh
@@ -65,16 +66,32 @@ def power(base: Value, exponent: Value) -> Value:
     if (count := number_in(exponent)) in (1, 2, 3):
         product = functools.reduce(partial(apply, "multiply"), [base] * int(count))
         return product.broadcast_to(common_shape(base.shape, exponent.shape))
-    if base.dtype.kind != "f" and exponent.dtype.kind != "f":
-        # A negative power leaves a fraction, which is dropped, unless the base is 1 or -1.
-        whole = apply("power", base.astype(dtypes.u64), abs(exponent.astype(dtypes.i64)).astype(dtypes.u64))
-        return where((exponent < 0) & ~apply("equal", abs(base), 1), 0, whole.astype(base.dtype))
-    dtype = dtypes.f32 if dtypes.f64 not in (base.dtype, exponent.dtype) and base.dtype.kind == "f" else dtypes.f64
+    if base.dtype.kind != "f":
+        return _integer_power(base, exponent)
+    dtype = dtypes.f64 if dtypes.f64 in (base.dtype, exponent.dtype) else dtypes.f32
     real = base.astype(dtype)
     result = apply("power", real, exponent.astype(dtype))
     if exponent.dtype.kind != "f" and (count is None or abs(count) > 2**24):  # As a float, it might no longer be odd.
         result = where((exponent & 1).astype(dtypes.bool_), apply("copysign", result, real), result)
     return result.astype(base.dtype)
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    # A negative power leaves a fraction, which is dropped, unless the base is 1 or -1.
+    whole = apply("power", base.astype(dtypes.u64), abs(exponent.astype(dtypes.i64)).astype(dtypes.u64))
+    whole = where((exponent < 0) & ~apply("equal", abs(base), 1), 0, whole.astype(base.dtype))
+    if exponent.dtype.kind != "f":
+        return whole
+    real = truncated(apply("power", base.astype(widest_float()), exponent.astype(widest_float())), base.dtype)
+    return where(apply("equal", apply("floor", exponent), exponent), whole, real)
+
+
+def truncated(x: Value, dtype: dtypes.DType) -> Value:
+    """As `dtype`. A root or power that should be whole may fall a few ulps short, and must not lose 1 for that."""
+    if x.dtype.kind == "f" and dtype.kind != "f":
+        nearest = apply("rint", x)
+        x = where(abs(x - nearest) <= abs(x) * (2 * float(np.finfo(x.dtype.dtype).eps)), nearest, x)
+    return x.astype(dtype)
 
 
 @operator("BitShift", only={"direction": ("LEFT", "RIGHT")})
@@ -89,7 +106,17 @@ def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1)
 
 
 @operator("Clip")
-def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def clip(
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    opset: int,
+    min: float = -_LARGEST_F32,
+    max: float = _LARGEST_F32,
+) -> Value:
+    if opset < 11:  # The bounds were attributes.
+        return apply("minimum", max, apply("maximum", min, x))
     x = apply("maximum", low.reshape(), x) if low else x
     return apply("minimum", high.reshape(), x) if high else x
 
@@ -129,7 +156,7 @@ operator("Softplus")(lambda x: relu(x) + apply("log1p", apply("exp", -abs(x))))
 
 @operator("Shrink")
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    real = x if x.dtype.kind == "f" else x.astype(dtypes.f64)
+    real = x if x.dtype.kind == "f" else x.astype(widest_float())
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).astype(x.dtype)
 
 
@@ -138,7 +165,9 @@ def _drops(given: dict[str, Any], _: Any) -> str | None:
 
 
 @operator("Dropout", settings=["ratio", "training"], lacks=_drops)
-def dropout(x: Value, ratio: float | None = None, training: bool = False, *, seed: Any = None) -> tuple[Value, Value]:
+def dropout(
+    x: Value, ratio: float | None = None, training: bool = False, *, seed: Any = None, opset: int
+) -> tuple[Value, Value]:
     if single(training) and single(ratio) != 0:
         raise UnsupportedError("training mode is not supported")
-    return x, constant(True).broadcast_to(x.shape)
+    return x, constant(1, x.dtype if opset < 10 else dtypes.bool_).broadcast_to(x.shape)

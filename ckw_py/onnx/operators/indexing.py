@@ -16,6 +16,7 @@ operator("GatherElements")(lambda x, indices, *, axis=0: calls.gather_at(x, _alo
 operator("GatherND")(lambda x, indices, *, batch_dims=0: calls.gather_at(x, _in_last_axis(x, indices, batch_dims)))
 
 
+@operator("Scatter", folds=False)
 @operator("ScatterElements", only={"reduction": ["none"]}, folds=False)
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
     return calls.scatter_at(x, _along(x, indices, axis), updates)
@@ -43,7 +44,10 @@ def _in_last_axis(x: Value, indices: Value, batch_rank: int) -> list[Value]:
 
 
 @operator("Pad", settings=["pads", "axes"], only={"mode": PAD_MODES})
-def pad(x: Value, pads: list[int], fill: Value | None = None, axes: Any = None, *, mode: str = "constant") -> Value:
+def pad(
+    x: Value, pads: list[int], fill: Value | None = None, axes: Any = None, *, mode: str = "constant", value: float = 0
+) -> Value:
+    """Before opset 11, the fill was the attribute `value`."""
     axes, widths = range(x.rank) if axes is None else axes, [(0, 0)] * x.rank
     for axis, before, after in zip(map(x.axis, axes), pads[: len(axes)], pads[len(axes) :], strict=True):
         if (extent := before + x.shape[axis] + after) < 0:
@@ -51,7 +55,7 @@ def pad(x: Value, pads: list[int], fill: Value | None = None, axes: Any = None, 
         x, first = x.part(axis, max(-before, 0), after if after < 0 else None), min(max(before, 0), extent)
         widths[axis] = first, extent - first - x.shape[axis]
     if not fill or not fill.size or mode != "constant":
-        return calls.pad(x, widths, mode, 0)
+        return calls.pad(x, widths, mode, dtypes.round_to(x.dtype, value))
     if (number := number_in(fill)) is not None:
         return calls.pad(x, widths, mode, number)
     inside = calls.pad(constant(True).broadcast_to(x.shape), widths, mode, False)

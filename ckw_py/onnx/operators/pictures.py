@@ -1,7 +1,6 @@
-"""Convolution and pooling over one or two axes, and resizing. A signal is a picture of one row."""
+"""Convolution and pooling over one or two axes. A signal is a picture of one row."""
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,11 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, apply, constant
+from ckw_py.graph.values import Value, apply, constant, positions, where
 from ckw_py.kernels.windows import Pair
 from ckw_py.onnx.operators.elementwise import power
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
-from ckw_py.ops import _resize
-from ckw_py.ops.planning import inverse_order
 from ckw_py.ops.windows import Window, pair
 
 WINDOW_LIMITS: dict[str, Any] = {
@@ -113,7 +110,7 @@ def convolve_transposed(
 
 
 def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
-    """Also gives the share of each window that lies within the padded picture, which `ceil_mode` may overhang."""
+    """Also gives, along each axis, the share of the last window that `ceil_mode` leaves within the padded picture."""
     size = pair("kernel_shape", _two(kernel_shape, 1))
     window, picture = _window(x, kernel_shape, *settings), _picture(x)
     after, shares = [], []
@@ -123,10 +120,10 @@ def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any
         if ceil_mode and (count - 1) * stride >= window.before[n] + extent:
             count -= 1
         after.append((max(count, 1) - 1) * stride + span - window.before[n] - extent if count > 0 else window.after[n])
-        taps = np.arange(count)[:, None] * stride + np.arange(size[n]) * window.dilation[n]
-        shares.append((taps < padded).mean(1))
+        taps_within = -(((count - 1) * stride - padded) // window.dilation[n])
+        shares.append(min(taps_within / size[n], 1))
     y = _like(calls.pool(kind, picture, size, window._replace(after=(after[0], after[1]))), x)
-    return y, np.outer(*shares).reshape(y.shape[2:])
+    return y, shares[2 - x.rank :]
 
 
 @operator("MaxPool", **WINDOW_LIMITS)
@@ -158,7 +155,10 @@ def average_pool(
 ) -> Value:
     kind = "padded_mean" if count_include_pad else "mean"
     y, shares = _pool(kind, x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
-    return y / constant(shares, y.dtype) if count_include_pad and (shares < 1).any() else y
+    for axis, share in enumerate(shares, 2):
+        if count_include_pad and share < 1:
+            y /= where(positions(y.shape, axis) < y.shape[axis] - 1, constant(1, y.dtype), share)
+    return y
 
 
 @operator("LpPool", **WINDOW_LIMITS)
@@ -176,69 +176,3 @@ def norm_pool(
     powers = power(abs(x.astype(dtypes.compute_type(x.dtype))), constant(p))
     mean, _ = _pool("padded_mean", powers, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
     return apply("power", mean * math.prod(kernel_shape), 1 / p).astype(x.dtype)
-
-
-def _blends_integers(given: dict[str, Any], dtype: dtypes.DType | None) -> str | None:
-    return "of integers with mode = 'linear'" if given.get("mode") == "linear" and dtype and dtype.kind != "f" else None
-
-
-@operator(
-    "Resize",
-    settings=["scales", "sizes"],
-    unread=["roi"],
-    only={
-        "antialias": (0,),
-        "coordinate_transformation_mode": _resize.COORDINATES,
-        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-        "mode": ("nearest", "linear"),
-        "nearest_mode": _resize.ROUNDINGS,
-    },
-    lacks=_blends_integers,
-    folds=False,
-)
-def resize(
-    x: Value,
-    roi: Value | None = None,
-    scales: Any = None,
-    sizes: Any = None,
-    *,
-    antialias: int = 0,
-    axes: Any = None,
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = 0,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Value:
-    if bool(scales) == bool(sizes) or not all(0 <= each < 2**31 for each in scales or sizes):
-        raise ArgumentError(f"it needs either scales or sizes that are not negative, but has {scales} and {sizes}")
-    given = dict(zip(map(x.axis, axes or range(x.rank)), scales or sizes, strict=True))
-    if sizes and any(size and not x.shape[axis] for axis, size in given.items()):
-        raise ArgumentError(f"a tensor of shape {x.shape} has no elements to fill the sizes {sizes} with")
-    ratios = {axis: Fraction(each, x.shape[axis]) if sizes else each for axis, each in given.items() if x.shape[axis]}
-    if sizes and keep_aspect_ratio_policy != "stretch":
-        ratios = dict.fromkeys(
-            ratios, (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios.values(), default=1)
-        )
-    moved = []
-    for axis, ratio in sorted(ratios.items()):
-        if ratio != 1:
-            old = x.shape[axis]
-            extent = math.floor(old * ratio + Fraction(1, 2) if sizes else np.float32(old) * np.float32(ratio))
-            moved.append((axis, _resize.place(old, ratio, True, coordinate_transformation_mode, extent)))
-    for start in range(0, len(moved), 2):
-        x = _resized(x, dict(moved[start : start + 2]), nearest_mode if mode == "nearest" else None)
-    return x
-
-
-def _resized(x: Value, moved: dict[int, _resize.Axis], rounding: str | None) -> Value:
-    """Along one or two axes, which become the rows and columns of pictures."""
-    shape = [moved[axis].extent if axis in moved else extent for axis, extent in enumerate(x.shape)]
-    x = x.reshape(*x.shape, *[1] * (4 - x.rank))
-    order = [*(axis for axis in range(x.rank) if axis not in moved), *moved]
-    rows, columns = (moved.get(axis, _resize.Axis(x.shape[axis], Fraction(0), Fraction(1))) for axis in order[-2:])
-    x = x.transpose(*order)
-    y = calls.resize(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), rows, columns, rounding)
-    return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*inverse_order(order)).reshape(*shape)

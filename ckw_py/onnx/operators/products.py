@@ -4,12 +4,10 @@ import math
 import re
 import string
 
-import numpy as np
-
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, common_shape, constant
+from ckw_py.graph.values import Value, common_shape, constant, positions, widest_float
 from ckw_py.onnx.operators.registry import operator
 
 
@@ -24,7 +22,7 @@ def gemm(
 ) -> Value:
     product = matmul(a.swap() if transA and a.rank > 1 else a, b.swap() if transB else b)
     are_whole = float(alpha).is_integer() and float(beta).is_integer()
-    dtype = a.dtype if a.dtype.kind == "f" or are_whole else dtypes.f64
+    dtype = a.dtype if a.dtype.kind == "f" or are_whole else widest_float()
     result = product.astype(dtype) if alpha == 1 else product.astype(dtype) * alpha
     if c and beta:
         c.broadcast_to(product.shape)  # Refuses one that is larger than the product.
@@ -36,9 +34,11 @@ def gemm(
 @operator("AffineGrid", settings=["size"], folds=False)
 def affine_grid(theta: Value, size: list[int], *, align_corners: int = 0) -> Value:
     batch, _, *extents = size
-    lines = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in extents]
-    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)], -1).reshape(-1, len(extents) + 1)
-    return matmul(constant(points, theta.dtype), theta.swap()).reshape(batch, *extents, len(extents))
+    shape, real = tuple(extents), dtypes.compute_type(theta.dtype)
+    places = [(2 * positions(shape, axis) + 1 - n).astype(real) for axis, n in enumerate(shape)]
+    lines = [(x / (n - 1) if n > 1 else x - 1) if align_corners else x / n for x, n in zip(places, shape, strict=True)]
+    columns = [x.broadcast_to(shape).reshape(math.prod(shape), 1) for x in (*lines[::-1], constant(1, real))]
+    return matmul(calls.concat(columns, 1).astype(theta.dtype), theta.swap()).reshape(batch, *shape, len(shape))
 
 
 @operator("Einsum", folds=False)

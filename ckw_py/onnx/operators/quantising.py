@@ -1,13 +1,14 @@
 """Quantised integers. These are plain steps, so that they fuse with their neighbours."""
 
-from typing import Any
+from typing import Any, cast
 
 from ckw_py import dtypes
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, apply
+from ckw_py.graph.values import Map, Value
 from ckw_py.onnx.operators.pictures import WINDOW_LIMITS, convolve
 from ckw_py.onnx.operators.registry import TYPES, operator
 from ckw_py.onnx.operators.shapes import tile, unsqueeze
+from ckw_py.ops._quantise import from_levels
 
 
 def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -17,6 +18,7 @@ def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
     axis = x.axis(axis)
     if not block_size:
         return values.reshape(x.shape[axis], *[1] * (x.rank - axis - 1))
+    block_size = min(block_size, x.shape[axis])
     repeated = tile(unsqueeze(values, axis + 1), [block_size if n == axis + 1 else 1 for n in range(x.rank + 1)])
     length = values.shape[axis] * block_size
     return repeated.reshape(*x.shape[:axis], length, *x.shape[axis + 1 :]).part(axis, 0, x.shape[axis])
@@ -35,19 +37,17 @@ def quantise(
     saturate: int = 1,
 ) -> Value:
     real = dtypes.f32 if precision or scale.dtype.kind != "f" else scale.dtype
-    # The quotient is rounded to the scale's type, which the second conversion forces.
-    quotient = apply("astype", x.astype(real) / _spread(scale, x, axis, block_size).astype(real), dtype=real)
-    steps = apply("rint", quotient.astype(dtypes.f32))
-    steps = steps + _spread(zero, x, axis, block_size).astype(dtypes.f32) if zero else steps
-    return apply("saturate", steps, dtype=zero.dtype if zero else TYPES.get(output_dtype, dtypes.u8))
+    factors = [_spread(each, x, axis, block_size) for each in (scale.astype(real), zero) if each]
+    dtype = zero.dtype if zero else TYPES.get(output_dtype, dtypes.u8)
+    return Map("quantise", dtype=dtype, shape=x.shape, inputs=(x.astype(real), *factors))
 
 
 @operator("DequantizeLinear", only={"output_dtype": (0, 1, 10, 16)})
 def dequantise(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
-    steps = _centred(x, zero and _spread(zero, x, axis, block_size)).astype(dtypes.f32)
-    return (steps * _spread(scale, x, axis, block_size).astype(dtypes.f32)).astype(TYPES.get(output_dtype, scale.dtype))
+    factors = [_spread(each, x, axis, block_size) for each in (scale, zero) if each]
+    return cast(Value, from_levels(x, *factors, dtype=TYPES.get(output_dtype, scale.dtype)))
 
 
 def _centred(x: Value, zero: Value | None) -> Value:

@@ -6,18 +6,20 @@ from functools import partial
 from typing import Any
 
 from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, apply, constant, positions, where
-from ckw_py.onnx.operators.elementwise import divide, power
+from ckw_py.graph.values import Value, apply, constant, positions, where, widest_float
+from ckw_py.onnx.operators.elementwise import divide, power, truncated
 from ckw_py.onnx.operators.registry import operator, single
 from ckw_py.onnx.operators.shapes import flatten, squeeze
+from ckw_py.ops.windows import Window
 
 Axes = Sequence[int]
 
 
 def _real(x: Value) -> Value:
     """In a type whose sums and squares neither overflow nor are rounded early."""
-    return x.astype(dtypes.compute_type(x.dtype) if x.dtype.kind == "f" else dtypes.f64)
+    return x.astype(dtypes.compute_type(x.dtype) if x.dtype.kind == "f" else widest_float())
 
 
 def _reduce(name: str, x: Value, axes: Axes) -> Value:
@@ -53,7 +55,7 @@ def _reduction(
 ) -> Value:
     axes = [axes] if isinstance(axes, int) else axes
     axes = [*map(x.axis, axes)] if axes else [] if noop_with_empty_axes else [*range(x.rank)]
-    result = function(x, axes).astype(x.dtype)
+    result = truncated(function(x, axes), x.dtype)
     return result if keepdims else squeeze(result, axes)
 
 
@@ -172,8 +174,12 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
+    if not spatial:  # Before opset 9, each element of a sample could have statistics of its own.
+        rows = flatten(x)
+        return batch_norm(rows, scale, bias, mean, variance, epsilon=epsilon).reshape(*x.shape)
     real = _real(x if x.rank > 1 else x.reshape(-1, 1))
     scale, bias, mean, variance = (by_channel(each.astype(real.dtype), real) for each in (scale, bias, mean, variance))
     factor = scale / apply("sqrt", variance + epsilon)
@@ -189,6 +195,14 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 @operator("LRN", folds=False)
 def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
-    padded = _real(calls.pad(x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.rank - 2)], "constant", 0))
-    first, *rest = (each * each for each in (padded.part(1, n, n + x.shape[1]) for n in range(size)))
-    return (_real(x) / apply("power", bias + alpha / size * sum(rest, first), beta)).astype(x.dtype)
+    if size < 1:
+        raise ArgumentError(f"'size' is {size}, but must be at least 1")
+    if not x.size:
+        return x
+    real, (batch, channels, *_) = _real(x), x.shape
+    # The channels are pooled as the columns of a feature map. No window need reach past the last of them.
+    before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
+    squares, length = (real * real).reshape(batch, channels, 1, -1).swap(1, 3), before + 1 + after
+    means = calls.pool("padded_mean", squares, (1, length), Window.of(1, [(0, 0), (before, after)]))
+    total = means.swap(1, 3).reshape(*x.shape) * (alpha / size * length)
+    return (real / apply("power", bias + total, beta)).astype(x.dtype)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from onnx import helper
+from onnx import NodeProto, helper
 
 from ckw_py import dtypes
 
@@ -32,7 +32,7 @@ class Operator:
     # Names any other use that is not supported, from the first input's type and the attributes and inputs by name.
     # An input is None unless it is a weight.
     lacks: Callable[[dict[str, Any], dtypes.DType | None], str | None] | None = None
-    # Whether it can take part in shape arithmetic.
+    # Whether it can take part in shape arithmetic on the contents of inputs.
     folds: bool = True
 
     @cached_property
@@ -44,6 +44,13 @@ class Operator:
 
 
 OPERATORS: dict[str, Operator] = {}
+# Forms with other inputs, and the opset that replaced each.
+_EARLIER: dict[str, tuple[int, Operator]] = {}
+
+
+def find_operator(node: NodeProto, opset: int) -> Operator | None:
+    replaced_in, earlier = _EARLIER.get(node.op_type, (0, None))
+    return None if node.domain else earlier if opset < replaced_in else OPERATORS.get(node.op_type)
 
 
 def single(setting: Any) -> Any:
@@ -52,9 +59,12 @@ def single(setting: Any) -> Any:
     return number
 
 
-def operator(name: str, **limits: Any) -> Callable[[Function], Function]:
+def operator(name: str, *, before: int = 0, **limits: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, **limits)
+        if before:
+            _EARLIER[name] = before, Operator(function, **limits)
+        else:
+            OPERATORS[name] = Operator(function, **limits)
         return function
 
     return register

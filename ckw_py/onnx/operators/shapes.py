@@ -4,12 +4,12 @@ import math
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
-
 from ckw_py import dtypes
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.graph.values import Constant, Value, apply, common_shape, constant, positions
 from ckw_py.onnx.operators.registry import TYPES, operator, single
+
+LONGEST_RANGE = 2**26
 
 operator("Shape", unread=["x"])(lambda x, *, start=0, end=None: constant(x.shape[start:end], dtypes.i64))
 operator("Size", unread=["x"])(lambda x: constant(x.size, dtypes.i64))
@@ -43,7 +43,9 @@ def count(start: Any, limit: Any, delta: Any, *, stash_type: int = 1, input_type
         raise ArgumentError(f"there is no range from {start} to {limit} in steps of {delta}")
     real = dtypes.compute_type(input_type)
     length = -((start - limit) // delta) if real.kind != "f" else math.ceil((limit - start) / delta)
-    values: Value = constant(np.arange(max(length, 0)), real) * delta + start
+    if length > LONGEST_RANGE:
+        raise LimitError(f"a range may have at most {LONGEST_RANGE:,} elements, but this has {length:,}")
+    values: Value = positions((max(length, 0),), 0).astype(real) * delta + start
     return values.astype(input_type)
 
 

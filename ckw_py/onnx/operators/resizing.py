@@ -1,0 +1,126 @@
+"""Resize, and Upsample that came before it."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckw_py import dtypes
+from ckw_py.errors import ArgumentError
+from ckw_py.graph import calls
+from ckw_py.graph.values import Value, constant
+from ckw_py.onnx.operators.registry import operator
+from ckw_py.ops import _resize
+from ckw_py.ops.planning import inverse_order
+
+_MODES = ("nearest", "linear")
+# Along a longer axis, f32 can barely tell one pixel from the next, and places are exact.
+_LONGEST_IN_F32 = 2**21
+# onnxruntime takes a place this near to the middle of two pixels for a tie.
+_TIE = 1e-6
+
+
+def _blends_integers(given: dict[str, Any], dtype: dtypes.DType | None) -> str | None:
+    return "of integers with mode = 'linear'" if given.get("mode") == "linear" and dtype and dtype.kind != "f" else None
+
+
+@operator("Upsample", settings=["scales"], only={"mode": _MODES}, lacks=_blends_integers, folds=False)
+@operator("Resize", before=11, settings=["scales"], only={"mode": _MODES}, lacks=_blends_integers, folds=False)
+def upsample(x: Value, scales: Any, *, mode: str = "nearest") -> Value:
+    return resize(x, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="")
+
+
+@operator(
+    "Resize",
+    settings=["scales", "sizes"],
+    unread=["roi"],
+    only={
+        "antialias": (0,),
+        "coordinate_transformation_mode": _resize.COORDINATES,
+        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+        "mode": _MODES,
+        "nearest_mode": _resize.ROUNDINGS,
+    },
+    lacks=_blends_integers,
+    folds=False,
+)
+def resize(
+    x: Value,
+    roi: Value | None = None,
+    scales: Any = None,
+    sizes: Any = None,
+    *,
+    antialias: int = 0,
+    axes: Any = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = 0,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    """With no `nearest_mode`, an axis that shrinks rounds up and one that grows rounds down, as before opset 11."""
+    if bool(scales) == bool(sizes) or not all(0 <= each < 2**31 for each in scales or sizes):
+        raise ArgumentError(f"it needs either scales or sizes that are not negative, but has {scales} and {sizes}")
+    given = dict(zip(map(x.axis, axes or range(x.rank)), scales or sizes, strict=True))
+    if sizes and any(size and not x.shape[axis] for axis, size in given.items()):
+        raise ArgumentError(f"a tensor of shape {x.shape} has no elements to fill the sizes {sizes} with")
+    ratios = {axis: Fraction(each, x.shape[axis]) if sizes else each for axis, each in given.items() if x.shape[axis]}
+    if sizes and keep_aspect_ratio_policy != "stretch":
+        ratios = dict.fromkeys(
+            ratios, (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios.values(), default=1)
+        )
+    extents = {
+        axis: math.floor(old * ratio + Fraction(1, 2) if sizes else np.float32(old) * np.float32(ratio))
+        for axis, ratio in sorted(ratios.items())
+        if (old := x.shape[axis]) and ratio != 1
+    }
+    if all(extent == x.shape[axis] for axis, extent in extents.items()):
+        return x
+    by_rounding: dict[str | None, list[tuple[int, _resize.Axis]]] = {}
+    for axis, extent in extents.items():
+        old, ratio, coordinates = x.shape[axis], ratios[axis], coordinate_transformation_mode
+        rounding = (nearest_mode or ("ceil" if ratio < 1 else "floor")) if mode == "nearest" else None
+        exact = _resize.place(old, ratio if sizes else np.float32(ratio), True, coordinates, extent)
+        if rounding and 0 < extent <= _LONGEST_IN_F32:
+            pixels = _pixels_in_f32(old, extent, np.float32(ratio), coordinates, rounding)
+            if not np.array_equal(pixels, _resize.nearest_pixels(exact, rounding, old)):
+                x = calls.gather(x, constant(pixels), axis)
+                continue
+        by_rounding.setdefault(rounding, []).append((axis, exact))
+    for rounding, moved in by_rounding.items():
+        for start in range(0, len(moved), 2):
+            x = _resized(x, dict(moved[start : start + 2]), rounding)
+    return x
+
+
+def _pixels_in_f32(old: int, new: int, scale: np.float32, coordinates: str, rounding: str) -> NDArray[np.int64]:
+    """The nearest pixels as the runtimes that models are made with find them, which may be one off the exact ones."""
+    i = np.arange(new, dtype=np.float32)
+    if coordinates == "half_pixel_symmetric":
+        offset = np.float32(old / 2) * (1 - np.float32(new) / (scale * np.float32(old)))
+        places = (offset + (i.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
+    else:
+        places = _resize.COORDINATES[coordinates](i, old, new, scale, 0.5)
+    below = np.floor(places)
+    is_above = {
+        "floor": False,
+        "ceil": places > below,
+        "round_prefer_floor": places - below - 0.5 > _TIE,
+        "round_prefer_ceil": places - below - 0.5 >= -_TIE,
+    }[rounding]
+    return np.asarray(below + is_above, np.int64).clip(0, old - 1)
+
+
+def _resized(x: Value, moved: dict[int, _resize.Axis], rounding: str | None) -> Value:
+    """Along one or two axes, which become the rows and columns of pictures."""
+    shape = [moved[axis].extent if axis in moved else extent for axis, extent in enumerate(x.shape)]
+    x = x.reshape(*x.shape, *[1] * (4 - x.rank))
+    order = [*(axis for axis in range(x.rank) if axis not in moved), *moved]
+    rows, columns = (moved.get(axis, _resize.Axis(x.shape[axis], Fraction(0), Fraction(1))) for axis in order[-2:])
+    x = x.transpose(*order)
+    y = calls.resize(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), rows, columns, rounding)
+    return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*inverse_order(order)).reshape(*shape)
