@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ckw_py as ckw
+from ckw_py.kernels.matmul_gpu import count_roundings
+from ckw_py.kernels.summation import LONGEST_PLAIN, Summation, add_with_remainder
 
 _LOG2_E = math.log2(math.e)
 # Stands for the largest score until there is one. Were it -inf, a row of hidden keys would give inf - inf.
 _LOWEST = {ckw.f32: -3.4028234663852886e38, ckw.f64: -1.7976931348623157e308}
+# Scales weights of up to 2 to the top of f16's range. Very many small ones would add up, and must not round to 0.
+_F16_GAIN = 2.0**14
 
 
 class Mask(NamedTuple):
@@ -29,6 +33,12 @@ class Problem:
     blind_is_nan: bool = False
     # Whether tensor cores take a second product, of what rounding the weights to halves left out.
     exact_weights: bool = False
+    # Whether there are so many keys that their sums need compensation.
+    is_long: bool = False
+
+    def raised(self, top: ckw.Var, highest: ckw.Tile, rate: Any) -> ckw.Tile:
+        """What to subtract from the scores. Each rescaling rounds, so over many keys it waits for a weight of 2."""
+        return ckw.where((highest - top) * rate > 1, highest, top) if self.is_long else highest
 
     def inverse(self, total: ckw.Var) -> ckw.Tile:
         return 1 / total if self.blind_is_nan else ckw.where(total == 0, 0, 1 / total)
@@ -103,7 +113,8 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
     queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1) for d in range(0, depth, span)}
     acc = w.var(0, like=out)
     top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32], 0.0))
-    for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
+    summation = Summation(w, [acc, total], problem.is_long, count_roundings(target, problem.dtype, tk))
+    for j in summation.range(0, given.keys_seen_by(i + tq - 1), tk):
         keys = {d: given.k.sampler((tk, span)).stage((b, g, j, d), depth=stages) for d in queries}
         scores = w.var(0.0, shape=(tq, tk), layout=scores_layout)
         for d in queries:
@@ -114,15 +125,19 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
             scores[...] = _masked(scores[...], given.load_mask((b, h, i, j), (tq, tk), scores.layout))
         with w.when(j + tk > given.keys_seen_by(i)):
             scores[...] = given.hide_unseen(scores[...], i, j, w.indices(scores))
-        new_top = ckw.maximum(top, scores.max(axis=1, keepdims=True))
+        new_top = problem.raised(top, ckw.maximum(top, scores.max(axis=1, keepdims=True)), rate)
         weights, fade = (ckw.fast_exp2((each - new_top) * rate) for each in (scores, top))
+        if problem.is_long and problem.dtype is ckw.f16:
+            weights = weights * _F16_GAIN
         top[...] = new_top
         total[...] = ckw.multiply_add(total, fade, weights.sum(axis=1, keepdims=True))
         acc *= fade
+        summation.scale_totals(fade)
         rounded, values = weights.astype(problem.dtype), given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
         acc.mma(rounded, values)
         if problem.exact_weights:
             acc.mma((weights - rounded).astype(problem.dtype), values)
+    summation.finish()
     out.store((b, h, i, 0), acc * problem.inverse(total))
     return w.finish()
 
@@ -147,6 +162,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
         shared("sums", depth),
         shared("block", tk),
     )
+    remainders, remainders_row = shared("remainders", depth) if problem.is_long else (None, None)
     keys, values = given.k.sampler((rows, 1), y=clamp), given.v.sampler((1, rows))
     q, out = (tensor.sampler((tq, 1), layout=layout.T) for tensor in (given.q, given.out))
     b, h, i, _ = w.grid(out, axes=(0, 1, 2), group=layout.lane_count)
@@ -155,31 +171,45 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
     for d in w.range(depth):
         query_row.store((d, 0), q.load((b, h, i, d)).T * given.scale)
         sums_row.store((d, 0), 0)
+        if remainders_row:
+            remainders_row.store((d, 0), 0)
     top, total = w.var(_LOWEST[real], like=block_row), w.var(0, like=block_row)
-    for j in w.range(0, given.keys_seen_by(i + tq - 1), tk):
+    over_keys = Summation(w, [total], problem.is_long, tk)
+    for j in over_keys.range(0, given.keys_seen_by(i + tq - 1), tk):
         count = ckw.minimum(given.keys_seen_by(i + tq - 1) - j, tk)
         new_top = w.var(top)
         for n in w.range(0, count, rows):
             scores = w.var(0, like=block)
-            for d in w.range(w.dim("D"), unroll=1):
+            over_depth = Summation(w, [scores], problem.depth > LONGEST_PLAIN)
+            for d in over_depth.range(0, w.dim("D"), unroll=1):
                 scores.mma(keys.load((b, g, j + n, d)), query_row.load((d, 0)))
+            over_depth.finish()
             if problem.mask:
                 scores[...] = _masked(scores[...], given.load_mask((b, h, i, j + n), (tq, rows), layout.T).T)
             with w.when(j + n + rows > given.keys_seen_by(i)):
                 scores[...] = given.hide_unseen(scores[...], i, j + n, w.indices(scores)[::-1])
             new_top[...] = ckw.maximum(new_top, scores.max(axis=0, keepdims=True))
             block.store((n, 0), scores)
+        if problem.is_long:
+            new_top[...] = problem.raised(top, new_top[...], _LOG2_E)
         fade, block_total = _exp(top - new_top), w.var(0, like=block_row)
         for n in w.range(count):
             weights = _exp(block_row.load((n, 0)) - new_top)
             block_total += weights
             block_row.store((n, 0), weights)
         top[...], total[...] = new_top, total * fade + block_total
+        over_keys.scale_totals(fade)
         for e in w.range(0, w.dim("E"), rows):
             acc = w.var(0, like=sums)
             for n in w.range(count, unroll=1):
                 acc.mma(values.load((b, g, j + n, e)).T, block_row.load((n, 0)))
-            sums.store((e, 0), sums.load((e, 0)) * fade + acc)
+            if remainders:
+                grown, remainder = add_with_remainder(sums.load((e, 0)) * fade, remainders.load((e, 0)) * fade + acc)
+                sums.store((e, 0), grown)
+                remainders.store((e, 0), remainder)
+            else:
+                sums.store((e, 0), sums.load((e, 0)) * fade + acc)
+    over_keys.finish()
     share = problem.inverse(total)
     for e in w.range(w.dim("E")):
         out.store((b, h, i, e), (sums_row.load((e, 0)) * share).T)

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 import ckw_py as ckw
 from ckw_py.kernels.matmul_cpu import Blocking
 from ckw_py.kernels.product import Output, Result
+from ckw_py.kernels.summation import Summation
 from ckw_py.kernels.windows import Placement
 
 
-def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool) -> ckw.Kernel:
+def convolution(
+    sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool, is_long: bool = False
+) -> ckw.Kernel:
     """The result's axes are group, picture, row, column and channel. `panels` has each tap's packed weights.
 
     `inside` vouches that no window leaves the picture, and `even` that the channels fill their panels.
-    Code for edges would take most of the time of a build.
+    Code for edges would take most of the time of a build. A sum that `is_long` skips taps in the padding.
     """
     w = ckw.KernelWriter("convolution")
     tm, tn = blocking.rows, blocking.columns
@@ -32,16 +35,24 @@ def convolution(sums_type: ckw.DType, result: Result, blocking: Blocking, inside
         # Pixels past the last are read from the last picture, and their sums are never stored.
         pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]
         sums = [w.var(0, like=c.sampler, dtype=sums_type) for _ in pixels]
-        for down in w.range(w.dim("KH")):
-            for across in w.range(w.dim("KW")):
+        summation = Summation(w, sums, is_long, blocking.unroll)
+        rows, columns = (
+            placement.taps_inside(n, [pixel[1 + n] for pixel in pixels], stride[n], size, x.tensor.shape[2 + n])
+            if is_long and not inside
+            else (0, size)
+            for n, size in enumerate((w.dim("KH"), w.dim("KW")))
+        )
+        for down in w.range(*rows):
+            for across in w.range(*columns):
                 places = [placement.tap(pixel[1:], stride, (down, across)) for pixel in pixels]
                 # Unrolled here, since a compiler's own unrolling works out every address again.
                 for start, stop, step in ((0, even_end, blocking.unroll), (even_end, w.dim("C"), 1)):
-                    for k in w.range(start, stop, step, unroll=1):
+                    for k in summation.range(start, stop, step, unroll=1):
                         for later in range(step):
                             row = panels.load((group, panel, down, across, k + later, 0))
                             for acc, picture, place in zip(sums, pictures, places, strict=True):
                                 acc.mma(x.load((group, picture, *place, k + later)), row)
+        summation.finish()
         for acc, pixel in zip(sums, pixels, strict=True):
             c.store((group, *pixel, panel * tn), acc[...])
     return w.finish()

@@ -9,6 +9,7 @@ from typing import Any
 
 import ckw_py as ckw
 from ckw_py.kernels.product import Output, Result
+from ckw_py.kernels.summation import Summation
 from ckw_py.kernels.windows import Pair, Placement
 
 
@@ -70,11 +71,12 @@ def convolution(
     result: Result,
     blocking: Blocking,
     even: bool,
+    is_long: bool = False,
 ) -> ckw.Kernel:
     """The result's axes are channel in the group, picture, row, column and group; `x` has `channels` in each group.
 
     The window is walked in patches of adjacent taps, which divide it or are the `whole` of it.
-    `even` says that the groups make whole vectors.
+    `even` says that the groups make whole vectors. A sum that `is_long` skips taps in the padding.
     """
     w = ckw.KernelWriter("depthwise_convolution")
     rows, columns, lanes = blocking.rows, blocking.columns, blocking.groups
@@ -118,10 +120,18 @@ def convolution(
     if one_step:  # A row is stored as soon as it is summed, which frees its registers.
         add_patch(0, 0, 0)
         return w.finish()
+    summation = Summation(w, sums.rows, is_long, patch[0] * patch[1])
+    down, across = (
+        placement.taps_inside(n, [at, at + count - 1], stride[n], taps.shape[2 + n], x.tensor.shape[2 + n])
+        if is_long and patch[n] == 1
+        else (0, taps.shape[2 + n])
+        for n, (at, count) in enumerate([(i, rows), (j, columns)])
+    )
     for channel in w.range(channels):
-        for first_row in w.range(0, taps.shape[2], patch[0]):
-            for first_column in w.range(0, taps.shape[3], patch[1]):
+        for first_row in w.range(*down, patch[0]):
+            for first_column in summation.range(*across, patch[1]):
                 add_patch(channel, first_row, first_column)
+    summation.finish()
     for row in range(rows):
         sums.store(origin, row)
     return w.finish()

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ckw_py as ckw
+from ckw_py.kernels.matmul_gpu import count_roundings
 from ckw_py.kernels.product import Output, Result
+from ckw_py.kernels.summation import Summation
 
 PER_WORD = 8
 MIDDLE = 8  # The zero point of weights that have none of their own.
@@ -95,7 +97,9 @@ class _Weights:
                 yield ((half & (15 << shift)) | power.view(ckw.u32)).view(ckw.f32) - (power + zero)
 
 
-def by_multiply_adds(dtype: ckw.DType, form: Format, result: Result, blocking: Blocking) -> ckw.Kernel:
+def by_multiply_adds(
+    dtype: ckw.DType, form: Format, result: Result, blocking: Blocking, is_long: bool = False
+) -> ckw.Kernel:
     """For few rows, where reading the weights takes the time, and for devices with no tensor cores."""
     w = ckw.KernelWriter("matmul_4bit")
     tm, tn, across, deep, step = blocking.rows, blocking.columns, blocking.across, blocking.deep, form.step
@@ -110,7 +114,8 @@ def by_multiply_adds(dtype: ckw.DType, form: Format, result: Result, blocking: B
 
     acc = w.var(0.0, shape=(tm, tn))
     load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else lambda k: weights.load(k, j)
-    for k in w.range(part * step, w.dim("K"), deep * step, unroll=1):
+    summation = Summation(w, [acc], is_long, step)
+    for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
         words, scale, *zero = load(k)
         factors = a.load((*batch, i, k)).astype(ckw.f32)
         sums = w.var(0, like=acc)
@@ -118,6 +123,7 @@ def by_multiply_adds(dtype: ckw.DType, form: Format, result: Result, blocking: B
             for place, row in enumerate(weights.unpacked(words[number : number + 1], *zero), number * PER_WORD):
                 sums.mma(factors[:, place : place + 1], row)
         acc[...] = ckw.multiply_add(sums, scale, acc)
+    summation.finish()
 
     parts = w.local("parts", ckw.f32, (deep, tm, tn * across))
     parts.sampler((tm, tn)).store((part, 0, column), acc)
@@ -132,7 +138,12 @@ def by_multiply_adds(dtype: ckw.DType, form: Format, result: Result, blocking: B
 
 
 def on_tensor_cores(
-    target: ckw.Target, dtype: ckw.DType, form: Format, result: Result, blocking: TensorCoreBlocking
+    target: ckw.Target,
+    dtype: ckw.DType,
+    form: Format,
+    result: Result,
+    blocking: TensorCoreBlocking,
+    is_long: bool = False,
 ) -> ckw.Kernel:
     """Sums the result's transpose, since only a product's left operand can come from registers."""
     w = ckw.KernelWriter("matmul_4bit", target)
@@ -144,7 +155,8 @@ def on_tensor_cores(
 
     acc = w.var(0.0, layout=layout)
     loads = {first: weights.prefetched(first, tk, j) for first in range(0, tk, form.step)}
-    for k in w.range(0, w.dim("K"), tk):
+    summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
+    for k in summation.range(0, w.dim("K"), tk):
         factors = a.stage((*batch, i, k), depth=blocking.depth)
         block = w.var(0.0, layout=w.mma_layout((tn, tk)))
         shifts = (4 * w.indices(block[:, :PER_WORD])[1]).astype(ckw.u32)
@@ -154,5 +166,6 @@ def on_tensor_cores(
                 shifted = words[number : number + 1].T >> shifts
                 block[:, start : start + PER_WORD] = next(weights.unpacked(shifted, *(x.T for x in zero))) * scale.T
         acc.mma(block.astype(dtype), factors.T)
+    summation.finish()
     c.store(origin, acc.T)
     return w.finish()

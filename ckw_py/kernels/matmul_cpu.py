@@ -1,9 +1,10 @@
 """Matmul for CPUs: a work-item runs a register tile over a block of the result, reading packed panels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ckw_py as ckw
 from ckw_py.kernels.product import Factor, Output, Result
+from ckw_py.kernels.summation import Summation
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Blocking:
     tiles_down: int
     tiles_across: int
     unroll: int = 1
+
+    def narrowed(self, columns: int) -> "Blocking":
+        """For a result of so few columns that packed panels would be mostly padding."""
+        return replace(self, columns=min(self.columns, 1 << (columns - 1).bit_length()))
 
     def count(self, rows: ckw.Tile) -> ckw.Tile:
         tallest = self.rows * self.tiles_down
@@ -47,7 +52,13 @@ def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: 
 
 
 def matmul(
-    sums_type: ckw.DType, left: Factor, right: Factor, result: Result, blocking: Blocking, unpacked: ckw.DType | None
+    sums_type: ckw.DType,
+    left: Factor,
+    right: Factor,
+    result: Result,
+    blocking: Blocking,
+    unpacked: ckw.DType | None,
+    is_long: bool = False,
 ) -> ckw.Kernel:
     """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`."""
     w = ckw.KernelWriter("matmul")
@@ -67,8 +78,10 @@ def matmul(
         for j in w.range(first, ckw.minimum(first + width, w.dim("N")), tn):
             acc = w.var(0, like=c.sampler, dtype=sums_type)
             panel = j // tn
-            for k in w.range(w.dim("K"), unroll=blocking.unroll):
+            summation = Summation(w, [acc], is_long)
+            for k in summation.range(0, w.dim("K"), unroll=blocking.unroll):
                 row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k), 0])
                 acc.mma(a.load(left.pick(batch, i, k)), row.astype(sums_type))
+            summation.finish()
             c.store((*batch, i, j), acc[...])
     return w.finish()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import ckw_py as ckw
 from ckw_py.kernels.product import Factor, Output, Result
+from ckw_py.kernels.summation import LONGEST_PLAIN, Summation
 
 TENSOR_CORE_TYPES = (ckw.f16, ckw.bf16, ckw.i8)
 
@@ -35,6 +36,7 @@ def matmul(
     result: Result,
     blocking: Blocking,
     split: bool,
+    is_long: bool = False,
 ) -> ckw.Kernel:
     """With `split`, the result's first batch axis counts parts of the summed axis, each `steps` long."""
     w = ckw.KernelWriter("matmul", target)
@@ -49,16 +51,28 @@ def matmul(
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0
         acc, bias = w.var(0, like=c.sampler, dtype=sums_type), c.load_rows(origin)
-        for k in w.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
+        summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
+        for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
             lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
             rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth)
             acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
+        summation.finish()
         c.store(origin, acc[...], bias)
     return w.finish()
 
 
 def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
     return dtype in TENSOR_CORE_TYPES and target is not None and target.cuda_arch >= 80
+
+
+def count_roundings(target: ckw.Target, dtype: ckw.DType, terms: int) -> int:
+    """The plain additions that err as much. Tensor cores add 16 products at once, but truncate: that counts as 4."""
+    return -(-terms // 4) if uses_tensor_cores(target, dtype) else terms
+
+
+def is_long_sum(target: ckw.Target, dtype: ckw.DType, terms: int) -> bool:
+    """Whether that many products of this type need compensation, on any kind of target."""
+    return dtype.kind == "f" and count_roundings(target, dtype, terms) > LONGEST_PLAIN
 
 
 def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:

@@ -20,6 +20,8 @@ class Normalisation(NamedTuple):
     fusion: Fusion
     has_weight: bool = False
     has_bias: bool = False
+    # Whether a softmax walks so far that its sum needs compensation.
+    is_long: bool = False
 
 
 def normalise(
@@ -38,7 +40,7 @@ def normalise(
     if what.kind == "layer_norm":
         line = _layer_norm(line, dtype, is_coarse=x_type in (ckw.f16, ckw.bf16))
     else:
-        line = _softmax(line, dtype) if what.kind == "softmax" else _rms_norm(line, dtype)
+        line = _softmax(line, dtype, what.is_long) if what.kind == "softmax" else _rms_norm(line, dtype)
 
     # Whole tiles of extras beside a line of halves would take the registers that more groups need to run at once.
     in_pieces = walk.resident and bool(sources) and x_type.itemsize < 4 and walk.step >= 256
@@ -54,9 +56,9 @@ def normalise(
     return w.finish()
 
 
-def _softmax(line: Line, dtype: ckw.DType) -> Line:
+def _softmax(line: Line, dtype: ckw.DType, is_long: bool) -> Line:
     # On a CPU the line stays in the cache, and a pass of its own for the maximum costs less than rescaling.
-    if line.walk.resident or line.walk.layout.lane_count == 1:
+    if line.walk.resident or line.walk.layout.lane_count == 1 or is_long:
         peak = line.fold("max", -math.inf, dtype)
         powers = line.map(lambda x: _exp(x - peak))
         (total,) = powers.sums(dtype, 1)

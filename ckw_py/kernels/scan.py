@@ -3,6 +3,7 @@
 from typing import Literal
 
 import ckw_py as ckw
+from ckw_py.kernels.summation import add_with_remainder
 
 Kind = Literal["sum", "prod"]
 
@@ -13,9 +14,12 @@ def scan(kind: Kind, dtype: ckw.DType, rank: int, exclusive: bool) -> ckw.Kernel
     dims = [f"D{axis}" for axis in range(rank)]
     x, out = w.input("x", dtype, dims).sampler(), w.output("out", dtype, dims).sampler()
     *line, _ = w.grid(out, axes=range(rank - 1))
-    total = w.var(0 if kind == "sum" else 1, like=out)
+    total, remainder = w.var(0 if kind == "sum" else 1, like=out), w.var(0, like=out)
     for place in w.range(w.dim(dims[-1])):
         before, element = total[...], x.load((*line, place))
-        total[...] = before + element if kind == "sum" else before * element
+        if kind == "sum" and dtype.kind == "f":
+            total[...], remainder[...] = add_with_remainder(before, element + remainder)
+        else:
+            total[...] = before + element if kind == "sum" else before * element
         out.store((*line, place), before if exclusive else total)
     return w.finish()

@@ -1,6 +1,7 @@
 """What the kernels that slide a window over NHWC pictures share."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import ckw_py as ckw
@@ -22,6 +23,13 @@ class Placement:
             pixel[0] * stride[0] - self._top + tap[0] * self._row_gap,
             pixel[1] * stride[1] - self._left + tap[1] * self._column_gap,
         )
+
+    def taps_inside(self, axis: int, pixels: Sequence[Any], stride: Any, size: Any, extent: Any) -> tuple[Any, Any]:
+        """Along rows (0) or columns (1): the range of taps beyond which these output pixels read only padding."""
+        before, gap = (self._left, self._column_gap) if axis else (self._top, self._row_gap)
+        lowest, highest = (reduce(pick, pixels) * stride - before for pick in (ckw.minimum, ckw.maximum))
+        start = ckw.maximum(-(highest // gap), 0)
+        return start, ckw.maximum(ckw.minimum(-((lowest - extent) // gap), size), start)
 
 
 def pad_pictures(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int) -> ckw.Kernel:

@@ -8,6 +8,8 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.kernels import attention as kernels
+from ckw_py.kernels.matmul_gpu import is_long_sum
+from ckw_py.kernels.summation import LONGEST_PLAIN
 from ckw_py.ops import calling
 from ckw_py.ops.planning import Array, Planner, inputs_of, recorded
 from ckw_py.plan import Plan
@@ -61,7 +63,9 @@ def plan_attention(
         return planner.finish()
     scale = 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else scale
     depth = 1 << (max(q.shape[3], v.shape[3], 32) - 1).bit_length()
-    problem = kernels.Problem(q.dtype, depth, causal, mask_kind, blind_is_nan)
+    problem = kernels.Problem(
+        q.dtype, depth, causal, mask_kind, blind_is_nan, is_long=is_long_sum(target, q.dtype, k.shape[2])
+    )
 
     blocks = blocks or _staged_blocks(target, problem)
     if blocks:
@@ -72,7 +76,7 @@ def plan_attention(
         problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and k.shape[2] <= _FEW_KEYS)
         kernel = recorded(kernels.staged, written_for, problem, *blocks, prescale)
     else:
-        real = dtypes.compute_type(q.dtype)
+        real, problem = dtypes.compute_type(q.dtype), replace(problem, is_long=k.shape[2] > LONGEST_PLAIN)
         k, v = (
             each if each.dtype is real and each.has_contiguous_rows else planner.copy(each, real) for each in (k, v)
         )
@@ -105,11 +109,9 @@ def _staged_blocks(target: Target, problem: kernels.Problem) -> tuple[int, int, 
         # Local memory holds the queries, their scores, and the stages of keys and values.
         rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.depth
         return next(((64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
-    return (
-        (128, 128, 2)
-        if target.cuda_arch == HOPPER
-        else (64, 32 if problem.depth > 64 else 64, 2 if problem.depth <= 64 else 1)
-    )
+    if target.cuda_arch == HOPPER:  # Fewer scores leave registers for compensation.
+        return 128, 64 if problem.is_long else 128, 2
+    return (64, 64, 2) if problem.depth <= 64 else (64, 32, 1)
 
 
 def _portable_blocks(target: Target, problem: kernels.Problem) -> tuple[Layout, int]:
@@ -117,8 +119,13 @@ def _portable_blocks(target: Target, problem: kernels.Problem) -> tuple[Layout, 
     itemsize = dtypes.compute_type(problem.dtype).itemsize
     on_cpu = target.kind == "cpu"
     rows, keys, queries = (4, 96, 3 * target.vector_bytes // itemsize) if on_cpu else (16, 32, 32)
-    while (2 * (problem.depth + rows) + keys) * queries * itemsize + 512 > target.local_memory_bytes:
+    # Local memory holds the queries, the accumulators with any remainders, and a block of scores.
+    height = (3 if problem.is_long else 2) * (problem.depth + rows) + keys
+    while queries and height * queries * itemsize + 512 > target.local_memory_bytes:
         queries //= 2
     if not queries:
-        raise LimitError(f"a depth near {problem.depth} does not fit in the local memory of {target.name}")
+        raise LimitError(
+            f"a head dimension over {problem.depth // 2} needs {height * itemsize + 512} bytes of local memory, "
+            f"but {target.name} has {target.local_memory_bytes} (local_memory_bytes)"
+        )
     return Layout.registers(rows, queries) if on_cpu else Layout.lanes(1, queries) * Layout.registers(rows, 1), keys

@@ -1,13 +1,13 @@
 """ops.conv2d and ops.conv_transpose2d: their shapes and types, and the second in terms of the first."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
-from math import gcd
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels.windows import Pair
-from ckw_py.ops import _matmul, calling, conv_schedules
+from ckw_py.ops import _matmul, calling, conv_schedules, limits
 from ckw_py.ops.conv_schedules import Convolution
 from ckw_py.ops.fusion import Fusion
 from ckw_py.ops.planning import Array, Planner, inputs_of
@@ -94,8 +94,15 @@ def plan_conv_transpose2d(
     work = _begin(planner, arrays, spread_pixels(x, w.shape[1:3], window, output_padding), window, groups, fusion)
     if 0 in work.c.shape:
         return planner.finish()
-    rows, columns = (list(_phases(window, n, w.shape[1 + n], work.c.shape[2 + n])) for n in (0, 1))
-    parts = [_part(work, down, across) for down, across in product(rows, columns)]
+    down, across = (_last_taps(window, n, w.shape[1 + n]) for n in (0, 1))
+    what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
+    limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)
+    rows, columns = (_phases(window, n, taps, work.c.shape[2 + n]) for n, taps in enumerate((down, across)))
+    parts = [_part(work, *phases) for phases in product(rows, columns)]
+    if len(parts) < prod(map(min, window.stride, work.c.shape[2:4])):
+        # Some pixels meet no tap. A first sum over no channels gives every pixel the bias and the epilogue.
+        no_taps = work.w.part(1, 0, 1).part(2, 0, 1).part(4, 0, 0)
+        parts.insert(0, work._replace(x=work.x.part(4, 0, 0), w=no_taps, window=Window()))
     for part in conv_schedules.sharing_pictures(planner, parts):
         conv_schedules.convolve(planner, part)
     return planner.finish()
@@ -114,21 +121,27 @@ class _Phase(NamedTuple):
     """Along one axis: the result's positions from `first` on, the taps that reach them, and a window for those."""
 
     first: int
-    # -1 if there is none.
     last_tap: int
     period: int
     dilation: int
     before: int
 
 
-def _phases(window: Window, axis: int, size: int, extent: int) -> Iterator[_Phase]:
-    stride, dilation, cut = window.stride[axis], window.dilation[axis], window.before[axis]
-    period = stride // gcd(stride, dilation)
-    for first in range(min(stride, extent)):
-        # The last tap reads the earliest pixel.
-        last = next((tap for tap in reversed(range(size)) if (tap * dilation - first - cut) % stride == 0), -1)
-        before = (last * dilation - first - cut) // stride if last >= 0 else 0
-        yield _Phase(first, last, period, period * dilation // stride, before)
+def _period(window: Window, axis: int) -> int:
+    """Taps this far apart reach the same positions."""
+    return window.stride[axis] // gcd(window.stride[axis], window.dilation[axis])
+
+
+def _last_taps(window: Window, axis: int, size: int) -> range:
+    """One for each phase: the tap that reads the earliest pixel."""
+    return range(size)[-_period(window, axis) :]
+
+
+def _phases(window: Window, axis: int, last_taps: range, extent: int) -> list[_Phase]:
+    stride, dilation, period = window.stride[axis], window.dilation[axis], _period(window, axis)
+    places = ((tap, *divmod(tap * dilation - window.before[axis], stride)) for tap in last_taps)
+    gap = period * dilation // stride
+    return sorted(_Phase(first, tap, period, gap, before) for tap, before, first in places if first < extent)
 
 
 def _part(work: Convolution, down: _Phase, across: _Phase) -> Convolution:
@@ -138,12 +151,9 @@ def _part(work: Convolution, down: _Phase, across: _Phase) -> Convolution:
                 array = array.part(axis, phase.first, array.shape[axis], work.window.stride[axis - 2])
         return array
 
-    if min(down.last_tap, across.last_tap) < 0:  # A sum over no channels leaves only the bias and the epilogue.
-        x, w = work.x.part(4, 0, 0), work.w.part(1, 0, 1).part(2, 0, 1).part(4, 0, 0)
-    else:
-        x, w = work.x, work.w.part(1, down.last_tap, -1, -down.period).part(2, across.last_tap, -1, -across.period)
+    w = work.w.part(1, down.last_tap, -1, -down.period).part(2, across.last_tap, -1, -across.period)
     window = Window(dilation=(down.dilation, across.dilation), before=(down.before, across.before))
-    return work._replace(x=x, w=w, c=pick(work.c), extras=tuple(map(pick, work.extras)), window=window)
+    return work._replace(w=w, c=pick(work.c), extras=tuple(map(pick, work.extras)), window=window)
 
 
 def _count(groups: Any) -> int:

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from ckw_py.dtypes import DType, DTypeLike
 from ckw_py.errors import ArgumentError
-from ckw_py.ops import calling
+from ckw_py.ops import calling, limits
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, inputs_of
+from ckw_py.ops.planning import Array, Planner, common_shape, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -26,6 +24,7 @@ def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: 
     named = calling.as_arrays({f"arrays[{at}]": each for at, each in enumerate(arrays) if at not in numbers}, {})
     if not named:
         raise ArgumentError("'arrays' must hold at least one array")
+    limits.enforce("arrays in one kernel", len(named), limits.ELEMENTWISE_ARRAYS, "combine them in several calls")
     types = [calling.dtype_of(*each) for each in named.items()]
     return calling.call(plan_elementwise, named, out, device, fuse("fn", fn, types, numbers))
 
@@ -58,11 +57,9 @@ def plan_elementwise(target: Target, arrays: dict[str, Array], fusion: Fusion) -
     planner = Planner("elementwise", target)
     inputs = inputs_of(arrays)
     planner.inputs(*inputs)
-    try:
-        shape = np.broadcast_shapes(*(each.shape for each in inputs))
-    except ValueError:
+    if (shape := common_shape(*(each.shape for each in inputs))) is None:
         shapes = " and ".join(f"{each.name!r} has shape {each.shape}" for each in inputs)
-        raise ArgumentError(f"{shapes}, which do not broadcast") from None
+        raise ArgumentError(f"{shapes}, which do not broadcast")
     planner.map(planner.output(arrays.get("out"), fusion.dtype, shape), *inputs, fusion=fusion)
     return planner.finish()
 

@@ -1,7 +1,7 @@
 """ops.pad, ops.concat and ops.gather."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernels import indexing as kernels
 from ckw_py.launching.scalars import read_scalar
-from ckw_py.ops import calling
-from ckw_py.ops.planning import Array, Planner, inputs_of, merged, recorded
+from ckw_py.ops import calling, limits
+from ckw_py.ops.planning import Array, Planner, common_type, inputs_of, merged, recorded
+from ckw_py.ops.windows import is_integer
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.compiled import CompiledKernel
@@ -31,20 +32,21 @@ def pad(
     arrays = calling.as_arrays({"x": x}, {})
     rank = len(arrays["x"].shape)
     try:
-        pairs = np.broadcast_to(widths, (rank, 2))
+        pairs = np.broadcast_to(np.array(widths, object), (rank, 2))
     except ValueError:
         pairs = None
-    if pairs is None or pairs.dtype.kind not in "iu":
+    if pairs is None or not all(map(is_integer, pairs.flat)):
         raise ArgumentError(f"'widths' is {widths!r}, but must be an integer, a pair of them, or {rank} pairs")
     calling.check_choice("mode", mode, kernels.PAD_MODES)
     number = _element("fill", fill, arrays["x"])
-    return calling.call(plan_pad, arrays, out, device, tuple(map(tuple, pairs.tolist())), mode, number)
+    return calling.call(plan_pad, arrays, out, device, tuple((int(a), int(b)) for a, b in pairs), mode, number)
 
 
 def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, device: Device | None = None) -> Any:
     """The arrays joined along `axis`, in their common type."""
     if not isinstance(arrays, list | tuple) or not arrays:
         raise ArgumentError("'arrays' must be a list or tuple of at least one array")
+    _check_count(len(arrays))
     named = calling.as_arrays({f"arrays[{number}]": each for number, each in enumerate(arrays)}, {})
     return calling.call(plan_concat, named, out, device, calling.as_integer("axis", axis))
 
@@ -103,6 +105,7 @@ def plan_pad(
 def plan_concat(target: Target, arrays: dict[str, Array], axis: int) -> Plan:
     planner = Planner("concat", target)
     first, *_ = parts = inputs_of(arrays)
+    _check_count(len(parts))
     planner.inputs(*parts)
     (axis,) = calling.as_axes("axis", axis, len(first.shape))
     before, after = first.shape[:axis], first.shape[axis + 1 :]
@@ -112,7 +115,7 @@ def plan_concat(target: Target, arrays: dict[str, Array], axis: int) -> Plan:
                 f"{each.name!r} has shape {each.shape}, but may differ from {first.name!r}, {first.shape}, only "
                 f"along axis {axis}"
             )
-    dtype = reduce(lambda a, b: dtypes.promote(a, b) or dtypes.f32, (each.dtype for each in parts))
+    dtype = common_type({each.name: each.dtype for each in parts})
     out = planner.output(arrays.get("out"), dtype, (*before, sum(each.shape[axis] for each in parts), *after))
     start = 0
     for each in parts:
@@ -154,6 +157,10 @@ class _Float(float):
 
     def __hash__(self) -> int:
         return hash(self.hex())
+
+
+def _check_count(parts: int) -> None:
+    limits.enforce("arrays in one concat", parts, limits.CONCAT_ARRAYS, "join them in several calls")
 
 
 def _element(name: str, given: Any, x: Any) -> Number:

@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels.product import Result
-from ckw_py.ops import calling, matmul_schedules
+from ckw_py.ops import calling, limits, matmul_schedules
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, inputs_of
+from ckw_py.ops.planning import Array, Planner, common_shape, common_type, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
@@ -45,7 +43,10 @@ def product_arguments(
     arrays = calling.with_operands(calling.as_arrays(factors, {"bias": bias}), epilogue, operands)
     if epilogue is None:
         return arrays, None
-    return arrays, _record(epilogue, [calling.dtype_of(*each) for each in arrays.items()], bias is not None)
+    limits.check_operands(len(operands))
+    types = [(name, calling.dtype_of(name, each)) for name, each in arrays.items()]
+    own = len(types) - len(operands)
+    return arrays, fuse("epilogue", epilogue, [_biased_type(dict(types[:own])), *(each for _, each in types[own:])])
 
 
 def declare_product(
@@ -54,8 +55,8 @@ def declare_product(
     """Returns the output, the types of the factors and of the sums, and a Result that lacks its axes and extras."""
     a, b, *extras = inputs_of(arrays)
     planner.inputs(a, b, *extras)
-    dtype, sums_type, product_type = _types(a.dtype, b.dtype)
-    biased = _promote(product_type, extras[0].dtype) if "bias" in arrays else product_type
+    types = {name: each.dtype for name, each in arrays.items()}
+    (dtype, sums_type, product_type), biased = _types(types), _biased_type(types)
     c = planner.output(arrays.get("out"), fusion.dtype if fusion else biased, shape)
     for extra in extras:
         extra.spans(shape)
@@ -92,20 +93,19 @@ def result_shape(a: Array, b: Array) -> tuple[int, ...]:
     shapes = f"'a' has shape {a.shape} and 'b' has shape {b.shape}"
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
         raise ArgumentError(f"{shapes}, but a product needs (..., M, K) and (..., K, N)")
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ArgumentError(f"{shapes}, whose batch axes do not broadcast") from None
+    if (batch := common_shape(a.shape[:-2], b.shape[:-2])) is None:
+        raise ArgumentError(f"{shapes}, whose batch axes do not broadcast")
     return (*batch, *a.shape[-2:-1], *b.shape[-1:] * (len(b.shape) > 1))
 
 
-def _promote(first: DType, second: DType) -> DType:
-    return dtypes.promote(first, second) or dtypes.f32
+def _biased_type(types: dict[str, DType]) -> DType:
+    product = _types(types)[2]
+    return common_type({"product": product, "bias": types.get("bias", product)})
 
 
-def _types(first: DType, second: DType) -> tuple[DType, DType, DType]:
-    """Of the operands as the kernel reads them, of the sums, and of the product."""
-    dtype = _promote(first, second)
+def _types(types: dict[str, DType]) -> tuple[DType, DType, DType]:
+    """Of the factors, which come first, as the kernel reads them; of the sums; and of the product."""
+    dtype = common_type(dict(list(types.items())[:2]))
     if dtype in (dtypes.i8, dtypes.bool_):
         return dtypes.i8, dtypes.i32, dtypes.i32 if dtype is dtypes.i8 else dtype
     return dtype, dtypes.compute_type(dtype), dtype
@@ -128,8 +128,3 @@ def _folded(array: Array, extents: tuple[int, ...]) -> Array | None:
         return None
     strides = (*outer_strides, row_stride if rows > 1 else plane_stride, stride)
     return array._replace(shape=(*outer, planes * rows, columns), strides=strides)
-
-
-def _record(function: Callable[..., Tile], types: list[DType], has_bias: bool) -> Fusion:
-    dtype = _types(*types[:2])[2]
-    return fuse("epilogue", function, [_promote(dtype, types[2]) if has_bias else dtype, *types[2 + has_bias :]])

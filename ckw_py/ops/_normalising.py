@@ -7,15 +7,16 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels.normalising import Normalisation, normalise
-from ckw_py.ops import calling, tilings
+from ckw_py.ops import calling, limits, tilings
 from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, as_lines, inputs_of, recorded, source_of
+from ckw_py.ops.planning import Array, Planner, as_lines, common_type, inputs_of, recorded, source_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
 from ckw_py.writer.tile import Tile
 
-_AFFINE = ("weight", "bias")
+# Of a softmax that takes its maximum and its sum in one pass, with no compensation.
+_MOST_PLAIN_STEPS = 1024
 
 
 def softmax(
@@ -77,7 +78,8 @@ def plan_normalisation(
     sources, extras = [source_of(each)[0] for each in extras], [source_of(each)[1] for each in extras]
     run = tilings.run_length(max(x.dtype.itemsize, out.dtype.itemsize), x.moves_in_vectors and out.moves_in_vectors)
     walk = tilings.for_lines(target, along, x.shape[-2:], run, x.dtype, is_reduction=False)
-    what = Normalisation(kind, fusion, *(name in arrays for name in _AFFINE))
+    is_long = kind == "softmax" and x.shape[walk.axis - 2] > _MOST_PLAIN_STEPS * walk.step
+    what = Normalisation(kind, fusion, "weight" in arrays, "bias" in arrays, is_long)
     kernel = recorded(normalise, target, what, x.dtype, tuple(sources), len(x.shape), walk)
     scalars = {} if kind == "softmax" else {"eps": eps}
     planner.run(kernel, x=x, out=out, **{f"extra{n}": each for n, each in enumerate(extras)}, **scalars)
@@ -96,6 +98,7 @@ def _call(
     own, fusion = len(arrays), None
     arrays = calling.with_operands(arrays, epilogue, operands)
     if epilogue is not None:
+        limits.check_operands(len(operands))
         types = {name: calling.dtype_of(name, each) for name, each in arrays.items()}
         fusion = fuse("epilogue", epilogue, [_result_type(types), *list(types.values())[own:]])
     return calling.call(plan_normalisation, arrays, out, device, kind, axes[0], eps, fusion)
@@ -103,6 +106,4 @@ def _call(
 
 def _result_type(types: dict[str, DType]) -> DType:
     dtype = types["x"] if types["x"].kind == "f" else dtypes.f32
-    for name in _AFFINE:
-        dtype = dtypes.promote(dtype, types.get(name, dtype)) or dtypes.f32
-    return dtype
+    return common_type({"x": dtype} | {name: types[name] for name in ("weight", "bias") if name in types})

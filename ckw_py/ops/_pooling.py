@@ -13,6 +13,9 @@ from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target
 
+# Up to this many taps, walking through the padding costs less than working out where it ends.
+_LARGE_WINDOW = 256
+
 
 def max_pool2d(
     x: Any,
@@ -59,6 +62,6 @@ def plan_pool2d(target: Target, arrays: dict[str, Array], kind: pooling.Pooling,
     out = planner.output(arrays.get("out"), x.dtype if kind == "max" or x.dtype.kind == "f" else f32, shape)
     if 0 not in shape:
         tile = (1, 16 if target.kind == "cpu" else min(8, target.vector_bytes // x.dtype.itemsize))
-        kernel = recorded(pooling.pool, kind, x.dtype, out.dtype, tile)
+        kernel = recorded(pooling.pool, kind, x.dtype, out.dtype, tile, size[0] * size[1] > _LARGE_WINDOW)
         planner.run(kernel, x=x, out=out, **window.placement, height=size[0], width=size[1], **window.strides)
     return planner.finish()

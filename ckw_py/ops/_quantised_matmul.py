@@ -1,6 +1,7 @@
 """ops.quantised_matmul: its arguments, and which kernel it takes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,6 +10,8 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.kernels import matmul_4bit as kernels
 from ckw_py.kernels.matmul_4bit import Blocking, TensorCoreBlocking
+from ckw_py.kernels.matmul_gpu import is_long_sum
+from ckw_py.kernels.summation import LONGEST_PLAIN
 from ckw_py.ops import _matmul, calling
 from ckw_py.ops.fusion import Fusion
 from ckw_py.ops.matmul_schedules import bind_result
@@ -74,12 +77,14 @@ def plan_quantised_matmul(
     form = kernels.Format(block_size, weights["scales"].dtype, "zero_points" in weights)
     blocking = blocking or choose(target, a.dtype, prod(c.shape[:-2]), *c.shape[-2:])
     if isinstance(blocking, TensorCoreBlocking):
+        if is_long := is_long_sum(target, a.dtype, inner):  # Compensation doubles the accumulators.
+            blocking = replace(blocking, rows=min(blocking.rows, 128))
         a = a if a.has_aligned_rows else planner.copy(a, a.dtype)
-        kernel = recorded(kernels.on_tensor_cores, target, a.dtype, form, result, blocking)
+        kernel = recorded(kernels.on_tensor_cores, target, a.dtype, form, result, blocking, is_long)
     else:
         if target.kind == "cpu" and a.dtype is not dtypes.f32:  # Or it would be converted for each few columns.
             a = planner.copy(a, dtypes.f32)
-        kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking)
+        kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, inner > LONGEST_PLAIN)
     planner.run(kernel, a=a, one=1, **weights, **bindings)
     return planner.finish()
 

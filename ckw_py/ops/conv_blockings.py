@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tuple[int, ...], stride: Pair) -> Choice:
     groups, *pixels, outputs = result
     channels = weights[4]
-    shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, channels)
+    shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
     blockings = [blocking for blocking, parts in shared if parts == 1]
     if target.cuda_arch == HOPPER:
         blockings += _MORE_ON_HOPPER.get(dtype, ())

@@ -8,6 +8,7 @@ from ckw_py.dtypes import DType
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernels import conv_cpu, conv_depthwise, conv_gpu, matmul_cpu, matmul_gpu
 from ckw_py.kernels.product import Result
+from ckw_py.kernels.summation import LONGEST_PLAIN
 from ckw_py.kernels.windows import Pair, pad_pictures
 from ckw_py.ops import conv_blockings, matmul_schedules
 from ckw_py.ops.matmul_schedules import bind_result
@@ -21,6 +22,8 @@ _LEAST_PIXEL_CHANNELS = 16
 # A padded copy of the pictures may have this many times the elements of the pictures and the result.
 _MOST_GROWTH = 3
 _MOST_PATCH = 7, 8
+# Past this many elements, packed weights are not padded to the width of the usual register tile.
+_LARGE_PANELS = 2**24
 
 
 class Convolution(NamedTuple):
@@ -55,9 +58,24 @@ class Convolution(NamedTuple):
     def is_depthwise(self) -> bool:
         return self.x.shape[0] > 1 and 0 not in self.x.shape and self.x.shape[4] < _LEAST_GROUP_CHANNELS
 
+    @property
+    def terms(self) -> int:
+        """Of each output's sum."""
+        return prod(self.size) * self.w.shape[4]
+
+    @property
+    def is_long(self) -> bool:
+        return self.terms > LONGEST_PLAIN
+
+    @property
+    def is_mostly_padding(self) -> bool:
+        """Whether a long sum's window is far larger than the picture, so that skipping taps saves most of the work."""
+        return self.is_long and any(self.size[n] > 2 * self.x.shape[2 + n] for n in (0, 1))
+
     def can_afford(self, pixels: Pair, channels: int) -> bool:
+        """Whether to make a padded copy of that size."""
         elements = prod((*self.x.shape[:2], *pixels, channels))
-        return elements <= _MOST_GROWTH * (prod(self.x.shape) + prod(self.c.shape))
+        return not self.is_mostly_padding and elements <= _MOST_GROWTH * (prod(self.x.shape) + prod(self.c.shape))
 
 
 def convolve(planner: Planner, work: Convolution, blocking: Any = None) -> None:
@@ -126,7 +144,8 @@ def _on_gpu(planner: Planner, work: Convolution, choice: conv_blockings.Choice |
     # An extra that follows the pixels needs the whole box, also where the result has one column.
     extras = (x._replace(spans=(x.spans[0], *[any(x.spans[1:4])] * 3, x.spans[4])) for x in result.extras)
     result = replace(result, extras=tuple(extras))
-    settings = work.dtype, work.sums_type, work.size, window.stride, box, transposed, result, blocking
+    is_long = matmul_gpu.is_long_sum(target, work.dtype, work.terms) or work.is_mostly_padding
+    settings = work.dtype, work.sums_type, work.size, window.stride, box, transposed, result, blocking, is_long
     scalars = window.placement
     if blocking.resident:
         scalars["groups"] = matmul_schedules.even_share(choice.count(work.c.shape), target.compute_units)
@@ -143,6 +162,8 @@ def _on_cpu(planner: Planner, work: Convolution, blocking: matmul_cpu.Blocking |
     work = _moved(work, *_for_cpu(planner, work, work.window.before, work.reach))
     blocking = blocking or conv_blockings.for_cpu(planner.target, work.sums_type)
     groups, height, width, outputs, channels = work.w.shape
+    if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
+        blocking = blocking.narrowed(outputs)
     shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
     panels = planner.temporary("panels", work.sums_type, shape)
     # Weights that lie as usual are packed as one matrix for each group, and any others tap by tap.
@@ -159,7 +180,7 @@ def _on_cpu(planner: Planner, work: Convolution, blocking: matmul_cpu.Blocking |
     planner.run(pack, source=source if transposed else source.T, panels=packed)
     result, bindings = bind_result(work.result, work.c, list(work.extras))
     even = outputs % blocking.columns == 0
-    kernel = recorded(conv_cpu.convolution, work.sums_type, result, blocking, work.stays_inside, even)
+    kernel = recorded(conv_cpu.convolution, work.sums_type, result, blocking, work.stays_inside, even, work.is_long)
     planner.run(kernel, x=work.x, panels=panels, **bindings, **work.window.placement, **work.window.strides)
 
 
@@ -235,5 +256,7 @@ def _across_groups(
         kernel = recorded(conv_depthwise.staged, target, *types, work.size, *rest)
     else:
         even = x.shape[4] % blocking.groups == 0
-        kernel = recorded(conv_depthwise.convolution, *types, x.shape[0], patch, patch == work.size, *rest, even)
+        kernel = recorded(
+            conv_depthwise.convolution, *types, x.shape[0], patch, patch == work.size, *rest, even, work.is_long
+        )
     planner.run(kernel, x=x, weights=weights, **bindings, **window.placement)

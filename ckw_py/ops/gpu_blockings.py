@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, uses_tensor_cores
+from ckw_py.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, is_long_sum, uses_tensor_cores
 from ckw_py.target import HOPPER, Target
 
 # An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
     """The summed axis is split only where whole blocks would leave part of the card idle."""
     found = []
-    for blocking in _blockings(target, dtype):
+    for blocking in (_long_blockings if is_long_sum(target, dtype, inner) else _blockings)(target, dtype):
         for parts in (1, 2, 4, 8, 16, 64):
             blocks = parts * blocking.count(batch, rows, columns)
             if parts == 1 or (parts * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
@@ -56,6 +56,17 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
         return max(work, traffic) + 0.4 * min(work, traffic) + summing * (parts > 1)
 
     return min(candidates(target, dtype, batch, rows, columns, inner), key=microseconds)
+
+
+def _long_blockings(target: Target, dtype: DType) -> list[Blocking]:
+    """Compensation doubles the accumulators, so the largest blocks would not fit in registers."""
+    largest, *_ = plain = _blockings(target, dtype)
+    if uses_tensor_cores(target, dtype) and target.cuda_arch == HOPPER:
+        return [each for each in plain if each.rows * each.columns <= 128 * 128]
+    small = [each for each in plain if each.rows <= 64]
+    if uses_tensor_cores(target, dtype):
+        return [replace(largest, columns=64), *small]
+    return small if small == plain else [Blocking(128, 128, largest.inner, largest.depth), *small]
 
 
 def _blockings(target: Target, dtype: DType) -> list[Blocking]:

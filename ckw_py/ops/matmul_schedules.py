@@ -6,6 +6,7 @@ from math import prod
 from ckw_py.dtypes import DType, i8
 from ckw_py.kernels import matmul_cpu, matmul_gpu
 from ckw_py.kernels.product import Extra, Factor, Result
+from ckw_py.kernels.summation import LONGEST_PLAIN
 from ckw_py.ops import gpu_blockings
 from ckw_py.ops.planning import Array, Planner, recorded
 
@@ -43,6 +44,7 @@ def on_gpu(
     (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
 
     blocking, parts = choice or gpu_blockings.choose(target, dtype, batch, rows, columns, inner)
+    is_long = matmul_gpu.is_long_sum(target, dtype, inner)
     scalars = (
         {"groups": even_share(parts * blocking.count(batch, rows, columns), target.compute_units)}
         if blocking.resident
@@ -52,14 +54,14 @@ def on_gpu(
         partial = planner.temporary("parts", sums_type, (parts, *c.shape), pad_rows=True)
         left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
         sums = Result(sums_type, result.batch_rank + 1)
-        kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, sums, blocking, True)
+        kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, sums, blocking, True, is_long)
         planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (parts * blocking.inner)), **scalars)
         planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
         return
     # Tensor cores would wait longer for stores of unaligned halves than a copy takes.
     padded = on_tensor_cores and c.dtype.itemsize == 2 and not c.has_aligned_rows and prod(c.shape) >= _WORTH_PADDING
     direct = planner.temporary("padded", c.dtype, c.shape, pad_rows=True) if padded else c
-    kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False)
+    kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False, is_long)
     planner.run(kernel, a=a, b=b, **(bindings | {"c": direct}), **scalars)
     if padded:
         planner.map(c, direct)
@@ -83,6 +85,8 @@ def on_cpu(
     (left, a), (right, b) = _factor(a), _factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     blocking = blocking or _cpu_blocking(planner, sums_type, rows)
+    if inner > LONGEST_PLAIN:
+        blocking = blocking.narrowed(columns)
     if a.dtype is not sums_type or not a.has_contiguous_rows:
         a = planner.copy(a, sums_type)
     unpacked = b.dtype if rows <= blocking.rows and b.has_contiguous_rows else None
@@ -92,7 +96,9 @@ def on_cpu(
         pack = recorded(matmul_cpu.pack_panels, b.dtype, sums_type, len(b.shape) - 2, width, transposed)
         planner.run(pack, source=b.T if transposed else b, panels=panels)
         b = panels
-    planner.run(recorded(matmul_cpu.matmul, sums_type, left, right, result, blocking, unpacked), a=a, b=b, **bindings)
+    is_long = matmul_gpu.is_long_sum(planner.target, sums_type, inner)
+    kernel = recorded(matmul_cpu.matmul, sums_type, left, right, result, blocking, unpacked, is_long)
+    planner.run(kernel, a=a, b=b, **bindings)
 
 
 def _cpu_blocking(planner: Planner, sums_type: DType, rows: int) -> matmul_cpu.Blocking:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import inf
+from itertools import zip_longest
+from math import inf, prod
 from typing import Any, NamedTuple
 
-from ckw_py.dtypes import DType, Number
-from ckw_py.errors import ArgumentError
-from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.dtypes import DType, Number, promote
+from ckw_py.errors import ArgumentError, LimitError
+from ckw_py.ir.variant import ALIGNMENT_BYTES, SIZE_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.kernels.elementwise import Fusion, Source, elementwise
 from ckw_py.launching.memory_layout import c_strides
@@ -114,6 +115,22 @@ def inputs_of(arrays: dict[str, Array]) -> list[Array]:
     return [array for name, array in arrays.items() if name != "out"]
 
 
+def common_type(types: dict[str, DType]) -> DType:
+    """That of `+` between tiles of these types, which are given by the names of their arrays."""
+    common = next(iter(types.values()))
+    for name, dtype in types.items():
+        if (wider := promote(common, dtype)) is None:
+            raise ArgumentError(f"no type holds both {common} and the {dtype} of {name!r}; convert one with .astype")
+        common = wider
+    return common
+
+
+def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """What they broadcast to, if anything. NumPy's own function takes fewer axes than its arrays may have."""
+    axes = [set(extents) - {1} or {1} for extents in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    return None if any(len(each) > 1 for each in axes) else tuple(each.pop() for each in reversed(axes))
+
+
 def merged(arrays: Sequence[Array], axes: Iterable[int]) -> list[Array]:
     """Just these axes of arrays that agree on their extents, made as few as the strides allow."""
     kept: list[int | None] = []
@@ -182,6 +199,8 @@ class Planner:
     def output(self, given: Array | None, dtype: DType, shape: tuple[int, ...]) -> Array:
         if given is not None and (given.dtype, given.shape) != (dtype, shape):
             raise ArgumentError(f"'out' is {given.dtype} of shape {given.shape}, but must be {dtype} of shape {shape}")
+        if max((*shape, prod(shape))) > SIZE_LIMIT:
+            raise LimitError(f"the result would have shape {shape}, past the limit of {SIZE_LIMIT} elements")
         out = given or Array.fresh("out", dtype, shape)
         self.operands.append(Operand("out", dtype, shape, "output", out.strides))
         return out

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.kernels.windows import Pair
+from ckw_py.ops.limits import WINDOW_SETTING
 from ckw_py.ops.planning import Array
 
 PairLike: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = int | Sequence[PairLike]
-
-# Kernels take these settings as i32.
-_LARGEST = 2**24
 
 
 class Window(NamedTuple):
@@ -34,7 +32,7 @@ class Window(NamedTuple):
             (top, bottom), (left, right) = (pair("padding", each, 0) for each in sides)
         except ArgumentError:
             raise ArgumentError(
-                f"'padding' must be an integer from 0 to {_LARGEST}, a pair of them, "
+                f"'padding' must be an integer of at least 0, a pair of them, "
                 f"or ((top, bottom), (left, right)), not {padding!r}"
             ) from None
         return Window(pair("stride", stride), pair("dilation", dilation), (top, left), (bottom, right))
@@ -64,8 +62,10 @@ class Window(NamedTuple):
 
 def pair(name: str, given: Any, least: int = 1) -> Pair:
     both = given if isinstance(given, list | tuple) else (given, given)
-    if len(both) != 2 or not all(is_integer(each) and least <= each <= _LARGEST for each in both):
-        raise ArgumentError(f"{name!r} must be an integer from {least} to {_LARGEST}, or a pair of them, not {given!r}")
+    if len(both) != 2 or not all(is_integer(each) and least <= each for each in both):
+        raise ArgumentError(f"{name!r} must be an integer of at least {least}, or a pair of them, not {given!r}")
+    if max(both) > WINDOW_SETTING:
+        raise LimitError(f"{name!r} is {given!r}, past the limit of {WINDOW_SETTING}")
     return int(both[0]), int(both[1])
 
 
