@@ -7,6 +7,9 @@ from typing import Literal
 
 from ckw_py.errors import ArgumentError
 
+# A CPU driver keeps a group's private data on a thread's stack. This leaves a margin in the usual 8 MiB.
+GROUP_PRIVATE_BYTES = 6 * 2**20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
@@ -35,6 +38,10 @@ class Target:
     tma: bool = True
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
     vector_swizzles: bool = True
+    # All of a kernel's parameters together. The default is the least that OpenCL's full profile promises.
+    max_parameter_bytes: int = 1024
+    # On a CPU, the most that `launching.stack` may estimate for a group.
+    group_private_bytes: int = GROUP_PRIVATE_BYTES
 
     def __post_init__(self) -> None:
         if self.kind not in ("cpu", "gpu"):
@@ -68,6 +75,7 @@ _H100 = Target(
     fast_fma=True,
     exact_division=True,
     cuda_arch=90,
+    max_parameter_bytes=4352,
 )
 _PROFILES = (
     _H100,

@@ -37,7 +37,7 @@ INTERNAL = {
     "PreparedModel": "__init__",
     "Report": "__init__",
     "StagedTile": "__init__ __getitem__ __matmul__ __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__",
-    "Target": "exact_division fast_fma tma vector_swizzles",
+    "Target": "exact_division fast_fma group_private_bytes max_parameter_bytes tma vector_swizzles",
     "Tensor": "__init__ __getitem__ __setitem__",
     "TensorSampler": "__init__",
     "Tile": "__init__ __setitem__",

@@ -4,10 +4,12 @@ import math
 
 from ckw_py.errors import LimitError
 from ckw_py.kernel import Kernel
+from ckw_py.launching import stack
 from ckw_py.opencl.program import Program
 from ckw_py.target import Target
 
 _CPU_GROUP = 32
+_POINTER_BYTES = 8
 # PoCL counts work-groups in 32 bits.
 MAX_GROUPS = 2**32 - 1
 
@@ -24,9 +26,27 @@ def check_program(kernel: Kernel, program: Program, target: Target) -> None:
             f"{kernel.name} needs {program.local_memory_bytes} bytes of local memory, but {target.name} has "
             f"{target.local_memory_bytes} (local_memory_bytes)"
         )
+    if (size := _parameter_bytes(program)) > target.max_parameter_bytes:
+        raise LimitError(
+            f"{kernel.name} has {size} bytes of parameters, with its tensors' offsets and strides, but {target.name} "
+            f"allows {target.max_parameter_bytes} (CL_DEVICE_MAX_PARAMETER_SIZE); pass fewer arguments"
+        )
+    if target.kind == "cpu" and (size := stack.estimate(program.source, group_size)) > target.group_private_bytes:
+        raise LimitError(
+            f"{kernel.name} would keep about {size:,} bytes of a group's private data on a thread's stack, but "
+            f"{target.name} allows {target.group_private_bytes:,}; use a smaller group or smaller tiles"
+        )
     offered = {"fp64": target.fp64, "int64_atomics": target.int64_atomics, "images": any(target.max_image_shape)}
     if missing := sorted(need for need in program.needs if not offered[need]):
         raise LimitError(f"{kernel.name} needs {' and '.join(missing)}, which {target.name} lacks")
+
+
+def _parameter_bytes(program: Program) -> int:
+    total = 0
+    for parameter in program.parameters:
+        size = parameter.dtype.itemsize if parameter.kind in ("offset", "stride", "dim", "scalar") else _POINTER_BYTES
+        total += -total % size + size
+    return total
 
 
 def check_image(name: str, extents: tuple[int, int], target: Target) -> None:

@@ -79,7 +79,8 @@ class MemoryLayout(NamedTuple):
     def form(self) -> TensorForm:
         """What a kernel may assume of a normalised layout."""
         contiguous = self.strides[-1:] in ((), (1,))
-        addresses = (self.skew + self.offset * self.dtype.itemsize, *self.byte_strides[:-1])
+        # A driver may copy host memory to an aligned place, so a skew and an offset cannot make up for each other.
+        addresses = (self.skew, self.offset * self.dtype.itemsize, *self.byte_strides[:-1])
         return TensorForm(
             contiguous=contiguous,
             aligned=contiguous and all(address % ALIGNMENT_BYTES == 0 for address in addresses),

@@ -1,7 +1,6 @@
 """From an operator's call to its plan, and on to a device."""
 
 from collections.abc import Callable, Collection, Hashable
-from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -11,18 +10,21 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.kernel import Kernel
 from ckw_py.ops import tuned
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
+from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.tuning import searching, winners
 
 _ARRAY_TYPES = (np.ndarray, DeviceArray)
 _CALLS_KEPT = 1024
+_plans: Kept[tuple[CompiledKernel, list[Kernel]]] = Kept(_CALLS_KEPT)
 # Calls on device arrays that have been checked before.
-_repeats: dict[Hashable, Callable[[dict[str, Any]], Any]] = {}
+_repeats: Kept[Callable[[dict[str, Any]], Any]] = Kept(_CALLS_KEPT)
 
 
 def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
@@ -104,13 +106,10 @@ def call(
     )
     if search:
         tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
-    compiled = _compiled(device, planner, signature, settings)
+    compiled, kernels = _compiled(device, planner, signature, settings)
     if not facts:
         return compiled(**arrays)
-    if len(_repeats) >= _CALLS_KEPT:
-        _repeats.clear()
-    repeat = _repeats[key] = compiled._repeater(arrays)
-    return repeat(arrays)
+    return _repeats.add(key, compiled._repeater(arrays), STEP_BYTES * len(kernels), kernels)(arrays)
 
 
 def device_for(arrays: dict[str, Any], device: Device | None) -> Device:
@@ -134,14 +133,19 @@ def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: t
     return array._replace(strides=tuple(int(stride) // dtype.itemsize for stride in strides), starts_aligned=not skew)
 
 
-@lru_cache(maxsize=_CALLS_KEPT)
 def _compiled(
     device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
-) -> CompiledKernel:
-    return device.compile(tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings))
+) -> tuple[CompiledKernel, list[Kernel]]:
+    """With the kernel of each step."""
+    key = device, planner, signature, settings
+    if (kept := _plans.get(key)) is None:
+        plan = tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings)
+        kernels = [step.kernel for step in plan.steps]
+        kept = _plans.add(key, (device.compile(plan), kernels), STEP_BYTES * len(kernels), kernels)
+    return kept
 
 
-winners.on_change.extend([_compiled.cache_clear, _repeats.clear])
+winners.on_change.extend([_plans.clear, _repeats.clear])
 
 
 def _as_array(name: str, given: Any) -> Any:

@@ -15,6 +15,8 @@ _FLAGS, _PARENT = cl.mem_info.FLAGS, cl.mem_info.ASSOCIATED_MEMOBJECT
 _USE_HOST_PTR = int(cl.mem_flags.USE_HOST_PTR)
 _READ_ONLY, _WRITE_ONLY = int(cl.mem_flags.READ_ONLY), int(cl.mem_flags.WRITE_ONLY)
 _HOST_SPACE = 0
+# A PyOpenCL that was built for OpenCL 1.2, as on macOS, has no SVM.
+SVM_TYPES: Any = getattr(cl, "SVMPointer", ())
 _TEXEL_TYPES = {cl.channel_type.FLOAT: dtypes.f32.dtype, cl.channel_type.HALF_FLOAT: dtypes.f16.dtype}
 
 
@@ -92,7 +94,7 @@ def _describe_device_array(name: str, array: pyopencl.array.Array) -> tuple[Desc
         flags, capacity = memory.flags, memory.size
         if space == _HOST_SPACE or type(memory) is not cl.Buffer:
             kind = "borrowed"
-    elif isinstance(memory, cl.SVMPointer) and memory.size is not None:
+    elif isinstance(memory, SVM_TYPES) and memory.size is not None:
         kind, start, capacity = "svm", memory.svm_ptr, memory.size
     elif memory is not None:
         raise ArgumentError(f"{name!r} lies in a {type(memory).__name__}; use a Buffer, or SVM of a known size")
@@ -125,12 +127,18 @@ def _describe_image(name: str, image: Any) -> tuple[Description, Place]:
     return description, (space, start, start + shape[0] * strides[0], start)
 
 
-def find_meetings(places: list[tuple[int, Place]], written: frozenset[int]) -> tuple[Meeting, ...]:
-    """The arguments whose memory meets that of a written one. Whether their elements do is decided later."""
-    meetings = []
-    for index, (space, low, high, first) in places:
-        if index in written:
-            for other, (other_space, other_low, other_high, other_first) in places:
-                if space == other_space and index != other and low < other_high and other_low < high:
-                    meetings.append((index, other, other_first - first))
-    return tuple(meetings)
+def find_meetings(places: list[tuple[Place, int]], written: frozenset[int]) -> tuple[Meeting, ...]:
+    """Both ways round, the arguments whose memory meets, if it is the host's or one is written. Uses up `places`.
+
+    Whether their elements meet is decided later.
+    """
+    meetings: list[Meeting] = []
+    places.sort(reverse=True)
+    while len(places) > 1:
+        (space, _, high, first), index = places.pop()
+        for (other_space, other_low, other_high, other_first), other in reversed(places):
+            if other_space != space or other_low >= high:
+                break
+            if other_low < other_high and (space == _HOST_SPACE or index in written or other in written):
+                meetings += (index, other, other_first - first), (other, index, first - other_first)
+    return tuple(sorted(meetings)) if meetings else ()

@@ -41,6 +41,13 @@ class Call:
         return cl.enqueue_nd_range_kernel(queue, kernel, self.items, self.group, None, after)
 
 
+class Marker:
+    """Gives an event to a launch that has no work."""
+
+    def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        return cl.enqueue_marker(queue, after)
+
+
 @dataclass(frozen=True, slots=True)
 class Fill:
     slot: int

@@ -15,6 +15,7 @@ from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Operand, Plan, Step
 from ckw_py.runtime import pinning
 from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
+from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session
@@ -22,6 +23,7 @@ from ckw_py.signature import ScalarArgument
 from ckw_py.target import Target
 
 SCHEDULES_KEPT = 1024
+_SCHEDULE_BYTES_KEPT = 32 * 2**20
 
 
 class CompiledKernel:
@@ -40,7 +42,7 @@ class CompiledKernel:
         scalars = [argument for argument in declared if isinstance(argument, ScalarArgument)]
         self._fixed_scalars = [scalar for scalar in scalars if scalar.name in in_formulas]
         self._free_scalars = [scalar for scalar in scalars if scalar.name not in in_formulas]
-        self._schedules: dict[object, Schedule] = {}
+        self._schedules: Kept[Schedule] = Kept(SCHEDULES_KEPT, _SCHEDULE_BYTES_KEPT)
         # A plan is compiled for one call, which checks the device's own limits anyway.
         for target in (fits, session.target if isinstance(work, Kernel) else None):
             for kernel in [work] if isinstance(work, Kernel) else [step.kernel for step in work.steps]:
@@ -94,7 +96,7 @@ class CompiledKernel:
                     array = np.asarray(array)
                 description, place = describe_array(name, array, session.context)
                 descriptions.append(description)
-                places.append((slot, place))
+                places.append((place, slot))
             values.append(array)
         for scalar in self._free_scalars:
             values.append(pack(scalar.dtype, self._scalar(scalar, arguments)))
@@ -108,10 +110,7 @@ class CompiledKernel:
                 schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
             except cl.Error as error:
                 raise session.failure(self._work.name, error) from error
-            if len(self._schedules) >= SCHEDULES_KEPT:
-                # Unlike an LRU list, this costs a hit nothing and needs no lock.
-                self._schedules = dict(list(self._schedules.items())[SCHEDULES_KEPT // 4 :])
-            self._schedules[signature] = schedule
+            self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))
         return schedule, values
 
     def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:

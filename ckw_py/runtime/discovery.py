@@ -8,7 +8,7 @@ import pyopencl as cl
 from pyopencl.characterize import get_pocl_version
 
 from ckw_py.errors import DeviceError
-from ckw_py.runtime import forks, pinning, pocl, probe
+from ckw_py.runtime import forks, pinning, pocl, probe, stacks
 from ckw_py.runtime.environment import default_variable
 from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES, Target
 
@@ -49,6 +49,8 @@ def target_of(device: cl.Device) -> Target:
         cuda_arch=cuda_arch,
         tma=not cuda_arch or pocl.major_version(device) >= _FIRST_DRIVER_WITH_TMA,
         vector_swizzles=not is_simulator(device),
+        max_parameter_bytes=device.max_parameter_size,
+        group_private_bytes=stacks.group_private_bytes(device),
     )
 
 
@@ -63,7 +65,7 @@ def _installed() -> tuple[cl.Device, ...]:
     workspace, earlier_threads = pocl.workspace(), pinning.running_threads()
     # PoCL reads this as it first lists its devices.
     with default_variable("POCL_CACHE_DIR", str(workspace.path)) if workspace else nullcontext():
-        devices = probe.listed_devices()
+        devices = stacks.list_with_large_stacks(probe.listed_devices)
     if workspace:
         workspace.in_use = workspace.path.exists()
     pinning.workers.adopt(pinning.running_threads() - earlier_threads, devices)

@@ -10,6 +10,8 @@ from ckw_py.errors import LimitError
 from ckw_py.launching.memory_layout import MemoryLayout, array_at
 
 _CACHE_LINE = 64
+_SHARED_READ = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
+_SHARED_WRITTEN = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
 
 
 def empty(name: str, layout: MemoryLayout) -> NDArray[Any]:
@@ -22,46 +24,58 @@ def empty(name: str, layout: MemoryLayout) -> NDArray[Any]:
     return np.ndarray(layout.shape, layout.dtype.dtype, memory, offset, layout.byte_strides)
 
 
+class SharedMemory(NamedTuple):
+    """A buffer over the memory of one NumPy array, or of several that meet."""
+
+    # The first of their slots, whose transfer makes the buffer.
+    slot: int
+    size: int
+    written: bool
+
+
 class Transfer(NamedTuple):
-    """How one NumPy operand reaches the device, where it has the fresh `layout`."""
+    """How one NumPy operand reaches the device, where it has `layout`."""
 
     name: str
     slot: int
     layout: MemoryLayout
     read: bool
     written: bool
-    # The device uses the array's own memory.
-    shared: bool
-    # The array's memory differs from the device's, or has gaps that a download must not touch.
+    # A copy differs from the array's memory, or that has gaps which a download must not touch.
     repacked: bool
-    # From the first element back to the start of the memory, and that memory's length.
-    offset_bytes: int
+    # The layout's, worked out once.
     span_bytes: int
+    # None if the device gets a copy.
+    shared: SharedMemory | None = None
 
     def send(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any]) -> None:
         if self.shared:
-            access = cl.mem_flags.READ_WRITE if self.written else cl.mem_flags.READ_ONLY
-            slots[self.slot] = cl.Buffer(queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=self._bytes(array))
+            slot, size, written = self.shared
+            if slot == self.slot:
+                flags = _SHARED_WRITTEN if written else _SHARED_READ
+                slots[slot] = cl.Buffer(queue.context, flags, hostbuf=self._bytes(array, size))
+            else:
+                slots[self.slot] = slots[slot]
         elif self.read:
             if self.repacked:
                 original, array = array, empty(self.name, self.layout)
                 array[...] = original
-            cl.enqueue_copy(queue, slots[self.slot], self._bytes(array))
+            cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes))
 
     def receive(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any], after: cl.Event) -> cl.Event:
         buffer = slots[self.slot]
         if self.shared:
             # A driver may keep its own copy, which mapping brings back.
             mapping: Any = cl.enqueue_map_buffer(
-                queue, buffer, cl.map_flags.READ, 0, (self.span_bytes,), np.dtype(np.uint8), "C", None, [after], False
+                queue, buffer, cl.map_flags.READ, 0, (self.shared.size,), np.dtype(np.uint8), "C", None, [after], False
             )
             return mapping[0].base.release(queue, [mapping[1]])  # type: ignore[no-any-return]
         landing = empty(self.name, self.layout) if self.repacked else array
-        event = cl.enqueue_copy(queue, self._bytes(landing), buffer, wait_for=[after])
+        event = cl.enqueue_copy(queue, self._bytes(landing, self.span_bytes), buffer, wait_for=[after])
         if self.repacked:
             array[...] = landing
         return event
 
-    def _bytes(self, array: NDArray[Any]) -> NDArray[Any]:
-        start = array.__array_interface__["data"][0] - self.offset_bytes
-        return array_at(start, "|u1", (self.span_bytes,), None, owner=array)
+    def _bytes(self, array: NDArray[Any], size: int) -> NDArray[Any]:
+        start = array.__array_interface__["data"][0] - self.layout.offset * array.itemsize
+        return array_at(start, "|u1", (size,), None, owner=array)

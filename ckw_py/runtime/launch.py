@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +15,9 @@ from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import host, pinning
+from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.schedule import Schedule
-from ckw_py.runtime.session import ENQUEUE_LOCK, Session, in_flight, is_finished, release_finished
+from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, release_finished
 
 
 class BoundLaunch:
@@ -31,13 +32,21 @@ class BoundLaunch:
                 _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
             )
         # A NumPy array's slot gets a buffer later, unless the array is empty.
-        slots: list[Any] = [None if isinstance(value, np.ndarray) else value for value in values]
+        slots: list[Any] = [None] * schedule.slot_count
         self._slots = slots
-        slots += [None] * (schedule.slot_count - len(values))
-        self._event_lists = []
-        for slot in schedule.device_arrays:
-            slots[slot] = values[slot].base_data
-            self._event_lists.append(values[slot].events)
+        for slot in schedule.as_passed:
+            slots[slot] = values[slot]
+        # Each device array's events and bytes.
+        arrays: list[tuple[list[cl.Event], int]] = []
+        self._arrays = arrays
+        # The queue on which a launch needs no flush, since its arrays will be waited for there.
+        self._home: cl.CommandQueue | None = session.queue
+        for slot, size in schedule.device_arrays:
+            array = values[slot]
+            slots[slot] = array.base_data
+            arrays.append((array.events, size))
+            if array.queue is not self._home:
+                self._home = None
         for slot, name, size in schedule.buffers:
             slots[slot] = session.allocate(name, size, at_once, scratch=True)
         for slot, dtype, extents in schedule.images:
@@ -45,6 +54,7 @@ class BoundLaunch:
             texel = cl.ImageFormat(cl.channel_order.RGBA, channel)
             try:
                 slots[slot] = cl.create_image(session.context, cl.mem_flags.READ_WRITE, texel, extents)
+                session.backlog.room -= slots[slot].size
             except cl.Error as error:
                 raise session.failure(schedule.name, error) from error
         # The caller may change a NumPy array, or expect a fault to be raised, as soon as the call returns.
@@ -64,15 +74,15 @@ class BoundLaunch:
             queue = session.queue
         elif not (isinstance(queue, cl.CommandQueue) and session.can_use(queue)):
             raise ArgumentError("queue must be a CommandQueue with the context and device of device.queue")
-        after = [] if wait_for is None else _events(wait_for)
         try:
+            after = None if wait_for is None else session.backlog.prepare_to_wait(_events(wait_for), queue)
             if self._waiting_lock is None:
                 return self._enqueue(queue, after)
             if after:
                 cl.wait_for_events(after)  # They may be filling the NumPy arrays.
             # NVIDIA's driver has crashed with two threads' blocking copies on one queue. In order, they would
             # wait for each other anyway.
-            alone = session.transfer_lock if queue is session.queue and session.in_order else nullcontext()
+            alone = session.transfer_lock if queue is session.ordered_queue else nullcontext()
             with self._waiting_lock, alone:
                 return self._run_and_wait(queue)
         except cl.Error as error:
@@ -83,65 +93,86 @@ class BoundLaunch:
         self().wait()
         session = self._session
         queue = cl.CommandQueue(session.context, session.device, cl.command_queue_properties.PROFILING_ENABLE)
-        with ENQUEUE_LOCK:
-            events = [[command.enqueue(queue, self._slots, None) for command in step] for step in self._schedule.steps]
-        queue.finish()
+        steps = self._schedule.steps
+        try:
+            with ENQUEUE_LOCK:
+                events = [[command.enqueue(queue, self._slots, None) for command in step] for step in steps]
+        finally:
+            queue.finish()
         return [sum(event.profile.end - event.profile.start for event in step) * 1e-9 for step in events]
 
-    def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event]) -> cl.Event:
-        session, slots = self._session, self._slots
-        in_order = queue is session.queue and session.in_order
+    def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event] | None) -> cl.Event:
+        session, schedule = self._session, self._schedule
+        in_order, backlog = queue is session.ordered_queue, session.backlog
         with ENQUEUE_LOCK:
-            implied = session.last_event if in_order else None
-            pending = [event for events in self._event_lists for event in events if event is not implied]
-            after += pending
-            event = None
+            implied, transfers = session.last_events if in_order else None, None
+            for events, size in self._arrays:
+                if events != implied:
+                    if not events:
+                        backlog.room -= size
+                        continue
+                    # An array that a recent launch was the last to use has been weighed already.
+                    if len(events) > 1 or events[0] not in backlog.events:
+                        backlog.room -= size
+                        backlog.prepare_to_wait(events, queue)
+                        transfers = [*(transfers or ()), *filter(_is_open_transfer, events)]
+                    after = after + events if after else events.copy()
+            loan = Loan(self._values) if schedule.borrows else None
             try:
-                for command in self._schedule.commands:
-                    event = command.enqueue(queue, slots, after or None)
-                    after = [] if in_order else [event]
+                # The loan comes first, since Ctrl-C may come as soon as a command is enqueued.
+                if loan:
+                    in_flight.append(loan)
+                for command in schedule.commands:
+                    event = command.enqueue(queue, self._slots, after)
+                    backlog.events[event] = None
+                    after = None if in_order else [event]
+                if loan:
+                    loan.event = event
+                # The new event follows all of an array's, so it stands for them; `add_event` would wait as they
+                # piled up. Inputs get it too, so that whatever overwrites them waits for this read.
+                latest = [event]
+                for events, _ in self._arrays:
+                    events[:] = [*filter(transfers.__contains__, events), event] if transfers else latest
             except BaseException:
-                if event is not None:
-                    in_flight.append((event, (self._values, slots.copy())))
-                raise
-            if event is None:
-                event = cl.enqueue_marker(queue, after or None)
-            if in_order:
-                session.last_event = event
-            session.last_paths = self._schedule.paths
-            # The new event follows all of an array's, so it stands for them; `add_event` would wait as they piled
-            # up. Inputs get it too, so that whatever overwrites them waits for this read.
-            for events in self._event_lists:
-                if pending:
-                    # A transfer's event guards host memory, and waits if it is dropped early.
-                    events[:] = [each for each in events if isinstance(each, cl.NannyEvent) and not is_finished(each)]
+                # A marker follows whichever commands were enqueued.
+                event = cl.enqueue_marker(queue)
+                if loan:
+                    loan.event = event
+                backlog.events[event] = None
+                for events, _ in self._arrays:
                     events.append(event)
-                else:
-                    events[:] = (event,)
+                queue.flush()
+                raise
             if in_flight:
                 release_finished()
-            if self._schedule.borrows:
-                in_flight.append((event, self._values))
-        if queue is not session.queue:
-            # A command may wait for one on another queue only once that queue has been flushed.
-            session.queue.flush()
-            queue.flush()
+            if in_order:
+                session.last_events = latest
+            session.last_paths = schedule.paths
+            backlog.room = room = backlog.room - schedule.weight
+            if room > 0 and queue is self._home:
+                return event
+            due = backlog.close_batch() if room <= 0 else None
+        # Another queue, or the host, is about to wait for these.
+        session.queue.flush()
+        queue.flush()
+        if due is not None:
+            backlog.wait_for(due)
         return event
 
     def _run_and_wait(self, queue: cl.CommandQueue) -> cl.Event:
         schedule, values, slots = self._schedule, self._values, self._slots
-        for transfer in schedule.transfers:
-            transfer.send(queue, values[transfer.slot], slots)
-        event = last = self._enqueue(queue, [])
         try:
+            for transfer in schedule.transfers:
+                transfer.send(queue, values[transfer.slot], slots)
+            event = last = self._enqueue(queue, None)
             for transfer in schedule.transfers:
                 if transfer.written:
                     last = transfer.receive(queue, values[transfer.slot], slots, last)
+            last.wait()
         except BaseException:
-            with suppress(cl.Error):
-                last.wait()
+            # The caller may free or reuse its arrays. No Python code runs first, so a second Ctrl-C cannot cut in.
+            queue.finish()
             raise
-        last.wait()
         pinning.workers.pin()
         for slot, program in schedule.fault_records:
             record = np.empty(FAULT_RECORD_LENGTH, np.int64)
@@ -153,6 +184,11 @@ class BoundLaunch:
                     f"{site.location}: the access to {site.tensor!r} at {coordinate} is out of bounds"
                 )
         return event
+
+
+def _is_open_transfer(event: cl.Event) -> bool:
+    """Such an event guards host memory, and waits if it is dropped."""
+    return isinstance(event, cl.NannyEvent) and not is_finished(event)
 
 
 def _events(wait_for: Any) -> list[cl.Event]:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ckw_py import dtypes
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching.memory_layout import MemoryLayout
+from ckw_py.runtime.arguments import SVM_TYPES
+from ckw_py.runtime.backlog import flush_others
 
 
 def to_host(queue: cl.CommandQueue, array: Any) -> NDArray[Any]:
@@ -20,8 +22,9 @@ def to_host(queue: cl.CommandQueue, array: Any) -> NDArray[Any]:
     memory = np.empty(span, np.uint8)
     if span:
         start, data = array.offset - before, array.base_data
-        if isinstance(data, cl.SVMPointer):
+        if isinstance(data, SVM_TYPES):
             data = data.as_buffer(queue.context)
+        flush_others(array.events, queue)
         cl.enqueue_copy(queue, memory, data, src_offset=start, wait_for=array.events)
     return np.ndarray(array.shape, array.dtype, memory, before, array.strides)
 
@@ -42,6 +45,7 @@ def overwrite(queue: cl.CommandQueue, array: Any, values: NDArray[Any]) -> None:
     if span:
         memory = np.zeros(span, np.uint8)
         np.ndarray(array.shape, array.dtype, memory, before, array.strides)[...] = values
+        flush_others(array.events, queue)
         cl.enqueue_copy(queue, array.base_data, memory, dst_offset=array.offset - before, wait_for=array.events)
 
 

@@ -1,5 +1,7 @@
 """Whether each array that was passed will do for its operand, and how the device gets at it."""
 
+from collections.abc import Container, Iterator
+
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
@@ -8,7 +10,7 @@ from ckw_py.launching.memory_layout import MemoryLayout, c_strides
 from ckw_py.plan import Operand
 from ckw_py.runtime import pocl
 from ckw_py.runtime.arguments import Description, Meeting
-from ckw_py.runtime.host import Transfer
+from ckw_py.runtime.host import SharedMemory, Transfer
 from ckw_py.runtime.session import Session
 
 
@@ -71,7 +73,7 @@ def find_clobbered(
     for written, other, distance in meetings:
         first, second = descriptions[written], descriptions[other]
         assert first and second
-        if _as_bytes(first).overlaps(_as_bytes(second), distance):
+        if operands[written].access != "input" and _as_bytes(first).overlaps(_as_bytes(second), distance):
             if operands[other].access != "input" or second.kind == "image":
                 raise ArgumentError(f"{operands[written].name!r} is written, and overlaps {operands[other].name!r}")
             clobbered.add(other)
@@ -85,37 +87,58 @@ def relocated(layout: MemoryLayout, viewed: bool) -> MemoryLayout:
     )
 
 
-def plan_transfer(
+def plan_transfers(
     session: Session,
-    operand: Operand,
-    slot: int,
-    passed: Description | None,
-    layout: MemoryLayout,
-    viewed: bool,
+    operands: tuple[Operand, ...],
+    descriptions: tuple[Description | None, ...],
+    layouts: dict[int, MemoryLayout],
+    meetings: tuple[Meeting, ...],
+    viewed: Container[str],
     clobbered: set[int],
-) -> Transfer:
-    itemsize, written = layout.dtype.itemsize, operand.access != "input"
-    whole_strides = passed is None or _has_whole_strides(passed)
-    skew = ((passed.skew if passed else layout.offset * itemsize) - layout.offset * itemsize) % ALIGNMENT_BYTES
-    has_gaps = layout.span > layout.size
-    shared = (
-        session.target.kind == "cpu"
-        and whole_strides
-        and skew % itemsize == 0
-        and slot not in clobbered
-        and layout.span_bytes <= session.device.max_mem_alloc_size
-        # Another driver may work on a copy, and write the gaps back with it.
-        and (pocl.is_pocl(session.device) or not (written and has_gaps))
-    )
-    placed = layout._replace(skew=skew) if shared else relocated(layout, viewed)
-    return Transfer(
-        operand.name,
-        slot,
-        placed,
-        read=passed is not None,
-        written=written,
-        shared=shared,
-        repacked=not whole_strides or not placed.has_strides(layout.strides) or (written and has_gaps),
-        offset_bytes=placed.offset * itemsize,
-        span_bytes=placed.span_bytes,
-    )
+) -> dict[int, Transfer]:
+    """For each NumPy operand; `layouts` has theirs by slot."""
+    # Another driver may work on a copy of host memory, and write all of it back.
+    works_in_place = pocl.is_pocl(session.device)
+    copied, sharers = {}, set()
+    for slot, layout in layouts.items():
+        operand, passed = operands[slot], descriptions[slot]
+        whole_strides, written = passed is None or _has_whole_strides(passed), operand.access != "input"
+        keeps_gaps = written and layout.span > layout.size
+        placed = relocated(layout, operand.name in viewed)
+        repacked = not whole_strides or not placed.has_strides(layout.strides) or keeps_gaps
+        copied[slot] = Transfer(operand.name, slot, placed, passed is not None, written, repacked, placed.span_bytes)
+        usable = whole_strides and layout.size and slot not in clobbered and (works_in_place or not keeps_gaps)
+        if usable and session.target.kind == "cpu":
+            sharers.add(slot)
+    # OpenCL leaves it undefined what two buffers over the same host memory hold. So arrays whose memory meets share
+    # one buffer, and an array that meets a buffer of the caller's is copied.
+    sharers -= {slot for slot, other, _ in meetings if other not in layouts}
+    shared = {}
+    for positions in _joined(sharers, meetings):
+        owner, members = min(positions), [(slot, at, layouts[slot]) for slot, at in positions.items()]
+        low = min(at - layout.offset * layout.dtype.itemsize for _, at, layout in members)
+        size = max(at + (layout.span - layout.offset) * layout.dtype.itemsize for _, at, layout in members) - low
+        passed, written = descriptions[owner], any(copied[slot].written for slot in positions)
+        skew = (passed.skew + low) % ALIGNMENT_BYTES if passed else 0
+        misaligned = any(skew % each.dtype.itemsize or (at - low) % each.dtype.itemsize for _, at, each in members)
+        overwrites = written and len(members) > 1 and not works_in_place
+        if misaligned or overwrites or size > session.device.max_mem_alloc_size:
+            continue
+        for slot, at, layout in members:
+            placed = layout._replace(offset=(at - low) // layout.dtype.itemsize, skew=skew)
+            shared[slot] = copied[slot]._replace(layout=placed, shared=SharedMemory(owner, size, written))
+    return copied | shared
+
+
+def _joined(slots: set[int], meetings: tuple[Meeting, ...]) -> Iterator[dict[int, int]]:
+    """Sets of arrays whose memory meets, each with the bytes to its first element from that of the lowest slot."""
+    left = set(slots)
+    while left:
+        positions, found = {min(left): 0}, [min(left)]
+        for slot in found:
+            for first, other, distance in meetings:
+                if first == slot and other in left and other not in positions:
+                    positions[other] = positions[slot] + distance
+                    found.append(other)
+        left -= positions.keys()
+        yield positions

@@ -15,9 +15,9 @@ from ckw_py.plan import Plan, Step, View
 from ckw_py.runtime import discovery, simulation
 from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.build import Function
-from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
+from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, Marker, strided_copy_source
 from ckw_py.runtime.host import Transfer
-from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfer, relocated
+from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
 from ckw_py.runtime.session import Session
 from ckw_py.target import Target
 
@@ -38,7 +38,12 @@ class Schedule:
     # The commands of each of the plan's steps.
     steps: list[list[Command]] = field(default_factory=list)
     fault_records: list[tuple[int, Program]] = field(default_factory=list)
-    device_arrays: list[int] = field(default_factory=list)
+    # The slots of free scalars and of images.
+    as_passed: list[int] = field(default_factory=list)
+    # Each is a slot, and the bytes that its array spans.
+    device_arrays: list[tuple[int, int]] = field(default_factory=list)
+    # What each launch adds to the backlog, in bytes: its commands, and any images that were passed.
+    weight: int = 0
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
     paths: frozenset[str] = frozenset()
@@ -58,6 +63,7 @@ def make_schedule(
     schedule = Schedule(plan.name, len(descriptions) + len(free_scalars), on_device=bool(kinds - {"numpy"}))
     schedule.borrows = bool(kinds & {"borrowed", "svm", "image"})
     scalar_slots = {name: len(descriptions) + index for index, name in enumerate(free_scalars)}
+    schedule.as_passed += scalar_slots.values()
     builder = _Builder(session, schedule, scalar_slots, checked, fits)
     builder.place_arrays(plan, descriptions, meetings)
     for step in plan.steps:
@@ -68,6 +74,8 @@ def make_schedule(
         sent = {transfer.slot for transfer in schedule.transfers if transfer.read}
         scratch = [(slot, size) for slot, _, size in schedule.buffers if slot not in sent]
         schedule.commands = list(simulation.adapt(schedule.commands, scratch))
+    schedule.commands = schedule.commands or [Marker()]
+    schedule.weight += len(schedule.commands) * session.backlog.command_bytes
     return schedule
 
 
@@ -98,21 +106,26 @@ class _Builder:
             for operand, description in zip(plan.operands, descriptions, strict=True)
         ]
         clobbered = find_clobbered(plan.operands, descriptions, meetings)
+        kinds = [each.kind if each else "buffer" if schedule.on_device else "numpy" for each in descriptions]
+        on_host = {slot: layout for slot, layout in enumerate(layouts) if kinds[slot] == "numpy"}
+        transfers = plan_transfers(self.session, plan.operands, descriptions, on_host, meetings, viewed, clobbered)
         for slot, (operand, description, layout) in enumerate(zip(plan.operands, descriptions, layouts, strict=True)):
-            name = operand.name
-            kind = description.kind if description else "buffer" if schedule.on_device else "numpy"
+            name, kind = operand.name, kinds[slot]
             region = Region(slot, layout, kind)
             if description is None:
                 schedule.omitted.append((slot, name, layout))
             if kind == "numpy":
-                transfer = plan_transfer(self.session, operand, slot, description, layout, name in viewed, clobbered)
+                transfer = transfers[slot]
                 region = Region(slot, transfer.layout)
                 if layout.size:
                     schedule.transfers.append(transfer)
-                    if not transfer.shared:
+                    if transfer.shared is None:
                         schedule.buffers.append((slot, name, transfer.span_bytes))
-            elif kind != "image":
-                schedule.device_arrays.append(slot)
+            elif kind == "image":
+                schedule.as_passed.append(slot)
+                schedule.weight += _texel_bytes(layout)
+            else:
+                schedule.device_arrays.append((slot, layout.span_bytes))
                 if slot in clobbered:
                     copy = self.new_region(name, relocated(layout, name in viewed))
                     self.copy(copy, region)

@@ -5,16 +5,21 @@ import threading
 import time
 import weakref
 from collections import deque
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
 import pyopencl.tools
 
 from ckw_py.errors import CkwError, DeviceError, LimitError
-from ckw_py.kernel import lower
+from ckw_py.ir.variant import Variant
+from ckw_py.kernel import Kernel, lower
+from ckw_py.opencl.program import Program
 from ckw_py.runtime import discovery, pocl
+from ckw_py.runtime.backlog import Backlog, is_finished
 from ckw_py.runtime.build import Function
+from ckw_py.runtime.kept import Kept, program_bytes
+from ckw_py.target import Target
 
 # Guards kernel arguments, pooled memory and arrays' events. Nothing waits for the device while holding it.
 ENQUEUE_LOCK = threading.Lock()
@@ -28,9 +33,18 @@ _OUT_OF_MEMORY = (
     cl.status_code.INVALID_BUFFER_SIZE,
 )
 
+
+@dataclass(slots=True)
+class Loan:
+    """Objects that must outlive a command. They may outlive their session too."""
+
+    objects: object
+    # None until the command's event is known.
+    event: cl.Event | None = None
+
+
 _sessions: weakref.WeakSet["Session"] = weakref.WeakSet()
-# Objects that must outlive a command, with its event. They may outlive their session too.
-in_flight: deque[tuple[cl.Event, object]] = deque()
+in_flight: deque[Loan] = deque()
 
 
 class Session:
@@ -41,15 +55,14 @@ class Session:
         pocl.choose_safe_method(self.device)
         self.target = discovery.target_of(self.device)
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        # The last command that we put on `queue`, if that is in order. Later ones follow it unasked.
-        self.last_event: cl.Event | None = None
+        self.ordered_queue = queue if self.in_order else None
+        # The event of the last command that we put on `queue`, if that is in order. Later ones follow it unasked.
+        self.last_events: list[cl.Event] | None = None
+        self.backlog = Backlog(self.device, self.target)
         self.transfer_lock = threading.Lock()
         self.last_paths: frozenset[str] = frozenset()
-        self.lower = lru_cache(_FUNCTIONS_KEPT)(lower)
-        # On NVIDIA's driver, a parameter that once held SVM is invalid once that is freed, even if it has been set
-        # to a buffer since. So `svm`, which says where SVM is passed, gives each pattern its own kernel object.
-        context, device = self.context, self.device
-        self.function = lru_cache(_FUNCTIONS_KEPT)(lambda *settings, svm: Function(context, device, *settings))
+        self._programs: Kept[Program] = Kept(_FUNCTIONS_KEPT)
+        self._functions: Kept[Function] = Kept(_FUNCTIONS_KEPT)
         # PoCL crashes if it cannot allocate at a launch. With this flag it allocates, or fails, straight away.
         self._flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.target.kind == "cpu" else 0)
         # GPU drivers allocate on first use. This allocator forces one, so failure comes before any write.
@@ -60,6 +73,22 @@ class Session:
         # Exit handlers run last to first, and this one must come before PoCL's directory is removed.
         atexit.unregister(_settle)
         atexit.register(_settle)
+
+    def lower(self, kernel: Kernel, target: Target, variant: Variant) -> Program:
+        key = kernel, target, variant
+        if (program := self._programs.get(key)) is None:
+            program = lower(*key)
+            self._programs.add(key, program, len(program.source), [kernel])
+        return program
+
+    def function(self, source: str, *settings: Any, svm: tuple[bool, ...]) -> Function:
+        # On NVIDIA's driver, a parameter that once held SVM is invalid once that is freed, even if it has been set
+        # to a buffer since. So `svm`, which says where SVM is passed, gives each pattern its own kernel object.
+        key = source, settings, svm
+        if (function := self._functions.get(key)) is None:
+            function = Function(self.context, self.device, source, *settings)
+            self._functions.add(key, function, program_bytes(len(source)))
+        return function
 
     def can_use(self, queue: cl.CommandQueue) -> bool:
         return queue.context == self.context and queue.device == self.device
@@ -76,6 +105,8 @@ class Session:
                 if self.pool.managed_bytes > self.pool_limit:
                     self.pool.free_held()
                 return buffer
+            if scratch:
+                self.backlog.room -= size
             if size < _EAGER_BYTES or not ordered:
                 return cl.Buffer(self.context, self._flags, size)
             try:
@@ -96,23 +127,21 @@ class Session:
         return DeviceError(f"{self.target.name} failed to run {what}: {error}")
 
 
-def is_finished(event: cl.Event) -> bool:
-    return event.command_execution_status <= cl.command_execution_status.COMPLETE  # A failure is negative.
-
-
 def release_finished() -> None:
     """Drop a little more from `in_flight` than a launch adds. Call this under ENQUEUE_LOCK."""
     # The oldest may be held up for long, so it goes to the back where it cannot hold up the rest.
     for _ in range(min(2, len(in_flight))):
-        oldest = in_flight.popleft()
-        if not is_finished(oldest[0]):
-            in_flight.append(oldest)
+        if (event := in_flight[0].event) is not None and is_finished(event):
+            in_flight.popleft()
+        else:
+            in_flight.rotate(-1)
 
 
 def _settle() -> None:
     """Let work finish before Python frees its memory. The deadline is for work whose user event is never set."""
     deadline = time.monotonic() + _EXIT_WAIT_SECONDS
-    for event in [*(session.last_event for session in _sessions), *(event for event, _ in in_flight)]:
+    latest = [event for session in _sessions for event in list(session.backlog.events)]
+    for event in [*latest, *(loan.event for loan in in_flight)]:
         if event is not None and not is_finished(event):
             event.command_queue.flush()
             while not is_finished(event) and time.monotonic() < deadline:
