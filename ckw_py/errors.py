@@ -58,6 +58,10 @@ class StaticIndexError(AuthorError, IndexError):
     """An index into registers or a static container is out of range or not a Python integer."""
 
 
+class UnhashableError(AuthorError, TypeError):
+    """A value that exists only on the device was used as a key."""
+
+
 class ArgumentError(CkwError, ValueError):
     """An argument was refused before anything was launched or written."""
 

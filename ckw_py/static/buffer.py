@@ -4,20 +4,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from ckw_py.errors import AuthorError, StaticIndexError
-from ckw_py.static.array import is_sequence, spread, static_index, static_size
+from ckw_py.static.array import NotOneValue, is_sequence, owned, spread, static_index, static_size
 
 AddressSpace: TypeAlias = Literal["private", "local", "constant", "global"]
 _SPACES = get_args(AddressSpace)
 
 
-class StaticBuffer(Sequence[Any]):
+class StaticBuffer(NotOneValue, Sequence[Any]):
     """`size` scalars in an address space. `values` is a sequence, or one value for all."""
+
+    _FIX = "index it"
 
     def __init__(self, size: int, values: Any = 0, *, space: AddressSpace = "private") -> None:
         if space not in _SPACES:
             raise AuthorError(f"space must be one of {_SPACES}, not {space!r}")
         self.space = space
-        self._scalars = spread(values, static_size("a buffer's size", size))
+        self._scalars = owned(spread(values, static_size("a buffer's size", size)))
 
     def __len__(self) -> int:
         return len(self._scalars)
@@ -29,11 +31,13 @@ class StaticBuffer(Sequence[Any]):
         return self._scalars[static_index(index, len(self._scalars))]
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._scalars[static_index(index, len(self._scalars))] = value
+        index = static_index(index, len(self._scalars))
+        if value is not self._scalars[index]:  # `+=` puts back the variable that it has updated.
+            (self._scalars[index],) = owned([value])
 
     def __copy__(self) -> Self:
         duplicate = object.__new__(type(self))
-        vars(duplicate).update(vars(self), _scalars=list(self))
+        vars(duplicate).update(vars(self), _scalars=owned(self))
         return duplicate
 
     def __repr__(self) -> str:
@@ -41,11 +45,19 @@ class StaticBuffer(Sequence[Any]):
 
     def assign(self, values: Any) -> None:
         """Sets every scalar, from a sequence or from one value."""
-        self._scalars = spread(values, len(self))
+        self._scalars = owned(spread(values, len(self)))
 
     def clear(self) -> None:
         """Sets every scalar to 0."""
         self.assign(0)
+
+
+def registers_of(width: int, scalars: list[Any]) -> "StaticBufferTupleOfVector":
+    """For the writer, which makes one for every tile and has nothing to be checked."""
+    buffer = object.__new__(StaticBufferTupleOfVector)
+    buffer.vector_count, buffer.vector_width = len(scalars) // width, width
+    buffer.space, buffer._scalars = "private", scalars
+    return buffer
 
 
 class StaticBufferTupleOfVector(StaticBuffer):
@@ -68,7 +80,7 @@ class StaticBufferTupleOfVector(StaticBuffer):
         """Replaces a sub-vector, under the same rule as `get`."""
         if not is_sequence(values):
             raise AuthorError(f"set takes a sequence, not {values!r}; for one scalar, write buffer[offset] = value")
-        self._scalars[self._span(offset, len(values))] = values
+        self._scalars[self._span(offset, len(values))] = owned(values)
 
     def vector(self, index: int) -> tuple[Any, ...]:
         """The scalars of one whole vector."""

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from ckw_py.errors import AuthorError
 from ckw_py.static.array import static_size
+from ckw_py.static.limits import check_items
 
 
 class Digit(NamedTuple):
@@ -69,6 +70,7 @@ class Layout:
 
     def elements(self, lane: int) -> list[tuple[int, int]]:
         """The (row, column) of each of a lane's registers, in order."""
+        check_items(prod(size for size, stride in self.row_digits + self.column_digits if not stride))
         top, left = (
             sum(lane // stride % size * weight for size, stride, weight in lane_digits(axis))
             for axis in (self.row_digits, self.column_digits)

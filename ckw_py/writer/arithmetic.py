@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from ckw_py import dtypes
-from ckw_py.dtypes import DType, Number, bool_, compute_type, f32
+from ckw_py.dtypes import DType, Number, bool_, compute_type, f32, f64
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Op, Symbol
@@ -42,7 +43,11 @@ def elementwise(rec: Recorder, dtype: DType, function: Callable[..., Expr], oper
 
 def apply(rec: Recorder, name: str, *operands: Operand) -> Value:
     """The operation that NumPy calls `name`."""
-    dtype = bool_ if name in _LOGICAL else common_type(operands)
+    result = _apply(rec, name, bool_ if name in _LOGICAL else common_type(operands), *operands)
+    return rec.untyped.note(result, partial(_apply, rec, name, f64), *operands)
+
+
+def _apply(rec: Recorder, name: str, dtype: DType, *operands: Operand) -> Value:
     if dtype is bool_:
         if name in ("subtract", "negative"):
             raise AuthorError("bool_ tiles have no minus; use ~ or ^, or convert them with .astype")
@@ -85,9 +90,13 @@ def _integer_case(rec: Recorder, name: str, dtype: DType, operands: Sequence[Ope
 
 
 def where(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Value:
-    dtype = common_type((yes, no))
-    operands = [convert(rec, condition, bool_), convert(rec, yes, dtype), convert(rec, no, dtype)]
-    return elementwise(rec, dtype, lambda *args: build.apply("where", *args), operands)
+    test = convert(rec, condition, bool_)
+
+    def choose(dtype: DType, *sides: Operand) -> Value:
+        operands = [test, *(convert(rec, side, dtype) for side in sides)]
+        return elementwise(rec, dtype, lambda *args: build.apply("where", *args), operands)
+
+    return rec.untyped.note(choose(common_type((yes, no)), yes, no), partial(choose, f64), yes, no)
 
 
 def number_type(number: Number) -> DType:
@@ -112,6 +121,9 @@ def convert(rec: Recorder, operand: Operand, dtype: DType, how: str = "cast") ->
     """`operand` as `dtype`, without rounding to a half type."""
     if not isinstance(operand, Value):
         return values.from_number(bool(operand) if dtype is bool_ else operand, dtype)
+    if dtype is f64 and operand in rec.untyped:
+        scope = rec.scope
+        return rec.untyped.widen(operand, lambda: scope.is_open)
     held = compute_type(dtype)
     if compute_type(operand.dtype) is held:
         return operand if operand.dtype is dtype else replace(operand, dtype=dtype)
@@ -130,6 +142,8 @@ def coerce(rec: Recorder, operand: Operand, dtype: DType, destination: str) -> V
 
 
 def astype(rec: Recorder, value: Value, dtype: DType, saturate: bool) -> Value:
+    if dtype is not f64:
+        value = replace(value)  # A copy is not untyped, so an f32 that is asked for stays one.
     if saturate and dtype.kind == "f":
         largest = dtypes.largest_float(dtype)
         if value.dtype.kind != "f":
@@ -139,7 +153,7 @@ def astype(rec: Recorder, value: Value, dtype: DType, saturate: bool) -> Value:
     if dtype not in dtypes.HALVES:
         return convert(rec, value, dtype, "saturate" if saturate and dtype.kind in "iu" else "cast")
     # f64 goes straight to f16, since stopping at f32 would round twice.
-    source = value if (value.dtype, dtype) == (dtypes.f64, dtypes.f16) else convert(rec, value, f32)
+    source = value if (value.dtype, dtype) == (f64, dtypes.f16) else convert(rec, value, f32)
     return elementwise(rec, dtype, lambda vector: from_storage(rec, to_storage(rec, vector, dtype), dtype), [source])
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ckw_py import dtypes
-from ckw_py.dtypes import DType, i32
+from ckw_py.dtypes import DType, Number, i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.static.array import static_sizes
+from ckw_py.static.array import is_sequence, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
@@ -25,7 +25,8 @@ def frame(lengths: Sequence[int], layout: Layout | None = None) -> tuple[Shape, 
     return shape, layout
 
 
-def from_array(given: Any, dtype: DType | None) -> Value:
+def from_array(rec: Recorder, given: Any, dtype: DType | None) -> Value:
+    _check_lengths(given)
     # As objects, Python's integers keep every bit.
     try:
         array = np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else object)
@@ -35,8 +36,22 @@ def from_array(given: Any, dtype: DType | None) -> Value:
     numbers = [each.item() if isinstance(each, np.generic) else each for each in array.ravel().tolist()]
     if not all(isinstance(number, int | float) for number in numbers):
         raise AuthorError(_NOT_NUMBERS)
-    if dtype is None:
-        dtype = arithmetic.common_type(numbers) if array.dtype == object else dtypes.as_dtype(array.dtype)
+    if dtype is None and array.dtype == object:
+        value = _from_numbers(numbers, arithmetic.common_type(numbers), shape, layout)
+        return rec.untyped.note(value, lambda: _from_numbers(numbers, dtypes.f64, shape, layout))
+    return _from_numbers(numbers, dtype or dtypes.as_dtype(array.dtype), shape, layout)
+
+
+def _check_lengths(given: Any) -> None:
+    """Before NumPy reads every item."""
+    lengths: list[int] = []
+    while is_sequence(given) and not isinstance(given, str) and len(given) and len(lengths) <= 2:
+        lengths.append(len(given))
+        given = given[0]
+    frame(lengths)
+
+
+def _from_numbers(numbers: list[Number], dtype: DType, shape: Shape, layout: Layout) -> Value:
     registers = [values.from_number(number, dtype).registers[0] for number in numbers]
     if dtype in dtypes.HALVES:
         registers = [(build.const(dtypes.f32, dtypes.round_to(dtype, number)), 0) for number in numbers]

@@ -1,9 +1,11 @@
 """Loops and branches that run on the device."""
 
 import contextlib
+import inspect
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from math import prod
 from types import FrameType, TracebackType
 from typing import Generic, Literal, NoReturn, TypeVar
 
@@ -12,12 +14,14 @@ from ckw_py.errors import AuthorError, author_frame, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import For, If, Jump
-from ckw_py.writer import bytecode, values
+from ckw_py.writer import bytecode, iteration, limits, values
 from ckw_py.writer.carried import Watch
 from ckw_py.writer.recorder import Chain, Recorder, Scope
 from ckw_py.writer.tile import Tile
 
 _T = TypeVar("_T")
+_WRAPPERS = ("__enter__", "__exit__", "__next__")
+_COPIES = "copies of a loop's body, by its unroll= and those of the loops around it"
 _LEFT_EARLY = (
     "this device block was left by Python's break, continue or return (or by an error), which acts while "
     "recording and not on the device; use w.break_(), w.continue_() or w.return_()"
@@ -31,30 +35,42 @@ class Range:
         self, rec: Recorder, start: Expr, stop: Expr, step: Expr, unroll: int, loaded: bool, of_tiles: bool = False
     ) -> None:
         self._rec, self._bounds, self._unroll, self._loaded = rec, (start, stop, step), unroll, loaded
-        self._made_in, self._of_tiles = rec.scope, of_tiles
+        self._made_in, self._of_tiles, self._copies = rec.scope, of_tiles, max(unroll, 1)
+        first, last, stride = map(build.value_of, self._bounds)
+        if unroll and first is not None and last is not None and stride is not None:
+            self._copies = max(1, min(unroll, -int((first - last) // stride)))
+        if unroll > limits.UNROLL:
+            self._unroll = self._copies
 
     def __iter__(self) -> Iterator[Tile]:
-        rec, frame = self._rec, author_frame()
+        return self.steps(lambda counter: counter)
+
+    def steps(self, function: Callable[[Tile], _T]) -> Iterator[_T]:
+        iteration.check_asked_by_for()
+        return self._record(function)
+
+    def _record(self, function: Callable[[Tile], _T]) -> Iterator[_T]:
+        rec, frames = self._rec, _frames_around_block()
         _check_still_open(self._made_in, "range")
-        if (wrapper := bytecode.listing(frame.f_code).iterated_call(frame.f_lasti)) in ("enumerate", "zip"):
-            raise AuthorError(
-                f"{wrapper} would take only its first step, since a device loop's body is recorded only once; "
-                "work the other value out from the counter, or keep it in a w.var"
-            )
-        watch = Watch()
+        iteration.check_adaptors(frames)
+        watch, first_statement = Watch(rec, frames), rec.unrolled_count
         counter = Symbol(
             dtypes.i64, 1, facts.of_counter(*self._bounds), next(rec.ids), "tile" if self._of_tiles else "k"
         )
         scope = rec.open(is_loop=True)
-        scope.visits_each_tile = self._of_tiles
+        scope.visits_each_tile, scope.copies = self._of_tiles, self._copies
+        limits.enforce(_COPIES, prod(each.copies for each in scope.chain()), limits.UNROLL, "lower unroll=")
         try:
-            yield Tile(rec, replace(values.from_scalar(counter), loaded=self._loaded))
+            yield function(Tile(rec, replace(values.from_scalar(counter), loaded=self._loaded)))
         except GeneratorExit:
             rec.failure = rec.failure or AuthorError(_LEFT_EARLY, scope.location)
             raise
         rec.close(scope)
-        watch.check(scope.location)
-        rec.emit(For(counter, *self._bounds, tuple(scope.statements), self._unroll))
+        watch.check(scope)
+        loop = For(counter, *self._bounds, tuple(scope.statements), self._unroll)
+        iteration.check_ended(loop, _frames_around_block(), scope.breaks)
+        rec.repeat_statements(first_statement, self._copies)
+        rec.emit(loop, scope.location)
 
     def __reversed__(self) -> NoReturn:
         raise AuthorError("a device loop cannot be reversed; give w.range a negative step")
@@ -67,7 +83,7 @@ class Mapped(Generic[_T]):
         self._function, self._counters = function, counters
 
     def __iter__(self) -> Iterator[_T]:
-        return (self._function(counter) for counter in self._counters)
+        return self._counters.steps(self._function)
 
 
 def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:
@@ -76,6 +92,7 @@ def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:
     for scope in rec.scope.chain():
         scope.left_at = author_location()
         if scope.is_loop and kind != "return":
+            scope.breaks |= kind == "break"
             break
     rec.emit(Jump(kind))
 
@@ -107,7 +124,7 @@ class Branch:
                 "begun by this function or by one that called it"
             )
         self._chain, self._earlier = chain, chain.taken
-        self._watch, self._entered_at = Watch(), {frame: frame.f_lasti for frame in frames}
+        self._watch, self._entered_at = Watch(rec, _frames_around_block()), {frame: frame.f_lasti for frame in frames}
         self._scope = rec.open()
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -122,20 +139,33 @@ class Branch:
             if error is not None:
                 return
         rec.check_usable()
-        self._watch.check(scope.location)
+        self._watch.check(scope)
         body, siblings = tuple(scope.statements), rec.scope.statements
         last = siblings[-1] if siblings else None
         if self._condition is None and type(last) is If and last.condition is self._earlier and not last.otherwise:
             siblings[-1] = replace(last, otherwise=body)
         else:
             untaken = build.apply("logical_not", self._earlier)
-            rec.emit(If(build.all_of([untaken, self._condition or build.TRUE]), body))
+            rec.emit(If(build.all_of([untaken, self._condition or build.TRUE]), body), scope.location)
         taken = None if self._condition is None else build.any_of([self._earlier, self._condition])
         self._chain.taken = rec.bind(taken) if taken and self._follows else taken
 
 
+def _frames_around_block() -> list[FrameType]:
+    """The author's frame and, where that only wraps the block, the frames that use it."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = author_frame()
+    while frame is not None:
+        if frame.f_code.co_filename != contextlib.__file__:
+            frames.append(frame)
+            if not frame.f_code.co_flags & inspect.CO_GENERATOR and frame.f_code.co_name not in _WRAPPERS:
+                break
+        frame = frame.f_back
+    return frames
+
+
 def _with_frames() -> Iterator[FrameType]:
-    """The author's frame and, where that is a @contextmanager, the frame whose `with` uses it."""
+    """The author's frame and, where that is a context manager's, the frame whose `with` uses it."""
     frame: FrameType | None = author_frame()
     is_user = True
     while frame is not None:
@@ -144,7 +174,7 @@ def _with_frames() -> Iterator[FrameType]:
             if not is_user:
                 return
             yield frame
-        frame, is_user = frame.f_back, in_contextlib
+        frame, is_user = frame.f_back, in_contextlib or frame.f_code.co_name in _WRAPPERS
 
 
 def _check_still_open(scope: Scope, what: str) -> None:

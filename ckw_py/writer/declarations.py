@@ -46,7 +46,7 @@ class Declarations:
         """An integer, a dim's name or a formula."""
         if isinstance(given, str):
             return self.dim(given)
-        size = checked_formula(as_index(self._rec, given, what), what)
+        size = checked_formula(self._rec, as_index(self._rec, given, what), what)
         if facts.of(size).high < 0 or facts.of(size).low > SIZE_LIMIT:
             raise AuthorError(f"{what} must lie between 0 and {SIZE_LIMIT}")
         return size

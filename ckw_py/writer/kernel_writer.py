@@ -18,7 +18,7 @@ from ckw_py.ir.statements import Comment
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.signature import Requirement
-from ckw_py.static.array import MultiIndex, as_list, static_size, static_sizes
+from ckw_py.static.array import MultiIndex, NotOneValue, as_list, static_size, static_sizes
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
 from ckw_py.target import Target
@@ -35,6 +35,24 @@ from ckw_py.writer.values import Value
 Size: TypeAlias = int | str | Tile
 Storage: TypeAlias = Literal["buffer", "image2d"]
 LocalShape: TypeAlias = int | ConstantMatrixDescriptor | Sequence[int | ConstantMatrixDescriptor]
+
+
+class _Indices(NotOneValue, tuple[Tile, ...]):
+    __slots__ = ()
+    _FIX = "unpack it, as in `(columns,) = w.indices(...)`"
+
+
+class _Origin(MultiIndex):
+    """With one axis it stands for its coordinate, so `if origin:` must not ask whether it has axes."""
+
+    def __bool__(self) -> bool:
+        return bool(self[0] if len(self) == 1 else len(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        return MultiIndex(self._items[index]) if isinstance(index, slice) else super().__getitem__(index)
+
+    def __repr__(self) -> str:
+        return repr(self[:])
 
 
 class KernelWriter:
@@ -93,7 +111,7 @@ class KernelWriter:
                 "a requirement is checked before the launch, whichever device blocks then run; "
                 "move it out of this one, and join the block's condition to it with |"
             )
-        formula = checked_formula(as_condition(self._rec, condition), "a requirement")
+        formula = checked_formula(self._rec, as_condition(self._rec, condition), "a requirement")
         if formula == build.FALSE:
             raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
         self._requirements.append(Requirement(formula, message or describe(formula)))
@@ -165,13 +183,13 @@ class KernelWriter:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tile:
         """A tile of a number, a list or an array. Without `dtype`, Python's floats become f32."""
-        return Tile(self._rec, constants.from_array(value, None if dtype is None else as_dtype(dtype)))
+        return Tile(self._rec, constants.from_array(self._rec, value, None if dtype is None else as_dtype(dtype)))
 
     def indices(self, like: TensorSampler | TileOperators) -> tuple[Tile, ...]:
         """For each axis of a tile, the positions along it: i32 tiles that broadcast against it."""
         if not isinstance(like, TensorSampler | TileOperators):
             raise AuthorError(f"w.indices takes a sampler or a tile, not {like!r}")
-        return tuple(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
+        return _Indices(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
 
     def var(
         self,
@@ -281,8 +299,8 @@ class KernelWriter:
         rec.check_usable()
         if rec.scope is not rec.root:
             raise AuthorError("this device block is still open at finish(); let it run to its end", rec.scope.location)
-        if rec.unfinished:
-            raise rec.unfinished[0]
+        for error in filter(None, [*rec.unfinished, *rec.lost_updates.values()]):
+            raise error
         launch = rec.require_launch("finish()")
         if rec.local_arrays:
             rec.require_group("local memory")
@@ -296,12 +314,14 @@ class KernelWriter:
         if rec.padded_writes:
             padding.check(rec.padded_writes, body, self._local_ids)
         arguments = self._declarations.finish()
+        for check in rec.spoilt:
+            check(True)
         rec.root.is_open = False
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
         return Kernel(self.name, arguments, launch, tuple(self._requirements), self.target, body, names, tiles)
 
     def _origin(self, coordinates: list[Expr]) -> MultiIndex:
-        return MultiIndex([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])
+        return _Origin([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])
 
     def _tiling(self, sampler: Any, axes: Any, band: int) -> Tiling:
         if not isinstance(sampler, TensorSampler) or sampler.tensor._rec is not self._rec:

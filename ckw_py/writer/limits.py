@@ -1,17 +1,13 @@
 """Bounds on a recording. They lie far above real use, and keep a runaway kernel from hanging a compiler."""
 
-from ckw_py.errors import AuthorError, LimitError
+from ckw_py.static.limits import RecordingLimitError, enforce
+
+__all__ = ["RecordingLimitError", "enforce"]
 
 TILE_REGISTERS = 4096
 STATEMENTS = 200_000
 NESTING = 64
+UNROLL = 1024
 RANK = 32
-
-
-class RecordingLimitError(AuthorError, LimitError):
-    """A limit that was passed while recording."""
-
-
-def enforce(what: str, amount: int, limit: int, fix: str) -> None:
-    if amount > limit:
-        raise RecordingLimitError(f"too much: {amount} {what}, where the limit is {limit}; {fix}")
+FORMULA_NODES = 200
+FORMULA_DEPTH = 64  # Passes and pickle recurse into expressions.

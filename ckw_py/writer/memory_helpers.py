@@ -221,6 +221,11 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
     def _segment_width(self) -> int:
         if values.vector_width(self._sampler.layout) >= TEXEL and facts.is_multiple(self._x.position(), TEXEL):
             return TEXEL
+        if self._writing and self._x.base in self._rec.shifts:
+            raise AuthorError(
+                "OVERLAPPING_MIN on x shifts tiles off the texels, and an image is written in whole texels; "
+                "use another rule for x in the grid's sampler, or a tensor whose width is a constant multiple of 4"
+            )
         if self._writing:
             raise AuthorError(
                 "an image is written in whole texels; make the tile's width a multiple of 4, "

@@ -1,19 +1,23 @@
 """The bridge from what authors hold (tiles, variables, numbers) to what the writer works on."""
 
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
-from ckw_py.errors import AuthorError, author_frame
+from ckw_py.errors import AuthorError, UnhashableError, author_frame
 from ckw_py.ir import build
 from ckw_py.ir.evaluate import is_formula
-from ckw_py.ir.expr import Expr, Symbol
+from ckw_py.ir.expr import Expr, Op, Symbol, walk
+from ckw_py.ir.statements import Let
+from ckw_py.static.array import MultiIndex
 from ckw_py.static.layout import Layout
-from ckw_py.writer import values, variables
+from ckw_py.writer import limits, values, variables
 from ckw_py.writer.arithmetic import Operand, number_type
 from ckw_py.writer.recorder import Recorder, Scope
+from ckw_py.writer.spoilt import Spoilt
 from ckw_py.writer.values import Value
 
 
@@ -45,6 +49,12 @@ class DeviceValue:
         raise AuthorError(
             "Python cannot branch on a value that exists only on the device; use `with w.when(condition):` or "
             "ckw.where, and &, |, ~, ckw.minimum and ckw.maximum in place of and, or, not, min and max"
+        )
+
+    def __hash__(self) -> NoReturn:
+        raise UnhashableError(
+            "this value exists only on the device, so Python cannot look it up in a dict or a set; "
+            "choose with ckw.where or w.when, or use id(tile) as the key to remember the tile itself"
         )
 
     def __index__(self) -> NoReturn:
@@ -97,6 +107,10 @@ def as_operand(rec: Recorder, given: Any) -> Operand:
     if isinstance(given, DeviceValue):
         return given._read(rec)
     if (number := as_number(given)) is None:
+        if isinstance(given, MultiIndex) and len(given) == 1:
+            return as_operand(rec, given[0])
+        if type(given) is Spoilt:
+            given.refuse()
         raise AuthorError(
             f"expected a tile or a number, not {type(given).__name__}; "
             "load a tensor through a sampler, and make a tile of an array with w.constant"
@@ -124,10 +138,29 @@ def as_condition(rec: Recorder, given: Any) -> Expr:
     return build.cast(as_scalar(rec, given, "a condition"), dtypes.bool_)
 
 
-def checked_formula(value: Expr, what: str) -> Expr:
-    if not is_formula(value):
-        raise AuthorError(f"{what} must be known before the launch; use only arithmetic on dims and scalar arguments")
-    return value
+def checked_formula(rec: Recorder, value: Expr, what: str) -> Expr:
+    if is_formula(value):
+        return value
+    if _outgrew_formula(rec, value):
+        raise limits.RecordingLimitError(
+            f"too much: {what} has a formula past the limit of {limits.FORMULA_NODES} terms and operations, nested "
+            f"{limits.FORMULA_DEPTH} deep; simplify it, or work it out on the host and pass it with w.scalar"
+        )
+    raise AuthorError(f"{what} must be known before the launch; use only arithmetic on dims and scalar arguments")
+
+
+def _outgrew_formula(rec: Recorder, value: Expr) -> bool:
+    """Whether `value` would be a formula if its symbols were written out."""
+    lets = [each for scope in rec.scope.chain() for each in scope.statements if type(each) is Let]
+    defined = {each.symbol.id: each.value for each in lets if not each.symbol.mutable}
+    pending, seen = [value], set()
+    for node in (node for each in pending for node in walk([each])):
+        if type(node) is Symbol and (definition := defined.get(node.id)) is not None:
+            pending += [] if node.id in seen else [definition]
+            seen.add(node.id)
+        elif not is_formula(replace(node, args=(build.TRUE,) * len(node.args)) if type(node) is Op else node):
+            return False
+    return True
 
 
 def is_loaded(given: Any) -> bool:

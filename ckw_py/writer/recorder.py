@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
-from types import FrameType
+from types import CodeType, FrameType
 
 from ckw_py.dtypes import DType, bool_, i64
 from ckw_py.errors import AuthorError, Location, author_location
@@ -16,15 +16,13 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.divergence import Divergence
 from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
 from ckw_py.ir.rewrite import is_alias
-from ckw_py.ir.statements import Assign, Block, Call, Let, Statement
+from ckw_py.ir.statements import Assign, Block, Call, Let, Line, Statement
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Axis, Layout, copy_digits, lane_digits
 from ckw_py.target import PORTABLE, Target
 from ckw_py.writer import limits, padding
-
-_LARGEST_FORMULA = 200  # nodes
-_DEEPEST_FORMULA = 64  # Passes and pickle recurse into expressions.
+from ckw_py.writer.widening import Untyped
 
 
 @dataclass
@@ -48,6 +46,9 @@ class Scope:
     # A loop whose steps each have a tile of their own.
     visits_each_tile: bool = False
     holds_stage: bool = False
+    # Of a loop: whether w.break_() may end it, and how many times unrolling repeats its body.
+    breaks: bool = False
+    copies: int = 1
     # Where a jump leaves this block.
     left_at: Location | None = None
     statements: list[Statement] = field(default_factory=list)
@@ -92,13 +93,18 @@ class Recorder:
         self.shifts: dict[Expr, Shift] = {}
         # The half that each widened symbol came from, so that moving halves converts nothing.
         self.widened: dict[Expr, Expr] = {}
+        self.untyped = Untyped()
+        # For each line that updates a snapshot of a variable: its error, until one of its results is used.
+        self.lost_updates: dict[tuple[CodeType, int], AuthorError | None] = {}
         # Raised by whatever is recorded next.
         self.failure: AuthorError | None = None
         # Raised by finish(), unless what they complain of has happened by then.
         self.unfinished: list[AuthorError] = []
         # Set while a function that must be elementwise is traced.
         self.trace: Trace | None = None
-        self._statement_count = 0
+        # Checks of the globals that device blocks have rebound. Each says whether it is still needed.
+        self.spoilt: list[Callable[[bool], bool]] = []
+        self._statement_count = self._repeated_count = 0
         self.accesses: Counter[Memory] = Counter()
         self.tensor_maps: dict[object, Symbol] = {}
         self._whole_writes: list[tuple[Memory, Symbol, Symbol]] = []
@@ -112,6 +118,8 @@ class Recorder:
             raise self.failure
         if not self.root.is_open:
             raise AuthorError("this writer has finished; start a new KernelWriter")
+        if self.spoilt:
+            self.spoilt = [check for check in self.spoilt if check(False)]
 
     def check_not_traced(self, what: str) -> None:
         if self.trace is not None:
@@ -120,9 +128,12 @@ class Recorder:
                 "are cut into tiles; do that step with an operator of its own"
             )
 
-    def emit(self, statement: Statement) -> None:
+    def emit(self, statement: Statement, location: Location | None = None) -> None:
+        """Give `location` where the simulator may find fault with the statement."""
         self.check_usable()
         self.count_statement()
+        if location:
+            self.scope.statements.append(Line(location))
         self.scope.statements.append(statement)
 
     def count_statement(self) -> None:
@@ -130,6 +141,15 @@ class Recorder:
         if self._statement_count > limits.STATEMENTS:
             fix = "use w.range in place of a long Python loop, or smaller tiles"
             limits.enforce("statements", self._statement_count, limits.STATEMENTS, fix)
+
+    @property
+    def unrolled_count(self) -> int:
+        return self._statement_count + self._repeated_count
+
+    def repeat_statements(self, first: int, copies: int) -> None:
+        """Counts the statements since `unrolled_count` was `first` as the compiler will see them."""
+        self._repeated_count += (self.unrolled_count - first) * (copies - 1)
+        limits.enforce("statements after unrolling", self.unrolled_count, limits.STATEMENTS, "lower unroll=")
 
     def let(self, value: Expr, name: str = "") -> Symbol:
         symbol = Symbol(value.dtype, value.width, value.facts, next(self.ids), name)
@@ -279,13 +299,14 @@ class Recorder:
             raise AuthorError(f"this layout spans {lane_count} lanes, but a work-group has {size}; make them equal")
 
     def barrier(self, *spaces: str) -> None:
-        self.emit(Call("barrier", text=spaces or ("local",), collective=author_location()))
+        location = author_location()
+        self.emit(Call("barrier", text=spaces or ("local",), collective=location), location)
 
 
 def _reads_only_arguments(value: Expr) -> bool:
     nodes = [(value, 0)]
     for node, depth in nodes:
-        if len(nodes) > _LARGEST_FORMULA or depth > _DEEPEST_FORMULA:
+        if len(nodes) > limits.FORMULA_NODES or depth > limits.FORMULA_DEPTH:
             return False
         if type(node) is Op and node.name not in ("load", "texel"):
             nodes += [(arg, depth + 1) for arg in node.args]

@@ -12,7 +12,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Block, If
-from ckw_py.static.array import as_list, is_sequence, static_size
+from ckw_py.static.array import NotOneValue, as_list, is_sequence, static_size
 from ckw_py.static.layout import Layout, register_offsets
 from ckw_py.writer import bulk, staging, values
 from ckw_py.writer.access import Access
@@ -35,13 +35,15 @@ AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "e
 _MISSING = SampledAxis(ONE, ZERO, Edge.fill(0), is_missing=True)
 
 
-class TensorSampler:
+class TensorSampler(NotOneValue):
     """Loads and stores tiles of one shape at any origin, inside the tensor or not. Made by `tensor.sampler`.
 
     An origin has one coordinate for each axis. Row r of a tile lies at y + r * `step` or, given an
     index tile, at y + `rows`[r], where -1 means padding. On a tensor of one axis, both act on x.
     A sampler with a box takes one step for each of the box's axes.
     """
+
+    _FIX = "load a tile from it"
 
     def __init__(
         self,
@@ -268,7 +270,11 @@ def _to_column(sampler: TensorSampler, given: Any) -> Any:
     rec = sampler.tensor._rec
     if given is None or not isinstance(value := as_operand(rec, given), Value):
         return given
-    return Tile(rec, values.transposed(value, value.layout.T.shape))
+
+    def turn(row: Value) -> Value:
+        return values.transposed(row, row.layout.T.shape)
+
+    return Tile(rec, rec.untyped.note(turn(value), turn, value))
 
 
 def _lanes_inside(axis: SampledAxis, at: Coordinate, width: int) -> Expr:

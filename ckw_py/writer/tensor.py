@@ -10,7 +10,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Memory
-from ckw_py.static.array import MultiIndex, static_sizes
+from ckw_py.static.array import MultiIndex, NotOneValue, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout
 from ckw_py.writer import values
 from ckw_py.writer.addressing import ZERO, SampledAxis
@@ -21,11 +21,13 @@ from ckw_py.writer.tile import Tile, scalar_tile
 
 
 @dataclass(eq=False, repr=False)
-class Tensor:
+class Tensor(NotOneValue):
     """An argument of a kernel, or local memory. It is read and written through samplers.
 
     Its extents and strides are Python integers where they are static, and scalar tiles where they are not.
     """
+
+    _FIX = "load a tile through a sampler"
 
     _rec: Recorder
     _memory: Memory

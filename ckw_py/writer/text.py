@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from string import Template
 from typing import Any
 
-from ckw_py.errors import AuthorError
+from ckw_py.errors import AuthorError, author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Call
@@ -72,7 +72,8 @@ def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:
         outputs += [args[-1]] if isinstance(args[-1], Symbol) and args[-1].mutable else []
         words.append("")
     words[-1] += code[position:]
-    rec.emit(Call("raw", tuple(args), tuple(each for each in outputs if isinstance(each, Symbol)), tuple(words)))
+    written = tuple(each for each in outputs if isinstance(each, Symbol))
+    rec.emit(Call("raw", tuple(args), written, tuple(words)), author_location())
 
 
 def _raw_operand(rec: Recorder, name: str, given: Any) -> Expr:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import CodeType, FrameType
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
-from ckw_py.errors import AuthorError
+from ckw_py.errors import AuthorError, author_frame
 from ckw_py.ir.expr import Expr
-from ckw_py.static.array import StaticallyIndexedArray
+from ckw_py.static.array import Mutable, NotOneValue, StaticallyIndexedArray
 from ckw_py.static.layout import Layout
-from ckw_py.writer import arithmetic, products, reductions, staged_products, values, variables
+from ckw_py.writer import arithmetic, bytecode, products, reductions, staged_products, values, variables
 from ckw_py.writer.operand import DeviceValue, as_index, as_operand
 from ckw_py.writer.recorder import Recorder, Scope
 from ckw_py.writer.staged import LocalBlock
@@ -81,7 +82,7 @@ class TileOperators(DeviceValue):
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
     __lt__, __gt__ = _operator("less"), _operator("less", True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
-    __hash__ = object.__hash__
+    __hash__ = DeviceValue.__hash__
 
     def __eq__(self, other: object) -> Tile:  # type: ignore[override]
         return record("equal", self, other)
@@ -133,7 +134,8 @@ class TileOperators(DeviceValue):
     def __getitem__(self, key: Any) -> Tile:
         if key is not Ellipsis:
             self._rec.check_not_traced("part of a tile")
-        return traced(self._rec, values.view(self._storage(self._rec), key), "same", self)
+        value = self._derived(lambda whole: values.view(whole, key))
+        return traced(self._rec, value, "same", self)
 
     def __iter__(self) -> Iterator[Tile]:
         return (self[at] for at in range(len(self)))
@@ -147,8 +149,8 @@ class TileOperators(DeviceValue):
     def T(self) -> Tile:
         """The transpose. It moves no data: the layout is transposed with it."""
         self._rec.check_not_traced("a transpose")
-        value = self._read(self._rec)
-        return Tile(self._rec, values.transposed(value, value.shape[::-1]) if len(value.shape) == 2 else value)
+        value = self._derived(lambda x: values.transposed(x, x.shape[::-1]) if len(x.shape) == 2 else x)
+        return (_Snapshot if isinstance(self, Var | _Snapshot) else Tile)(self._rec, value)
 
     def astype(self, dtype: DTypeLike, *, saturate: bool = False) -> Tile:
         """To floats by rounding to nearest, to integers toward zero. `saturate` clamps to the type's range."""
@@ -186,7 +188,13 @@ class TileOperators(DeviceValue):
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:
         self._rec.check_not_traced("a reduction")
-        return Tile(self._rec, reductions.reduce(self._rec, self._read(self._rec), kind, axis, keepdims))
+        return Tile(self._rec, self._derived(lambda x: reductions.reduce(self._rec, x, kind, axis, keepdims)))
+
+    def _derived(self, step: Callable[[Value], Value]) -> Value:
+        """For a step that keeps the type, so that what is untyped stays so."""
+        value = self._read(self._rec)
+        result = step(value)
+        return self._rec.untyped.note(result, step, value) if result is not value else result
 
 
 TileLike: TypeAlias = TileOperators | Number
@@ -199,6 +207,52 @@ class Tile(TileOperators):
         raise AuthorError("a Tile cannot change; copy it into a variable with w.var(tile)")
 
 
+def _update_of_snapshot(name: str) -> Callable[[_Snapshot, TileLike], Tile]:
+    def method(self: _Snapshot, other: TileLike) -> Tile:
+        rec, frame = self._rec, author_frame()
+        site, was_read = (frame.f_code, frame.f_lasti), self._is_named
+        if self._updated_at == site:
+            self._updated_at = None  # A line that only feeds itself has not been used.
+        result: Any = getattr(self, name)(other)
+        if not isinstance(result, Tile) or (self._is_whole and was_read):
+            return result  # type: ignore[no-any-return]
+        updated = _Snapshot(rec, result._value)
+        updated._updated_at = site
+        if site not in rec.lost_updates:
+            rec.lost_updates[site] = AuthorError(
+                "this updates a snapshot, which leaves the variable alone, and nothing uses the result; "
+                "update the variable itself, as in `v[row] += 1` or `v += 1`"
+            )
+        return updated
+
+    return method
+
+
+class _Snapshot(Tile):
+    """A variable's value, or part of it. NumPy would give a view, so `+=` on one may be meant for the variable."""
+
+    _is_whole = False
+    _updated_at: tuple[CodeType, int] | None = None
+
+    __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(
+        _update_of_snapshot, ["__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__", "__pow__", "__matmul__"]
+    )
+    __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(
+        _update_of_snapshot, ["__and__", "__or__", "__xor__", "__lshift__", "__rshift__"]
+    )
+
+    def __getitem__(self, key: Any) -> Tile:
+        return _Snapshot(self._rec, super().__getitem__(key)._value)
+
+    def _storage(self, rec: Recorder) -> Value:
+        if self._updated_at:
+            self._rec.lost_updates[self._updated_at] = None
+        return super()._storage(rec)
+
+
+_Snapshot.__name__ = Tile.__name__  # For errors and repr.
+
+
 def _in_place(name: str) -> Callable[[Var, TileLike], Var]:
     def method(self: Var, other: TileLike) -> Var:
         self[...] = record(name, self, other)
@@ -207,8 +261,10 @@ def _in_place(name: str) -> Callable[[Var, TileLike], Var]:
     return method
 
 
-class Var(TileOperators):
+class Var(TileOperators, Mutable):
     """A mutable tile. `var[...]` takes a snapshot, and `var[...] = value` assigns."""
+
+    _assigned_at: tuple[FrameType | None, int] = None, 0
 
     __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
     __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
@@ -217,10 +273,23 @@ class Var(TileOperators):
 
     def __getitem__(self, key: Any) -> Tile:
         place = values.view(self._storage(self._rec), key)
-        return Tile(self._rec, variables.snapshot(self._rec, place, place.loaded))
+        snapshot = _Snapshot(self._rec, variables.snapshot(self._rec, place, place.loaded))
+        snapshot._is_whole = place.shape == self._value.shape
+        return snapshot
+
+    def __copy__(self) -> Var:
+        first = self._read(self._rec)
+        return Var(self._rec, replace(variables.declare(self._rec, first, "var"), loaded=first.loaded))
 
     def __setitem__(self, key: Any, value: TileLike) -> None:
-        rec = self._rec
+        rec, frame = self._rec, author_frame()
+        earlier, offset = value._assigned_at if isinstance(value, Var) else (None, 0)
+        if earlier is frame and bytecode.listing(frame.f_code).shares_values(offset, frame.f_lasti):
+            raise AuthorError(
+                "this statement has already assigned the variable that it now reads; "
+                "take snapshots on the right, as in `a[...], b[...] = b[...], a[...]`"
+            )
+        self._assigned_at = frame, frame.f_lasti
         place = values.view(self._storage(rec), key)
         source = arithmetic.coerce(rec, as_operand(rec, value), self.dtype, "the variable")
         variables.assign(rec, place, values.broadcast_into(source, place.shape, place.layout, "the variable"))
@@ -254,11 +323,13 @@ class Var(TileOperators):
             self._value = replace(self._value, loaded=True)
 
 
-class StagedTile:
+class StagedTile(NotOneValue):
     """A block in local memory, from `sampler.stage`. The whole group can read it until the device block ends."""
 
+    _FIX = "read it with .load(layout)"
+
     def __init__(self, block: LocalBlock) -> None:
-        self._block = block
+        self._block, self._scope = block, block.scope
         self.dtype, self.shape = block.dtype, block.shape
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from ckw_py.errors import AuthorError, StaticIndexError
 from ckw_py.ir import build
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.static.array import static_index
-from ckw_py.static.buffer import StaticBufferTupleOfVector
+from ckw_py.static.buffer import StaticBufferTupleOfVector, registers_of
 from ckw_py.static.layout import Axis, Digit, Layout, extent, private_layout, register_offsets, run_length, tidy
 from ckw_py.writer import limits
 
@@ -63,8 +63,7 @@ def matrix_shape(shape: Shape) -> tuple[int, int]:
 
 
 def from_registers(dtype: DType, shape: Shape, layout: Layout, flat: list[Register], loaded: bool = False) -> Value:
-    width = vector_width(layout)
-    return Value(dtype, shape, layout, StaticBufferTupleOfVector(len(flat) // width, width, flat), loaded)
+    return Value(dtype, shape, layout, registers_of(vector_width(layout), flat), loaded)
 
 
 def from_vectors(dtype: DType, shape: Shape, layout: Layout, vectors: Sequence[Expr], loaded: bool = False) -> Value:

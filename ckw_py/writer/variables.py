@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Assign
-from ckw_py.static.buffer import StaticBufferTupleOfVector
+from ckw_py.static.buffer import registers_of
 from ckw_py.writer import fragments, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
@@ -20,10 +20,10 @@ def register_names(name: str, value: Value) -> list[str]:
 
 def declare(rec: Recorder, first: Value, name: str) -> Value:
     if fragments.warp_part(first.layout):  # Matrix instructions name each register.
-        first = replace(first, registers=StaticBufferTupleOfVector(len(first.registers), 1, list(first.registers)))
+        first = replace(first, registers=registers_of(1, list(first.registers)))
     named = zip(first.vectors(), register_names(name, first), strict=True)
     symbols = [rec.declare(vector.dtype, vector.width, each, vector) for vector, each in named]
-    registers = StaticBufferTupleOfVector(len(symbols), symbols[0].width, values.split(symbols))
+    registers = registers_of(symbols[0].width, values.split(symbols))
     return Value(first.dtype, first.shape, first.layout, registers)
 
 
