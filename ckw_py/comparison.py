@@ -45,17 +45,27 @@ def ask(
     return dict(zip(names, map(np.asarray, results), strict=True))
 
 
+def tolerance(dtype: dtypes.DType, rtol: float | None) -> float:
+    return _TOLERANCES.get(dtype, 0) if rtol is None else rtol
+
+
 def differences(
     got: NDArray[Any], expected: NDArray[Any], rtol: float | None, atol: float | None, *, slack: float
 ) -> NDArray[np.bool_]:
-    """With no `atol`, an element that cancels may be off by `slack` times what a typical one is allowed."""
+    """With no `atol`, an element that cancels may be off by `slack` times what a typical one is allowed.
+
+    Results too small to be normal numbers all count as 0, to which some devices flush them.
+    """
     dtype = dtypes.as_dtype(got.dtype)
     if dtype.kind != "f" and not (rtol or atol):
-        return np.asarray(got != expected)
-    rtol, real = _TOLERANCES.get(dtype, 0) if rtol is None else rtol, np.float64 if dtype.itemsize > 2 else np.float32
+        with np.errstate(all="ignore"):  # Integers wrap on the device, where the reference may have used wider ones.
+            wraps = dtype.kind != "b" and expected.dtype.kind in "iu"
+            return np.asarray(got != (expected.astype(got.dtype) if wraps else expected))
+    rtol, real = tolerance(dtype, rtol), np.float64 if dtype.itemsize > 2 else np.float32
     with np.errstate(all="ignore"):
         wanted = (expected.astype(got.dtype) if dtype.kind == "f" else expected).astype(real)
         if atol is None:
             sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
             atol = slack * rtol * float(np.median(sizes[:: sizes.size // _MEDIAN_SAMPLES | 1])) if sizes.size else 0
+            atol = max(atol, float(np.finfo(np.float64 if dtype is dtypes.f64 else np.float32).tiny) * bool(rtol))
         return np.asarray(~np.isclose(got.astype(real), wanted, rtol, atol, equal_nan=True))

@@ -2,12 +2,13 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pyopencl.array
 import pytest
+from filelock import FileLock
 
 import ckw_py as ckw
 from ckw_py import cli, ops, tuning
@@ -40,7 +41,7 @@ def increment(width=1, amount=1, group=None, edge=None, whole=False):
     w = ckw.KernelWriter("increment")
     x = w.inout("x", ckw.f32, "N").sampler(width, x=edge)
     if whole:
-        w.require(w.dim("N") % width == 0)
+        w.require(w.dim("N") % (width if whole is True else whole) == 0)
     origin = w.grid(x, group=group)
     x.store(origin, x.load(origin) + amount)
     return w.finish()
@@ -181,6 +182,55 @@ def test_a_winner_gives_way_where_it_does_not_fit(device):
         run(np.zeros(12, np.int8))
 
 
+UNCHECKED = {"width": 16, "edge": ckw.Edge.UNCHECKED}
+
+
+@pytest.mark.parametrize(
+    ("candidates", "winner", "size"),
+    [
+        ([{}, UNCHECKED], 0, 2049),
+        ([UNCHECKED, {}, UNCHECKED | {"width": 8}], 1, 2049),
+        # Neither takes every size, but the first takes more.
+        ([UNCHECKED | {"width": 4}, UNCHECKED], 0, 2052),
+        ([{}, UNCHECKED | {"whole": True}, UNCHECKED | {"whole": 4}], 1, 2052),
+    ],
+)
+def test_a_winner_is_checked_at_the_edges_of_its_size_class(device, candidates, winner, size):
+    run = tuning.Tunable(increment, candidates, device=device)
+    report = search(run, zeros(4096))
+    assert report.winner == candidates[winner]
+    assert report.trials[-1].problem.startswith(f"wrong: at N={size}, ") and report.trials[-1].seconds is None
+    memory = zeros(4096)
+    run(memory[:4004])
+    assert memory.tolist() == [1] * 4004 + [0] * 92
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("if ($i >= 100) $out[$i] = 0;", "at N=128, T=50, out[100] is 0, expected 49"),
+        ("if ($i == 0 && $n % 2) $out[$n] = 0;", "at N=65, T=50, 1 elements outside 'out' were overwritten"),
+    ],
+)
+def test_the_edges_of_a_class_are_checked_with_the_calls_own_data(device, code, words):
+    def lookup(width, code=""):
+        w = ckw.KernelWriter("lookup")
+        table, index = w.input("table", ckw.i32, "T").sampler(width), w.input("index", ckw.i32, "N")
+        out = w.output("out", ckw.i32, "N")
+        (i,) = w.grid(out.sampler(width))
+        rows = index.sampler(width, x=ckw.Edge.fill(-1)).load(i)
+        out.sampler(width).store(i, table.load(0, rows=rows))
+        w.raw(code, out=out, i=i, n=w.dim("N"))
+        return w.finish()
+
+    run = tuning.Tunable(
+        lookup, [{"width": 1}, {"width": 2}, {"width": 1, "code": code}], reference=np.take, device=device
+    )
+    # These indices are out of range for a shorter table, which is no fault of a candidate's.
+    report = search(run, np.arange(50, dtype=np.int32), np.full(100, 49, np.int32))
+    assert report.winner == {"width": 2} and words in report.trials[2].problem
+
+
 def test_a_shipped_file_can_be_edited_but_only_picks_among_the_candidates(device, tmp_path):
     shipped = tmp_path / "new" / "shipped.json"
     search(spied({"width": [1, 4]}, device, file=shipped)[0], zeros())
@@ -240,6 +290,13 @@ def test_a_missing_file_is_not_passed_over_in_silence(device, file):
         tuning.Tunable(increment, [{}], device=device)(zeros())
 
 
+def test_a_writer_waits_for_the_lock(file):
+    with ThreadPoolExecutor(1) as pool, FileLock(file.with_name(f".{file.name}.lock")):
+        writing = pool.submit(winners.store, file, ENTRY)
+        assert not wait([writing], timeout=0.2).done
+    assert winners.read(file)["winners"] == [ENTRY]
+
+
 def test_writers_keep_each_others_winners_and_a_failed_write_keeps_the_old_file(file, monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: winners.store(file, ENTRY | {"name": str(number)}), range(16)))
@@ -250,7 +307,7 @@ def test_writers_keep_each_others_winners_and_a_failed_write_keeps_the_old_file(
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(ckw.TuningError, match="cannot be written: No space"):
         winners.store(file, ENTRY)
-    assert len(winners.read(file)["winners"]) == 16 and list(file.parent.iterdir()) == [file]
+    assert len(winners.read(file)["winners"]) == 16 and not list(file.parent.glob("*.draft"))
 
 
 @pytest.mark.parametrize("candidates", [[], {"width": []}, {"width": "48"}, [4], {"f": [lambda: 1, lambda: 2]}])

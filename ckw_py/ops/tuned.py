@@ -13,6 +13,7 @@ from ckw_py.runtime.device import Device
 from ckw_py.target import Target
 from ckw_py.tuning import searching, winners
 from ckw_py.tuning.problem import Problem
+from ckw_py.tuning.trials import MISFITS
 
 
 class Work(NamedTuple):
@@ -50,7 +51,7 @@ def plan(device: Device, planner: Callable[..., Plan], arrays: dict[str, Array],
         problem = _problem(device, work, arrays)
         if entry := problem.stored(warn_if_missing=searching.active.get() is None):
             for winner in problem.named(entry["settings"]):
-                with suppress(*searching.MISFITS):  # It may have won at another size of this class.
+                with suppress(*MISFITS):  # It may have won at another size of this class.
                     return work.plan_with(winner)
     return work.default
 

@@ -2,6 +2,7 @@
 
 After a fill, a partial copy or the reuse of a buffer, Oclgrind 21.10 takes written global memory for uninitialised.
 So it is told that all global memory is defined, and scratch memory starts as NaNs, which show in the result.
+It also decides whether a texel is initialised from stray bytes of its own heap, so kernels that read images are noted.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,18 @@ import numpy as np
 import pyopencl as cl
 
 from ckw_py.runtime.commands import Call, Command, Fill
+
+# The names of the kernels that have read an image since Oclgrind's log was last read.
+image_readers: set[str] = set()
+
+
+@dataclass(frozen=True, slots=True)
+class _NoteImageReader:
+    name: str
+
+    def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        image_readers.add(self.name)
+        return cl.enqueue_marker(queue, after)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,4 +49,6 @@ def adapt(commands: Iterable[Command], scratch: Iterable[tuple[int, int]]) -> It
     for command in commands:
         if isinstance(command, Call):
             yield from (_Define(slot) for _, slot in command.memory_slots)
+            if "read_imagef(" in (kernel := command.function.kernel).program.source:
+                yield _NoteImageReader(kernel.function_name)
         yield command

@@ -15,7 +15,7 @@ from unittest import mock
 import pyopencl as cl
 
 from ckw_py.errors import DeviceError
-from ckw_py.runtime import Device
+from ckw_py.runtime import Device, simulation
 from ckw_py.testing.report import CheckError
 
 _SETTINGS = {
@@ -53,20 +53,28 @@ def take_findings() -> str:
         return ""
     device, log = _start()
     device.queue.finish()
-    # A finding is a headline and indented details. Every work-item repeats it, with an address of its own.
-    findings: dict[bytes, list[bytes]] = {}
-    lines: list[bytes] = []
-    for line in log:
-        if not line[:1].isspace():
-            lines = []
-            findings.setdefault(line.partition(b" address ")[0], lines)
-        if line.strip():
-            lines.append(line)
-    if not findings:
-        return ""
+    readers = {f"Kernel: {name}" for name in simulation.image_readers}
+    simulation.image_readers.clear()
+    findings: dict[str, list[str]] = {}
+    for headline, *details in _findings_in(log):
+        if "uninitialized" not in headline.lower() or readers.isdisjoint(map(str.strip, details)):
+            # Every work-item repeats a finding, with an address of its own.
+            findings.setdefault(headline.partition(" address ")[0], [headline, *details])
     os.ftruncate(log.fileno(), 0)  # This frees the disk. Oclgrind writes on from where we have read to.
-    shown = b"".join(line for each in list(findings.values())[:_FINDINGS_SHOWN] for line in each)
-    return f"Oclgrind reports:\n{shown.decode(errors='replace').rstrip()}"
+    shown = [line for each in list(findings.values())[:_FINDINGS_SHOWN] for line in each]
+    return "\n".join(["Oclgrind reports:", *shown]) if shown else ""
+
+
+def _findings_in(log: IO[bytes]) -> Iterator[list[str]]:
+    """Each is a headline and indented details."""
+    lines: list[str] = []
+    for line in filter(bytes.strip, log):
+        if lines and not line[:1].isspace():
+            yield lines
+            lines = []
+        lines.append(line.decode(errors="replace").rstrip())
+    if lines:
+        yield lines
 
 
 @cache

@@ -48,7 +48,7 @@ class Problem:
         parts = []
         for name in read or [name for name, access in passed.items() if access == "output"]:
             array = self.arguments[name]
-            extents = "x".join(str(n and 1 << (int(n) - 1).bit_length()) for n in array.shape)
+            extents = "x".join(str(rounded_up(int(n))) for n in array.shape)
             parts.append(f"{name} {dtypes.BY_NUMPY.get(array.dtype, array.dtype)}[{extents}]")
         return ", ".join(parts)
 
@@ -74,6 +74,10 @@ class Problem:
     def named(self, settings: Any) -> list[Any]:
         """The candidate that is written so in the file, if there is one."""
         return [each for each in self.candidates() if as_data(each) == settings][:1]
+
+
+def rounded_up(extent: int) -> int:
+    return extent and 1 << (extent - 1).bit_length()
 
 
 def as_data(settings: Any) -> Any:

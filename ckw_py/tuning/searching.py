@@ -10,15 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError, OutOfBoundsError, TuningError
+from ckw_py.errors import OutOfBoundsError, TuningError
 from ckw_py.kernel import Kernel
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.tuning import winners
 from ckw_py.tuning.problem import Problem, as_data
-from ckw_py.tuning.trials import Scratch
-
-# A candidate that raises one of these does not suit the device or the arguments.
-MISFITS = (LimitError, ArgumentError, AuthorError, BuildError)
+from ckw_py.tuning.size_class import mistake_in_class
+from ckw_py.tuning.trials import MISFITS, Scratch
 
 _ROUNDS = 5
 # Within this factor of the fastest, a candidate is timed again in turns with the others.
@@ -76,17 +74,25 @@ class Search:
             self._say(
                 f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or _time(times[number])}"
             )
-        if not times:
+
+        # An operator makes a new plan for each size, but a user's kernel is the same throughout the class.
+        built = {number: problem.build(candidates[number]) for number in times}
+        kernels = {number: each for number, each in built.items() if isinstance(each, Kernel)}
+        rivals = list(kernels.values())
+        while times:
+            best = _fastest(scratch, launches, times)
+            if not kernels or not (mistake := mistake_in_class(problem, scratch.contents, kernels[best], rivals)):
+                break
+            trials[best] = Trial(trials[best].settings, None, f"wrong: {mistake}")
+            self._say(f"  {_text(candidates[best])}: {trials[best].problem}")
+            del times[best]
+        else:
             reasons = "".join(f"\n  {_text(each.settings)}: {each.problem}" for each in trials)
             raise TuningError(f"no candidate for {problem.key.name} both fits and gives the right result:{reasons}")
 
+        for number, seconds in times.items():
+            trials[number] = replace(trials[number], seconds=seconds)
         first = min(times)
-        finalists = [number for number in times if number == first or times[number] < _CLOSE * min(times.values())]
-        rounds = [[scratch.seconds(launches[number], times[number]) for number in finalists] for _ in range(_ROUNDS)]
-        for number, samples in zip(finalists, zip(*rounds, strict=True), strict=True):
-            times[number] = statistics.median(samples)
-            trials[number] = replace(trials[number], seconds=times[number])
-        best = min(finalists, key=lambda number: times[number] * (1 if number == first else _LEAST_GAIN))
         entry = {"settings": as_data(candidates[best]), "microseconds": round(times[best] * 1e6, 1)}
         winners.store(problem.file, problem.key._asdict() | entry)
         self.done.add((problem.file, problem.key))
@@ -131,6 +137,15 @@ def _try(problem: Problem, scratch: Scratch, candidate: Any) -> BoundLaunch | st
     except MISFITS as error:
         return f"skipped: {str(error).splitlines()[0]}"
     return launch
+
+
+def _fastest(scratch: Scratch, launches: dict[int, BoundLaunch], times: dict[int, float]) -> int:
+    """The number of the candidate. Those that come close get better `times`."""
+    first = min(times)
+    finalists = [number for number in times if number == first or times[number] < _CLOSE * min(times.values())]
+    rounds = [[scratch.seconds(launches[number], times[number]) for number in finalists] for _ in range(_ROUNDS)]
+    times.update(zip(finalists, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return min(finalists, key=lambda number: times[number] * (1 if number == first else _LEAST_GAIN))
 
 
 def _text(candidate: Any) -> str:

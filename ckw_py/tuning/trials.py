@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import comparison
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.launching.shapes import bind_dims
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.tuning.problem import Problem
+
+# A candidate that raises one of these does not suit the device or the arguments.
+MISFITS = (LimitError, ArgumentError, AuthorError, BuildError)
 
 _BATCH_SECONDS = 0.005
 _MOST_LAUNCHES = 200
@@ -30,7 +33,7 @@ class Scratch:
         self._written = [name for name, access in problem.accesses.items() if access in ("output", "inout")]
         # What the written arrays hold before each run.
         self._starts: dict[str, NDArray[Any]] = {}
-        contents = {}
+        self.contents: dict[str, Any] = {}
         for name, access in problem.accesses.items():
             value = self._arguments.get(name)
             if access != "scalar" and value is not None:
@@ -42,16 +45,14 @@ class Scratch:
                 self._arguments[name] = mirror.to_device(self._queue, value, offset)
                 if access == "inout":
                     self._starts[name] = value
-            contents[name] = value
-        self._expected = None if problem.reference is None else self._ask_reference(problem.reference, contents)
+            self.contents[name] = value
+        self._expected = None if problem.reference is None else self._ask_reference(problem.reference)
 
     def bind(self, work: Kernel | Plan, checked: bool = False) -> BoundLaunch:
         launch = self._problem.device.compile(work, checked=checked).bind(**self._arguments)
         for name, array in zip(self._written, _as_tuple(launch.outputs), strict=True):
             if name not in self._starts:
-                # Every bit set is NaN, so an element that a candidate leaves unwritten is not taken for right.
-                poison = np.full(array.dtype.itemsize, 255, np.uint8).view(array.dtype)[0]
-                self._starts[name] = np.broadcast_to(poison, array.shape)
+                self._starts[name] = poison(array.dtype, array.shape)
                 if isinstance(array, np.ndarray):
                     self._arguments[name] = mirror.to_device(self._queue, array)
                     return self.bind(work, checked)
@@ -62,17 +63,10 @@ class Scratch:
         """Runs it once from the start, and says how its result is wrong."""
         self._restore(self._written)
         launch()
-        results = [mirror.to_host(self._queue, self._arguments[name]) for name in self._written]
+        results = {name: mirror.to_host(self._queue, self._arguments[name]) for name in self._written}
         if self._expected is None:
             self._expected = results
-        for name, got, expected in zip(self._written, results, self._expected, strict=True):
-            if got.shape != expected.shape:
-                return f"{name!r} has shape {got.shape}, expected {expected.shape}"
-            # Candidates sum in different orders, so an element that cancels may be off by as much as a typical one.
-            if (wrong := comparison.differences(got, expected, self._problem.rtol, None, slack=1)).any():
-                place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-                return f"{name}{list(place)} is {got[place]}, expected {expected[place]}"
-        return None
+        return first_difference(results, self._expected, self._problem.rtol)
 
     def seconds(self, launch: BoundLaunch, estimate: float = math.inf) -> float:
         """For one launch in a batch, whose length comes from the `estimate`."""
@@ -89,11 +83,29 @@ class Scratch:
         for name in names:
             mirror.overwrite(self._queue, self._arguments[name], self._starts[name])
 
-    def _ask_reference(self, reference: Callable[..., Any], contents: dict[str, Any]) -> list[NDArray[Any]]:
-        kernel = self._problem.default
+    def _ask_reference(self, reference: Callable[..., Any]) -> dict[str, NDArray[Any]]:
+        kernel, contents = self._problem.default, self.contents
         assert isinstance(kernel, Kernel)
         dims = bind_dims(kernel, {name: np.shape(value) for name, value in contents.items() if value is not None})
-        return list(comparison.ask(reference, kernel, contents, dims).values())
+        return comparison.ask(reference, kernel, contents, dims)
+
+
+def poison(dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Every bit set is NaN, so an element that a candidate leaves unwritten is not taken for right."""
+    return np.broadcast_to(np.full(dtype.itemsize, 255, np.uint8).view(dtype).reshape(()), shape)
+
+
+def first_difference(
+    results: dict[str, NDArray[Any]], expected: dict[str, NDArray[Any]], rtol: float | None
+) -> str | None:
+    for name, got in results.items():
+        if got.shape != expected[name].shape:
+            return f"{name!r} has shape {got.shape}, expected {expected[name].shape}"
+        # Candidates sum in different orders, so an element that cancels may be off by as much as a typical one.
+        if (wrong := comparison.differences(got, expected[name], rtol, None, slack=1)).any():
+            place = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            return f"{name}{list(place)} is {got[place]}, expected {expected[name][place]}"
+    return None
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

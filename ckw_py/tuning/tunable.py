@@ -14,6 +14,7 @@ from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.tuning import searching, winners
 from ckw_py.tuning.problem import Problem, as_data
+from ckw_py.tuning.trials import MISFITS
 
 _T = TypeVar("_T")
 _SHAPES_KEPT = 1024
@@ -71,7 +72,7 @@ class Tunable:
         if run := self._chosen.get(shapes):
             try:
                 return run(*positional, **arguments)
-            except searching.MISFITS:  # Nothing has been written, and another may take these scalars or strides.
+            except MISFITS:  # Nothing has been written, and another may take these scalars or strides.
                 pass
         run = self._first_to_bind(device, self._in_order(device, positional, arguments), positional, arguments)
         if len(self._chosen) >= _SHAPES_KEPT:
@@ -123,7 +124,7 @@ def _first_that_fits(attempt: Callable[[Any], _T], candidates: Iterable[Any]) ->
     for candidate in candidates:
         try:
             return attempt(candidate)
-        except searching.MISFITS as error:
+        except MISFITS as error:
             errors.append(error)
     raise errors[0]
 

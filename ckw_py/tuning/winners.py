@@ -3,8 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -101,10 +100,12 @@ def read(path: Path) -> dict[str, Any]:
 
 def store(path: Path, entry: Entry) -> None:
     """Adds or replaces one winner."""
+    from filelock import FileLock  # It is slow to import, and only a search needs it.
+
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent):
+        with FileLock(path.with_name(f".{path.name}.lock"), mode=0o666):
             document = read(path)
             others = [each for each in document["winners"] if key_of(each) != key_of(entry)]
             document["winners"] = sorted([*others, entry], key=key_of)
@@ -136,16 +137,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{json.dumps(name)} appears twice in one object")
         fields[name] = value
     return fields
-
-
-@contextmanager
-def _locked(directory: Path) -> Iterator[None]:
-    """Keeps two searches from dropping each other's winners, where the system can lock a directory."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            handle = os.open(directory, os.O_RDONLY)
-            stack.callback(os.close, handle)
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield

@@ -235,7 +235,8 @@ class _Snapshot(Tile):
     _updated_at: tuple[CodeType, int] | None = None
 
     __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(
-        _update_of_snapshot, ["__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__", "__pow__", "__matmul__"]
+        _update_of_snapshot,
+        ["__add__", "__sub__", "__mul__", "__truediv__", "__floordiv__", "__mod__", "__pow__", "__matmul__"],
     )
     __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(
         _update_of_snapshot, ["__and__", "__or__", "__xor__", "__lshift__", "__rshift__"]

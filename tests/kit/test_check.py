@@ -22,7 +22,7 @@ def window_sums(require=None, group=None):
 
 
 def cases(kernel, count=125, **given):
-    return Extents(kernel, given).cases(count, np.random.default_rng(0))
+    return Extents(kernel, given, {}).cases(count, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("count", [0, 125])

@@ -12,9 +12,16 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 
 View: TypeAlias = Literal["dense", "aligned", "offset", "strided"]
 
+MARGIN = 1024  # elements
+
 
 def bits(array: NDArray[Any]) -> NDArray[Any]:
     return array.view(f"u{array.itemsize}")
+
+
+def overwritten(name: str, strays: list[int]) -> str:
+    places = f"from {strays[0]} to {strays[-1]} elements past its first"
+    return f"{len(strays)} elements outside {name!r} were overwritten, {places}"
 
 
 class GuardedArray:
