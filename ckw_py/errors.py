@@ -26,7 +26,8 @@ def author_frame() -> FrameType:
     """The innermost frame on the stack that is not part of the writer, or of contextlib."""
     frame = sys._getframe(1)
     while frame.f_back is not None:
-        file = frame.f_code.co_filename
+        # A dataclass's own methods have no file, but their module has.
+        file = frame.f_globals.get("__file__") or ""
         if (not file.startswith(_PACKAGE) and file != contextlib.__file__) or file.startswith(_FACTORIES):
             break
         frame = frame.f_back

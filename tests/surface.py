@@ -15,6 +15,7 @@ import ckw_py as ckw
 from ckw_py import cli
 
 RECORD = Path(__file__).with_name("public_api.txt")
+CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 
 MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
@@ -215,9 +216,17 @@ def recorded():
     return RECORD.read_text(encoding="utf-8").splitlines()
 
 
+def unexplained(lost, changelog):
+    """A break may be recorded once a "Breaks" section of the changelog names it, in backticks."""
+    breaks = "".join(re.findall(r"^#+ Breaks\n(.*?)(?=^#|\Z)", changelog, re.MULTILINE | re.DOTALL))
+    named = {name.partition("(")[0].removeprefix("ckw.") for name in re.findall(r"`([^`]+)`", breaks)}
+    return [line for line in lost if not any(f".{line.partition('(')[0]}".endswith(f".{name}") for name in named)]
+
+
 def main():
-    if RECORD.exists() and (lost := broken(recorded(), lines())):
-        sys.exit("\n  ".join(["Nothing was written, since these would be removed or changed:", *lost]))
+    if lost := unexplained(broken(recorded(), lines()), CHANGELOG.read_text(encoding="utf-8")):
+        advice = 'Nothing was written. Put these back, or name each under "Breaks" in CHANGELOG.md with its upgrade step:'
+        sys.exit("\n  ".join([advice, *lost]))
     RECORD.write_text("\n".join(lines()) + "\n", encoding="utf-8")
     REFERENCE.write_text(reference(), encoding="utf-8")
 

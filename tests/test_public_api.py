@@ -1,4 +1,4 @@
-"""What is public has to keep working for good. public_api.txt is the record of it."""
+"""What is public keeps working, unless the changelog explains the break. public_api.txt is the record of it."""
 
 import pytest
 import surface
@@ -37,3 +37,9 @@ def test_the_reference_is_current():
 )
 def test_a_call_may_only_gain_optional_parameters(old, new, holds):
     assert surface.broken([old], [new]) == ([] if holds else [old])
+
+
+def test_a_break_is_recorded_only_if_the_changelog_explains_it():
+    lost = ["ckw_py.ops.pad(x, widths)", "ckw_py.Tile.T", "ckw_py.ops.sum(x)", "ckw_py.ops.unpad(x)"]
+    changelog = "### Breaks\n- `ops.pad(x)` went.\n- So did `ckw.Tile.T`, and `pa`.\n### New\n- `ops.sum`\n"
+    assert surface.unexplained(lost, changelog) == lost[2:]

@@ -128,7 +128,7 @@ def convolution(
         for n, (at, count) in enumerate([(i, rows), (j, columns)])
     )
     for channel in w.range(channels):
-        for first_row in w.range(*down, patch[0]):
+        for first_row in w.range(down[0], down[1], patch[0]):
             for first_column in summation.range(*across, patch[1]):
                 add_patch(channel, first_row, first_column)
     summation.finish()

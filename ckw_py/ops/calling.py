@@ -10,19 +10,18 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.kernel import Kernel
 from ckw_py.ops import tuned
 from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
-from ckw_py.runtime.kept import STEP_BYTES, Kept
+from ckw_py.runtime.kept import Kept
 from ckw_py.tuning import searching, winners
 
 _ARRAY_TYPES = (np.ndarray, DeviceArray)
 _CALLS_KEPT = 1024
-_plans: Kept[tuple[CompiledKernel, list[Kernel]]] = Kept(_CALLS_KEPT)
+_plans: Kept[CompiledKernel] = Kept(_CALLS_KEPT)
 # Calls on device arrays that have been checked before.
 _repeats: Kept[Callable[[dict[str, Any]], Any]] = Kept(_CALLS_KEPT)
 
@@ -106,10 +105,10 @@ def call(
     )
     if search:
         tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
-    compiled, kernels = _compiled(device, planner, signature, settings)
+    compiled = _compiled(device, planner, signature, settings)
     if not facts:
         return compiled(**arrays)
-    return _repeats.add(key, compiled._repeater(arrays), STEP_BYTES * len(kernels), kernels)(arrays)
+    return _repeats.add(key, compiled._repeater(arrays), *compiled._weight)(arrays)
 
 
 def device_for(arrays: dict[str, Any], device: Device | None) -> Device:
@@ -135,13 +134,11 @@ def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: t
 
 def _compiled(
     device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
-) -> tuple[CompiledKernel, list[Kernel]]:
-    """With the kernel of each step."""
+) -> CompiledKernel:
     key = device, planner, signature, settings
     if (kept := _plans.get(key)) is None:
-        plan = tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings)
-        kernels = [step.kernel for step in plan.steps]
-        kept = _plans.add(key, (device.compile(plan), kernels), STEP_BYTES * len(kernels), kernels)
+        kept = device.compile(tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings))
+        _plans.add(key, kept, *kept._weight)
     return kept
 
 

@@ -43,9 +43,12 @@ class CompiledKernel:
         self._fixed_scalars = [scalar for scalar in scalars if scalar.name in in_formulas]
         self._free_scalars = [scalar for scalar in scalars if scalar.name not in in_formulas]
         self._schedules: Kept[Schedule] = Kept(SCHEDULES_KEPT, _SCHEDULE_BYTES_KEPT)
+        kernels = [work] if isinstance(work, Kernel) else [step.kernel for step in work.steps]
+        # For a `Kept` that holds this: its own bytes, and the parts that others may share.
+        self._weight = STEP_BYTES * len(kernels), kernels
         # A plan is compiled for one call, which checks the device's own limits anyway.
         for target in (fits, session.target if isinstance(work, Kernel) else None):
-            for kernel in [work] if isinstance(work, Kernel) else [step.kernel for step in work.steps]:
+            for kernel in kernels:
                 if target is not None:
                     limits.check_program(kernel, session.lower(kernel, target, Variant()), target)
 

@@ -137,7 +137,7 @@ class _WorkItem:
     def run(self, block: Block, times: int) -> str | None:
         """Returns the kind of the jump that left the block. The launch runs this block `times` over."""
         for statement in block:
-            jump = None
+            jump: str | None = None
             match statement:
                 case Let(symbol, value) | Assign(symbol, value):
                     self.symbols[symbol.id] = None if value is None else self._value(value)

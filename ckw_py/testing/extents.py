@@ -43,7 +43,8 @@ class Extents:
         # NumPy refuses many operations on empty arrays, so those are tried only on request.
         self._conditions = conditions_of(kernel, 0 if any(0 in each for each in given.values()) else 1)
         # The rest of a case's names are scalars that no formula uses.
-        self.names = sorted({*names_in(*self._conditions, *kernel.launch.items), *given})
+        extents = [extent for tensor in tensors_of(kernel) for extent in tensor.shape]
+        self.names = sorted({*names_in(*extents, *self._conditions, *kernel.launch.items), *given})
         sources = Sources(kernel)
         self.scalars = Scalars(kernel, sources, self._conditions, {*given, *values})
         self._constants = {name: value for name, value in values.items() if isinstance(value, int | float)}

@@ -85,6 +85,12 @@ class Listing:
             self._loops[offset] = self._read_loop(offset) if self.operation(offset) == "FOR_ITER" else None
         return self._loops[offset]
 
+    def callee(self, offset: int) -> tuple[str, ...]:
+        """The dotted name that the expression at `offset` starts with: for a call, that of its function."""
+        *_, last = steps = self._steps[: self._at(offset) + 1]
+        parts = [step for step in steps if _start(step) and _start(step) == _start(last)]
+        return tuple(step.argval for step in parts if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST")
+
     def has_else(self, offset: int) -> bool:
         """Of the `for` at `offset`: whether the code that follows its last step is a part of it."""
         head = self._loop_head(offset)
@@ -113,11 +119,9 @@ class Listing:
         body = [step.opname for step in self._steps[head + 1 : self._at(self._steps[head].argval)]]
         last = next((name for name in reversed(body) if name not in _GOTOS + _FILLER), "")
         yields = "YIELD_VALUE" in body
-        # The steps that begin where the iterable does spell its name first.
-        before = [step for step in self._steps[:head] if step.opname not in ("GET_ITER", *_FILLER)]
-        parts = [step for step in before if _start(step) and _start(step) == _start(before[-1])]
-        names = [step.argval for step in parts if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST"]
-        return Loop(tuple(names), yields, not yields and last not in ("LIST_APPEND", "SET_ADD", "MAP_ADD"))
+        iterable = next(step for step in reversed(self._steps[:head]) if step.opname not in ("GET_ITER", *_FILLER))
+        has_body = not yields and last not in ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+        return Loop(self.callee(iterable.offset), yields, has_body)
 
     def _loop_head(self, offset: int) -> int:
         return next(at for at in range(self._at(offset), len(self._steps)) if self._steps[at].opname == "FOR_ITER")

@@ -1,7 +1,7 @@
 """Catches Python state that changes inside a device block. The block's body runs once, so that change is a lie.
 
-One rule covers every type: what a name, an item or an attribute held where the block began, it must hold where the block
-ends. A name is exempt if nothing reads its new value outside the step that assigned it.
+One rule covers every type: what a name, an item or an attribute held where the block began, it must hold where the
+block ends. A name is exempt if nothing reads its new value outside the step that assigned it.
 """
 
 import contextlib
@@ -129,12 +129,12 @@ class _Reader(NamedTuple):
                 seen.add(id(held))
                 count += len(parts)
                 yield (holder := _Holder(held, parts, key, parent))
-                pending += [(key, part, holder) for key, part in parts.items() if not _is_leaf(type(part))]
+                pending += [(key, part, holder) for key, part in parts.items() if not _is_leaf(part)]
 
     def parts(self, held: Any) -> dict[Any, Any] | None:
-        kind = type(held)
-        if _is_leaf(kind):
+        if _is_leaf(held):
             return None
+        kind = type(held)
         if issubclass(kind, np.ndarray | bytearray):
             return {...: bytes(np.asarray(held).tobytes())} if np.size(held) <= _LONGEST else None
         if issubclass(kind, _ITEMS):
@@ -171,8 +171,12 @@ class _Reader(NamedTuple):
 _FLAGS = (bool, int, float, str, NoneType)
 
 
+def _is_leaf(held: object) -> bool:
+    return _has_no_parts(type(held))
+
+
 @cache
-def _is_leaf(kind: type) -> bool:
+def _has_no_parts(kind: type) -> bool:
     ours = str(kind.__module__).startswith("ckw_py.") and not _is_outside_libraries(kind.__module__)
     return issubclass(kind, _PLAIN) or (ours and not issubclass(kind, _ITEMS))
 
@@ -208,7 +212,7 @@ def _reads(function: Any, name: str, frame: FrameType) -> bool:
 
 def _has_ended(held: Any) -> bool:
     """A tile or a helper whose block has ended cannot be used, so its name is free."""
-    scope = getattr(held, "_scope", None) if _is_leaf(type(held)) else None
+    scope = getattr(held, "_scope", None) if _is_leaf(held) else None
     return isinstance(scope, Scope) and not scope.is_open
 
 

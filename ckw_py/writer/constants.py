@@ -45,7 +45,7 @@ def from_array(rec: Recorder, given: Any, dtype: DType | None) -> Value:
 def _check_lengths(given: Any) -> None:
     """Before NumPy reads every item."""
     lengths: list[int] = []
-    while is_sequence(given) and not isinstance(given, str) and len(given) and len(lengths) <= 2:
+    while is_sequence(given) and not isinstance(given, str) and len(given) and len(lengths) < 2:
         lengths.append(len(given))
         given = given[0]
     frame(lengths)

@@ -174,7 +174,7 @@ def _with_frames() -> Iterator[FrameType]:
             if not is_user:
                 return
             yield frame
-        frame, is_user = frame.f_back, in_contextlib or frame.f_code.co_name in _WRAPPERS
+        is_user, frame = in_contextlib or frame.f_code.co_name in _WRAPPERS, frame.f_back
 
 
 def _check_still_open(scope: Scope, what: str) -> None:

@@ -11,7 +11,7 @@ from ckw_py.writer import bytecode
 
 _FOR_STATEMENT = ("GET_ITER", "GET_YIELD_FROM_ITER", "FOR_ITER")
 # These pass each step on, whatever its number is.
-_STATELESS = (GeneratorType, map, starmap, chain)
+_STATELESS = (GeneratorType, iter, map, starmap, chain)
 _FIX = (
     "write `for k in w.range(...):` with the bounds that you need, work other values out from its counter, "
     "and nest loops in place of a product"
@@ -23,7 +23,10 @@ def check_asked_by_for() -> None:
     frame = author_frame()
     while frame.f_code.co_name == "__iter__" and frame.f_back and _operation(frame) not in _FOR_STATEMENT:
         frame = frame.f_back
-    if _operation(frame) not in _FOR_STATEMENT:
+    if (
+        _operation(frame) not in _FOR_STATEMENT
+        and _named(frame, _listing(frame).callee(frame.f_lasti)) not in _STATELESS
+    ):
         raise AuthorError(
             "a device loop's body is recorded only once, so a function such as enumerate, zip, list or "
             f"itertools.product would see only one step; {_FIX}"
@@ -33,11 +36,7 @@ def check_asked_by_for() -> None:
 def check_adaptors(frames: Sequence[FrameType]) -> None:
     """The same mistake around a generator that wraps the loop. It shows only where a `for` names the function."""
     for frame, loop in _loops(frames):
-        if not loop.source:
-            continue
-        source = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(loop.source[0])
-        for name in loop.source[1:]:
-            source = vars(source).get(name) if isinstance(source, ModuleType) else None
+        source = _named(frame, loop.source)
         kind = source if isinstance(source, type) else type(source)
         if kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__") and kind not in _STATELESS:
             raise AuthorError(f"{kind.__name__} would see only one step of this device loop; {_FIX}")
@@ -48,7 +47,7 @@ def check_ended(recorded: For, frames: Sequence[FrameType], breaks: bool) -> Non
     loops = [loop for _, loop in _loops(frames)]
     if not any(loop.has_body for loop in loops) and not _has_effect(recorded):
         raise AuthorError(f"this device loop is used up before any body is recorded in it; {_FIX}")
-    if breaks and any(bytecode.listing(frame.f_code).has_else(frame.f_lasti) for frame, _ in _loops(frames)):
+    if breaks and any(_listing(frame).has_else(frame.f_lasti) for frame, _ in _loops(frames)):
         raise AuthorError(
             "Python runs this loop's `else` whether or not w.break_() is reached on the device; "
             "set a w.var before w.break_(), and test it with w.when after the loop"
@@ -58,14 +57,25 @@ def check_ended(recorded: For, frames: Sequence[FrameType], breaks: bool) -> Non
 def _loops(frames: Sequence[FrameType]) -> Iterator[tuple[FrameType, bytecode.Loop]]:
     """Python's loops that the device loop's step passes through."""
     for frame in frames:
-        if loop := bytecode.listing(frame.f_code).loop(frame.f_lasti):
+        if loop := _listing(frame).loop(frame.f_lasti):
             yield frame, loop
             if not loop.yields:
                 return
 
 
+def _named(frame: FrameType, dotted: Sequence[str]) -> object:
+    found: object = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(dotted[0]) if dotted else None
+    for name in dotted[1:]:
+        found = vars(found).get(name) if isinstance(found, ModuleType) else None
+    return found
+
+
+def _listing(frame: FrameType) -> bytecode.Listing:
+    return bytecode.listing(frame.f_code)
+
+
 def _operation(frame: FrameType) -> str:
-    return bytecode.listing(frame.f_code).operation(frame.f_lasti)
+    return _listing(frame).operation(frame.f_lasti)
 
 
 def _has_effect(loop: For) -> bool:

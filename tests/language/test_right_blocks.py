@@ -138,6 +138,29 @@ def test_generators_that_wrap_loops(w, s):
 
 
 @accepted
+def test_adaptors_that_pass_each_step_on(w, s):
+    for row in map(abs, w.range(s.n)):
+        s.out.store((row, 0), 1)
+    for row in itertools.chain(w.range(2), w.range(4, s.n)):
+        s.out.store((row, 0), 1)
+
+
+@accepted
+def test_else_of_a_loop_that_never_breaks(w, s):
+    for row in w.range(s.n):
+        s.out.store((row, 0), 1)
+    else:
+        s.out.store(s.at, 2)
+
+
+@accepted
+def test_update_of_a_snapshot_that_is_used(w, s):
+    for number, row in enumerate(w.var(s.tile)):
+        row += 100
+        s.out.store((number, 0), row)
+
+
+@accepted
 def test_wrapped_conditions(w, s):
     @contextlib.contextmanager
     def unless(condition):

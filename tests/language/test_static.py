@@ -149,7 +149,9 @@ def test_with_device_values(probe):
     at += (1, 1)
     for got, wanted in zip([*at, *(five - at), *at.maximum(9)], [8, 12, -3, -7, 9, 12], strict=True):
         probe.expect(got, wanted)
-    assert MultiIndex(five, 1) == (five, 1) != MultiIndex(five + 0, 1)
+    assert MultiIndex(five, 1) == (five, 1) != MultiIndex(five + 0, 2)
+    probe.expect(MultiIndex(five, 1) == (5, 1), True)
+    probe.expect(MultiIndex(five, 1) != (4, 1), True)
 
     powers = (StaticallyIndexedArray(x, 2) * (2, x)).exp()
     probe.expect(powers[0] + powers[1], 2 * math.e, rtol=1e-6)

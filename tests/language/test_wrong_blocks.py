@@ -275,15 +275,112 @@ def test_variable_after_its_branch(w, s):
     inner[...] = 1
 
 
-@refused(DEAD)
+@refused("used up")
 def test_sum_over_a_device_loop(w, s):
     s.out.store(s.at, sum(s.a.load((k, 0)) for k in w.range(s.n)))
 
 
-@refused(DEAD)
+@refused("only one step")
 def test_product_of_device_loops(w, s):
-    for at in itertools.product(w.range(s.n), w.range(s.n)):
+    for at in itertools.product(w.range(s.n), w.range(3)):  # here
         s.out.store(at, 1)
+
+
+@refused("only one step")
+def test_list_of_a_device_loop(w, s):
+    for _ in list(w.range(s.n)):  # here
+        s.out.store(s.at, 1)
+
+
+@refused("only one step")
+def test_slice_of_a_device_loop(w, s):
+    for k in itertools.islice(w.range(s.n), 3):  # here
+        s.out.store((k, 0), 1)
+
+
+@refused("only one step")
+def test_enumerate_around_a_generator(w, s):
+    def steps():
+        for k in w.range(s.n):  # here
+            yield 2 * k
+
+    for number, k in enumerate(steps()):
+        s.out.store((number, k), 1)
+
+
+@refused("used up")
+def test_comprehension_of_counters(w, s):
+    for _ in [None for k in w.range(s.n)]:  # here
+        s.out.store(s.at, 1)
+
+
+@refused("`else`")
+def test_else_after_a_device_break(w, s):
+    for k in w.range(s.n):  # here
+        with w.when(s.a.load((k, 0))[0, 0] > 0):
+            w.break_()
+    else:
+        s.out.store(s.at, -1)
+
+
+@refused(CARRIED)
+def test_function_chosen_under_a_condition(w, s):
+    activation = ckw.exp
+    with w.when(s.flag):  # here
+        activation = ckw.tanh
+    s.out.store(s.at, activation(s.tile))
+
+
+@refused(CARRIED)
+def test_empty_tuple_filled_under_a_condition(w, s):
+    factors = ()
+    with w.when(s.flag):  # here
+        factors = (-1, 2)
+    s.out.store(s.at, sum(factors))
+
+
+@refused(CARRIED)
+def test_none_that_becomes_true(w, s):
+    found = None
+    with w.when(s.flag):  # here
+        found = True
+    s.out.store(s.at, 1 if found else 0)
+
+
+@refused(LEFT)
+def test_continue_under_a_second_manager(w, s):
+    for k in w.range(s.n):
+        with contextlib.nullcontext(), w.when(s.flag):  # here
+            continue
+        s.out.store((k, 0), 1)
+
+
+@refused("dict or a set")
+def test_tile_as_a_key(w, s):
+    s.out.store(s.at, {1: 5}.get(s.n, 0))
+
+
+@refused("updates a snapshot")
+def test_update_of_each_row(w, s):
+    acc = w.var(s.tile)
+    for row in acc:
+        row += 100  # here
+    s.out.store(s.at, acc)
+
+
+@refused("b[...], a[...]")
+def test_swap_without_snapshots(w, s):
+    a, b = w.var(2), w.var(1)
+    a[...], b[...] = b, a
+
+
+def test_rebinding_in_a_notebook():
+    """It compiles each statement apart."""
+    scene = Scene()
+    names = {"w": scene.w, "s": scene}
+    with pytest.raises(ckw.AuthorError, match="`scale` changes inside this device block"):
+        for statement in ["scale = 1", "with w.when(s.flag): scale = -1", "s.out.store(s.at, s.tile * scale)"]:
+            exec(compile(statement + "\n", "<cell>", "single"), names)
 
 
 @refused("where it is made")

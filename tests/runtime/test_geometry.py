@@ -43,7 +43,8 @@ def test_form_says_what_the_addresses_show(layout):
     addresses = layout.skew + 4 * np.reshape(positions(layout), layout.shape)
     form = normalised.form()
     assert form.contiguous == (np.diff(addresses) == 4).all()
-    assert form.aligned == (form.contiguous and not (addresses[..., 0] % 16).any())
+    # A driver may move the buffer, so an offset cannot make up for a misaligned host pointer.
+    assert form.aligned == (form.contiguous and not layout.skew % 16 and not (addresses[..., 0] % 16).any())
     if len(layout.shape) >= 3:
         rows = addresses[..., 0].reshape(-1, math.prod(layout.shape[-3:-1]))[0]
         assert form.joined == (len(set(np.diff(rows))) <= 1)
