@@ -225,7 +225,9 @@ def unexplained(lost, changelog):
 
 def main():
     if lost := unexplained(broken(recorded(), lines()), CHANGELOG.read_text(encoding="utf-8")):
-        advice = 'Nothing was written. Put these back, or name each under "Breaks" in CHANGELOG.md with its upgrade step:'
+        advice = (
+            'Nothing was written. Put these back, or name each under "Breaks" in CHANGELOG.md with its upgrade step:'
+        )
         sys.exit("\n  ".join([advice, *lost]))
     RECORD.write_text("\n".join(lines()) + "\n", encoding="utf-8")
     REFERENCE.write_text(reference(), encoding="utf-8")

@@ -1,3 +1,6 @@
+import linecache
+import re
+
 import numpy as np
 import pytest
 
@@ -50,3 +53,20 @@ def test_an_unwritten_part_of_a_temporary_shows_as_nan(oclgrind, skip_corner):
         expected = np.full(shape, 4.0)
         expected[2, 4] = np.nan if skip_corner else 4
         np.testing.assert_array_equal(oclgrind.compile(plan)(np.ones(shape, np.float32)), expected)
+
+
+def test_a_finding_names_the_authors_lines(oclgrind):
+    with pytest.raises(CheckError) as caught:
+        check(planted.reversal(barrier=False), lambda x: x[:, ::-1], device=oclgrind)
+    race = str(caught.value).partition("data race")[2]
+    lines = [linecache.getline(planted.__file__, int(number)) for number in re.findall(r"planted.py:(\d+)", race)]
+    assert sorted(line.split("(")[0].strip() for line in lines) == ["out.store", "shared.store"]
+
+
+def test_a_copy_of_an_image_is_no_fault(oclgrind):
+    w = ckw.KernelWriter("copy")
+    x = w.input("x", ckw.f32, ("M", "N"), storage="image2d").sampler(4)
+    out = w.output("out", ckw.f32, ("M", "N")).sampler(4)
+    origin = w.grid(out)
+    out.store(origin, x.load(origin))
+    assert check(w.finish(), lambda x: x, device=oclgrind)

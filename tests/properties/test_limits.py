@@ -300,6 +300,8 @@ TOO_MUCH = {
     "a product": lambda w: w.var(0, shape=(65, 1)) @ w.var(0, shape=(1, 64)),
     "a rank": lambda w: w.input("x", ckw.f32, [1] * (limits.RANK + 1)),
     "a rank in local memory": lambda w: w.local("x", ckw.f32, [1] * (limits.RANK + 1)),
+    "unrolling": lambda w: [None for _ in w.range(10**4, unroll=10**4)],
+    "a static container": lambda _: ckw.StaticBuffer(HUGE),
     "nesting": lambda _: nested(limits.NESTING + 1),
     "endless nesting": lambda _: nested(HUGE),
 }
@@ -313,3 +315,13 @@ def test_a_refusal_is_quick_and_names_the_limit_the_fix_and_the_line(mistake):
         TOO_MUCH[mistake](w)
     assert refusal.value.location.file == __file__
     assert count.lines < 500_000
+
+
+def test_a_long_size_formula_names_its_limit():
+    w = ckw.KernelWriter("formula")
+    w.input("x", ckw.f32, "N")
+    size = w.dim("N")
+    for _ in range(100):
+        size = (size * 3 + 1) // 2
+    with pytest.raises(ckw.LimitError, match="formula past the limit of 200"):
+        w.output("y", ckw.f32, size)

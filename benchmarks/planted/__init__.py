@@ -1,0 +1,1 @@
+"""How many planted mistakes `ckw_py.testing.check` finds, with its defaults and Oclgrind."""
