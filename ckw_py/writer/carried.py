@@ -172,7 +172,8 @@ _FLAGS = (bool, int, float, str, NoneType)
 
 
 def _is_leaf(held: object) -> bool:
-    return _has_no_parts(type(held))
+    kind: type = type(held)
+    return _has_no_parts(kind)
 
 
 @cache
