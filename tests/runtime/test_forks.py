@@ -20,7 +20,8 @@ def in_child(work):
             print("ran")
         except ckw.errors.DeviceError as error:
             print("refused" if "spawn" in str(error) else error)
-        sys.exit()
+        sys.stdout.flush()
+        os._exit(0)  # As multiprocessing does. NVIDIA's driver would wait for ever to release the parent's objects.
     assert os.wait()[1] == 0
 """
 

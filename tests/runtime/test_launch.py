@@ -150,7 +150,7 @@ run(pyopencl.array.empty(device.queue, (2, 4), np.float32), 1)
 def test_memory_is_flat_over_many_shapes(device, monkeypatch):
     monkeypatch.setattr(compiled, "SCHEDULES_KEPT", 16)
     run = device.compile(kernels.shift())
-    a = np.ones((1, 1500), np.float32)
+    a = np.ones((1, 1537), np.float32)
 
     def blocks_after(widths):
         for width in widths:
@@ -158,5 +158,6 @@ def test_memory_is_flat_over_many_shapes(device, monkeypatch):
         gc.collect()
         return sys.getallocatedblocks()
 
-    settled = blocks_after(range(1, 500))
-    assert blocks_after(range(500, 1500)) - settled < 500
+    # The backlog of events swings between one batch and two, so both counts come after whole batches.
+    settled = blocks_after([*range(1, 513)] * 4)
+    assert blocks_after(range(513, 1537)) - settled < 500
