@@ -1,15 +1,9 @@
 """Every error that ckw_py raises, and the place in the author's code that it points to."""
 
-import contextlib
 import linecache
-import os
 import sys
 from types import FrameType
 from typing import NamedTuple
-
-_PACKAGE = os.path.dirname(__file__) + os.sep
-# Our own kernel factories are authors like any other.
-_FACTORIES = _PACKAGE + "kernels" + os.sep
 
 
 class Location(NamedTuple):
@@ -22,14 +16,15 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+def is_internal(module: str) -> bool:
+    """Our own kernel factories are authors like any other."""
+    return module == "contextlib" or (module.startswith("ckw_py.") and ".kernels" not in module)
+
+
 def author_frame() -> FrameType:
     """The innermost frame on the stack that is not part of the writer, or of contextlib."""
     frame = sys._getframe(1)
-    while frame.f_back is not None:
-        # A dataclass's own methods have no file, but their module has.
-        file = frame.f_globals.get("__file__") or ""
-        if (not file.startswith(_PACKAGE) and file != contextlib.__file__) or file.startswith(_FACTORIES):
-            break
+    while frame.f_back is not None and is_internal(frame.f_globals.get("__name__") or ""):
         frame = frame.f_back
     return frame
 

@@ -12,10 +12,10 @@ from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.graph import elements, grouping, hoisting, sinking
 from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
-from ckw_py.kernels.indexing import find_out_of_range
+from ckw_py.library.fusion import Fusion
+from ckw_py.library.indexing.kernels import find_out_of_range
+from ckw_py.library.planning import Array, Planner, in_memory_order, inverse_order, recorded
 from ckw_py.network import FAULTS, Network
-from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array, Planner, in_memory_order, inverse_order, recorded
 from ckw_py.plan import Operand, Plan, Temporary
 from ckw_py.target import Target
 

@@ -12,13 +12,15 @@ from ckw_py import dtypes
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
 from ckw_py.graph.values import Call, Constant, Shape, Value, apply, common_type, constant, decides_shape, folds, where
-from ckw_py.kernels import indexing, pooling, scan
-from ckw_py.kernels.nan_rows import zero_nan_rows
-from ckw_py.kernels.windows import Pair
+from ckw_py.library.attention.kernels.nan_rows import zero_nan_rows
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.window import Window
+from ckw_py.library.fusion import Fusion
+from ckw_py.library.indexing import kernels as indexing
+from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.pooling import kernels as pooling
+from ckw_py.library.scan import kernels as scan
 from ckw_py.ops import _attention, _convolution, _indexing, _matmul, _normalising, _pooling, _reductions, _resize
-from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array, Planner, recorded
-from ckw_py.ops.windows import Window
 from ckw_py.plan import Plan
 from ckw_py.target import Target
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from ckw_py.graph.values import Map, Value, number_in
-from ckw_py.kernels import activations
-from ckw_py.ops import _quantise, fusion
+from ckw_py.library import fusion
+from ckw_py.library.elementwise.kernels import activations
+from ckw_py.ops import _quantise
 from ckw_py.writer.functions import where
 from ckw_py.writer.tile import Tile, record
 

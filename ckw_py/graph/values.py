@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array
+from ckw_py.library.fusion import Fusion
+from ckw_py.library.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.target import Target
 

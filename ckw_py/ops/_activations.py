@@ -6,10 +6,10 @@ from typing import Any
 
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels import activations
+from ckw_py.library.elementwise.kernels import activations
+from ckw_py.library.fusion import Fusion, fuse
 from ckw_py.ops import calling
 from ckw_py.ops._elementwise import plan_elementwise
-from ckw_py.ops.fusion import Fusion, fuse
 from ckw_py.runtime.device import Device
 from ckw_py.writer import functions
 from ckw_py.writer.tile import Tile, TileOperators

@@ -7,11 +7,11 @@ from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.kernels import attention as kernels
-from ckw_py.kernels.matmul_gpu import is_long_sum
-from ckw_py.kernels.summation import LONGEST_PLAIN
+from ckw_py.library.attention.kernels import flash as kernels
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum
+from ckw_py.library.planning import Array, Planner, inputs_of, recorded
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.ops import calling
-from ckw_py.ops.planning import Array, Planner, inputs_of, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.static.layout import Layout

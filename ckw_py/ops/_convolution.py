@@ -6,12 +6,14 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels.windows import Pair
-from ckw_py.ops import _matmul, calling, conv_schedules, limits
-from ckw_py.ops.conv_schedules import Convolution
-from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.planning import Array, Planner, inputs_of
-from ckw_py.ops.windows import PaddingLike, PairLike, Window, check_pictures, is_integer, pair
+from ckw_py.library import limits
+from ckw_py.library.convolution import schedules as conv_schedules
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.schedules import Convolution
+from ckw_py.library.convolution.window import PaddingLike, PairLike, Window, check_pictures, is_integer, pair
+from ckw_py.library.fusion import Fusion
+from ckw_py.library.planning import Array, Planner, inputs_of
+from ckw_py.ops import _matmul, calling
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

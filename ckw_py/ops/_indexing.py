@@ -10,11 +10,12 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.kernels import indexing as kernels
 from ckw_py.launching.scalars import read_scalar
-from ckw_py.ops import calling, limits
-from ckw_py.ops.planning import Array, Planner, common_type, inputs_of, merged, recorded
-from ckw_py.ops.windows import is_integer
+from ckw_py.library import limits
+from ckw_py.library.convolution.window import is_integer
+from ckw_py.library.indexing import kernels
+from ckw_py.library.planning import Array, Planner, common_type, inputs_of, merged, recorded
+from ckw_py.ops import calling
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.compiled import CompiledKernel

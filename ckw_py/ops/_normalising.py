@@ -6,10 +6,11 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels.normalising import Normalisation, normalise
-from ckw_py.ops import calling, limits, tilings
-from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, as_lines, common_type, inputs_of, recorded, source_of
+from ckw_py.library import limits, tilings
+from ckw_py.library.fusion import Fusion, fuse
+from ckw_py.library.normalisation.kernels import Normalisation, normalise
+from ckw_py.library.planning import Array, Planner, as_lines, common_type, inputs_of, recorded, source_of
+from ckw_py.ops import calling
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

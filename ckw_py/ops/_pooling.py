@@ -4,11 +4,11 @@ from typing import Any
 
 from ckw_py.dtypes import f32
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels import pooling
-from ckw_py.kernels.windows import Pair
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.window import PaddingLike, PairLike, Window, check_pictures, pair
+from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.pooling import kernels as pooling
 from ckw_py.ops import calling
-from ckw_py.ops.planning import Array, Planner, recorded
-from ckw_py.ops.windows import PaddingLike, PairLike, Window, check_pictures, pair
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

@@ -9,9 +9,9 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, DTypeLike
 from ckw_py.errors import ArgumentError
+from ckw_py.library.fusion import Fusion, fuse
+from ckw_py.library.planning import Array, Planner, inputs_of
 from ckw_py.ops import calling
-from ckw_py.ops.fusion import Fusion, fuse
-from ckw_py.ops.planning import Array, Planner, inputs_of
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

@@ -8,14 +8,14 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels import matmul_4bit as kernels
-from ckw_py.kernels.matmul_4bit import Blocking, TensorCoreBlocking
-from ckw_py.kernels.matmul_gpu import is_long_sum
-from ckw_py.kernels.summation import LONGEST_PLAIN
+from ckw_py.library.fusion import Fusion
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum
+from ckw_py.library.matmul.schedules import bind_result
+from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.quantisation import kernels
+from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.ops import _matmul, calling
-from ckw_py.ops.fusion import Fusion
-from ckw_py.ops.matmul_schedules import bind_result
-from ckw_py.ops.planning import Array, Planner, recorded
 from ckw_py.ops.quantised_weights import QuantisedWeights
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device

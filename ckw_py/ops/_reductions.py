@@ -7,9 +7,10 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels.reductions import Reduction, reduce
-from ckw_py.ops import calling, tilings
-from ckw_py.ops.planning import Array, Planner, as_lines, in_memory_order, inverse_order, merged, recorded
+from ckw_py.library import tilings
+from ckw_py.library.planning import Array, Planner, as_lines, in_memory_order, inverse_order, merged, recorded
+from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
+from ckw_py.ops import calling
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels import resize as kernels
+from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.resize import kernels
 from ckw_py.ops import calling
 from ckw_py.ops._indexing import row_tile
-from ckw_py.ops.planning import Array, Planner, recorded
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

@@ -10,8 +10,8 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.library.planning import Array
 from ckw_py.ops import tuned
-from ckw_py.ops.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel

@@ -7,8 +7,10 @@ from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.kernels import matmul_4bit, matmul_cpu
-from ckw_py.ops import conv_blockings, gpu_blockings
+from ckw_py.library.convolution import blockings as conv_blockings
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.kernels import matmul_cpu
+from ckw_py.library.quantisation import kernels as matmul_4bit
 from ckw_py.ops._attention import plan_attention
 from ckw_py.ops._convolution import plan_conv2d
 from ckw_py.ops._elementwise import plan_elementwise, plan_transpose

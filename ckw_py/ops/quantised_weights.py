@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
-from ckw_py.kernels.matmul_4bit import MIDDLE, PER_WORD
+from ckw_py.library.quantisation.kernels import MIDDLE, PER_WORD
 from ckw_py.runtime import mirror
 from ckw_py.runtime.device import Device
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from ckw_py.ops.planning import Array
+from ckw_py.library.planning import Array
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.target import Target

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckw_py.errors import AuthorError, Location
+from ckw_py.errors import AuthorError, Location, is_internal
 from ckw_py.static.array import StaticallyIndexedArray
 from ckw_py.static.buffer import StaticBuffer
 from ckw_py.writer import bytecode
@@ -186,7 +186,7 @@ def _has_no_parts(kind: type) -> bool:
 def _is_outside_libraries(module: str | None) -> bool:
     package, file = str(module).partition(".")[0], getattr(sys.modules.get(str(module)), "__file__", None) or ""
     if package == "ckw_py":
-        return str(module).startswith("ckw_py.kernels")
+        return not is_internal(str(module))
     return package not in sys.stdlib_module_names and "-packages" not in file
 
 

@@ -10,12 +10,12 @@ import ckw_py as ckw
 from ckw_py import cli, export
 from ckw_py.export.commands import list_commands
 from ckw_py.export.networks import write_network
-from ckw_py.kernels.indexing import find_out_of_range
+from ckw_py.library.indexing.kernels import find_out_of_range
+from ckw_py.library.planning import Array
 from ckw_py.network import FAULTS, Network
 from ckw_py.ops._elementwise import plan_transpose
 from ckw_py.ops._indexing import plan_gather
 from ckw_py.ops._matmul import plan_matmul
-from ckw_py.ops.planning import Array
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 
 from .harness import Library, Refusal, Tensor, build, download, driver_environment, run, tensor, upload

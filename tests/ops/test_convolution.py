@@ -11,12 +11,13 @@ import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
-from ckw_py.kernels import conv_cpu, conv_depthwise, conv_gpu, matmul_cpu, matmul_gpu, windows
-from ckw_py.kernels.product import Result
+from ckw_py.library.convolution.blockings import Choice
+from ckw_py.library.convolution.kernels import conv_cpu, conv_gpu, depthwise, windows
+from ckw_py.library.convolution.window import Window
+from ckw_py.library.fusion import fuse
+from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.ops import _convolution, calling
-from ckw_py.ops.conv_blockings import Choice
-from ckw_py.ops.fusion import fuse
-from ckw_py.ops.windows import Window
 from ckw_py.testing import check
 
 H100, MALI = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
@@ -139,7 +140,7 @@ def test_bias_and_epilogue(device, case):
 def test_the_staged_depthwise_kernel(oclgrind):
     """There are two work-groups, one for each half of the channels, and each takes several blocks."""
     x, w, options = whole(2, 5, 3, 8), whole(8, 3, 2, 1), {"stride": (1, 2), "padding": ((1, 0), (2, 1)), "groups": 8}
-    blocking = conv_depthwise.StagedBlocking(conv_depthwise.Blocking(2, 1, 2), (1, 2, 2), depth=2, residents=1)
+    blocking = depthwise.StagedBlocking(depthwise.Blocking(2, 1, 2), (1, 2, 2), depth=2, residents=1)
     plan = plan_for(replace(H100, compute_units=3), x, w, **options, blocking=blocking)
     same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
 
@@ -319,8 +320,8 @@ def test_the_depthwise_kernel_with_the_kit(device):
     def reference(x, w, *_, B2, M):
         return from_taps(x.swapaxes(0, 4), w.transpose(4, 2, 3, 1, 0), B2, M).swapaxes(0, 4)
 
-    blocking = conv_depthwise.Blocking(2, 2, 2)
-    kernel = conv_depthwise.convolution(ckw.f32, ckw.f32, 2, (2, 3), True, (1, 2), Result(ckw.f32, 3), blocking, False)
+    blocking = depthwise.Blocking(2, 2, 2)
+    kernel = depthwise.convolution(ckw.f32, ckw.f32, 2, (2, 3), True, (1, 2), Result(ckw.f32, 3), blocking, False)
     check(kernel, reference, device=device, sizes=PLACED, cases=0, atol=1e-4)
 
 

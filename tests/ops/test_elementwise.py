@@ -7,8 +7,8 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels.elementwise import Fusion, Source, elementwise
-from ckw_py.ops.planning import Array, Planner
+from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
+from ckw_py.library.planning import Array, Planner
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 

@@ -5,7 +5,7 @@ from memory_bound import H100, kernels_of, normal, planned_for
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels import indexing
+from ckw_py.library.indexing import kernels as indexing
 from ckw_py.testing import check
 
 

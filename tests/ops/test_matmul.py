@@ -7,8 +7,9 @@ import pyopencl.array
 import pytest
 
 import ckw_py as ckw
-from ckw_py.kernels.matmul_gpu import Blocking
-from ckw_py.ops import calling, gpu_blockings
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.kernels.matmul_gpu import Blocking
+from ckw_py.ops import calling
 from ckw_py.ops._matmul import plan_matmul
 
 RNG = np.random.default_rng(0)

@@ -4,11 +4,11 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels.elementwise import Fusion, Source
-from ckw_py.kernels.lines import Walk
-from ckw_py.kernels.normalising import Normalisation, normalise
+from ckw_py.library.elementwise.kernels.maps import Fusion, Source
+from ckw_py.library.normalisation.kernels import Normalisation, normalise
+from ckw_py.library.planning import Array
+from ckw_py.library.reduction.kernels.lines import Walk
 from ckw_py.ops._normalising import plan_normalisation
-from ckw_py.ops.planning import Array
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 

@@ -5,7 +5,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.ops import limits
+from ckw_py.library import limits
 
 X = np.ones((1, 1, 1, 1), np.float32)
 TOO_MUCH = {

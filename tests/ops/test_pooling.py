@@ -6,9 +6,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels import pooling
+from ckw_py.library.convolution.window import Window
+from ckw_py.library.pooling import kernels as pooling
 from ckw_py.ops import _pooling, calling
-from ckw_py.ops.windows import Window
 from ckw_py.testing import check
 
 # size, stride, padding

@@ -8,8 +8,8 @@ from memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels import matmul_4bit
-from ckw_py.kernels.product import Result
+from ckw_py.library.matmul.kernels.epilogue import Result
+from ckw_py.library.quantisation import kernels as matmul_4bit
 from ckw_py.testing import check
 
 

@@ -3,10 +3,10 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.kernels.lines import Walk
-from ckw_py.kernels.reductions import Reduction, reduce
+from ckw_py.library.planning import Array
+from ckw_py.library.reduction.kernels.lines import Walk
+from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
 from ckw_py.ops._reductions import plan_reduction
-from ckw_py.ops.planning import Array
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 

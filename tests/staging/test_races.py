@@ -13,7 +13,8 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.ops import calling, gpu_blockings
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.ops import calling
 from ckw_py.ops._matmul import plan_matmul
 from tests.retargeting import emitting_for
 

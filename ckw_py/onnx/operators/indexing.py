@@ -6,7 +6,7 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, number_in, positions, where
-from ckw_py.kernels.indexing import PAD_MODES
+from ckw_py.library.indexing.kernels import PAD_MODES
 from ckw_py.onnx.operators.registry import operator, single
 from ckw_py.onnx.operators.shapes import unsqueeze
 

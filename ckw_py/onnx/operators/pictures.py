@@ -9,11 +9,11 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, positions, where
-from ckw_py.kernels.windows import Pair
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.window import Window, pair
 from ckw_py.onnx.operators.elementwise import power
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
-from ckw_py.ops.windows import Window, pair
 
 WINDOW_LIMITS: dict[str, Any] = {
     "ranks": (3, 4),

@@ -9,10 +9,10 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, positions, where, widest_float
+from ckw_py.library.convolution.window import Window
 from ckw_py.onnx.operators.elementwise import divide, power, truncated
 from ckw_py.onnx.operators.registry import operator, single
 from ckw_py.onnx.operators.shapes import flatten, squeeze
-from ckw_py.ops.windows import Window
 
 Axes = Sequence[int]
 

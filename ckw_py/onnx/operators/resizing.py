@@ -11,9 +11,9 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, constant
+from ckw_py.library.planning import inverse_order
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.ops import _resize
-from ckw_py.ops.planning import inverse_order
 
 _MODES = ("nearest", "linear")
 # Along a longer axis, f32 can barely tell one pixel from the next, and places are exact.

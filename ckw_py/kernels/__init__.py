@@ -1,1 +1,0 @@
-"""Kernel factories. They use the public writer API alone, and never launch."""

@@ -1,0 +1,1 @@
+"""Convolution of NHWC feature maps."""

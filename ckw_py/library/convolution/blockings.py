@@ -1,0 +1,96 @@
+"""The blocks for a convolution."""
+
+from dataclasses import replace
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from ckw_py.dtypes import DType, bf16, f16, f32
+from ckw_py.library.convolution.kernels import depthwise
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.target import HOPPER, Target
+
+# The most elements along an axis that the copy engine steps over at once.
+_LONGEST_SPAN = 256
+# Networks have many pixels and few channels, which matmul's own blocks do not cover.
+_TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, resident=True),)
+_MORE_ON_HOPPER = {
+    f16: _TALL_HALVES,
+    bf16: _TALL_HALVES,
+    f32: (matmul_gpu.Blocking(256, 64, 32, 3, resident=True), matmul_gpu.Blocking(128, 128, 32, 3)),
+}
+
+
+class Choice(NamedTuple):
+    blocking: matmul_gpu.Blocking
+    # The pictures, rows and columns that make a block's rows.
+    box: tuple[int, int, int]
+
+    def count(self, result: tuple[int, ...]) -> int:
+        groups, *pixels, outputs = result
+        return self.blocking.count(groups * count_boxes(self.box, pixels), 1, outputs)
+
+
+def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tuple[int, ...], stride: Pair) -> Choice:
+    groups, *pixels, outputs = result
+    channels = weights[4]
+    shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
+    blockings = [blocking for blocking, parts in shared if parts == 1]
+    if target.cuda_arch == HOPPER:
+        blockings += _MORE_ON_HOPPER.get(dtype, ())
+    # What fetching a row of a block costs, counted in the block's sums.
+    fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
+    longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
+
+    def cost(choice: Choice) -> int:
+        block, waves = choice.blocking, -(-choice.count(result) // target.compute_units)
+        return waves * (block.rows * block.columns + fetch * (block.rows + block.columns))
+
+    shortened = (replace(each, inner=min(each.inner, longest_step)) for each in blockings)
+    return min((Choice(each, best_box(each.rows, pixels, stride)) for each in shortened), key=cost)
+
+
+def best_box(rows: int, pixels: list[int], stride: Pair) -> tuple[int, int, int]:
+    """The box of that many pixels which covers the result in the fewest blocks; of those, the most compact."""
+    sides = [1 << power for power in range(rows.bit_length()) if rows % (1 << power) == 0]
+    boxes = [
+        (rows // (height * width), height, width)
+        for height, width in product(sides, sides)
+        if rows % (height * width) == 0
+        and all(side == 1 or side * step <= _LONGEST_SPAN for side, step in zip((height, width), stride, strict=True))
+    ]
+    return min(boxes, key=lambda box: (count_boxes(box, pixels), box[0], max(box[1:]), box[1]))
+
+
+def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
+    return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
+
+
+def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
+    lanes = target.vector_bytes // max(sums_type.itemsize, 4)
+    # Two vectors divide the usual numbers of channels. Unless unrolled, LLVM 14 runs at half the speed.
+    return matmul_cpu.Blocking(5, 2 * lanes, tiles_down=40, tiles_across=1, unroll=4)
+
+
+def for_depthwise(target: Target, dtype: DType, stride: Pair) -> depthwise.Blocking:
+    if target.kind == "cpu":
+        return depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, 16, group_size=32)
+    # Narrow types have the registers to load all the pixels under a block at once.
+    block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
+    rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
+    return depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))
+
+
+def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:
+    if target.cuda_arch != HOPPER:
+        return None
+    each, staged = depthwise.Blocking, depthwise.StagedBlocking
+    width = next((count for count in (64, 48, 32) if groups % count == 0), None)
+    if dtype in (f16, bf16) and stride in ((1, 1), (2, 2)) and width:
+        return staged(each(4 // stride[0], 2 // stride[1], 4), (2, 4, width // 4), depth=2, residents=4)
+    # Plain loads of f32 are as fast, unless a block has whole pixels. Two groups' blocks must fit in local memory.
+    if dtype is f32 and stride == (1, 1) and groups % 16 == 0 and 96 <= groups < 160:
+        return staged(each(7, 1, 4), (1, 8, groups // 4), depth=2, residents=2)
+    return None

@@ -1,0 +1,58 @@
+"""Convolution for GPUs: a matmul whose left blocks are boxes of pixels, staged straight from the picture."""
+
+import ckw_py as ckw
+from ckw_py.library.convolution.kernels.windows import Pair, Placement
+from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
+from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, count_roundings, sums_layout
+from ckw_py.library.reduction.kernels.summation import Summation
+
+
+def convolution(
+    target: ckw.Target,
+    dtype: ckw.DType,
+    sums_type: ckw.DType,
+    size: Pair,
+    stride: Pair,
+    box: tuple[int, int, int],
+    transposed: bool,
+    result: Result,
+    blocking: Blocking,
+    is_long: bool = False,
+) -> ckw.Kernel:
+    """The result's axes are group, picture, row, column and channel. A block's rows are a `box` of the middle three.
+
+    `weights` has a matrix for each tap: input by output channels, or the reverse if `transposed`.
+    A sum that `is_long` skips taps in the padding.
+    """
+    w = ckw.KernelWriter("convolution", target)
+    tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
+    right = Factor((True,) * 3, transposed)
+    x = w.input("x", dtype, ("B0", "B1", "H", "W", "C")).sampler((tm, tk), box=box)
+    weights = w.input("weights", dtype, right.pick(("B0", *size), "C", "N")).sampler(right.pick((), tk, tn))
+    c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, Factor(), right), box)
+    placement = Placement(w)
+
+    for origin in w.tiles(c.sampler, groups=w.scalar("groups", ckw.i32)) if blocking.resident else [w.grid(c.sampler)]:
+        group, picture, *pixel, j = origin
+        acc = w.var(0, like=c.sampler, dtype=sums_type)
+        summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
+        (top, bottom), (left, right_end) = (
+            placement.taps_inside(n, [at, at + box[1 + n] - 1], stride[n], size[n], x.tensor.shape[2 + n])
+            if is_long
+            else (0, size[n])
+            for n, at in enumerate(pixel)
+        )
+        width = right_end - left
+        taps = (bottom - top) * width
+        # One loop over channels and taps, so that staging runs ahead across both.
+        for step in summation.range(0, (w.dim("C") + (tk - 1)) // tk * taps):
+            k, tap = step // taps * tk, divmod(step % taps, width)
+            if is_long:
+                tap = top + tap[0], left + tap[1]
+            corner = group, picture, *placement.tap(pixel, stride, tap), k
+            lhs = x.stage(corner, step=(1, *stride), depth=blocking.depth)
+            rhs = weights.stage(right.pick((group, *tap), k, j), depth=blocking.depth)
+            acc.mma(lhs, rhs.T if transposed else rhs)
+        summation.finish()
+        c.store(origin, acc[...])
+    return w.finish()

@@ -1,0 +1,1 @@
+"""Pad, concat, gather and scatter."""

@@ -1,0 +1,91 @@
+"""The blocks for a product on a GPU: a few that suit the target, and an estimate that picks among them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.library.matmul.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, is_long_sum, uses_tensor_cores
+from ckw_py.target import HOPPER, Target
+
+# An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
+_TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
+_MULTIPLY_ADDS = 2.0e5
+_FETCHED_BYTES = 9e4
+_STORED_SUMS = 2.5e4
+_MEMORY_BYTES = 2.9e6
+_LAUNCH_MICROSECONDS, _SHORTEST_STEP = 2.0, 0.26
+_SHORTEST_PART = 512
+
+
+class Choice(NamedTuple):
+    blocking: Blocking
+    # Of the summed axis. Each is summed by groups of its own.
+    parts: int = 1
+
+
+def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
+    """The summed axis is split only where whole blocks would leave part of the card idle."""
+    found = []
+    for blocking in (_long_blockings if is_long_sum(target, dtype, inner) else _blockings)(target, dtype):
+        for parts in (1, 2, 4, 8, 16, 64):
+            blocks = parts * blocking.count(batch, rows, columns)
+            if parts == 1 or (parts * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
+                # A group with one block to do starts sooner without the loop.
+                found.append(
+                    Choice(replace(blocking, resident=False) if blocks <= target.compute_units else blocking, parts)
+                )
+    return found
+
+
+def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
+    def microseconds(choice: Choice) -> float:
+        block, parts = choice
+        area, steps = block.rows * block.columns, -(-inner // (parts * block.inner))
+        if uses_tensor_cores(target, dtype):
+            multiplying = area * dtype.itemsize / _TENSOR_CORE_BYTE_PRODUCTS
+        else:
+            multiplying = area / _MULTIPLY_ADDS * (1.08 if area < 128 * 128 else 1)
+        fetching = (block.rows + block.columns) * dtype.itemsize / _FETCHED_BYTES
+        # The two overlap only in part.
+        step = max(block.inner * max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching), _SHORTEST_STEP)
+        waves = -(-parts * block.count(batch, rows, columns) // target.compute_units)
+        work = waves * (step * steps + area / _STORED_SUMS)
+        traffic = batch * (rows + columns) * inner * dtype.itemsize / _MEMORY_BYTES
+        summing = _LAUNCH_MICROSECONDS + 4 * parts * batch * rows * columns / _MEMORY_BYTES
+        return max(work, traffic) + 0.4 * min(work, traffic) + summing * (parts > 1)
+
+    return min(candidates(target, dtype, batch, rows, columns, inner), key=microseconds)
+
+
+def _long_blockings(target: Target, dtype: DType) -> list[Blocking]:
+    """Compensation doubles the accumulators, so the largest blocks would not fit in registers."""
+    largest, *_ = plain = _blockings(target, dtype)
+    if uses_tensor_cores(target, dtype) and target.cuda_arch == HOPPER:
+        return [each for each in plain if each.rows * each.columns <= 128 * 128]
+    small = [each for each in plain if each.rows <= 64]
+    if uses_tensor_cores(target, dtype):
+        return [replace(largest, columns=64), *small]
+    return small if small == plain else [Blocking(128, 128, largest.inner, largest.depth), *small]
+
+
+def _blockings(target: Target, dtype: DType) -> list[Blocking]:
+    line = 128 // dtype.itemsize
+    if dtype in TENSOR_CORE_TYPES and target.cuda_arch == HOPPER:
+        shapes = (128, 256, 4), (256, 128, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
+        resident = [
+            Blocking(rows, columns, line, depth, resident=True, band=2048 // rows) for rows, columns, depth in shapes
+        ]
+        return [*resident, Blocking(64, 64, 2 * line, 6, resident=True), Blocking(16, 64, 2 * line, 4)]
+    if uses_tensor_cores(target, dtype):
+        return [Blocking(128, 128, line // 2, 3), Blocking(64, 64, line, 3), Blocking(16, 64, line, 4)]
+    if dtype is dtypes.f32 and target.cuda_arch == HOPPER:
+        small = [Blocking(64, 64, 32, 3, warps=(2, 2)), Blocking(16, 64, 32, 4, warps=(1, 2))]
+        return [*(Blocking(rows, 128, 32, 3, resident=True) for rows in (256, 192)), *small]
+    inner = min(line // 2, 16)
+    small = [Blocking(64, 64, inner, 2, warps=(2, 2)), Blocking(16, 64, inner, 2, warps=(1, 2))]
+    return (
+        [Blocking(128, 128, inner, 3, warps=(2, 2)), *small]
+        if dtype is dtypes.f32 and target.cuda_arch >= 80
+        else small
+    )

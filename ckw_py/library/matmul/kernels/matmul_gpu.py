@@ -1,0 +1,96 @@
+"""Matmul for GPUs: a work-group sums a block of the result from blocks that it stages in local memory."""
+
+from dataclasses import dataclass
+
+import ckw_py as ckw
+from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN, Summation
+
+TENSOR_CORE_TYPES = (ckw.f16, ckw.bf16, ckw.i8)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    rows: int
+    columns: int
+    # Of the summed axis, in one step.
+    inner: int
+    # Steps that are staged at once.
+    depth: int
+    # Whether a few groups loop over all the blocks. The kernel then takes their number as `groups`.
+    resident: bool = False
+    # Without tensor cores: the group's warps, down and across.
+    warps: tuple[int, int] = (4, 2)
+    band: int = 8
+
+    def count(self, batch: int, rows: int, columns: int) -> int:
+        return batch * -(-rows // self.rows) * -(-columns // self.columns)
+
+
+def matmul(
+    target: ckw.Target,
+    dtype: ckw.DType,
+    sums_type: ckw.DType,
+    left: Factor,
+    right: Factor,
+    result: Result,
+    blocking: Blocking,
+    split: bool,
+    is_long: bool = False,
+) -> ckw.Kernel:
+    """With `split`, the result's first batch axis counts parts of the summed axis, each `steps` long."""
+    w = ckw.KernelWriter("matmul", target)
+    tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
+    a = w.input("a", dtype, left.pick(result.batch_dims, "M", "K")).sampler(left.pick((), tm, tk))
+    b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
+    c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, left, right))
+    length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
+
+    groups, band = w.scalar("groups", ckw.i32) if blocking.resident else None, blocking.band
+    for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
+        *batch, i, j = origin
+        start = ckw.maximum(batch[0] * length, 0) if split else 0
+        acc, bias = w.var(0, like=c.sampler, dtype=sums_type), c.load_rows(origin)
+        summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
+        for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
+            lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
+            rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth)
+            acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
+        summation.finish()
+        c.store(origin, acc[...], bias)
+    return w.finish()
+
+
+def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
+    return dtype in TENSOR_CORE_TYPES and target is not None and target.cuda_arch >= 80
+
+
+def count_roundings(target: ckw.Target, dtype: ckw.DType, terms: int) -> int:
+    """The plain additions that err as much. Tensor cores add 16 products at once, but truncate: that counts as 4."""
+    return -(-terms // 4) if uses_tensor_cores(target, dtype) else terms
+
+
+def is_long_sum(target: ckw.Target, dtype: ckw.DType, terms: int) -> bool:
+    """Whether that many products of this type need compensation, on any kind of target."""
+    return dtype.kind == "f" and count_roundings(target, dtype, terms) > LONGEST_PLAIN
+
+
+def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:
+    if uses_tensor_cores(w.target, dtype):
+        return w.mma_layout((blocking.rows, blocking.columns))
+    # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
+    run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
+    return ckw.Layout.lanes(*blocking.warps) * ckw.Layout.lanes(4, 8) * run
+
+
+def sum_parts(sums_type: ckw.DType, result: Result) -> ckw.Kernel:
+    """Adds up the parts of a split product, always in the same order, and applies the epilogue."""
+    w = ckw.KernelWriter("sum_parts")
+    parts = w.input("parts", sums_type, ["S", *result.batch_dims, "M", "N"]).sampler((1, 4))
+    c = Output(w, result, (1, 4))
+    origin = w.grid(c.sampler)
+    total = w.var(0, like=parts)
+    for part in w.range(w.dim("S"), unroll=4):
+        total += parts.load((part, *origin))
+    c.store(origin, total[...])
+    return w.finish()

@@ -1,0 +1,131 @@
+"""Which kernels a product takes on each kind of device, and with what blocks."""
+
+from dataclasses import replace
+from math import prod
+
+from ckw_py.dtypes import DType, i8
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
+from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+
+# Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
+_WORTH_TURNING = 1500
+_WORTH_PADDING = 2**21  # elements
+
+
+def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, dict[str, Array]]:
+    """`result` with the axes of `c` and with these extras, and the bindings that a kernel's Output needs."""
+    described = tuple(Extra(extra.dtype, extra.spans(c.shape)) for extra in extras)
+    bindings = {"c": c} | {f"extra{number}": extra for number, extra in enumerate(extras)}
+    return replace(result, batch_rank=len(c.shape) - 2, extras=described), bindings
+
+
+def on_gpu(
+    planner: Planner,
+    a: Array,
+    b: Array,
+    dtype: DType,
+    sums_type: DType,
+    result: Result,
+    bindings: dict[str, Array],
+    choice: gpu_blockings.Choice | None,
+) -> None:
+    target, c, inner = planner.target, bindings["c"], a.shape[-1]
+    batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
+    (left, a), (right, b) = _factor(a), _factor(b)
+    on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
+    turn_a = turn_b = None
+    if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the summed axis.
+        turn_a, turn_b = False, True
+    elif not on_tensor_cores:  # Multiply-adds are a tenth faster if neither operand runs along it.
+        turn_a, turn_b = True if columns >= _WORTH_TURNING else None, False if rows >= _WORTH_TURNING else None
+    (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
+
+    blocking, parts = choice or gpu_blockings.choose(target, dtype, batch, rows, columns, inner)
+    is_long = matmul_gpu.is_long_sum(target, dtype, inner)
+    scalars = (
+        {"groups": even_share(parts * blocking.count(batch, rows, columns), target.compute_units)}
+        if blocking.resident
+        else {}
+    )
+    if parts > 1:
+        partial = planner.temporary("parts", sums_type, (parts, *c.shape), pad_rows=True)
+        left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
+        sums = Result(sums_type, result.batch_rank + 1)
+        kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, sums, blocking, True, is_long)
+        planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (parts * blocking.inner)), **scalars)
+        planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
+        return
+    # Tensor cores would wait longer for stores of unaligned halves than a copy takes.
+    padded = on_tensor_cores and c.dtype.itemsize == 2 and not c.has_aligned_rows and prod(c.shape) >= _WORTH_PADDING
+    direct = planner.temporary("padded", c.dtype, c.shape, pad_rows=True) if padded else c
+    kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False, is_long)
+    planner.run(kernel, a=a, b=b, **(bindings | {"c": direct}), **scalars)
+    if padded:
+        planner.map(c, direct)
+
+
+def even_share(blocks: int, most_groups: int) -> int:
+    """The fewest groups that take no more turns than the most would. Idle ones leave power for the rest."""
+    return -(-blocks // -(-blocks // most_groups))
+
+
+def on_cpu(
+    planner: Planner,
+    a: Array,
+    b: Array,
+    dtype: DType,
+    sums_type: DType,
+    result: Result,
+    bindings: dict[str, Array],
+    blocking: matmul_cpu.Blocking | None,
+) -> None:
+    (left, a), (right, b) = _factor(a), _factor(b)
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    blocking = blocking or _cpu_blocking(planner, sums_type, rows)
+    if inner > LONGEST_PLAIN:
+        blocking = blocking.narrowed(columns)
+    if a.dtype is not sums_type or not a.has_contiguous_rows:
+        a = planner.copy(a, sums_type)
+    unpacked = b.dtype if rows <= blocking.rows and b.has_contiguous_rows else None
+    if not unpacked:
+        width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
+        panels = planner.temporary("panels", sums_type, (*b.shape[:-2], -(-columns // width), inner, width))
+        pack = recorded(matmul_cpu.pack_panels, b.dtype, sums_type, len(b.shape) - 2, width, transposed)
+        planner.run(pack, source=b.T if transposed else b, panels=panels)
+        b = panels
+    is_long = matmul_gpu.is_long_sum(planner.target, sums_type, inner)
+    kernel = recorded(matmul_cpu.matmul, sums_type, left, right, result, blocking, unpacked, is_long)
+    planner.run(kernel, a=a, b=b, **bindings)
+
+
+def _cpu_blocking(planner: Planner, sums_type: DType, rows: int) -> matmul_cpu.Blocking:
+    lanes = planner.target.vector_bytes // max(sums_type.itemsize, 4)
+    if rows == 1:
+        return matmul_cpu.Blocking(1, 8 * lanes, 1, 1)
+    # Twelve vectors of sums fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
+    return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1)
+
+
+def _factor(array: Array) -> tuple[Factor, Array]:
+    """Drops the batch axes that the operand is broadcast along."""
+    spans = tuple(n != 1 for n in array.shape[:-2])
+    return Factor(spans), array.take([*(axis for axis, kept in enumerate(spans) if kept), -2, -1])
+
+
+def _stageable(
+    planner: Planner, factor: Factor, array: Array, dtype: DType, transposed: bool | None
+) -> tuple[Factor, Array]:
+    """The operand as it is to be stored: as it lies already, or its transpose, or else a copy."""
+    if transposed is None:
+        transposed = (
+            array.T.has_contiguous_rows
+            and not array.has_aligned_rows
+            and (array.T.has_aligned_rows or not array.has_contiguous_rows)
+        )
+    stored = array.T if transposed else array
+    if stored.dtype is not dtype or not stored.has_aligned_rows:
+        stored = planner.copy(stored, dtype)
+    return factor._replace(transposed=transposed), stored

@@ -1,0 +1,1 @@
+"""Pooling of NHWC feature maps."""

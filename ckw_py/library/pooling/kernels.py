@@ -1,0 +1,51 @@
+"""The maximum or the mean of each window of NHWC pictures."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+import ckw_py as ckw
+from ckw_py.library.convolution.kernels.windows import Placement
+from ckw_py.library.reduction.kernels.summation import add_with_remainder
+
+# A "padded_mean" counts the padding as zeros, and a "mean" leaves it out.
+Pooling = Literal["max", "mean", "padded_mean"]
+
+
+def pool(
+    kind: Pooling, dtype: ckw.DType, result_type: ckw.DType, tile: tuple[int, int], is_large: bool = False
+) -> ckw.Kernel:
+    """Each work-item takes a `tile` of one column and some channels. A window that `is_large` skips the padding."""
+    w = ckw.KernelWriter(f"{kind}_pool")
+    neutral = _lowest(dtype) if kind == "max" else 0
+    x = w.input("x", dtype, ("N", "H", "W", "C")).sampler(tile, edges=ckw.Edge.fill(neutral))
+    out = w.output("out", result_type, ("N", "rows", "columns", "C")).sampler(tile)
+    placement = Placement(w)
+    height, width, *stride = (w.scalar(name, ckw.i32) for name in ("height", "width", "row_stride", "column_stride"))
+    first_channel = x.tensor.sampler((tile[0], 1))
+
+    picture, *pixel, channel = origin = w.grid(out)
+    total, count = w.var(neutral, like=out), w.var(0, like=first_channel, dtype=ckw.i64 if is_large else ckw.i32)
+    lost = w.var(0, like=out)
+    rows, columns = (
+        placement.taps_inside(n, [pixel[n]], stride[n], size, x.tensor.shape[1 + n]) if is_large else (0, size)
+        for n, size in enumerate((height, width))
+    )
+    for down in w.range(*rows):
+        for across in w.range(*columns):
+            place = picture, *placement.tap(pixel, stride, (down, across))
+            pixels = x.load((*place, channel), step=stride[1]).astype(total.dtype)
+            if kind == "max":
+                total[...] = ckw.maximum(total, pixels)
+            else:
+                grown, lost[...] = add_with_remainder(total, pixels + lost)
+                total[...] = grown
+                count += first_channel.valid((*place, 0), step=stride[1]) if kind == "mean" else 1
+    if is_large and kind == "padded_mean":
+        count[...] = height.astype(ckw.i64) * width
+    out.store(origin, (total if kind == "max" else total / count.astype(total.dtype)).astype(result_type))
+    return w.finish()
+
+
+def _lowest(dtype: ckw.DType) -> Any:
+    return -np.inf if dtype.kind == "f" else False if dtype is ckw.bool_ else int(np.iinfo(dtype.dtype).min)

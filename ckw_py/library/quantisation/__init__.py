@@ -1,0 +1,1 @@
+"""Quantising, and products with 4-bit weights."""

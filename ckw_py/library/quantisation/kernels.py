@@ -1,0 +1,171 @@
+"""Matmul with 4-bit weights, which are unpacked in registers. A word holds eight neighbours of one column."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ckw_py as ckw
+from ckw_py.library.matmul.kernels.epilogue import Output, Result
+from ckw_py.library.matmul.kernels.matmul_gpu import count_roundings
+from ckw_py.library.reduction.kernels.summation import Summation
+
+PER_WORD = 8
+MIDDLE = 8  # The zero point of weights that have none of their own.
+
+
+class Format(NamedTuple):
+    # The rows of a column that share a scale: a multiple of 16.
+    block_size: int
+    scale_type: ckw.DType
+    has_zero_points: bool
+
+    @property
+    def step(self) -> int:
+        """Rows that are unpacked together, all of one block."""
+        return 32 if self.block_size % 32 == 0 else 16
+
+
+@dataclass(frozen=True)
+class Blocking:
+    # A work-item's register tile.
+    rows: int
+    columns: int
+    # A group's work-items: side by side along a row, and those that share out the summed axis.
+    across: int = 1
+    deep: int = 1
+    prefetch: bool = False
+
+
+@dataclass(frozen=True)
+class TensorCoreBlocking:
+    rows: int
+    columns: int
+    inner: int = 64
+    depth: int = 3
+
+
+class _Weights:
+    """Declares the weights' tensors, whose words are padded to whole blocks, and reads one step of `columns`."""
+
+    def __init__(self, w: ckw.KernelWriter, form: Format, columns: int, layout: ckw.Layout | None = None) -> None:
+        self._w, self._form = w, form
+        blocks = (w.dim("K") + (form.block_size - 1)) // form.block_size
+
+        def declare(name: str, dtype: ckw.DType, rows: ckw.Tile, height: int = 1) -> ckw.TensorSampler:
+            tensor = w.input(name, dtype, (rows, "N"))
+            row = tensor.sampler((1, columns), layout=layout)
+            return tensor.sampler((height, columns), layout=row.layout, y=ckw.Edge.UNCHECKED)
+
+        self._words = declare("words", ckw.u32, blocks * (form.block_size // PER_WORD), form.step // PER_WORD)
+        self._blocks = [declare("scales", form.scale_type, blocks)]
+        self._blocks += [declare("zero_points", ckw.u8, blocks)] if form.has_zero_points else []
+        # 1.0. A GPU masks and sets bits in one instruction only if the compiler takes some of them for a variable.
+        one = w.scalar("one", ckw.f32)
+        self._powers = {shift: one * 2.0 ** (23 - shift) for shift in range(0, 16, 4)}
+
+    def load(self, k: Any, j: Any) -> list[ckw.Tile]:
+        """The words, scales and any zero points of the step from `k`. Past the end they are the last step's."""
+        k = ckw.minimum(k, (self._w.dim("K") - 1) // self._form.step * self._form.step)
+        place = (k // self._form.block_size, j)
+        return [self._words.load((k // PER_WORD, j)), *(each.load(place) for each in self._blocks)]
+
+    def prefetched(self, first: Any, stride: int, j: Any) -> Callable[[Any], list[ckw.Tile]]:
+        """A `load` for a loop from `first`, which asks for the next step's weights before this one's are used."""
+        ahead = [self._w.var(0, like=each, dtype=each.dtype) for each in (self._words, *self._blocks)]
+
+        def fetch(k: Any) -> None:
+            for var, tile in zip(ahead, self.load(k, j), strict=True):
+                var[...] = tile
+
+        def take(k: Any) -> list[ckw.Tile]:
+            tiles = [each[...] for each in ahead]
+            fetch(k + stride)
+            return tiles
+
+        with self._w.when(self._w.dim("K") > 0):
+            fetch(first)
+        return take
+
+    def unpacked(self, words: ckw.Tile, zero: Any = MIDDLE) -> Iterator[ckw.Tile]:
+        """Each of the words' integers less the zero point, exactly.
+
+        Converting an integer is slow on a GPU. Instead its bits stay where they are, and get the exponent that
+        makes the lowest of them count 1.
+        """
+        for half in (words, words >> 16):
+            for shift, power in self._powers.items():
+                yield ((half & (15 << shift)) | power.view(ckw.u32)).view(ckw.f32) - (power + zero)
+
+
+def by_multiply_adds(
+    dtype: ckw.DType, form: Format, result: Result, blocking: Blocking, is_long: bool = False
+) -> ckw.Kernel:
+    """For few rows, where reading the weights takes the time, and for devices with no tensor cores."""
+    w = ckw.KernelWriter("matmul_4bit")
+    tm, tn, across, deep, step = blocking.rows, blocking.columns, blocking.across, blocking.deep, form.step
+    a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, step))
+    weights, c = _Weights(w, form, tn), Output(w, result, (1, tn))
+    lanes = ckw.Layout.lanes(deep, across) * ckw.Layout.registers(1, tn)
+    # Down an extent of 1 the lanes hold copies, so this layout has the whole group but only the block's width.
+    lanes = c.sampler.tensor.sampler((1, tn * across), layout=lanes).layout
+    *batch, i, left = w.grid(c.sampler.tensor.sampler((tm, tn * across), layout=lanes), group=across * deep)
+    part, column = w.local_id() // across, w.local_id() % across * tn
+    j = left + column
+
+    acc = w.var(0.0, shape=(tm, tn))
+    load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else lambda k: weights.load(k, j)
+    summation = Summation(w, [acc], is_long, step)
+    for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
+        words, scale, *zero = load(k)
+        factors = a.load((*batch, i, k)).astype(ckw.f32)
+        sums = w.var(0, like=acc)
+        for number in range(step // PER_WORD):
+            for place, row in enumerate(weights.unpacked(words[number : number + 1], *zero), number * PER_WORD):
+                sums.mma(factors[:, place : place + 1], row)
+        acc[...] = ckw.multiply_add(sums, scale, acc)
+    summation.finish()
+
+    parts = w.local("parts", ckw.f32, (deep, tm, tn * across))
+    parts.sampler((tm, tn)).store((part, 0, column), acc)
+    if deep > 1:
+        w.barrier()
+    for row in w.range(part, tm, deep):
+        total = w.var(0.0, shape=(1, tn))
+        for other in w.range(deep):
+            total += parts.sampler((1, tn)).load((other, row, column))
+        c.store((*batch, i + row, j), total[...])
+    return w.finish()
+
+
+def on_tensor_cores(
+    target: ckw.Target,
+    dtype: ckw.DType,
+    form: Format,
+    result: Result,
+    blocking: TensorCoreBlocking,
+    is_long: bool = False,
+) -> ckw.Kernel:
+    """Sums the result's transpose, since only a product's left operand can come from registers."""
+    w = ckw.KernelWriter("matmul_4bit", target)
+    tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
+    a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, tk))
+    layout = w.mma_layout((tn, tm))
+    weights, c = _Weights(w, form, tn, layout.T), Output(w, result, (tm, tn), layout.T)
+    *batch, i, j = origin = w.grid(c.sampler, band=8)
+
+    acc = w.var(0.0, layout=layout)
+    loads = {first: weights.prefetched(first, tk, j) for first in range(0, tk, form.step)}
+    summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
+    for k in summation.range(0, w.dim("K"), tk):
+        factors = a.stage((*batch, i, k), depth=blocking.depth)
+        block = w.var(0.0, layout=w.mma_layout((tn, tk)))
+        shifts = (4 * w.indices(block[:, :PER_WORD])[1]).astype(ckw.u32)
+        for first, load in loads.items():
+            words, scale, *zero = load(k + first)
+            for number, start in enumerate(range(first, first + form.step, PER_WORD)):
+                shifted = words[number : number + 1].T >> shifts
+                block[:, start : start + PER_WORD] = next(weights.unpacked(shifted, *(x.T for x in zero))) * scale.T
+        acc.mma(block.astype(dtype), factors.T)
+    summation.finish()
+    c.store(origin, acc.T)
+    return w.finish()

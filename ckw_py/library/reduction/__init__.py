@@ -1,0 +1,1 @@
+"""Sums, products, means, extremes and their positions."""

@@ -1,0 +1,1 @@
+"""Resizing of NHWC feature maps."""
