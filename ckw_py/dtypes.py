@@ -110,7 +110,7 @@ def holds(dtype: DType, value: Number) -> bool:
     if dtype.kind == "f":
         return isinstance(value, float) or abs(value) < 2**1023
     low, high = INTEGER_RANGE.get(dtype, (0, 1))
-    return low <= value <= high and value == int(value)
+    return low <= value <= high and value % 1 == 0
 
 
 def largest_float(dtype: DType) -> float:

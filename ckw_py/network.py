@@ -1,11 +1,12 @@
-"""A whole model at fixed input shapes, as plain data that the runtime runs and the exporter writes."""
+"""A whole model for one size class of inputs, as plain data that the runtime runs and the exporter writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ckw_py.plan import Plan
+from ckw_py.sizes import SizeClass
 
 FAULTS = "faults"
 
@@ -27,3 +28,4 @@ class Network:
     plan: Plan
     # A run sets each i32 of FAULTS. One that is not 0 means that the outputs are void, for the reason given here.
     checks: tuple[str, ...] = ()
+    size_class: SizeClass = field(default_factory=lambda: SizeClass({}, {}))

@@ -1,4 +1,7 @@
-"""An operator's work as plain data: arrays, and the kernels to run on them in order. It needs no driver."""
+"""An operator's work as plain data: arrays, and the kernels to run on them in order. It needs no driver.
+
+Any extent, stride or number may be a `Size`. The plan then serves that size class.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
 from ckw_py.signature import TensorArgument
+from ckw_py.sizes import any_free, capacity, maximum
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,12 @@ class Step:
         return [name for name in names if isinstance(name, str)]
 
     @property
+    def has_free_sizes(self) -> bool:
+        return any(
+            any_free(*x.shape, *x.strides, x.offset) if isinstance(x, View) else any_free(x) for x in self.bindings
+        )
+
+    @property
     def written(self) -> list[str]:
         tensors = (each for each in self.kernel.arguments if isinstance(each, TensorArgument))
         return [name for name, tensor in zip(self.arrays, tensors, strict=True) if tensor.access != "input"]
@@ -101,13 +111,13 @@ class Plan:
         places: dict[str, int] = {}
         sizes: list[int] = []
         busy: list[set[int]] = []
-        # Largest first, so that no buffer has to grow.
-        for name in sorted(needs, key=lambda name: -needs[name]):
+        # Largest first, so that a buffer seldom has to grow.
+        for name in sorted(needs, key=lambda name: -capacity(needs[name])):
             life = set(range(uses[name][0], uses[name][-1] + 1) if uses[name] else ())
             place = next((n for n in reversed(range(len(busy))) if busy[n].isdisjoint(life)), len(busy))
             if place == len(busy):
                 sizes.append(needs[name])
                 busy.append(set())
-            places[name] = place
+            places[name], sizes[place] = place, maximum(sizes[place], needs[name])
             busy[place] |= life
         return places, sizes

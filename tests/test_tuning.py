@@ -12,7 +12,7 @@ from filelock import FileLock
 
 import ckw_py as ckw
 from ckw_py import cli, ops, tuning
-from ckw_py.ops import calling, tuned
+from ckw_py.ops import calling
 from ckw_py.tuning import problem, winners
 
 
@@ -349,14 +349,14 @@ OPERATORS = {
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_what_an_operator_offers_makes_other_plans(name, device, monkeypatch):
-    def compiled(_, planner, signature, settings):
+    def compiled(_, kind, signature, settings):
         arrays = {each[0]: calling.describe(*each) for each in signature}
         for target in (ckw.Target.named("h100"), ckw.Target(name="cpu", kind="cpu")):
-            work = tuned.Work(planner, target, arrays, settings, planner(target, arrays, *settings))
-            offered = tuned.OFFERS[planner](work)
+            op = kind(*settings)
+            default, *offered = op.configurations(target, arrays)
             assert len({json.dumps(problem.as_data(each)) for each in offered}) == len(offered)
             if offered or target.kind == "gpu":
-                assert any(work.plan_with(each).steps != work.default.steps for each in offered)
+                assert any(op.plan(target, arrays, each) != op.plan(target, arrays, default) for each in offered)
         return lambda **_: "planned"
 
     monkeypatch.setattr(calling, "_compiled", compiled)

@@ -1,4 +1,4 @@
-"""A network as numbered buffers and programs, and two lists of commands: one for loading and one for each run."""
+"""A network's commands as C holds them: one list for loading and one for each run, over numbered programs."""
 
 import math
 import zlib
@@ -13,10 +13,12 @@ from ckw_py.dtypes import Number
 from ckw_py.errors import ExportError
 from ckw_py.export.builds import Build
 from ckw_py.ir.variant import Variant
-from ckw_py.launching import limits, shapes
+from ckw_py.launching import commands as listed
+from ckw_py.launching import shapes
+from ckw_py.launching.commands import Passed
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import as_element
-from ckw_py.launching.steps import BoundStep, Region, bind
+from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.opencl.program import Parameter, Program
 from ckw_py.plan import Operand, Plan
@@ -37,14 +39,6 @@ _KEEP_FAULTS = Program(
     needs=frozenset(),
     check_sites=(),
 )
-
-
-class Passed(NamedTuple):
-    """One argument of a call. An offset counts from that of the caller's tensor, if `buffer` is one."""
-
-    kind: Literal["memory", "offset", "number"]
-    buffer: int = 0
-    data: bytes = b""
 
 
 class Command(NamedTuple):
@@ -95,8 +89,8 @@ def list_commands(network: Network, target: Target) -> Commands:
             commands.setup.append(_fill(Region(buffer, MemoryLayout.fresh(dtypes.u8, (size,))), 0))
     lister.add(network.plan, commands.steps)
     if network.checks:
-        count = Passed("number", data=len(network.checks).to_bytes(4, "little"))
-        arguments = Passed("memory", faults), Passed("memory", commands.kept_faults), count
+        count = Passed("number", 0, dtypes.i32, len(network.checks))
+        arguments = Passed("slot", faults), Passed("slot", commands.kept_faults), count
         commands.steps.append(lister.call(Build(_KEEP_FAULTS, None), (1,), (1,), arguments))
     return commands
 
@@ -108,7 +102,6 @@ class _Lister:
         self.arrays: dict[str, tuple[int, int]] = {}
         self._weights = network.weights
         self._build = cache(Build.of)
-        self._scratch: dict[int, int] = {}
 
     def allocate(self, size: int) -> tuple[int, int]:
         self.commands.setup.append(Command("allocate", self._new_buffer(), (size,)))
@@ -116,27 +109,10 @@ class _Lister:
 
     def add(self, plan: Plan, commands: list[Command]) -> list[int]:
         """Returns the buffers of its temporaries."""
-        regions = {
-            each.name: Region(self._find(each), MemoryLayout.fresh(each.dtype, each.shape)) for each in plan.operands
-        }
-        places, sizes = plan.share_buffers()
-        buffers = [self.allocate(size)[0] for size in sizes]
-        for each in plan.temporaries:
-            regions[each.name] = Region(buffers[places[each.name]], MemoryLayout.fresh(each.dtype, each.shape))
-        read_only = {each.name for each in plan.operands if each.access == "input"}
-        for step in plan.steps:
-            bound = bind(step, regions, read_only)
-            for tensor in shapes.tensors_of(step.kernel):
-                region = bound.regions[tensor.name]
-                if tensor.storage != "buffer":
-                    raise ExportError(f"{step.kernel.name} takes an image, which an exported network cannot hold")
-                if tensor.init is not None and region.layout.size:
-                    commands.append(_fill(region, tensor.init))
-                if tensor.access != "output":
-                    self.commands.read.add(region.slot)
-            if all(bound.items):
-                commands.append(self._launch(bound))
-        return buffers
+        regions = {x.name: Region(self._find(x), MemoryLayout.fresh(x.dtype, x.shape)) for x in plan.operands}
+        lister = listed.Lister([self.commands.target], self.commands.buffer_count, lambda *a: self._build(*a).program)
+        commands += [self._stored(each) for step in lister.commands(plan, regions) for each in step]
+        return [self.allocate(size)[0] for _, size in lister.buffers.values()]
 
     def call(
         self, build: Build, group: tuple[int, ...] | None, items: tuple[int, ...], arguments: tuple[Passed, ...]
@@ -145,24 +121,16 @@ class _Lister:
         number = programs.setdefault((build._replace(assumes=Variant()), group), len(programs))
         return Command("call", number, (len(items), *(*items, 1, 1)[:3]), arguments)
 
-    def _launch(self, bound: BoundStep) -> Command:
-        kernel, target = bound.kernel, self.commands.target
-        build, group = self._build(kernel, target, bound.variant(target)), kernel.launch.group
-        groups = math.prod(limits.count_groups(kernel.name, bound.items, group)) if group else 1
-        arguments = []
-        for each in build.program.parameters:
-            if each.kind == "scratch":
-                size = groups * build.program.scratch_bytes_per_group
-                if size not in self._scratch:
-                    self._scratch[size] = self.allocate(size)[0]
-                arguments.append(Passed("memory", self._scratch[size]))
-            elif each.kind == "buffer":
-                arguments.append(Passed("memory", bound.regions[each.name].slot))
-            elif each.kind == "offset":
-                arguments.append(Passed("offset", bound.regions[each.name].slot, bound.number(each)))
-            else:
-                arguments.append(Passed("number", data=bound.number(each)))
-        return self.call(build, group, bound.items, tuple(arguments))
+    def _stored(self, command: listed.Command) -> Command:
+        if isinstance(command, listed.Fill):
+            return _fill(*command)
+        if isinstance(command, listed.Copy):
+            raise ExportError("a kernel takes an image, which an exported network cannot hold")
+        kernel, variant, program, items, arguments = command
+        read = {each.name for each in shapes.tensors_of(kernel) if each.access != "output"}
+        pairs = zip(program.parameters, arguments, strict=True)
+        self.commands.read.update(passed.slot for each, passed in pairs if each.kind == "buffer" and each.name in read)
+        return self.call(self._build(kernel, self.commands.target, variant), kernel.launch.group, items, arguments)
 
     def _new_buffer(self) -> int:
         self.commands.buffer_count += 1

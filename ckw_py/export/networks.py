@@ -10,6 +10,8 @@ from ckw_py.export.c_text import braces, comment, string, table
 from ckw_py.export.commands import Command, Commands, list_commands
 from ckw_py.export.formulas import type_name
 from ckw_py.export.manifest import Contents, Record
+from ckw_py.launching.commands import Passed
+from ckw_py.launching.scalars import pack
 from ckw_py.network import Network
 from ckw_py.opencl.templates import templates
 from ckw_py.plan import Operand
@@ -126,9 +128,12 @@ def _command_tables(title: str, commands: list[Command]) -> list[str]:
             tables.append(f"static const int64_t {pointers[0]}[] = {braces(*map(c_text.integer, map(int, numbers)))};")
         if kind == "call":
             pointers[1] = f"{title}_{at}_arguments"
-            passed = [
-                braces(f"CKW_{how.upper()}", buffer, len(data), c_text.bits(data)) for how, buffer, data in arguments
-            ]
+            passed = list(map(_argument, arguments))
             tables.append(table(f"static const ckw_argument {pointers[1]}[]", [*passed, braces("CKW_END", 0, 0, 0)]))
         rows.append(braces(f"CKW_{kind.upper()}", index, *pointers))
     return [*tables, table(f"static const ckw_command {title}[]", [*rows, braces("CKW_END", 0, "NULL", "NULL")])]
+
+
+def _argument(passed: Passed) -> str:
+    data = pack(passed.dtype, passed.value) if passed.dtype else b""
+    return braces(f"CKW_{passed.kind.upper()}" if data else "CKW_MEMORY", passed.slot, len(data), c_text.bits(data))

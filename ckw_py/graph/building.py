@@ -1,9 +1,10 @@
 """From a graph to a network: where each value lies in memory, and the steps that put it there."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.graph import elements, grouping, hoisting, sinking
-from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View
+from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View, has_sizes
+from ckw_py.library.arrays import Array, Arrays, in_memory_order, inverse_order
 from ckw_py.library.fusion import Fusion
-from ckw_py.library.indexing.kernels import find_out_of_range
-from ckw_py.library.planning import Array, Planner, in_memory_order, inverse_order, recorded
+from ckw_py.library.indexing.kernels import find_out_of_range, write_number
+from ckw_py.library.op import Op
+from ckw_py.library.planning import Planner, recorded
 from ckw_py.network import FAULTS, Network
-from ckw_py.plan import Operand, Plan, Temporary
+from ckw_py.plan import Operand, Plan
+from ckw_py.sizes import any_free, capacity
 from ckw_py.target import Target
 
 # A broadcast takes no memory, so nothing else bounds the work of reading one.
@@ -25,14 +29,19 @@ _LARGEST = 2**36
 _MOST_AXES = 64
 
 
-def build(target: Target, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
-    if (largest := max(grouping.in_order(value for _, value in outputs), key=lambda each: each.size)).size > _LARGEST:
-        raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {largest.shape}")
+# Makes the plan of an operator for these arrays.
+Planning: TypeAlias = Callable[[Op, Arrays], Plan]
+
+
+def build(target: Target, planning: Planning, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
+    for each in grouping.in_order(value for _, value in outputs):
+        if each.size > _LARGEST:
+            raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {each.shape}")
     if any(value.rank > _MOST_AXES for _, value in outputs):
         raise LimitError(f"a model's output may have at most {_MOST_AXES} axes")
-    builder = _Builder(target, inputs, sinking.sink_views([value for _, value in outputs]))
+    builder = _Builder(target, planning, inputs, sinking.sink_views([value for _, value in outputs]))
     checks, planner = builder.checks, builder.planner
-    operands = [*planner.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
+    operands = [*builder.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
     whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
     setup, plan = hoisting.split(whole, builder.weights)
     used = {operand.name for each in (*setup, plan) for operand in each.operands}
@@ -42,8 +51,9 @@ def build(target: Target, inputs: Sequence[Input], outputs: Sequence[tuple[str, 
 
 
 class _Builder:
-    def __init__(self, target: Target, inputs: Sequence[Input], outputs: Sequence[Value]) -> None:
-        self.planner = Planner("network", target)
+    def __init__(self, target: Target, planning: Planning, inputs: Sequence[Input], outputs: Sequence[Value]) -> None:
+        self.planner, self._planning = Planner(target), planning
+        self.operands: list[Operand] = []
         self.weights: dict[str, NDArray[Any]] = {}
         self.checks: list[str] = []
         self._arrays: dict[Value, Array] = {each: self._declare("input", n, each) for n, each in enumerate(inputs)}
@@ -63,7 +73,7 @@ class _Builder:
                 self.planner.map(result, array)
 
     def _declare(self, access: Any, number: int, value: Value) -> Array:
-        self.planner.operands.append(Operand(f"{access}{number}", value.dtype, value.shape, access))
+        self.operands.append(Operand(f"{access}{number}", value.dtype, value.shape, access))
         return Array.fresh(f"{access}{number}", value.dtype, value.shape)
 
     def _array(self, value: Value) -> Array:
@@ -80,6 +90,13 @@ class _Builder:
         return array
 
     def _weight(self, value: Constant) -> Array:
+        if has_sizes(value):  # These are passed at launch.
+            array = self._temporary(value.dtype, value.shape, range(value.rank), False)
+            for at, number in enumerate(value.data.flat):
+                self.planner.run(
+                    recorded(write_number, value.dtype), out=array.take([])._replace(offset=at), value=number
+                )
+            return array
         data, name = np.asarray(value.data, order="C"), value.name
         if not name:
             contents = repr((value.dtype, value.shape)).encode() + data.tobytes()
@@ -88,23 +105,16 @@ class _Builder:
         return Array.fresh(name, value.dtype, value.shape)
 
     def _viewed(self, array: Array, view: View) -> Array:
-        if view.kind == "transpose":
-            return array.take([*view.detail])
-        if view.kind == "broadcast":
-            return array.broadcast_to(view.shape)
-        if view.kind == "part":
-            axis, places = view.detail
-            return array.part(axis, places.start, places.stop, places.step)
-        if reshaped := array.reshaped(view.shape):
-            return reshaped
-        self.planner.map(copy := self._temporary(view.dtype, array.shape, range(len(array.shape))), array)
+        if viewed := view.of(array):
+            return viewed
+        self.planner.map(copy := self._temporary(view.dtype, array.shape, range(len(array.shape)), False), array)
         return Array.fresh(copy.name, view.dtype, view.shape)
 
-    def _temporary(self, dtype: dtypes.DType, shape: Shape, order: Sequence[int]) -> Array:
-        """`order` has the axes as they lie in memory, slowest first."""
-        whole = Array.fresh(f"value{len(self.planner.temporaries)}", dtype, tuple(shape[axis] for axis in order))
-        self.planner.temporaries.append(Temporary(whole.name, dtype, whole.shape))
-        return whole.take([*inverse_order(order)])
+    def _temporary(self, dtype: dtypes.DType, shape: Shape, order: Sequence[int], may_pad: bool) -> Array:
+        """`order` has the axes as they lie in memory, slowest first. Padding aligns rows of any length."""
+        stored = tuple(shape[axis] for axis in order)
+        pads = may_pad and len(shape) > 1 and any_free(stored[-1])
+        return self.planner.temporary("value", dtype, stored, pad_rows=pads).take([*inverse_order(order)])
 
     def _place(self, value: Value, order: Sequence[int], is_free: bool) -> Array:
         """Memory that suits an output or a later reshape, if that keeps the fastest axis or the order `is_free`."""
@@ -126,7 +136,7 @@ class _Builder:
             if wanted.name:
                 return wanted
             order = in_memory_order(wanted, range(value.rank))
-        return self._temporary(value.dtype, value.shape, order)
+        return self._temporary(value.dtype, value.shape, order, may_pad=not wanted)
 
     def _add_group(self, group: grouping.Group) -> None:
         value, operands = group.steps[-1], [each for each in group.inputs if each is not group.head]
@@ -140,13 +150,14 @@ class _Builder:
     def _add_call(self, call: Call, value: Value, fusion: Fusion | None, operands: list[Value]) -> None:
         """`value` is the call, or the end of its epilogue."""
         arrays = [self._array(each) for each in call.inputs]
-        order = _shared_order(arrays, call.rank) if call.order is None else call.order
+        order = _shared_order(arrays, call.rank) if call.op.keeps_order else range(call.rank)
         out = self._arrays[value] = self._place(value, order, is_free=False)
         if call.indexed_extent is not None and call.inputs[1].size:
             self._check_indices(arrays[1], call.indexed_extent)
         if call.size:
-            extras = [self._array(each).without_repeats() for each in operands]
-            self._add_plan(call.plan(self.planner.target, [*arrays, *extras], out, fusion))
+            extras = {f"operands[{n}]": self._array(each).without_repeats() for n, each in enumerate(operands)}
+            op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
+            self._add_plan(self._planning(op, dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out}))
 
     def _check_indices(self, indices: Array, extent: int) -> None:
         found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
@@ -163,7 +174,7 @@ class _Builder:
 
 def _shared_order(arrays: Sequence[Array], rank: int) -> list[int]:
     """The order in memory of the largest array, so that a result is written as that is read."""
-    largest = max((each.without_repeats().with_rank(rank) for each in arrays), key=lambda each: np.prod(each.shape))
+    largest = max((each.without_repeats().with_rank(rank) for each in arrays), key=lambda x: capacity(prod(x.shape)))
     varying = [axis for axis, extent in enumerate(largest.shape) if extent > 1]
     moved = iter(in_memory_order(largest, varying))
     return [next(moved) if axis in varying else axis for axis in range(rank)]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from ckw_py.graph.values import Map, Value, number_in
 from ckw_py.library import fusion
 from ckw_py.library.elementwise.kernels import activations
-from ckw_py.ops import _quantise
+from ckw_py.library.quantisation.op import to_levels
 from ckw_py.writer.functions import where
 from ckw_py.writer.tile import Tile, record
 
 
 def _quantised(step: Map, *tiles: Tile) -> Tile:
-    return _quantise.to_levels(*tiles, dtype=step.dtype)
+    return to_levels(*tiles, dtype=step.dtype)
 
 
 # The steps that the writer has no name for.

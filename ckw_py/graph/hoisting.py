@@ -39,8 +39,9 @@ def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ..
 
 
 def _find_varying(whole: Plan) -> set[str]:
-    """The arrays that follow from the operands. Several steps may write one, so this takes more than one pass."""
+    """The arrays that follow from the operands or their sizes. Several steps may write one, hence the passes."""
     varying, count = {operand.name for operand in whole.operands}, -1
+    varying.update(name for step in whole.steps if step.has_free_sizes for name in step.written)
     while count != len(varying):
         count = len(varying)
         for step in whole.steps:

@@ -1,4 +1,4 @@
-"""Finds operators that a model spells out. The steps that one replaces are dropped, unless something else uses them."""
+"""Finds operators that a model writes out. The steps that one replaces are dropped, unless something else uses them."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,11 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.graph import calls
-from ckw_py.graph.values import Call, Constant, Map, Value, apply, number_in
+from ckw_py.graph.masks import split_causal
+from ckw_py.graph.values import Call, Constant, Map, Value, View, apply, number_in
+from ckw_py.library.attention.op import Attention
+from ckw_py.library.normalisation.op import Normalise
+from ckw_py.library.reduction.op import Reduce
 
 # Attention keeps a block of this depth in local memory on any device.
 _DEEPEST = 128
@@ -28,8 +32,13 @@ def _operands(value: Value | None, name: str) -> Iterator[tuple[Value, Value]]:
 
 def _argument(value: Value | None, name: str) -> Value | None:
     """The input, if `value` is that step, or that operator over the last axis."""
-    is_step = isinstance(value, Map) or (isinstance(value, Call) and value.axes == (value.rank - 1,))
-    return value.inputs[0] if is_step and value.name == name else None  # type: ignore[union-attr]
+    if isinstance(value, Call) and _axes(value) != (value.rank - 1,):
+        return None
+    return value.inputs[0] if isinstance(value, Map | Call) and value.name == name else None
+
+
+def _axes(call: Call) -> tuple[int, ...]:
+    return call.op.axes if isinstance(call.op, Reduce) else (call.op.axis,) if isinstance(call.op, Normalise) else ()
 
 
 def _factors(value: Value, most: int = 4) -> tuple[float, list[Value]]:
@@ -71,8 +80,8 @@ def _log_softmax(value: Value) -> Value | None:
     if (d := _argument(value, "subtract")) and (x := _argument(d, "subtract")):
         top, total = d.inputs[1], _argument(value.inputs[1], "log")
         if isinstance(top, Call) and isinstance(total, Call) and (top.name, total.name) == ("max", "sum"):
-            is_whole = top.inputs[0] is x and _argument(total.inputs[0], "exp") is d and top.axes == total.axes
-            return calls.log_softmax(x, top.axes) if is_whole else None
+            is_whole = top.inputs[0] is x and _argument(total.inputs[0], "exp") is d and _axes(top) == _axes(total)
+            return calls.log_softmax(x, _axes(top)) if is_whole else None
     return None
 
 
@@ -116,18 +125,35 @@ def _attention(value: Value) -> Value | None:
         return None
     for unmasked, mask in [(scores, None), *_operands(scores, "add")]:
         scale, product = _scaled(unmasked)
-        if _is_matmul(product) and product.shape == scores.shape and (not test or _finds_blind(test, weights, mask)):
+        if (
+            _is_matmul(product)
+            and product.shape == scores.shape
+            and (not test or _finds_fully_masked(test, weights, mask))
+        ):
             (q_scale, q), (k_scale, keys) = map(_scaled, product.inputs)
             scale *= q_scale * k_scale
-            fits = q.shape[:2] == keys.shape[:2] == v.shape[:2] and max(q.shape[3], v.shape[3]) <= _DEEPEST
-            if fits and keys.size and math.isfinite(scale):
-                zeroed: calls.Zeroed = "nan" if _argument(test, "isnan") else "masked" if test else "none"
-                return calls.attention(q, keys.swap(), v, mask, scale, zeroed)
+            heads_fit = keys.shape[:2] == v.shape[:2] and keys.shape[:2] in (q.shape[:2], (q.shape[0], 1))
+            if heads_fit and max(q.shape[3], v.shape[3]) <= _DEEPEST and keys.size and math.isfinite(scale):
+                causal, mask = split_causal(mask, *scores.shape[2:]) if mask else (False, None)
+                op = Attention(causal, scale, "nan" if _argument(test, "isnan") else "masked" if test else "none")
+                shared = _before_repeating(keys.swap()), _before_repeating(v)
+                k, v = shared if shared[0].shape[1] == shared[1].shape[1] else (keys.swap(), v)
+                return calls.call(op, q=q, k=k, v=v, **{"mask": mask} if mask else {})
     return None
 
 
-def _finds_blind(test: Value, weights: Value, mask: Value | None) -> bool:
-    """Whether it is true for the queries that see no key, as PyTorch or as ONNX's Attention spells that."""
+def _before_repeating(heads: Value) -> Value:
+    """Grouped-query attention, as models write it, repeats each head of the keys and values along a new axis."""
+    repeated = heads.inputs[0] if isinstance(heads, View) and heads.kind == "reshape" else None
+    if isinstance(repeated, View) and repeated.kind == "broadcast" and repeated.rank == 5:
+        shape = heads.shape[0], repeated.shape[1], *heads.shape[2:]
+        if repeated.inputs[0].shape == (*shape[:2], 1, *shape[2:]):
+            return repeated.inputs[0].reshape(*shape)
+    return heads
+
+
+def _finds_fully_masked(test: Value, weights: Value, mask: Value | None) -> bool:
+    """Whether it is true for the queries that see no key, as PyTorch or as ONNX's Attention writes that."""
     if isinstance(test, Constant) and isinstance(mask, Constant) and mask.rank:
         return np.array_equal(test.data, (mask.data == -math.inf).all(-1, keepdims=True))
     return _argument(test, "isnan") is weights or any(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ckw_py.graph.grouping import find_users, in_order
 from ckw_py.graph.values import Call, Map, Value, View
-from ckw_py.library.planning import Array, inverse_order
+from ckw_py.library.arrays import Array, inverse_order
 
 # Views pile up as steps pass them. Without a limit, a long chain would take quadratic time and overflow the stack.
 _MOST_VIEWS = 8

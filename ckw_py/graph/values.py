@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.library.fusion import Fusion
-from ckw_py.library.planning import Array
-from ckw_py.plan import Plan
+from ckw_py.library import arrays
+from ckw_py.library.arrays import Array
+from ckw_py.library.op import Op
+from ckw_py.sizes import any_free, capacity, surely_equal
 from ckw_py.target import Target
 
 Shape: TypeAlias = tuple[int, ...]
@@ -31,6 +32,20 @@ MOST_ON_HOST = 2**24
 _NEGLIGIBLE = 64
 _GIVES_BOOL = ("less", "less_equal", "equal", "not_equal", "isnan", "isinf")
 _ON_HOST: dict[str, Callable[..., Any]] = {"astype": lambda x: x, "where": np.where}
+_ON_SIZES = [
+    "astype",
+    "where",
+    "add",
+    "subtract",
+    "multiply",
+    "floor_divide",
+    "remainder",
+    "negative",
+    "absolute",
+    "minimum",
+    "maximum",
+]
+_ON_SIZES += _GIVES_BOOL[:4]
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Value | Number], Value]:
@@ -96,7 +111,7 @@ class Value:
     def reshape(self, *extents: int) -> Value:
         rest = prod(extent for extent in extents if extent != -1)
         shape = tuple(self.size // rest if extent == -1 and rest else extent for extent in extents)
-        if extents.count(-1) > 1 or min(shape, default=0) < 0 or prod(shape) != self.size:
+        if extents.count(-1) > 1 or any(n < 0 for n in shape) or prod(shape) != self.size:
             raise ArgumentError(f"a tensor of shape {self.shape} cannot take the shape {extents}")
         if isinstance(self, View) and self.kind == "reshape":
             return self.inputs[0].reshape(*shape)
@@ -109,22 +124,32 @@ class Value:
 
     def part(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Value:
         """Python's slice, along one axis."""
-        axis = self.axis(axis)
-        places = range(self.shape[axis])[start:stop:step]
-        if places == range(self.shape[axis]):
+        extent, before = self.shape[axis := self.axis(axis)], -(step < 0)
+        ends = (0, extent) if step > 0 else (extent - 1, -1)
+        first, end = (
+            default if given is None else max(given + extent, before) if given < 0 else min(given, extent + before)
+            for given, default in zip((start, stop), ends, strict=True)
+        )
+        if (count := max(-((first - end) // step), 0)) < 2:
+            first, step = first * count, 1
+        if surely_equal(count, extent) and step == 1:
             return self
-        places = places if len(places) > 1 else range(places[0], places[0] + 1) if places else range(0)
-        return self._view("part", (*self.shape[:axis], len(places), *self.shape[axis + 1 :]), (axis, places))
+        return self._view("part", (*self.shape[:axis], count, *self.shape[axis + 1 :]), (axis, first, step))
 
     def _view(self, kind: Any, shape: Shape, detail: Any = None) -> Value:
         if not folds(shape, self):
             return View(kind, detail, dtype=self.dtype, shape=shape, inputs=(self,))
         assert isinstance(self, Constant)
         if kind == "part":
-            return constant(self.data.take(np.array(detail[1], np.intp), detail[0]))
-        if kind == "broadcast":
-            return constant(np.broadcast_to(self.data, shape))
-        return constant(self.data.transpose(detail) if kind == "transpose" else self.data.reshape(shape))
+            axis, first, step = detail
+            if any_free(first) and not _tracing.get().for_shape:
+                return View(kind, detail, dtype=self.dtype, shape=shape, inputs=(self,))
+            data = self.data.take(int(first) + step * np.arange(shape[axis]), axis)
+        elif kind == "broadcast":
+            data = np.broadcast_to(self.data, shape)
+        else:
+            data = self.data.transpose(detail) if kind == "transpose" else self.data.reshape(shape)
+        return constant(data, self.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,6 +159,7 @@ class Input(Value):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Value):
+    # Objects, if some are sizes of the class.
     data: NDArray[Any]
     # Of a model's weight, the same at every shape. A constant without one is known by its contents.
     name: str = ""
@@ -142,12 +168,21 @@ class Constant(Value):
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Value):
     kind: Literal["transpose", "reshape", "broadcast", "part"]
-    # The order of a transpose; the axis and the range of a part.
+    # The order of a transpose; the axis, the start and the step of a part.
     detail: Any
 
     @property
     def is_reversible(self) -> bool:
         return self.kind in ("reshape", "transpose")
+
+    def of(self, array: Array) -> Array | None:
+        """None for a reshape that strides cannot express."""
+        if self.kind == "part":
+            axis, first, step = self.detail
+            return array.part(axis, first, first + self.shape[axis] * step, step)
+        if self.kind == "transpose":
+            return array.take([*self.detail])
+        return array.broadcast_to(self.shape) if self.kind == "broadcast" else array.reshaped(self.shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,22 +194,33 @@ class Map(Value):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call(Value):
-    """An operator. `plan` takes the arrays of the inputs and then of an epilogue's operands, and the output."""
-
-    name: str
-    plan: Callable[[Target, list[Array], Array, Fusion | None], Plan]
-    takes_epilogue: bool = False
-    # The result's axes as they had best lie in memory, slowest first. With None they lie as the first input's do.
-    order: Shape | None = None
-    # The axes that it reduces or normalises.
-    axes: Shape = ()
+    op: Op
+    # What the operator calls each input.
+    roles: tuple[str, ...]
     # If the second input holds indices that must be checked: the extent that they index.
     indexed_extent: int | None = None
 
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def takes_epilogue(self) -> bool:
+        return hasattr(self.op, "epilogue")
+
 
 def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
+    is_plain = isinstance(data, np.ndarray | np.generic) and data.dtype != object
+    if not is_plain and any_free(*(objects := np.asarray(data, object)).flat):
+        if (dtype := dtype or dtypes.i64).kind in "iu" and all(dtypes.holds(dtype, each) for each in objects.flat):
+            return Constant(objects, dtype=dtype, shape=objects.shape)
+        data = objects.astype(np.int64)
     array = np.asarray(data, dtype and dtype.dtype)
     return Constant(array, name, dtype=dtypes.BY_NUMPY[array.dtype], shape=array.shape)
+
+
+def has_sizes(value: Value) -> bool:
+    return isinstance(value, Constant) and value.data.dtype == object
 
 
 @dataclass
@@ -204,9 +250,11 @@ def folds(shape: Shape, *inputs: Value) -> bool:
     """Whether the host is to work out a result of this shape. If so, it is counted."""
     if not all(isinstance(each, Constant) for each in inputs):
         return False
-    if (size := prod(shape)) <= _NEGLIGIBLE:
-        return True
     state = _tracing.get(Tracing())
+    if any_free(*shape) and not state.for_shape:
+        return False
+    if (size := prod(map(int, shape))) <= _NEGLIGIBLE:
+        return True
     fits = state.folded[state.for_shape] + size <= MOST_ON_HOST
     if state.for_shape and not fits:
         raise LimitError(f"the arithmetic that decides shapes may make at most {MOST_ON_HOST:,} elements in all")
@@ -230,16 +278,15 @@ def number_in(value: Value) -> Number | None:
     """The constant that fills a value, if it is one element or a broadcast of one."""
     while isinstance(value, View) and value.size:
         value = value.inputs[0]
-    if not isinstance(value, Constant) or value.size != 1:
+    if not isinstance(value, Constant) or value.size != 1 or has_sizes(value):
         return None
     return dtypes.round_to(value.dtype, value.data.item())
 
 
 def common_shape(*shapes: Sequence[int]) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    if (shape := arrays.common_shape(*map(tuple, shapes))) is None or any(n < 0 for n in shape):
+        raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return shape
 
 
 def common_type(*values: Value) -> DType:
@@ -252,17 +299,28 @@ def apply(name: str, *operands: Value | Number, dtype: DType | None = None) -> V
     """The ufunc that NumPy calls `name`, or one of `elements.STEPS`. A number takes the type of the values."""
     alike = operands[1:] if name == "where" else operands
     common = common_type(*(each for each in alike if isinstance(each, Value)))
-    inputs = [each if isinstance(each, Value) else constant(dtypes.round_to(common, each), common) for each in operands]
+    inputs = [each if isinstance(each, Value) else _number(each, common) for each in operands]
     shape = common_shape(*(each.shape for each in inputs))
     dtype = dtype or (dtypes.bool_ if name in _GIVES_BOOL else common)
     if shape and None not in (numbers := [number_in(each) for each in inputs]):
         scalars = (constant(number, each.dtype) for number, each in zip(numbers, inputs, strict=True))
         return apply(name, *scalars, dtype=dtype).broadcast_to(shape)
     if (function := _ON_HOST.get(name) or getattr(np, name, None)) and folds(shape, *inputs):
-        with np.errstate(all="ignore"):
-            result = function(*(each.data for each in inputs if isinstance(each, Constant)))
-            return constant(np.asarray(result).astype(dtype.dtype))
+        data = [each.data for each in inputs if isinstance(each, Constant)]
+        if any(map(has_sizes, inputs)) and name in _ON_SIZES and dtype.kind != "f":
+            return constant(function(*(each.astype(object) for each in data)), dtype)
+        # Anything else is done on the device, unless a shape needs it.
+        if _tracing.get(Tracing()).for_shape or not any(map(has_sizes, inputs)):
+            with np.errstate(all="ignore"):
+                result = function(
+                    *(x.astype(each.dtype.dtype, copy=False) for x, each in zip(data, inputs, strict=True))
+                )
+                return constant(np.asarray(result).astype(dtype.dtype))
     return Map(name, dtype=dtype, shape=shape, inputs=tuple(inputs))
+
+
+def _number(number: Number, dtype: DType) -> Value:
+    return constant(number).astype(dtype) if any_free(number) else constant(dtypes.round_to(dtype, number), dtype)
 
 
 def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
@@ -272,8 +330,10 @@ def where(condition: Value, yes: Value | Number, no: Value | Number) -> Value:
 def positions(shape: Shape, axis: int) -> Value:
     """0, 1, 2 and so on along one axis, ready to broadcast to `shape`."""
     length = shape[axis]
-    if length <= MOST_FOLDED:
-        line: Value = constant(np.arange(length), dtypes.i64)
+    if any_free(length):
+        line = positions((capacity(length),), 0).part(0, 0, length)
+    elif length <= MOST_FOLDED:
+        line = constant(np.arange(length), dtypes.i64)
     else:  # As rows of a table, so that the device can fill it in.
         rows = positions((-(-length // MOST_FOLDED), 1), 0)
         line = (rows * MOST_FOLDED + positions((MOST_FOLDED,), 0)).reshape(-1).part(0, 0, length)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from ckw_py import dtypes
 from ckw_py.dtypes import Number
 from ckw_py.ir.expr import Const, Expr, Op, Param, walk
-from ckw_py.ir.semantics import compute
+from ckw_py.ir.semantics import compute, compute_on_sizes
+from ckw_py.sizes import any_free
 
 _INFIX = {
     "add": "+",
@@ -39,9 +40,11 @@ def evaluate(expr: Expr, values: Mapping[str, Number]) -> Number:
     if isinstance(expr, Const):
         return expr.value
     if isinstance(expr, Param):
-        return dtypes.round_to(expr.dtype, values[expr.name])
+        value = values[expr.name]
+        return value if any_free(value) and expr.dtype.kind != "f" else dtypes.round_to(expr.dtype, value)
     assert isinstance(expr, Op)
-    result = compute(expr.name, expr.dtype, [evaluate(arg, values) for arg in expr.args])
+    args = [evaluate(arg, values) for arg in expr.args]
+    result = (compute_on_sizes if any_free(*args) else compute)(expr.name, expr.dtype, args)
     assert result is not None
     return result
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ckw_py import dtypes
+from ckw_py import dtypes, sizes
 from ckw_py.dtypes import DType, Number
+from ckw_py.sizes import any_free
 
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
@@ -50,6 +51,13 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
     "right_shift": lambda a, b: a >> (b if 0 <= b < 64 else 64),
 }
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    **{name: _ON_INTEGERS[name] for name in ("add", "subtract", "multiply", "scale", "floor_divide", "remainder")},
+    "cast": lambda value: value,
+    "maximum": sizes.maximum,
+    "minimum": lambda a, b: -sizes.maximum(-a, -b),
+    **_ON_ANY,
+}
 # Only operations that every device rounds as NumPy does, so folding never changes a result.
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
@@ -89,3 +97,10 @@ def _convert(value: Number, dtype: DType, saturate: bool) -> Number:
         low, high = dtypes.INTEGER_RANGE[dtype if saturate else landing_type(dtype)]
         value = 0 if math.isnan(value) else min(max(value, low), high)
     return dtypes.round_to(dtype, value)
+
+
+def compute_on_sizes(name: str, dtype: DType, args: Sequence[Any]) -> Number | None:
+    """The same, where some of `args` are formulas of a size class."""
+    if dtype.kind != "f" and (function := _ON_SIZES.get(name)) and dtypes.holds(dtype, result := function(*args)):
+        return result  # type: ignore[no-any-return]
+    return compute(name, dtype, [int(each) if any_free(each) else each for each in args])

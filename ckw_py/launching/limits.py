@@ -6,6 +6,7 @@ from ckw_py.errors import LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.launching import stack
 from ckw_py.opencl.program import Program
+from ckw_py.sizes import capacity
 from ckw_py.target import Target
 
 _CPU_GROUP = 32
@@ -61,7 +62,7 @@ def check_image(name: str, extents: tuple[int, int], target: Target) -> None:
 def count_groups(name: str, items: tuple[int, ...], group: tuple[int, ...]) -> list[int]:
     """Along each axis."""
     counts = [-(-count // size) for count, size in zip(items, group, strict=True)]
-    if math.prod(counts) > MAX_GROUPS:
+    if capacity(math.prod(counts)) > MAX_GROUPS:
         raise LimitError(f"{name} needs {math.prod(counts)} work-groups, past the limit of {MAX_GROUPS}")
     return counts
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ckw_py.dtypes import DType
 from ckw_py.ir.variant import ALIGNMENT_BYTES, TensorForm
+from ckw_py.sizes import example, surely_equal, surely_multiple
 
 # Deciding overlap exactly is NP-complete. Past this effort, arrays are taken to overlap.
 _OVERLAP_EFFORT = 100_000
@@ -83,22 +84,22 @@ class MemoryLayout(NamedTuple):
         addresses = (self.skew, self.offset * self.dtype.itemsize, *self.byte_strides[:-1])
         return TensorForm(
             contiguous=contiguous,
-            aligned=contiguous and all(address % ALIGNMENT_BYTES == 0 for address in addresses),
-            joined=len(self.shape) >= 3 and self.strides[-3] == self.shape[-2] * self.strides[-2],
+            aligned=contiguous and all(surely_multiple(address, ALIGNMENT_BYTES) for address in addresses),
+            joined=len(self.shape) >= 3 and surely_equal(self.strides[-3], self.shape[-2] * self.strides[-2]),
         )
 
     def for_copy_engine(self, form: TensorForm) -> TensorForm:
         """`form`, with what only Hopper's TMA asks."""
         forward = all(n == 1 or (n and stride > 0) for n, stride in zip(self.shape, self.strides, strict=True))
         row_bytes = math.prod(self.shape[-1:]) * self.dtype.itemsize
-        return form._replace(forward=forward, whole_chunks=row_bytes % ALIGNMENT_BYTES == 0)
+        return form._replace(forward=forward, whole_chunks=surely_multiple(row_bytes, ALIGNMENT_BYTES))
 
     def overlaps(self, other: MemoryLayout, distance: int) -> bool:
         """Whether the two share a byte, when `other`'s first element lies `distance` bytes past ours."""
         return _share_memory(self._stand_in(0), other._stand_in(distance))
 
     def overlaps_itself(self) -> bool:
-        if not self.size or self.has_strides(c_strides(self.shape)):
+        if not self.size or all(map(surely_equal, self.strides, c_strides(self.shape))):
             return False
         # Two indices of one element first differ on some axis, and can be shifted so that one is 0 up to there.
         array = self._stand_in(0)
@@ -110,7 +111,8 @@ class MemoryLayout(NamedTuple):
 
     def _stand_in(self, address: int) -> NDArray[Any]:
         """An array over memory that is not there. Only its addresses may be used."""
-        return array_at(2**60 + address, f"|V{self.dtype.itemsize}", self.shape, self.byte_strides, owner=None)
+        shape, strides = tuple(map(example, self.shape)), tuple(map(example, self.byte_strides))
+        return array_at(2**60 + example(address), f"|V{self.dtype.itemsize}", shape, strides, owner=None)
 
 
 def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:

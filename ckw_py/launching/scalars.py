@@ -9,9 +9,12 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
+from ckw_py.sizes import any_free
 
 
 def read_scalar(name: str, dtype: DType, value: Any) -> Number:
+    if any_free(value) and dtypes.holds(dtype, value):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, int | float | numbers.Real):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import cast
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, LimitError
@@ -10,6 +11,7 @@ from ckw_py.ir.expr import Const, Expr, Param, walk
 from ckw_py.ir.variant import SIZE_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.signature import TensorArgument
+from ckw_py.sizes import capacity
 
 Shape = tuple[int, ...]
 
@@ -38,17 +40,21 @@ def resolve(
     for requirement in kernel.requirements:
         if not evaluate(requirement.condition, values):
             raise ArgumentError(f"{requirement.message}{_where([requirement.condition], values)}")
-    shapes = {tensor.name: tuple(int(evaluate(extent, values)) for extent in tensor.shape) for tensor in tensors}
+    shapes = {tensor.name: tuple(count(extent, values) for extent in tensor.shape) for tensor in tensors}
     for tensor in tensors:
         shape = shapes[tensor.name]
-        if min(shape, default=0) < 0:
+        if any(extent < 0 for extent in shape):
             raise ArgumentError(f"{tensor.name!r} would have a negative extent: {_explain(tensor, shape, values)}")
         if passed.get(tensor.name, shape) != shape:
             wanted = _explain(tensor, shape, values)
             raise ArgumentError(f"{tensor.name!r} has shape {passed[tensor.name]}, but must have {wanted}")
-        if max((math.prod(shape), *shape)) > SIZE_LIMIT:
+        if max(map(capacity, (math.prod(shape), *shape))) > SIZE_LIMIT:
             raise LimitError(f"{tensor.name!r} has shape {shape}, past the limit of {SIZE_LIMIT} elements")
     return values, shapes
+
+
+def count(formula: Expr, values: Mapping[str, Number]) -> int:
+    return cast(int, evaluate(formula, values))
 
 
 def bind_dims(kernel: Kernel, passed: Mapping[str, Shape]) -> dict[str, Number]:

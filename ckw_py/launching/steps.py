@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.variant import COMPACT_LIMIT, SIZE_LIMIT, TensorForm, Variant
 from ckw_py.kernel import Kernel
 from ckw_py.launching import shapes
 from ckw_py.launching.memory_layout import MemoryLayout
-from ckw_py.launching.scalars import pack, read_scalar
+from ckw_py.launching.scalars import read_scalar
 from ckw_py.opencl.program import Parameter
 from ckw_py.plan import Step, View
 from ckw_py.signature import ScalarArgument, TensorArgument
+from ckw_py.sizes import capacity, least, maximum
 from ckw_py.target import HOPPER, Target
 
 
@@ -43,19 +43,19 @@ class BoundStep(NamedTuple):
             forms = {name: form._replace(aligned=False) for name, form in forms.items()}
         if target.cuda_arch == HOPPER:
             forms = {name: layouts[name].for_copy_engine(form) for name, form in forms.items()}
-        sizes = [abs(size) for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
-        largest = max([*sizes, *items])
+        sizes = [size for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
+        largest = max(max(capacity(size), -least(size)) for size in (*sizes, *items))
         if largest > SIZE_LIMIT:
             raise LimitError(f"{kernel.name} would count to {largest}, past the limit of {SIZE_LIMIT}")
         in_order = tuple(forms.get(tensor.name, TensorForm()) for tensor in tensors)
         return Variant(in_order, compact=largest <= COMPACT_LIMIT, checked=checked)
 
-    def number(self, parameter: Parameter) -> bytes:
+    def number(self, parameter: Parameter) -> Number:
         """What to pass for an offset, stride, dim or scalar."""
         if parameter.kind in ("dim", "scalar"):
-            return pack(parameter.dtype, self.values[parameter.name])
+            return self.values[parameter.name]
         layout = self.regions[parameter.name].layout.normalised()
-        return pack(parameter.dtype, layout.offset if parameter.kind == "offset" else layout.strides[parameter.axis])
+        return layout.offset if parameter.kind == "offset" else layout.strides[parameter.axis]
 
 
 def bind(step: Step, arrays: Mapping[str, Region], read_only: Container[str]) -> BoundStep:
@@ -80,7 +80,7 @@ def bind(step: Step, arrays: Mapping[str, Region], read_only: Container[str]) ->
             if name != tensor.name and other.slot == slot and layout.overlaps(other.layout, distance):
                 raise ArgumentError(f"in a step of {kernel.name}, {tensor.name!r} is written and overlaps {name!r}")
     values, _ = shapes.resolve(kernel, {name: region.layout.shape for name, region in regions.items()}, scalars)
-    items = tuple(max(0, int(evaluate(count, values))) for count in kernel.launch.items) or (1,)
+    items = tuple(maximum(0, shapes.count(count, values)) for count in kernel.launch.items) or (1,)
     return BoundStep(kernel, regions, values, items)
 
 

@@ -19,3 +19,7 @@ def enforce(what: str, amount: int, limit: int, fix: str) -> None:
 
 def check_operands(operands: int) -> None:
     enforce("'operands' of an epilogue", operands, EPILOGUE_OPERANDS, "apply the rest with ops.elementwise")
+
+
+def check_parts(parts: int) -> None:
+    enforce("arrays in one concat", parts, CONCAT_ARRAYS, "join them in several calls")

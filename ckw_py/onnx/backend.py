@@ -1,7 +1,7 @@
 """The functions of an `onnx.backend` module."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,19 @@ from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from ckw_py.errors import ArgumentError, CkwError, DeviceError
+from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.reading import Source
 from ckw_py.onnx.support import NEWEST_OPSET
-from ckw_py.ops import calling, copy
-from ckw_py.runtime import Device, mirror
-from ckw_py.runtime.network import KeptNetworks, KernelTime, LoadedNetwork, Store
+from ckw_py.ops import calling, copy, tuned
+from ckw_py.runtime import Device, host, mirror
+from ckw_py.runtime.arguments import describe_array
+from ckw_py.runtime.kept import Kept
+from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
+from ckw_py.sizes import EXACT, SizeClass, any_free
+from ckw_py.tuning import searching, winners
 
-# Networks, each for one set of input shapes, that a prepared model keeps.
+# Networks, each for one size class of inputs, that a prepared model keeps.
 _NETWORKS_KEPT = 64
 # What the earlier ones may hold, besides twice the weights: a few rows and many rows want those packed differently.
 _BYTES_KEPT = 2**27
@@ -30,7 +35,10 @@ class PreparedModel(BackendRep):
     def __init__(self, model: Model, device: Device) -> None:
         self._model, self._device = model, device
         self._store = Store(device)
-        self._networks = KeptNetworks(_NETWORKS_KEPT, _BYTES_KEPT + 2 * model.weight_bytes)
+        budget = _BYTES_KEPT + 2 * model.weight_bytes
+        self._networks = Kept[tuple[Hashable, LoadedNetwork]](_NETWORKS_KEPT, budget, lambda buffer: buffer.size)
+        # The dims whose ranges have proved too wide.
+        self._bits: dict[Hashable, int] = {}
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -52,16 +60,16 @@ class PreparedModel(BackendRep):
 
         They are NumPy arrays, unless some input is a `pyopencl.array.Array`. ONNX's `kwargs` are ignored.
         """
-        network, arrays = self._find(inputs)
-        outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays))
+        network, arrays, dims = self._find(inputs)
+        outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
         return outputs
 
     def profile(self, inputs: Any) -> list[KernelTime]:
         """Runs the model, and returns the `name`, result `shape`, `launches` and `seconds` of each of its kernels."""
-        network, arrays = self._find(inputs)
-        return network.profile(arrays)
+        network, arrays, dims = self._find(inputs)
+        return network.profile(arrays, dims)
 
-    def _find(self, inputs: Any) -> tuple[LoadedNetwork, list[Any]]:
+    def _find(self, inputs: Any) -> tuple[LoadedNetwork, list[Any], list[int]]:
         model = self._model
         inputs = _by_name(inputs, model.required_names)
         model.check_names(inputs)
@@ -73,17 +81,46 @@ class PreparedModel(BackendRep):
                 raise ArgumentError(f"the input {name!r} has type {array.dtype}, but the model takes {wanted}")
         shapes = {name: array.shape for name, array in arrays.items()}
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
-        network = self._networks.find(
-            (*shapes.items(), *(data.tobytes() for data in contents.values())),
-            sum(data.nbytes for data in contents.values()),
-            lambda: LoadedNetwork(self._store, model.network(self._device.target, shapes, contents)),
+        dims, arrays_in_order = model.resolve(shapes)[1], [*map(self._in_c_order, arrays.values())]
+        if search := searching.active.get():
+            model.network(self._device.target, shapes, contents, partial(tuned.search_and_plan, search, self._device))
+        values = list(dims.values())
+        key = winners.generation, *arrays, *dims, *((data.shape, data.tobytes()) for data in contents.values())
+        for other, network in list(self._networks.values()):
+            if other == key and network.size_class.holds(values):
+                self._networks.renew(network)
+                return network, arrays_in_order, values
+        network = self._load(shapes, contents, dims)
+        self._networks.add(
+            network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
-        return network, [*map(self._in_c_order, arrays.values())]
+        return network, arrays_in_order, values
+
+    def _load(self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int]) -> LoadedNetwork:
+        """For the widest size class that the model's operators allow."""
+        planning, exact = partial(tuned.plan, self._device), dict.fromkeys(dims, EXACT)
+        size_class = SizeClass(dims, self._bits)
+        while True:
+            try:
+                network = self._model.network(self._device.target, shapes, contents, planning, size_class)
+                loaded = LoadedNetwork(self._store, network)
+                if not size_class.needs:
+                    return loaded
+            except Exception:
+                # NumPy turns TooCoarse into errors of its own, and a capacity may pass a limit that these sizes keep.
+                if not any_free(*size_class.dims.values()):
+                    raise
+            self._bits = self._bits | size_class.needs
+            size_class = SizeClass(dims, self._bits if size_class.needs else exact)
 
     def _in_c_order(self, array: Any) -> Any:
+        """And at an aligned address."""
         if isinstance(array, np.ndarray):
-            return np.require(array, requirements=["C", "A"])
-        return array if array.flags.c_contiguous else copy(array, device=self._device)
+            is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0
+            return array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array)
+        described = describe_array("an input", array, self._device.queue.context)[0]
+        is_fit = array.flags.c_contiguous and not (described.skew or described.offset % ALIGNMENT_BYTES)
+        return array if is_fit and described.kind != "svm" else copy(array, device=self._device)
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:

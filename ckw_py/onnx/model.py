@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from operator import index
 from typing import Any, NamedTuple
 
@@ -21,6 +23,8 @@ from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.onnx.shape_values import ShapeValues
 from ckw_py.onnx.tensors import one_line, to_array
+from ckw_py.ops import tuned
+from ckw_py.sizes import EXACT, SizeClass
 from ckw_py.target import PORTABLE, Target
 
 # What exporters call an extent that they do not know. Two of these need not be equal.
@@ -68,45 +72,63 @@ class Model:
         return Model(reading.read(source))
 
     def network(
-        self, target: Target, shapes: Mapping[str, Sequence[int]], contents: Mapping[str, NDArray[Any]] | None = None
+        self,
+        target: Target,
+        shapes: Mapping[str, Sequence[int]],
+        contents: Mapping[str, NDArray[Any]] | None = None,
+        planning: building.Planning | None = None,
+        size_class: SizeClass | None = None,
     ) -> Network:
         """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`.
 
-        An optional input is an input of the network only if it is in `shapes`.
+        An optional input is an input of the network only if it is in `shapes`. With no `size_class` of the `dims`,
+        the network serves only these shapes.
         """
+        resolved, dims = self.resolve(shapes)
+        size_class = size_class or SizeClass(dims, dict.fromkeys(dims, EXACT))
         inputs = [
-            Input(name, dtype=self.inputs[name].dtype, shape=shape) for name, shape in self._resolve(shapes).items()
+            Input(
+                name,
+                dtype=self.inputs[name].dtype,
+                shape=tuple(n if type(n) is int else size_class.dims[n] for n in shape),
+            )
+            for name, shape in resolved.items()
         ]
         if missing := [x.name for x in inputs if x.name in self.shape_inputs and x.name not in (contents or {})]:
             raise UnsupportedError(f"the shapes within the model depend on the contents of the input {missing[0]!r}")
         known = {name: constant(data.copy()) for name, data in (contents or {}).items()}
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
         with tracing(target) as state:
-            outputs = self._trace(self._graph, values, known, state)
-        return building.build(target, inputs, list(zip(self.output_names, outputs, strict=True)))
+            outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
+            state.for_shape = False
+            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs)
+        return replace(network, size_class=size_class)
 
     def check_names(self, names: Any) -> None:
         if unknown := [name for name in names if name not in self.inputs]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; its inputs are {list(self.inputs)}")
 
-    def _resolve(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+    def resolve(self, shapes: Mapping[str, Sequence[int]]) -> tuple[dict[str, list[Hashable]], dict[Hashable, int]]:
+        """Each input's shape, with a dim for each extent that the model leaves free; and the value of each dim."""
         self.check_names(shapes)
-        resolved, named = {}, dict[str, tuple[int, str]]()
+        resolved, dims, sources = dict[str, list[Hashable]](), dict[Hashable, int](), dict[Hashable, str]()
         for name, (_, declared) in self.inputs.items():
             if name in self._weights and name not in shapes:
                 continue
             try:
-                shape = resolved[name] = tuple(map(index, shapes.get(name, declared)))  # type: ignore[arg-type]
+                shape = tuple(map(index, shapes.get(name, declared)))  # type: ignore[arg-type]
             except TypeError:
                 raise ArgumentError(f"the input {name!r} needs a shape of whole numbers that fits {declared}") from None
-            wanted = shape if declared is None else declared
+            wanted = (None,) * len(shape) if declared is None else declared
             differs = any(isinstance(want, int) and want != n for want, n in zip(wanted, shape, strict=False))
             if differs or len(shape) != len(wanted) or min(shape, default=0) < 0:
                 raise ArgumentError(f"the input {name!r} has shape {shape}, but the model takes {declared}")
-            for dim, extent in zip(wanted, shape, strict=True):
-                if isinstance(dim, str) and named.setdefault(dim, (extent, name))[0] != extent:
-                    raise ArgumentError(f"{dim!r} is {named[dim][0]} in {named[dim][1]!r}, but {extent} in {name!r}")
-        return resolved
+            resolved[name] = [(name, axis) if want is None else want for axis, want in enumerate(wanted)]
+            for dim, extent in zip(resolved[name], shape, strict=True):
+                if type(dim) is not int and dims.setdefault(dim, extent) != extent:
+                    raise ArgumentError(f"{dim!r} is {dims[dim]} in {sources[dim]!r}, but {extent} in {name!r}")
+                sources.setdefault(dim, name)
+        return resolved, dims
 
     def _empty_dead_branches(self, graph: onnx.GraphProto, values: dict[str, Value], state: Tracing) -> None:
         """Those that constants alone rule out. `values` gains the shape arithmetic that needs no input."""

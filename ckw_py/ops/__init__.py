@@ -3,22 +3,17 @@
 NumPy arrays in give a NumPy array out. Device arrays in give one out, with no copy and no wait.
 """
 
-from ckw_py.ops import candidates as _candidates
 from ckw_py.ops._activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu, relu, sigmoid, silu, softplus, tanh
 from ckw_py.ops._attention import attention
-from ckw_py.ops._convolution import conv2d, conv_transpose2d
+from ckw_py.ops._convolution import avg_pool2d, conv2d, conv_transpose2d, max_pool2d
 from ckw_py.ops._elementwise import cast, copy, elementwise, transpose
 from ckw_py.ops._indexing import concat, gather, pad
-from ckw_py.ops._matmul import matmul
+from ckw_py.ops._matmul import matmul, quantised_matmul
 from ckw_py.ops._normalising import layer_norm, rms_norm, softmax
-from ckw_py.ops._pooling import avg_pool2d, max_pool2d
 from ckw_py.ops._quantise import dequantise, quantise
-from ckw_py.ops._quantised_matmul import quantised_matmul
 from ckw_py.ops._reductions import argmax, argmin, max, mean, min, prod, sum
 from ckw_py.ops._resize import resize
 from ckw_py.ops.quantised_weights import QuantisedWeights
-
-_candidates.register()
 
 __all__ = [
     "QuantisedWeights",

@@ -7,9 +7,9 @@ from typing import Any
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.library.elementwise.kernels import activations
+from ckw_py.library.elementwise.op import Elementwise
 from ckw_py.library.fusion import Fusion, fuse
 from ckw_py.ops import calling
-from ckw_py.ops._elementwise import plan_elementwise
 from ckw_py.runtime.device import Device
 from ckw_py.writer import functions
 from ckw_py.writer.tile import Tile, TileOperators
@@ -73,7 +73,7 @@ def _apply(function: Callable[..., Tile], x: Any, out: Any, device: Device | Non
         return function(x, *numbers)
     arrays = calling.as_arrays({"x": x}, {})
     fusion = _fused(function, calling.dtype_of("x", arrays["x"]), numbers)
-    return calling.call(plan_elementwise, arrays, out, device, fusion)
+    return calling.call(Elementwise, arrays, out, device, fusion)
 
 
 @lru_cache

@@ -7,12 +7,10 @@ from typing import Any
 from ckw_py.dtypes import DType, DTypeLike
 from ckw_py.errors import ArgumentError
 from ckw_py.library import limits
+from ckw_py.library.elementwise.op import Elementwise, Transpose
 from ckw_py.library.fusion import Fusion, fuse
-from ckw_py.library.planning import Array, Planner, common_shape, inputs_of
 from ckw_py.ops import calling
-from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
-from ckw_py.target import Target
 from ckw_py.writer.tile import Tile
 
 
@@ -27,7 +25,7 @@ def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: 
         raise ArgumentError("'arrays' must hold at least one array")
     limits.enforce("arrays in one kernel", len(named), limits.ELEMENTWISE_ARRAYS, "combine them in several calls")
     types = [calling.dtype_of(*each) for each in named.items()]
-    return calling.call(plan_elementwise, named, out, device, fuse("fn", fn, types, numbers))
+    return calling.call(Elementwise, named, out, device, fuse("fn", fn, types, numbers))
 
 
 def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False, out: Any = None, device: Device | None = None) -> Any:
@@ -35,13 +33,13 @@ def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False, out: Any = None, d
     arrays = calling.as_arrays({"x": x}, {})
     wanted = calling.as_type("dtype", dtype)
     fusion = _saturation(calling.dtype_of("x", arrays["x"]), wanted) if saturate else Fusion(wanted)
-    return calling.call(plan_elementwise, arrays, out, device, fusion)
+    return calling.call(Elementwise, arrays, out, device, fusion)
 
 
 def copy(x: Any, *, out: Any = None, device: Device | None = None) -> Any:
     """The elements of `x`, which has any strides, in C order or wherever the strides of `out` put them."""
     arrays = calling.as_arrays({"x": x}, {})
-    return calling.call(plan_transpose, arrays, out, device, tuple(range(len(arrays["x"].shape))))
+    return calling.call(Transpose, arrays, out, device, tuple(range(len(arrays["x"].shape))))
 
 
 def transpose(x: Any, axes: Any = None, *, out: Any = None, device: Device | None = None) -> Any:
@@ -51,26 +49,7 @@ def transpose(x: Any, axes: Any = None, *, out: Any = None, device: Device | Non
     order = tuple(range(rank))[::-1] if axes is None else calling.as_axes("axes", axes, rank)
     if len(order) != rank:
         raise ArgumentError(f"'axes' is {axes!r}, but must name each of the {rank} axes of 'x'")
-    return calling.call(plan_transpose, arrays, out, device, order)
-
-
-def plan_elementwise(target: Target, arrays: dict[str, Array], fusion: Fusion) -> Plan:
-    planner = Planner("elementwise", target)
-    inputs = inputs_of(arrays)
-    planner.inputs(*inputs)
-    if (shape := common_shape(*(each.shape for each in inputs))) is None:
-        shapes = " and ".join(f"{each.name!r} has shape {each.shape}" for each in inputs)
-        raise ArgumentError(f"{shapes}, which do not broadcast")
-    planner.map(planner.output(arrays.get("out"), fusion.dtype, shape), *inputs, fusion=fusion)
-    return planner.finish()
-
-
-def plan_transpose(target: Target, arrays: dict[str, Array], axes: tuple[int, ...]) -> Plan:
-    planner = Planner("transpose", target)
-    planner.inputs(arrays["x"])
-    view = arrays["x"].take([*axes])
-    planner.map(planner.output(arrays.get("out"), view.dtype, view.shape), view)
-    return planner.finish()
+    return calling.call(Transpose, arrays, out, device, order)
 
 
 @lru_cache

@@ -10,9 +10,9 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.library.planning import Array
+from ckw_py.library.arrays import Array
+from ckw_py.library.op import Op
 from ckw_py.ops import tuned
-from ckw_py.plan import Plan
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
@@ -84,16 +84,14 @@ def dtype_of(name: str, array: Any) -> DType:
     return dtypes.BY_NUMPY.get(array.dtype) or describe(name, array.dtype, (), (), 0).dtype
 
 
-def call(
-    planner: Callable[..., Plan], arrays: dict[str, Any], out: Any, device: Device | None, *settings: Hashable
-) -> Any:
-    """`planner` takes the target, the arrays' descriptions by name, and the settings."""
+def call(kind: Callable[..., Op], arrays: dict[str, Any], out: Any, device: Device | None, *settings: Hashable) -> Any:
+    """Runs the Op `kind(*settings)`, which a repeated call has no time to make."""
     if out is not None:
         if not isinstance(out, _ARRAY_TYPES):
             raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
         arrays["out"] = out
     device, search, facts = device_for(arrays, device), searching.active.get(), fingerprint(arrays)
-    key = device, planner, settings, facts
+    key = device, kind, settings, facts
     if facts and not search and (repeat := _repeats.get(key)):
         return repeat(arrays)
     # A NumPy array that goes to a GPU lands at the start of a buffer.
@@ -104,8 +102,8 @@ def call(
         ]
     )
     if search:
-        tuned.tune(search, device, planner, {each[0]: describe(*each) for each in signature}, settings, arrays)
-    compiled = _compiled(device, planner, signature, settings)
+        tuned.tune(search, device, kind(*settings), {each[0]: describe(*each) for each in signature}, arrays)
+    compiled = _compiled(device, kind, signature, settings)
     if not facts:
         return compiled(**arrays)
     return _repeats.add(key, compiled._repeater(arrays), *compiled._weight)(arrays)
@@ -133,11 +131,12 @@ def describe(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: t
 
 
 def _compiled(
-    device: Device, planner: Callable[..., Plan], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
+    device: Device, kind: Callable[..., Op], signature: tuple[Any, ...], settings: tuple[Hashable, ...]
 ) -> CompiledKernel:
-    key = device, planner, signature, settings
+    key = device, kind, signature, settings
     if (kept := _plans.get(key)) is None:
-        kept = device.compile(tuned.plan(device, planner, {each[0]: describe(*each) for each in signature}, settings))
+        arrays = {each[0]: describe(*each) for each in signature}
+        kept = device.compile(tuned.plan(device, kind(*settings), arrays))
         _plans.add(key, kept, *kept._weight)
     return kept
 

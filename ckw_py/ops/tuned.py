@@ -1,76 +1,77 @@
 """Where operators meet the tuner."""
 
-import inspect
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
-from ckw_py.library.planning import Array
+import numpy as np
+
+from ckw_py.launching.memory_layout import MemoryLayout
+from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.attention.op import Blocks
+from ckw_py.library.op import Op
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
+from ckw_py.sizes import example
 from ckw_py.target import Target
 from ckw_py.tuning import searching, winners
 from ckw_py.tuning.problem import Problem
 from ckw_py.tuning.trials import MISFITS
 
-
-class Work(NamedTuple):
-    """A plan function, its arguments, and the plan that it makes of them."""
-
-    planner: Callable[..., Plan]
-    target: Target
-    arrays: dict[str, Array]
-    settings: tuple[Any, ...]
-    default: Plan
-
-    def plan_with(self, candidate: Any) -> Plan:
-        if candidate is None:
-            return self.default
-        if isinstance(candidate, SmallerGroups):
-            return self.planner(replace(self.target, **candidate._asdict()), self.arrays, *self.settings)
-        *_, last = inspect.signature(self.planner).parameters
-        return self.planner(self.target, self.arrays, *self.settings, **{last: candidate})
+# What version 0.1 called the fields of operators' settings.
+_RENAMED = {"resident": "persistent", "parts": "split_k"}
 
 
-class SmallerGroups(NamedTuple):
-    """A candidate for any operator: its plan for a target that allows no larger groups."""
-
-    max_group_size: int
-
-
-# For a plan function: its candidates. Each is a SmallerGroups, or a value for the function's last argument.
-OFFERS: dict[Callable[..., Plan], Callable[[Work], Sequence[Any]]] = {}
-
-
-def plan(device: Device, planner: Callable[..., Plan], arrays: dict[str, Array], settings: tuple[Any, ...]) -> Plan:
+def plan(where: Device | Target, op: Op, arrays: Arrays) -> Plan:
     """With the stored winner, if there is one. This never searches."""
-    work = Work(planner, device.target, arrays, settings, planner(device.target, arrays, *settings))
-    if planner in OFFERS and work.default.steps:
-        problem = _problem(device, work, arrays)
-        if entry := problem.stored(warn_if_missing=searching.active.get() is None):
-            for winner in problem.named(entry["settings"]):
-                with suppress(*MISFITS):  # It may have won at another size of this class.
-                    return work.plan_with(winner)
-    return work.default
+    target = where if isinstance(where, Target) else where.target
+    stored = winners.entries(winners.current(), warn_if_missing=searching.active.get() is None)
+    if any(each["name"].strip() == op.name for each in stored):
+        problem = _problem(where, op, _examples(arrays))
+        for winner in problem.named(_current(entry["settings"])) if (entry := problem.stored(False)) else ():
+            with suppress(*MISFITS):  # It may have won at another size of this class.
+                return op.plan(target, arrays, winner)
+    return op.plan(target, arrays)
 
 
-def tune(
-    search: searching.Search,
-    device: Device,
-    planner: Callable[..., Plan],
-    arrays: dict[str, Array],
-    settings: tuple[Any, ...],
-    arguments: dict[str, Any],
-) -> None:
-    if planner in OFFERS and (default := planner(device.target, arrays, *settings)).steps:
-        problem = _problem(device, Work(planner, device.target, arrays, settings, default), arguments)
-        if len(problem.candidates()) > 1:
-            device.compile(default).bind(**arguments)  # Wrong arguments are refused as they are outside a search.
-            search.tune(problem)
+def tune(search: searching.Search, device: Device, op: Op, arrays: Arrays, given: dict[str, Any] | None = None) -> None:
+    """On the `given` arguments, or else on random ones."""
+    problem = _problem(device, op, arrays := _examples(arrays))
+    if len(problem.candidates()) > 1 and (problem.file, problem.key) not in search.done:
+        problem.arguments = given or {name: _random(each) for name, each in arrays.items()}
+        device.compile(problem.default).bind(**problem.arguments)  # Wrong arguments are refused as outside a search.
+        search.tune(problem)
 
 
-def _problem(device: Device, work: Work, arguments: dict[str, Any]) -> Problem:
-    candidates = cache(lambda: [None, *dict.fromkeys(OFFERS[work.planner](work))])
-    return Problem(device, work.default, arguments, candidates, work.plan_with, winners.current())
+def search_and_plan(search: searching.Search, device: Device, op: Op, arrays: Arrays) -> Plan:
+    tune(search, device, op, arrays)
+    return op.plan(device.target, arrays)
+
+
+def _problem(where: Device | Target, op: Op, arrays: Arrays) -> Problem:
+    target = where if isinstance(where, Target) else where.target
+    build, candidates = cache(partial(op.plan, target, arrays)), cache(partial(op.configurations, target, arrays))
+    work = repr((op, [each for name, each in arrays.items() if name != "out"]))
+    return Problem(where, build(None), arrays, candidates, build, winners.current(), work)
+
+
+def _examples(arrays: Arrays) -> Arrays:
+    """As an eager call would describe them, at one size of their class."""
+    return {
+        name: Array(name, x.dtype, tuple(map(example, x.shape)), tuple(map(example, x.strides)), x.starts_aligned)
+        for name, x in arrays.items()
+    }
+
+
+def _random(array: Array) -> Any:
+    layout = MemoryLayout.fresh(array.dtype, array.shape, array.strides)
+    values = np.random.default_rng(0).integers(1, 5, layout.span, np.int8).astype(array.dtype.dtype)
+    return np.ndarray(array.shape, values.dtype, values, layout.offset * values.itemsize, layout.byte_strides)
+
+
+def _current(settings: Any) -> Any:
+    if isinstance(settings, list) and len(settings) == len(Blocks._fields):
+        return dict(zip(Blocks._fields, settings, strict=True))
+    if isinstance(settings, dict):
+        return {_RENAMED.get(name, name): _current(x) if isinstance(x, dict) else x for name, x in settings.items()}
+    return settings

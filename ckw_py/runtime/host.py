@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.launching.memory_layout import MemoryLayout, array_at
 
@@ -22,6 +23,12 @@ def empty(name: str, layout: MemoryLayout) -> NDArray[Any]:
         raise LimitError(f"out of host memory: {name!r} needs {layout.span_bytes:,} bytes") from None
     offset = -memory.__array_interface__["data"][0] % _CACHE_LINE + layout.offset * layout.dtype.itemsize
     return np.ndarray(layout.shape, layout.dtype.dtype, memory, offset, layout.byte_strides)
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = empty("a copy", MemoryLayout.fresh(dtypes.BY_NUMPY[array.dtype], array.shape))
+    copy[...] = array
+    return copy
 
 
 class SharedMemory(NamedTuple):

@@ -38,7 +38,7 @@ class Kept(Generic[Value]):
     ) -> None:
         self.most_entries, self.most_bytes, self._weigh = most_entries, most_bytes, weigh
         self._values: dict[Hashable, Value] = {}
-        self.get = self._values.get
+        self.get, self.values = self._values.get, self._values.values
         # Each entry's own bytes and parts, oldest first.
         self._costs: dict[Hashable, tuple[int, frozenset[Hashable]]] = {}
         self._holders: Counter[Hashable] = Counter()

@@ -32,7 +32,7 @@ class BoundLaunch:
                 _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
             )
         # A NumPy array's slot gets a buffer later, unless the array is empty.
-        slots: list[Any] = [None] * schedule.slot_count
+        slots: list[Any] = schedule.slots.copy()
         self._slots = slots
         for slot in schedule.as_passed:
             slots[slot] = values[slot]
@@ -117,7 +117,7 @@ class BoundLaunch:
                         backlog.prepare_to_wait(events, queue)
                         transfers = [*(transfers or ()), *filter(_is_open_transfer, events)]
                     after = after + events if after else events.copy()
-            loan = Loan(self._values) if schedule.borrows else None
+            loan = Loan((self._values, schedule)) if schedule.borrows else None
             try:
                 # The loan comes first, since Ctrl-C may come as soon as a command is enqueued.
                 if loan:

@@ -1,8 +1,7 @@
 """A network with its weights on a device."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -13,12 +12,18 @@ from numpy.typing import NDArray
 
 from ckw_py.errors import OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.launching.commands import Lister
 from ckw_py.launching.memory_layout import MemoryLayout
+from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
-from ckw_py.runtime import host
-from ckw_py.runtime.arguments import DeviceArray
+from ckw_py.runtime import pinning
+from ckw_py.runtime.arguments import Description, DeviceArray, Meeting
+from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device
+from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.loading import Loader
+from ckw_py.runtime.schedule import Schedule
 
 
 class KernelTime(NamedTuple):
@@ -68,68 +73,66 @@ class Store:
         return array
 
 
-class LoadedNetwork:
-    def __init__(self, store: Store, network: Network) -> None:
-        self._store, self._plan, self._checks = store, network.plan, network.checks
-        inputs, outputs = len(network.input_names), len(network.output_names)
-        self._outputs = network.plan.operands[inputs : inputs + outputs]
-        with store._lock:
-            fixed = network.plan.operands[inputs + outputs + bool(network.checks) :]
-            self._fixed = {operand.name: store.fetch(network, operand.name) for operand in fixed}
-        self._compiled = store.device.compile(network.plan)
-        # The bytes of each array that it keeps on the device.
-        self.held = {id(array): array.nbytes for array in self._fixed.values()}
+class LoadedNetwork(CompiledKernel):
+    """Its commands are listed and built once. Other sizes of its class only change their numbers."""
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """The inputs must be in C order."""
-        outputs, faults = self._results(inputs)
-        self._compiled(*inputs, *outputs, **faults, **self._fixed)
-        for found, reason in zip(faults.get(FAULTS, ()), self._checks, strict=True):
+    def __init__(self, store: Store, network: Network) -> None:
+        session, plan, self.size_class = store.device._session, network.plan, network.size_class
+        self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
+        ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
+        super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
+        regions = {x.name: Region(slot, MemoryLayout.fresh(x.dtype, x.shape)) for slot, x in enumerate(plan.operands)}
+        lister = Lister([session.target], len(regions), session.lower)
+        self._ports, self._loader = ports, Loader(session, lister, moving_slots=range(len(ports)))
+        pinning.workers.release()  # PoCL compiles at the first launch.
+        self._steps = self._loader.load(lister.commands(plan, regions))
+        sizes = [*self._loader.free_sizes(self._steps), *(size for _, size in lister.buffers.values())]
+        self._evaluator = self.size_class.evaluator([*sizes, *(n for port in ports for n in port.shape)])
+        with store._lock:
+            self._fixed = [store.fetch(network, operand.name) for operand in plan.operands[len(ports) :]]
+        # The weights and prepared arrays that it keeps on the device.
+        self.held = [each.base_data for each in self._fixed]
+
+    def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
+        """The inputs must be in C order, start at aligned addresses, and not lie in SVM."""
+        launch = self._launch(inputs, dims, at_once=True)
+        launch()
+        outputs = launch._values[self._input_count :]
+        for found, reason in zip(outputs.pop() if self._checks else (), self._checks, strict=True):
             if found:
                 raise OutOfBoundsError(reason)
         return outputs
 
-    def profile(self, inputs: Sequence[Any]) -> list[KernelTime]:
+    def profile(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[KernelTime]:
         """Launches of one kernel with one shape of result count as one. The slowest comes first."""
-        self.run(inputs)
-        outputs, faults = self._results(inputs)
-        totals: dict[Any, KernelTime] = {}
-        launch = self._compiled.bind(*inputs, *outputs, **faults, **self._fixed)
-        for step, seconds in zip(self._plan.steps, launch._time_steps(), strict=True):
-            shape = next(x.shape for x in step.bindings if isinstance(x, View) and x.name in step.written)
+        self.run(inputs, dims)
+        steps, totals = self._plan.steps, dict[Any, KernelTime]()
+        shapes = [
+            next(x.shape for x in step.bindings if isinstance(x, View) and x.name in step.written) for step in steps
+        ]
+        value = self.size_class.evaluator(n for shape in shapes for n in shape)(dims)
+        for step, sizes, seconds in zip(steps, shapes, self._launch(inputs, dims, False)._time_steps(), strict=True):
+            shape = tuple(map(value, sizes))
             *_, launches, earlier = totals.get((step.kernel, shape), (0, 0.0))
             totals[step.kernel, shape] = KernelTime(step.kernel.name, shape, launches + 1, earlier + seconds)
         return sorted(totals.values(), key=lambda each: -each.seconds)
 
-    def _results(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        if any(isinstance(each, DeviceArray) for each in inputs):
-            outputs: list[Any] = [self._store.empty(each) for each in self._outputs]
-        else:
-            outputs = [host.empty(each.name, MemoryLayout.fresh(each.dtype, each.shape)) for each in self._outputs]
-        faults = {FAULTS: np.zeros(len(self._checks), np.int32)} if self._checks else {}
-        return outputs, faults
+    def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> BoundLaunch:
+        arguments = dict(zip(self._names, inputs, strict=False), dims=dims)
+        if self._checks:
+            arguments[FAULTS] = np.zeros(len(self._checks), np.int32)
+        return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
 
-
-class KeptNetworks:
-    """The most recently used networks. Those before the latest may hold `budget` bytes that it does not share."""
-
-    def __init__(self, most: int, budget: int) -> None:
-        self._most, self._budget = most, budget
-        self._networks: OrderedDict[Hashable, tuple[LoadedNetwork, int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def find(self, key: Hashable, key_bytes: int, load: Callable[[], LoadedNetwork]) -> LoadedNetwork:
-        with self._lock:
-            if kept := self._networks.get(key):
-                self._networks.move_to_end(key)
-                return kept[0]
-        latest = load()
-        with self._lock:
-            counted, total = set(latest.held), 0
-            for age, (other, (network, other_bytes)) in enumerate(reversed(list(self._networks.items())), 1):
-                total += other_bytes + sum(size for array, size in network.held.items() if array not in counted)
-                counted.update(network.held)
-                if age >= self._most or total > self._budget:
-                    del self._networks[other]
-            self._networks[key] = latest, key_bytes
-        return latest
+    def _make_schedule(
+        self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
+    ) -> Schedule:
+        value, loader = self._evaluator(arguments["dims"]), self._loader
+        ports = tuple(
+            Operand(each.name, each.dtype, tuple(map(value, each.shape)), each.access) for each in self._ports
+        )
+        schedule = Schedule(self._plan.name, slots=[*[None] * len(ports), *self.held])
+        regions, _ = schedule.place(self._session, loader.lister, ports, descriptions, meetings, self._names)
+        schedule.borrows |= self._session.target.kind == "cpu"  # It works on the weights where they lie.
+        starts = [each.layout.offset for each in regions.values()]
+        schedule.finish(loader, loader.closed(self._steps, value, starts), value)
+        return schedule

@@ -1,6 +1,7 @@
 """One piece of work with its candidates, and how it is named in the tuning file."""
 
 import hashlib
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
@@ -15,14 +16,18 @@ from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.signature import ScalarArgument
 from ckw_py.static.layout import Layout
+from ckw_py.target import Target
 from ckw_py.tuning import winners
-from ckw_py.tuning.winners import Key
+from ckw_py.tuning.winners import Key, key_of
 from ckw_py.writer.edge import Edge
+
+_reported: set[tuple[Path, Key]] = set()
 
 
 @dataclass
 class Problem:
-    device: Device
+    # An export has only a target.
+    where: Device | Target
     # What runs when nothing is stored.
     default: Kernel | Plan
     # The arguments of one call by name, or anything with their `dtype` and `shape`.
@@ -31,8 +36,15 @@ class Problem:
     candidates: Callable[[], Sequence[Any]]
     build: Callable[[Any], Kernel | Plan]
     file: Path
+    # Tells this work from other work of the same name and size class, even once its kernel has changed.
+    work: str
     reference: Callable[..., Any] | None = None
     rtol: float | None = None
+
+    @property
+    def device(self) -> Device:
+        assert isinstance(self.where, Device)
+        return self.where
 
     @property
     def accesses(self) -> dict[str, str]:
@@ -55,25 +67,46 @@ class Problem:
     @cached_property
     def key(self) -> Key:
         kernels = [self.default] if isinstance(self.default, Kernel) else [step.kernel for step in self.default.steps]
-        source = "".join(kernel.emit(self.device.target) for kernel in kernels)
-        return Key(*self._setting, hashlib.sha256(source.encode()).hexdigest()[:16])
+        target = self.where if isinstance(self.where, Target) else self.where.target
+        return Key(*self._setting, _digest("".join(kernel.emit(target) for kernel in kernels)))
+
+    def entry(self, winner: Any, seconds: float) -> winners.Entry:
+        found = {"settings": as_data(winner), "microseconds": round(seconds * 1e6, 1), "work": _digest(self.work)}
+        return self.key._asdict() | found
 
     @property
     def _setting(self) -> tuple[str, str, str, str]:
-        device = self.device.queue.device
+        if isinstance(self.where, Target):
+            return self.default.name.strip(), self.sizes, self.where.name, ""
+        device = self.where.queue.device
         driver = f"{device.platform.name} {device.driver_version}"
         return self.default.name.strip(), self.sizes, device.name.strip(), driver.strip()
 
     def stored(self, warn_if_missing: bool) -> winners.Entry | None:
-        for entry in winners.entries(self.file, warn_if_missing):
-            # The source is the slow part of the key, so it is spelled only for an entry that matches the rest.
-            if (key := winners.key_of(entry))[:-1] == self._setting and key == self.key:
-                return entry
+        """For a target, the winner of any device that had the same source, and first that of its own name."""
+        setting = self._setting[: 2 if isinstance(self.where, Target) else 4]
+        # The source is the slow part of the key, so it is emitted only if some entry matches the rest.
+        near = [each for each in winners.entries(self.file, warn_if_missing) if key_of(each)[: len(setting)] == setting]
+        if same := [each for each in near if key_of(each).source == self.key.source]:
+            return min(same, key=lambda each: key_of(each).device != self.key.device)
+        for each in near:
+            is_ours = each.get("work") in (None, _digest(self.work)) and key_of(each).device == self.key.device
+            if is_ours and (self.file, key_of(each)) not in _reported:
+                _reported.add((self.file, key_of(each)))
+                warnings.warn(
+                    f"the kernel of {each['name']} ({each['sizes']}) has changed since its winner in {self.file} was "
+                    "found, so the default is used; search again",
+                    stacklevel=2,
+                )
         return None
 
     def named(self, settings: Any) -> list[Any]:
         """The candidate that is written so in the file, if there is one."""
         return [each for each in self.candidates() if as_data(each) == settings][:1]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def rounded_up(extent: int) -> int:

@@ -93,8 +93,7 @@ class Search:
         for number, seconds in times.items():
             trials[number] = replace(trials[number], seconds=seconds)
         first = min(times)
-        entry = {"settings": as_data(candidates[best]), "microseconds": round(times[best] * 1e6, 1)}
-        winners.store(problem.file, problem.key._asdict() | entry)
+        winners.store(problem.file, problem.entry(candidates[best], times[best]))
         self.done.add((problem.file, problem.key))
         self.reports.append(Report(problem.key.name, problem.sizes, trials[best].settings, trials))
         gain = f"{times[first] / times[best]:.2f} times the speed of {_text(candidates[first])}"

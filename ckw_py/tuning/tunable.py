@@ -92,8 +92,9 @@ class Tunable:
         default = _first_that_fits(self._kernel, self._candidates)
         named = dict(zip((each.name for each in default.arguments), positional, strict=False)) | arguments
         file = self._file or winners.current()
+        work = json.dumps(as_data(self._candidates))
         return Problem(
-            device, default, named, lambda: self._candidates, self._kernel, file, self._reference, self._rtol
+            device, default, named, lambda: self._candidates, self._kernel, file, work, self._reference, self._rtol
         )
 
     def _in_order(self, device: Device, positional: tuple[Any, ...], arguments: dict[str, Any]) -> Iterator[Any]:

@@ -19,6 +19,8 @@ Entry: TypeAlias = dict[str, Any]
 
 # Each forgets choices that were made from the file as it was.
 on_change: list[Callable[[], object]] = []
+# Counts those changes.
+generation = 0
 _chosen: Path | None = None
 
 
@@ -120,6 +122,8 @@ def _default() -> Path:
 
 
 def _changed() -> None:
+    global generation
+    generation += 1
     _read_once.cache_clear()
     for forget in on_change:
         forget()

@@ -10,12 +10,12 @@ import ckw_py as ckw
 from ckw_py import cli, export
 from ckw_py.export.commands import list_commands
 from ckw_py.export.networks import write_network
+from ckw_py.library.arrays import Array
+from ckw_py.library.elementwise.op import Transpose
 from ckw_py.library.indexing.kernels import find_out_of_range
-from ckw_py.library.planning import Array
+from ckw_py.library.indexing.op import Gather
+from ckw_py.library.matmul.op import Matmul
 from ckw_py.network import FAULTS, Network
-from ckw_py.ops._elementwise import plan_transpose
-from ckw_py.ops._indexing import plan_gather
-from ckw_py.ops._matmul import plan_matmul
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 
 from .harness import Library, Refusal, Tensor, build, download, driver_environment, run, tensor, upload
@@ -43,12 +43,12 @@ def embedding(target):
     def arrays(**shapes):
         return {name: Array.fresh(name, ckw.i64 if name == "indices" else ckw.f32, s) for name, s in shapes.items()}
 
-    steps, temporaries = renamed(plan_transpose(target, arrays(x=(24, 24)), (1, 0)), "t", x="matrix", out="turned")
+    steps, temporaries = renamed(Transpose((1, 0)).plan(target, arrays(x=(24, 24))), "t", x="matrix", out="turned")
     square = Operand("matrix", ckw.f32, (24, 24)), Operand("turned", ckw.f32, (24, 24), "output")
     setup = Plan("turn", square, tuple(steps), tuple(temporaries))
-    product = plan_matmul(target, arrays(a=(5, 24), b=(24, 24)))
+    product = Matmul().plan(target, arrays(a=(5, 24), b=(24, 24)))
     parts = [
-        renamed(plan_gather(target, arrays(x=(11, 24), indices=(5,)), 0, 0), "g", x="table", indices="ids", out="rows"),
+        renamed(Gather(0).plan(target, arrays(x=(11, 24), indices=(5,))), "g", x="table", indices="ids", out="rows"),
         renamed(product, "first", a="rows", b="turned", out="hidden"),
         renamed(product, "second", a="hidden", b="turned", out="y"),
     ]

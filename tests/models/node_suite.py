@@ -1,10 +1,14 @@
 """Runs ONNX's own node cases, and prints the table for the manual. It fails if any answer is wrong.
 
 python -m tests.models.node_suite [PATTERN] [--refusals]
+
+With CKW_FREE_DIMS=1, every extent of every input is left free.
 """
 
 import argparse
+import copy
 import multiprocessing
+import os
 import re
 import sys
 import warnings
@@ -31,10 +35,19 @@ def as_array(item):
     return onnx.numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
 
 
+def with_free_dims(model):
+    """Its plan then has formulas in place of extents."""
+    freed = copy.deepcopy(model)
+    for each in freed.graph.input:
+        for dim in each.type.tensor_type.shape.dim:
+            dim.Clear()
+    return freed
+
+
 def check(name, device=None):
     """With the suite's own comparison and tolerances."""
     case = cases()[name]
-    model = backend.prepare(case.model, device)
+    model = backend.prepare(with_free_dims(case.model) if os.environ.get("CKW_FREE_DIMS") else case.model, device)
     for inputs, expected in case.data_sets:
         outputs = model.run([*map(as_array, inputs)])
         Runner.assert_similar_outputs([*map(as_array, expected)], outputs, rtol=case.rtol, atol=case.atol)

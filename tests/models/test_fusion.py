@@ -122,8 +122,8 @@ def test_weights_are_packed_once_for_all_shapes_and_threads(device):
         for each, outputs in zip(inputs, pool.map(prepared.run, inputs), strict=True):
             assert_agree(outputs, reference(model, each))
     assert launches(model, g.inputs) == ["matmul"] * 3
-    first, second = (prepared._find(each)[0]._fixed for each in inputs[:2])
-    assert first and all(first[name] is second[name] for name in first)
+    first, second = (prepared._find(each)[0]._fixed for each in (inputs[0], inputs[4]))
+    assert first and first is not second and list(map(id, first)) == list(map(id, second))
 
 
 def test_inputs_may_be_device_arrays_or_views(device):

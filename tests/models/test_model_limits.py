@@ -120,11 +120,11 @@ def test_a_node_may_have_hundreds_of_inputs(device):
 def test_kept_networks_are_weighed(device, monkeypatch):
     monkeypatch.setattr(backend, "_BYTES_KEPT", 1_000_000)
     g = Graph()
-    x = g.input(g.normal(2, 1, 300), dims=[2, 1, "length"])
-    side = g.Shape(x, start=2)
+    x, side = g.input(g.normal(2, 1, 300), dims=[2, 1, "length"]), g.input(np.int64([300]))
     square = g.ConstantOfShape(g.Concat(side, side, axis=0), value=numpy_helper.from_array(f32([1])))
     prepared = ckw.onnx.prepare(g.model(g.Mul(g.Trilu(square), x)), device)
     # Each keeps a triangle of about 370,000 bytes.
-    networks = [weakref.ref(prepared._find(g.normal(2, 1, length))[0]) for length in (300, 304, 308, 300, 312)]
+    inputs = [[g.normal(2, 1, length), np.int64([length])] for length in (300, 304, 308, 300, 312)]
+    networks = [weakref.ref(prepared._find(each)[0]) for each in inputs]
     gc.collect()
     assert [each() is not None for each in networks] == [True, False, True, True, True]

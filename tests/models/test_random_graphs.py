@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.models.building import Graph, check
+from tests.models.node_suite import with_free_dims
 
 
 class RandomGraph(Graph):
@@ -107,4 +108,5 @@ def test_a_random_graph_agrees_with_onnxruntime(seed, device):
     names = list(g.shapes)
     outputs = dict.fromkeys([names[-1], *(g.pick(names) for _ in range(g.pick([0, 1, 2])))])
     inputs = {name: np.asarray(each) for name, each in g.inputs.items()}
-    check(g.model(*outputs), inputs, device, tolerance=2e-4)
+    model = g.model(*outputs)
+    check(with_free_dims(model) if seed % 2 else model, inputs, device, tolerance=2e-4)

@@ -31,9 +31,9 @@ def planned_for(target):
     """Operators plan for `target`, whichever device runs them; None leaves them alone. Yields the plans."""
     plans = []
 
-    def compiled(device, planner, signature, settings):
+    def compiled(device, kind, signature, settings):
         arrays = {each[0]: calling.describe(*each) for each in signature}
-        plans.append(planner(target or device.target, arrays, *settings))
+        plans.append(kind(*settings).plan(target or device.target, arrays))
         return device.compile(plans[-1], checked=True, fits=target)
 
     with mock.patch.object(calling, "_compiled", compiled):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
+from ckw_py.library.attention.op import Attention
 from ckw_py.ops import calling
-from ckw_py.ops._attention import plan_attention
 
 RNG = np.random.default_rng(0)
 H100, PHONE = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
@@ -37,7 +37,7 @@ def assert_close(result, arrays, **settings):
 
 def planned(device, target, blocks, arrays, causal):
     described = {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
-    return device.compile(plan_attention(target, described, causal, None, blocks=blocks))(**arrays)
+    return device.compile(Attention(causal).plan(target, described, blocks))(**arrays)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -115,8 +115,8 @@ def test_kernels_are_clean_under_oclgrind(oclgrind, target, blocks):
 def test_memory_is_linear_in_length():
     shape = (1, 1, 100_000, 64)
     described = {name: calling.describe(name, np.dtype("f2"), shape, (0, 0, 128, 2), 0) for name in "qkv"}
-    assert not plan_attention(H100, described, True, None).temporaries
-    assert all(each.shape == shape for each in plan_attention(PHONE, described, True, None).temporaries)
+    assert not Attention(True).plan(H100, described).temporaries
+    assert all(each.shape == shape for each in Attention(True).plan(PHONE, described).temporaries)
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,12 @@ from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
 from ckw_py.library.convolution.blockings import Choice
 from ckw_py.library.convolution.kernels import conv_cpu, conv_gpu, depthwise, windows
+from ckw_py.library.convolution.op import Conv2d, ConvTranspose2d
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.fusion import fuse
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Result
-from ckw_py.ops import _convolution, calling
+from ckw_py.ops import calling
 from ckw_py.testing import check
 
 H100, MALI = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
@@ -66,7 +67,7 @@ def described(**arrays):
 
 def plan_for(target, x, w, stride=1, padding=0, dilation=1, groups=1, blocking=None):
     window = Window.of(stride, padding, dilation)
-    return _convolution.plan_conv2d(target, described(x=x, w=w), window, groups, None, blocking)
+    return Conv2d(window, groups).plan(target, described(x=x, w=w), blocking)
 
 
 def same(result, expected):
@@ -160,7 +161,7 @@ def test_depthwise_by_the_copy_engine(device, dtype, channels, stride):
 def test_a_gpus_epilogue(device):
     x, w, bias, rows = whole(3, 5, 6, 32), whole(14, 3, 3, 16), whole(14), whole(5, 1, 14)
     arrays, fusion = {"x": x, "w": w, "bias": bias, "rows": rows}, fuse("f", lambda y, r: y * r, [ckw.f32] * 2)
-    plan = _convolution.plan_conv2d(MALI, described(**arrays), Window.of(1, 1), 2, fusion, SMALL)
+    plan = Conv2d(Window.of(1, 1), 2, fusion).plan(MALI, described(**arrays), SMALL)
     same(device.compile(plan)(**arrays), (convolved(x, w, padding=1, groups=2) + bias) * rows)
 
 
@@ -226,7 +227,7 @@ def test_conv_transpose2d(device, case):
 
 def test_a_gpus_transposed_schedule(oclgrind):
     x, w = whole(1, 2, 3, 5), whole(3, 3, 1, 5)
-    plan = _convolution.plan_conv_transpose2d(MALI, described(x=x, w=w), Window.of(2, 0))
+    plan = ConvTranspose2d(Window.of(2, 0)).plan(MALI, described(x=x, w=w))
     same(oclgrind.compile(plan)(x=x, w=w), scattered(x, w, 2))
 
 
@@ -235,8 +236,8 @@ def test_no_temporary_is_much_larger_than_the_operands(target):
     for channels, size, gap in itertools.product([1, 3, 64], [3, 11], [1, 50]):
         x, w = np.empty((4, 40, 40, channels), "f2"), np.empty((16, size, size, channels), "f2")
         window, arrays = Window.of(2, gap * (size // 2), gap), described(x=x, w=w)
-        for planner in (_convolution.plan_conv2d, _convolution.plan_conv_transpose2d):
-            plan = planner(target, arrays, window)
+        for kind in (Conv2d, ConvTranspose2d):
+            plan = kind(window).plan(target, arrays)
             operands, temporaries = (sum(np.prod(a.shape) for a in each) for each in (plan.operands, plan.temporaries))
             assert temporaries <= 4 * operands
 
@@ -339,5 +340,5 @@ def test_the_padding_kernel_with_the_kit(device):
 def test_a_residual_follows_the_pixels_of_a_result_with_one_column(pixels, device):
     x, w, residual = whole(pixels[0], pixels[1] + 1, 2, 16), whole(8, 2, 2, 16), whole(*pixels, 8)
     arrays, fusion = {"x": x, "w": w, "r": residual}, fuse("epilogue", lambda y, r: y + r, [ckw.f32] * 2)
-    plan = _convolution.plan_conv2d(MALI, described(**arrays), Window(), 1, fusion)
+    plan = Conv2d(Window(), 1, fusion).plan(MALI, described(**arrays))
     same(device.compile(plan)(**arrays), convolved(x, w) + residual)

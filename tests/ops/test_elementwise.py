@@ -1,4 +1,5 @@
 import math
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
-from ckw_py.library.planning import Array, Planner
+from ckw_py.library.op import Op, TensorType
+from ckw_py.ops import calling
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
@@ -166,14 +168,26 @@ def test_a_copy_keeps_every_bit(device):
     assert ops.copy(x.T, device=device).tobytes() == x.T.tobytes()
 
 
-def test_a_plan_can_fill_parts_of_an_array(device):
-    planner, source = Planner("parts", device.target), Array.fresh("x", ckw.f32, (2, 3))
-    planner.inputs(source)
-    out = planner.output(None, ckw.f32, (2, 5))
-    planner.map(out.part(1, 0, 2), source.part(1, 1, 3))
-    planner.map(out.part(1, 2, 5), planner.copy(source, ckw.f32))
-    x = normal((2, 3))
-    np.testing.assert_array_equal(device.compile(planner.finish())(x), np.hstack([x[:, 1:], x]))
+@dataclass(frozen=True)
+class Halves(Op):
+    """The two halves of each row, swapped into one result, and the first as another."""
+
+    def results(self, arrays):
+        rows, columns = arrays["x"].shape
+        return {"out": TensorType(ckw.f32, (rows, columns)), "out_first": TensorType(ckw.f32, (rows, columns // 2))}
+
+    def schedule(self, planner, arrays, out, first):
+        x, half = arrays["x"], first.shape[1]
+        planner.map(out.part(1, 0, half), x.part(1, half, 2 * half))
+        planner.map(out.part(1, half, 2 * half), planner.copy(x.part(1, 0, half), ckw.f32))
+        planner.map(first, x.part(1, 0, half))
+
+
+def test_an_op_can_fill_parts_of_several_results(device):
+    x = normal((2, 6))
+    swapped, first = calling.call(Halves, {"x": x}, None, device)
+    np.testing.assert_array_equal(swapped, np.roll(x, 3, axis=1))
+    np.testing.assert_array_equal(first, x[:, :3])
 
 
 def logistic(x):

@@ -9,8 +9,8 @@ import pytest
 import ckw_py as ckw
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.kernels.matmul_gpu import Blocking
+from ckw_py.library.matmul.op import Matmul
 from ckw_py.ops import calling
-from ckw_py.ops._matmul import plan_matmul
 
 RNG = np.random.default_rng(0)
 H100, A100, PHONE = map(ckw.Target.named, ("h100", "a100", "mali-g52"))
@@ -28,7 +28,7 @@ def exact(a, b, dtype=None):
 def planned(device, target, choice, **arrays):
     """Runs another target's schedule on this device."""
     described = {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
-    return device.compile(plan_matmul(target, described, None, choice))(**arrays)
+    return device.compile(Matmul().plan(target, described, choice))(**arrays)
 
 
 def test_every_edge_between_canaries(device):
@@ -137,7 +137,7 @@ def test_bad_arguments_are_named(device, arguments, message):
 
 
 SCHEDULES = {
-    "split, resident": (H100, np.float16, gpu_blockings.Choice(Blocking(64, 16, 32, 3, resident=True), 3)),
+    "split, resident": (H100, np.float16, gpu_blockings.Choice(Blocking(64, 16, 32, 3, persistent=True), 3)),
     "i8": (A100, np.int8, gpu_blockings.Choice(Blocking(16, 32, 32, 2))),
     "multiply-adds": (PHONE, np.float32, gpu_blockings.Choice(Blocking(16, 64, 8, 2, warps=(1, 2)))),
 }
@@ -166,7 +166,7 @@ def test_every_blocking_fits_its_target(target, dtype, order):
     described = {name: calling.describe(name, matrix.dtype, matrix.shape, matrix.strides, 0) for name in "ab"}
     for choice in gpu_blockings.candidates(target, dtype, 1, 64, 64, 64):
         # Recording refuses a kernel that passes the target's limits.
-        assert plan_matmul(target, described, None, choice).steps[-1].kernel.launch.group[0] <= target.max_group_size
+        assert Matmul().plan(target, described, choice).steps[-1].kernel.launch.group[0] <= target.max_group_size
 
 
 @pytest.mark.gpu

@@ -4,11 +4,11 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
+from ckw_py.library.arrays import Array
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source
 from ckw_py.library.normalisation.kernels import Normalisation, normalise
-from ckw_py.library.planning import Array
+from ckw_py.library.normalisation.op import Normalise
 from ckw_py.library.reduction.kernels.lines import Walk
-from ckw_py.ops._normalising import plan_normalisation
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
@@ -120,7 +120,7 @@ def test_bad_arguments_are_named(call, words):
 
 def test_row_lengths_share_kernels():
     arrays = [{"x": Array.fresh("x", ckw.f16, (7, n))} for n in range(4097, 5000, 2)]
-    assert len(kernels_of(plan_normalisation(H100, each, "softmax", 1, 0) for each in arrays)) <= 2
+    assert len(kernels_of(Normalise("softmax", 1).plan(H100, each) for each in arrays)) <= 2
 
 
 def test_the_kernel_at_every_edge(device):

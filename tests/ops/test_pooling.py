@@ -8,7 +8,8 @@ import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.pooling import kernels as pooling
-from ckw_py.ops import _pooling, calling
+from ckw_py.library.pooling.op import Pool2d
+from ckw_py.ops import calling
 from ckw_py.testing import check
 
 # size, stride, padding
@@ -72,7 +73,7 @@ def test_views_and_empty_arrays(device):
 def test_a_gpus_schedule_on_the_simulator(oclgrind):
     x = pictures(1, 5, 6, 7)
     arrays = {"x": calling.describe("x", x.dtype, x.shape, x.strides, 0)}
-    plan = _pooling.plan_pool2d(ckw.Target.named("h100"), arrays, "mean", (3, 3), Window.of(2, 1))
+    plan = Pool2d("mean", (3, 3), Window.of(2, 1)).plan(ckw.Target.named("h100"), arrays)
     np.testing.assert_allclose(oclgrind.compile(plan)(x=x), pooled(np.nanmean, x, *SETTINGS[1], np.nan), atol=1e-6)
 
 

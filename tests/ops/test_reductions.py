@@ -3,10 +3,10 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops
-from ckw_py.library.planning import Array
+from ckw_py.library.arrays import Array
 from ckw_py.library.reduction.kernels.lines import Walk
 from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
-from ckw_py.ops._reductions import plan_reduction
+from ckw_py.library.reduction.op import Reduce
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
@@ -94,7 +94,7 @@ def test_a_bad_axis_is_named(axis):
 
 def test_sizes_share_kernels():
     arrays = [{"x": Array.fresh("x", ckw.f32, (9000 + n, 4099 + 4 * n))} for n in range(100)]
-    assert len(kernels_of(plan_reduction(H100, each, "sum", (1,), False) for each in arrays)) == 1
+    assert len(kernels_of(Reduce("sum", (1,), False).plan(H100, each) for each in arrays)) == 1
 
 
 def test_the_kernel_at_every_edge(device):

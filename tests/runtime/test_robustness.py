@@ -87,7 +87,7 @@ queue = ckw.Device.default().queue
 empty, x, indices = (cla.to_device(queue, each) for each in (np.ones(0, "f"), np.ones(3, "f"), np.int32([7])))
 ckw.tuning.use_file(sys.argv[1] + ".json")
 with ckw.tuning.search(progress=False):
-    assert ckw.ops.sum(x).get() == 3
+    assert ckw.ops.matmul(x, x).get() == 3
 assert ckw.ops.tanh(empty).shape == (0,)
 try:
     ckw.ops.gather(x, indices)

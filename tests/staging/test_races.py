@@ -14,8 +14,8 @@ import pytest
 import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.op import Matmul
 from ckw_py.ops import calling
-from ckw_py.ops._matmul import plan_matmul
 from tests.retargeting import emitting_for
 
 pytestmark = pytest.mark.gpu
@@ -115,7 +115,7 @@ def test_matmul_with_each_block_that_the_tuner_may_choose(gpu, dtype, shape):
     # Of the choices with one block shape, that with the most parts.
     choices = gpu_blockings.candidates(gpu.target, dtype, 1, *shape)
     for choice in {(each.blocking.rows, each.blocking.columns): each for each in choices}.values():
-        run = gpu.compile(plan_matmul(gpu.target, described, None, choice))
+        run = gpu.compile(Matmul().plan(gpu.target, described, choice))
         stress(gpu, lambda out, run=run: run(**arrays, out=out), expected, result_type(dtype))
 
 

@@ -15,11 +15,11 @@ from ckw_py.target import HOPPER, Target
 # The most elements along an axis that the copy engine steps over at once.
 _LONGEST_SPAN = 256
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
-_TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, resident=True),)
+_TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, persistent=True),)
 _MORE_ON_HOPPER = {
     f16: _TALL_HALVES,
     bf16: _TALL_HALVES,
-    f32: (matmul_gpu.Blocking(256, 64, 32, 3, resident=True), matmul_gpu.Blocking(128, 128, 32, 3)),
+    f32: (matmul_gpu.Blocking(256, 64, 32, 3, persistent=True), matmul_gpu.Blocking(128, 128, 32, 3)),
 }
 
 
@@ -52,6 +52,12 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     return min((Choice(each, best_box(each.rows, pixels, stride)) for each in shortened), key=cost)
 
 
+def others_for_gpu(target: Target, dtype: DType, result: tuple[int, ...], stride: Pair) -> list[Choice]:
+    groups, *pixels, outputs = result
+    shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, 1)
+    return [Choice(each, best_box(each.rows, pixels, stride)) for each, _ in shared]
+
+
 def best_box(rows: int, pixels: list[int], stride: Pair) -> tuple[int, int, int]:
     """The box of that many pixels which covers the result in the fewest blocks; of those, the most compact."""
     sides = [1 << power for power in range(rows.bit_length()) if rows % (1 << power) == 0]
@@ -81,6 +87,11 @@ def for_depthwise(target: Target, dtype: DType, stride: Pair) -> depthwise.Block
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
     rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
     return depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))
+
+
+def others_for_depthwise(target: Target, default: depthwise.Blocking) -> list[depthwise.Blocking]:
+    blocks = product([(1, 4), (2, 2), (4, 2), (4, 4), (8, 2)], (8, 16) if target.kind == "cpu" else (2, 4, 8))
+    return [replace(default, rows=rows, columns=columns, groups=n) for (rows, columns), n in blocks]
 
 
 def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:

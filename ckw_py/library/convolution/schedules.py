@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ckw_py.dtypes import DType
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.library.arrays import Array, merged
 from ckw_py.library.convolution import blockings as conv_blockings
 from ckw_py.library.convolution.kernels import conv_cpu, conv_gpu, depthwise
 from ckw_py.library.convolution.kernels.windows import Pair, pad_pictures
@@ -14,8 +15,9 @@ from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.schedules import bind_result
-from ckw_py.library.planning import Array, Planner, merged, recorded
+from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+from ckw_py.sizes import COARSE, FINE, capacity
 
 # A group with fewer input channels is not worth a matrix product.
 _LEAST_GROUP_CHANNELS = 4
@@ -39,8 +41,11 @@ class Convolution(NamedTuple):
     extras: tuple[Array, ...]
     window: Window
     dtype: DType
-    sums_type: DType
     result: Result
+
+    @property
+    def sums_type(self) -> DType:
+        return matmul_schedules.accumulator_type(self.dtype)
 
     @property
     def size(self) -> Pair:
@@ -80,21 +85,19 @@ class Convolution(NamedTuple):
         return not self.is_mostly_padding and elements <= _MOST_GROWTH * (prod(self.x.shape) + prod(self.c.shape))
 
 
-def convolve(planner: Planner, work: Convolution, blocking: Any = None) -> None:
+def convolve(planner: Planner, work: Convolution) -> None:
     if 0 in work.c.shape:
         return
     if work.is_depthwise:
-        _across_groups(planner, work, blocking)
+        _across_groups(planner, work)
     elif matrices := _as_matrices(work):
         a, c, *extras = matrices
-        schedule = matmul_schedules.on_cpu if planner.target.kind == "cpu" else matmul_schedules.on_gpu
-        b = work.w.take([4, 3])
-        schedule(planner, a, b, work.dtype, work.sums_type, *bind_result(work.result, c, extras), blocking)
+        matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
     else:
-        (_on_cpu if planner.target.kind == "cpu" else _on_gpu)(planner, _with_wide_pixels(planner, work), blocking)
+        (_on_cpu if planner.target.kind == "cpu" else _on_gpu)(planner, _with_wide_pixels(planner, work))
 
 
-def sharing_pictures(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
+def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
     """Convolutions of the same pictures, after the one copy that spares each of them a copy of its own."""
     readers = [part for part in parts if part.x.shape[4] and not part.is_depthwise]
     if not readers:
@@ -134,10 +137,13 @@ def _over_all_pixels_or_none(work: Convolution) -> list[Array]:
     ]
 
 
-def _on_gpu(planner: Planner, work: Convolution, choice: conv_blockings.Choice | None) -> None:
+def _on_gpu(planner: Planner, work: Convolution) -> None:
     target, window = planner.target, work.window
-    blocking, box = choice = choice or conv_blockings.for_gpu(
-        target, work.dtype, work.c.shape, work.w.shape, window.stride
+    # A box that suits 56 pixels may not suit 64.
+    sizes = tuple(capacity(n, FINE if axis in (2, 3) else COARSE) for axis, n in enumerate(work.c.shape))
+    default = conv_blockings.for_gpu(target, work.dtype, sizes, work.w.shape, window.stride)
+    blocking, box = choice = planner.choose(
+        default, lambda: conv_blockings.others_for_gpu(target, work.dtype, sizes, window.stride)
     )
     # Tensor cores take the weights as they lie. Multiply-adds are faster with the output channels side by side.
     transposed = matmul_gpu.uses_tensor_cores(target, work.dtype)
@@ -149,7 +155,7 @@ def _on_gpu(planner: Planner, work: Convolution, choice: conv_blockings.Choice |
     is_long = matmul_gpu.is_long_sum(target, work.dtype, work.terms) or work.is_mostly_padding
     settings = work.dtype, work.sums_type, work.size, window.stride, box, transposed, result, blocking, is_long
     scalars = window.placement
-    if blocking.resident:
+    if blocking.persistent:
         scalars["groups"] = matmul_schedules.even_share(choice.count(work.c.shape), target.compute_units)
     planner.run(recorded(conv_gpu.convolution, target, *settings), x=x, weights=weights, **bindings, **scalars)
 
@@ -160,9 +166,11 @@ def _stageable(planner: Planner, array: Array, dtype: DType) -> Array:
     return planner.copy(array, dtype) if array.dtype is not dtype or worth_aligning else array
 
 
-def _on_cpu(planner: Planner, work: Convolution, blocking: matmul_cpu.Blocking | None) -> None:
+def _on_cpu(planner: Planner, work: Convolution) -> None:
     work = _moved(work, *_for_cpu(planner, work, work.window.before, work.reach))
-    blocking = blocking or conv_blockings.for_cpu(planner.target, work.sums_type)
+    others = matmul_schedules.cpu_blockings(planner.target, work.sums_type, prod(work.c.shape[1:4]))
+    default = conv_blockings.for_cpu(planner.target, work.sums_type)
+    blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
     groups, height, width, outputs, channels = work.w.shape
     if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
         blocking = blocking.narrowed(outputs)
@@ -233,9 +241,7 @@ def _padded(planner: Planner, x: Array, dtype: DType, before: Pair, pixels: Pair
     return padded._replace(shape=(*x.shape[:2], *pixels, channels), strides=(*padded.strides[:3], channels, 1))
 
 
-def _across_groups(
-    planner: Planner, work: Convolution, blocking: depthwise.Blocking | depthwise.StagedBlocking | None
-) -> None:
+def _across_groups(planner: Planner, work: Convolution) -> None:
     x, c, *extras = (each.take([4, 1, 2, 3, 0]) for each in (work.x, work.c, *work.extras))
     target, window, weights = planner.target, work.window, work.w.take([3, 4, 1, 2, 0])
     if x.dtype is not work.dtype:
@@ -245,9 +251,10 @@ def _across_groups(
         for size, most, gap in zip(work.size, _MOST_PATCH, window.dilation, strict=True)
     )
     patch = (rows if rows * columns <= 9 else 1), columns
-    if not blocking and patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows:
-        blocking = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride)
-    blocking = blocking or conv_blockings.for_depthwise(target, work.dtype, window.stride)
+    plain = conv_blockings.for_depthwise(target, work.dtype, window.stride)
+    can_stage = patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows
+    staged = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride) if can_stage else None
+    blocking = planner.choose(staged or plain, lambda: conv_blockings.others_for_depthwise(target, plain))
     # Resident work-groups read the weights only once, so those may lie as they do.
     is_resident = isinstance(blocking, depthwise.StagedBlocking)
     if weights.dtype is not work.dtype or not (weights.has_contiguous_rows or is_resident):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ckw_py.errors import ArgumentError, LimitError
+from ckw_py.library.arrays import Array
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.limits import WINDOW_SETTING
-from ckw_py.library.planning import Array
 
 PairLike: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = int | Sequence[PairLike]
@@ -73,6 +73,6 @@ def is_integer(given: Any) -> bool:
     return isinstance(given, int | np.integer) and not isinstance(given, bool)
 
 
-def check_pictures(x: Array) -> None:
+def check_feature_maps(x: Array) -> None:
     if len(x.shape) != 4:
         raise ArgumentError(f"'x' has shape {x.shape}, but must be (pictures, height, width, channels)")

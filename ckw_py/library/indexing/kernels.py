@@ -96,3 +96,11 @@ def find_out_of_range(index_type: ckw.DType, rank: int) -> ckw.Kernel:
     _, exists = _from_front(indices.load(w.grid(indices)), extent)
     found.atomic("max", (), 1, mask=~exists)
     return w.finish()
+
+
+def write_number(dtype: ckw.DType) -> ckw.Kernel:
+    """Puts a number that is passed at launch into memory."""
+    w = ckw.KernelWriter("write_number")
+    out = w.output("out", dtype, ()).sampler()
+    out.store(w.grid(out), w.scalar("value", dtype))
+    return w.finish()

@@ -20,8 +20,8 @@ _SHORTEST_PART = 512
 
 class Choice(NamedTuple):
     blocking: Blocking
-    # Of the summed axis. Each is summed by groups of its own.
-    parts: int = 1
+    # Parts of the reduction axis. Each is summed by groups of its own.
+    split_k: int = 1
 
 
 def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
@@ -33,7 +33,7 @@ def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int
             if parts == 1 or (parts * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
                 # A group with one block to do starts sooner without the loop.
                 found.append(
-                    Choice(replace(blocking, resident=False) if blocks <= target.compute_units else blocking, parts)
+                    Choice(replace(blocking, persistent=False) if blocks <= target.compute_units else blocking, parts)
                 )
     return found
 
@@ -73,15 +73,15 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
     line = 128 // dtype.itemsize
     if dtype in TENSOR_CORE_TYPES and target.cuda_arch == HOPPER:
         shapes = (128, 256, 4), (256, 128, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
-        resident = [
-            Blocking(rows, columns, line, depth, resident=True, band=2048 // rows) for rows, columns, depth in shapes
+        persistent = [
+            Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows) for rows, columns, depth in shapes
         ]
-        return [*resident, Blocking(64, 64, 2 * line, 6, resident=True), Blocking(16, 64, 2 * line, 4)]
+        return [*persistent, Blocking(64, 64, 2 * line, 6, persistent=True), Blocking(16, 64, 2 * line, 4)]
     if uses_tensor_cores(target, dtype):
         return [Blocking(128, 128, line // 2, 3), Blocking(64, 64, line, 3), Blocking(16, 64, line, 4)]
     if dtype is dtypes.f32 and target.cuda_arch == HOPPER:
         small = [Blocking(64, 64, 32, 3, warps=(2, 2)), Blocking(16, 64, 32, 4, warps=(1, 2))]
-        return [*(Blocking(rows, 128, 32, 3, resident=True) for rows in (256, 192)), *small]
+        return [*(Blocking(rows, 128, 32, 3, persistent=True) for rows in (256, 192)), *small]
     inner = min(line // 2, 16)
     small = [Blocking(64, 64, inner, 2, warps=(2, 2)), Blocking(16, 64, inner, 2, warps=(1, 2))]
     return (

@@ -3,12 +3,16 @@
 from dataclasses import replace
 from math import prod
 
+from ckw_py import dtypes
 from ckw_py.dtypes import DType, i8
+from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
-from ckw_py.library.planning import Array, Planner, recorded
+from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+from ckw_py.sizes import capacity
+from ckw_py.target import Target
 
 # Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
 _WORTH_TURNING = 1500
@@ -22,32 +26,32 @@ def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, 
     return replace(result, batch_rank=len(c.shape) - 2, extras=described), bindings
 
 
-def on_gpu(
-    planner: Planner,
-    a: Array,
-    b: Array,
-    dtype: DType,
-    sums_type: DType,
-    result: Result,
-    bindings: dict[str, Array],
-    choice: gpu_blockings.Choice | None,
-) -> None:
+def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array], dtype: DType, result: Result) -> None:
+    """Batches of matrices, whose elements are read as `dtype`."""
+    (_on_cpu if planner.target.kind == "cpu" else _on_gpu)(planner, a, b, dtype, *bind_result(result, c, extras))
+
+
+def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     target, c, inner = planner.target, bindings["c"], a.shape[-1]
     batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
-    (left, a), (right, b) = _factor(a), _factor(b)
+    (left, a), (right, b), sums_type = _factor(a), _factor(b), accumulator_type(dtype)
     on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
     turn_a = turn_b = None
     if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the summed axis.
         turn_a, turn_b = False, True
     elif not on_tensor_cores:  # Multiply-adds are a tenth faster if neither operand runs along it.
-        turn_a, turn_b = True if columns >= _WORTH_TURNING else None, False if rows >= _WORTH_TURNING else None
+        turn_a, turn_b = (
+            True if capacity(columns) >= _WORTH_TURNING else None,
+            False if capacity(rows) >= _WORTH_TURNING else None,
+        )
     (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
 
-    blocking, parts = choice or gpu_blockings.choose(target, dtype, batch, rows, columns, inner)
+    work = target, dtype, capacity(batch), capacity(rows), capacity(columns), capacity(inner)
+    blocking, parts = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
     is_long = matmul_gpu.is_long_sum(target, dtype, inner)
     scalars = (
         {"groups": even_share(parts * blocking.count(batch, rows, columns), target.compute_units)}
-        if blocking.resident
+        if blocking.persistent
         else {}
     )
     if parts > 1:
@@ -59,7 +63,12 @@ def on_gpu(
         planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
         return
     # Tensor cores would wait longer for stores of unaligned halves than a copy takes.
-    padded = on_tensor_cores and c.dtype.itemsize == 2 and not c.has_aligned_rows and prod(c.shape) >= _WORTH_PADDING
+    padded = (
+        on_tensor_cores
+        and c.dtype.itemsize == 2
+        and not c.has_aligned_rows
+        and capacity(prod(c.shape)) >= _WORTH_PADDING
+    )
     direct = planner.temporary("padded", c.dtype, c.shape, pad_rows=True) if padded else c
     kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False, is_long)
     planner.run(kernel, a=a, b=b, **(bindings | {"c": direct}), **scalars)
@@ -68,28 +77,21 @@ def on_gpu(
 
 
 def even_share(blocks: int, most_groups: int) -> int:
-    """The fewest groups that take no more turns than the most would. Idle ones leave power for the rest."""
+    """Groups for a persistent kernel: as few as keep the number of waves. Idle units leave power for the rest."""
     return -(-blocks // -(-blocks // most_groups))
 
 
-def on_cpu(
-    planner: Planner,
-    a: Array,
-    b: Array,
-    dtype: DType,
-    sums_type: DType,
-    result: Result,
-    bindings: dict[str, Array],
-    blocking: matmul_cpu.Blocking | None,
-) -> None:
+def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
+    sums_type = accumulator_type(dtype)
     (left, a), (right, b) = _factor(a), _factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    blocking = blocking or _cpu_blocking(planner, sums_type, rows)
+    default = _cpu_blocking(planner, sums_type, rows)
+    blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
-        blocking = blocking.narrowed(columns)
+        blocking = blocking.narrowed(capacity(columns))
     if a.dtype is not sums_type or not a.has_contiguous_rows:
         a = planner.copy(a, sums_type)
-    unpacked = b.dtype if rows <= blocking.rows and b.has_contiguous_rows else None
+    unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows else None
     if not unpacked:
         width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
         panels = planner.temporary("panels", sums_type, (*b.shape[:-2], -(-columns // width), inner, width))
@@ -107,6 +109,18 @@ def _cpu_blocking(planner: Planner, sums_type: DType, rows: int) -> matmul_cpu.B
         return matmul_cpu.Blocking(1, 8 * lanes, 1, 1)
     # Twelve vectors of sums fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
     return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1)
+
+
+def cpu_blockings(target: Target, dtype: DType, rows: int) -> list[matmul_cpu.Blocking]:
+    lanes = target.vector_bytes // max(dtype.itemsize, 4)
+    if rows == 1:
+        return [matmul_cpu.Blocking(1, vectors * lanes, 1, 1) for vectors in (4, 12)]
+    shapes = (6, 2, 32, 4), (6, 2, 8, 1), (4, 2, 32, 2), (4, 3, 32, 1), (12, 2, 16, 1)
+    return [matmul_cpu.Blocking(height, vectors * lanes, down, across) for height, vectors, down, across in shapes]
+
+
+def accumulator_type(dtype: DType) -> DType:
+    return dtypes.i32 if dtype is i8 else dtypes.compute_type(dtype)
 
 
 def _factor(array: Array) -> tuple[Factor, Array]:

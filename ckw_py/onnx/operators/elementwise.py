@@ -8,7 +8,17 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.errors import UnsupportedError
-from ckw_py.graph.values import Value, apply, common_shape, constant, number_in, where, widest_float
+from ckw_py.graph.values import (
+    Constant,
+    Value,
+    apply,
+    common_shape,
+    constant,
+    has_sizes,
+    number_in,
+    where,
+    widest_float,
+)
 from ckw_py.onnx.operators.registry import TYPES, operator, single
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
@@ -51,6 +61,8 @@ def erf(x: Value) -> Value:
 def divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return a / b
+    if has_sizes(a) and all(isinstance(each, Constant) and (each.data >= 0).all() for each in (a, b)):
+        return a // b  # Asking for the remainder would split the size class.
     return a // b + (apply("not_equal", a % b, 0) & ((a < 0) ^ (b < 0))).astype(a.dtype)  # Toward zero.
 
 

@@ -10,7 +10,9 @@ from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, positions, where
 from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.op import Conv2d, ConvTranspose2d
 from ckw_py.library.convolution.window import Window, pair
+from ckw_py.library.pooling.op import Pool2d
 from ckw_py.onnx.operators.elementwise import power
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
@@ -75,8 +77,10 @@ def convolve(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
+    if group < 1 or x.shape[1] != group * w.shape[1] or w.shape[0] % group:
+        raise ArgumentError(f"weights of shape {w.shape} in {group} groups do not fit an input of shape {x.shape}")
     window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
-    y = _like(calls.convolve(_picture(x), _picture(w), window, group), x)
+    y = _like(calls.channels_last(Conv2d(window, group), x=_picture(x), w=_picture(w)), x)
     return y + by_channel(bias, y) if bias else y
 
 
@@ -105,7 +109,7 @@ def convolve_transposed(
         window = _halved(window, [max(each, 0) for each in spare], auto_pad)
         extra = extra[0] - min(spare[0], 0), extra[1] - min(spare[1], 0)
     w = w.reshape(group, channels // group, outputs, *size).swap(1, 2).reshape(-1, channels // group, *size)
-    y = _like(calls.convolve_transposed(_picture(x), w, window, extra, group), x)
+    y = _like(calls.channels_last(ConvTranspose2d(window, extra, group), x=_picture(x), w=w), x)
     return y + by_channel(bias, y) if bias else y
 
 
@@ -121,8 +125,8 @@ def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any
             count -= 1
         after.append((max(count, 1) - 1) * stride + span - window.before[n] - extent if count > 0 else window.after[n])
         taps_within = -(((count - 1) * stride - padded) // window.dilation[n])
-        shares.append(min(taps_within / size[n], 1))
-    y = _like(calls.pool(kind, picture, size, window._replace(after=(after[0], after[1]))), x)
+        shares.append(1 if taps_within >= size[n] else taps_within / size[n])
+    y = _like(calls.channels_last(Pool2d(kind, size, window._replace(after=(after[0], after[1]))), x=picture), x)
     return y, shares[2 - x.rank :]
 
 

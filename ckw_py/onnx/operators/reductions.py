@@ -10,6 +10,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, positions, where, widest_float
 from ckw_py.library.convolution.window import Window
+from ckw_py.library.pooling.op import Pool2d
 from ckw_py.onnx.operators.elementwise import divide, power, truncated
 from ckw_py.onnx.operators.registry import operator, single
 from ckw_py.onnx.operators.shapes import flatten, squeeze
@@ -203,6 +204,6 @@ def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float
     # The channels are pooled as the columns of a feature map. No window need reach past the last of them.
     before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
     squares, length = (real * real).reshape(batch, channels, 1, -1).swap(1, 3), before + 1 + after
-    means = calls.pool("padded_mean", squares, (1, length), Window.of(1, [(0, 0), (before, after)]))
+    means = calls.channels_last(Pool2d("padded_mean", (1, length), Window.of(1, [(0, 0), (before, after)])), x=squares)
     total = means.swap(1, 3).reshape(*x.shape) * (alpha / size * length)
     return (real / apply("power", bias + total, beta)).astype(x.dtype)

@@ -11,9 +11,10 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, constant
-from ckw_py.library.planning import inverse_order
+from ckw_py.library.arrays import inverse_order
+from ckw_py.library.resize.op import COORDINATES, ROUNDINGS, Axis, Resize, nearest_pixels, place
 from ckw_py.onnx.operators.registry import operator
-from ckw_py.ops import _resize
+from ckw_py.sizes import surely_equal
 
 _MODES = ("nearest", "linear")
 # Along a longer axis, f32 can barely tell one pixel from the next, and places are exact.
@@ -38,10 +39,10 @@ def upsample(x: Value, scales: Any, *, mode: str = "nearest") -> Value:
     unread=["roi"],
     only={
         "antialias": (0,),
-        "coordinate_transformation_mode": _resize.COORDINATES,
+        "coordinate_transformation_mode": COORDINATES,
         "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
         "mode": _MODES,
-        "nearest_mode": _resize.ROUNDINGS,
+        "nearest_mode": ROUNDINGS,
     },
     lacks=_blends_integers,
     folds=False,
@@ -68,7 +69,12 @@ def resize(
     given = dict(zip(map(x.axis, axes or range(x.rank)), scales or sizes, strict=True))
     if sizes and any(size and not x.shape[axis] for axis, size in given.items()):
         raise ArgumentError(f"a tensor of shape {x.shape} has no elements to fill the sizes {sizes} with")
-    ratios = {axis: Fraction(each, x.shape[axis]) if sizes else each for axis, each in given.items() if x.shape[axis]}
+    # Pixels are placed for exact extents, but an axis that stays as it is may have any.
+    olds = {axis: x.shape[axis] for axis in given if x.shape[axis]}
+    ratios = {
+        axis: given[axis] if scales else 1 if surely_equal(given[axis], old) else Fraction(int(given[axis]), int(old))
+        for axis, old in olds.items()
+    }
     if sizes and keep_aspect_ratio_policy != "stretch":
         ratios = dict.fromkeys(
             ratios, (min if keep_aspect_ratio_policy == "not_larger" else max)(ratios.values(), default=1)
@@ -76,18 +82,18 @@ def resize(
     extents = {
         axis: math.floor(old * ratio + Fraction(1, 2) if sizes else np.float32(old) * np.float32(ratio))
         for axis, ratio in sorted(ratios.items())
-        if (old := x.shape[axis]) and ratio != 1
+        if ratio != 1 and (old := int(x.shape[axis]))
     }
     if all(extent == x.shape[axis] for axis, extent in extents.items()):
         return x
-    by_rounding: dict[str | None, list[tuple[int, _resize.Axis]]] = {}
+    by_rounding: dict[str | None, list[tuple[int, Axis]]] = {}
     for axis, extent in extents.items():
-        old, ratio, coordinates = x.shape[axis], ratios[axis], coordinate_transformation_mode
+        old, ratio, coordinates = int(x.shape[axis]), ratios[axis], coordinate_transformation_mode
         rounding = (nearest_mode or ("ceil" if ratio < 1 else "floor")) if mode == "nearest" else None
-        exact = _resize.place(old, ratio if sizes else np.float32(ratio), True, coordinates, extent)
+        exact = place(old, ratio if sizes else np.float32(ratio), True, coordinates, extent)
         if rounding and 0 < extent <= _LONGEST_IN_F32:
             pixels = _pixels_in_f32(old, extent, np.float32(ratio), coordinates, rounding)
-            if not np.array_equal(pixels, _resize.nearest_pixels(exact, rounding, old)):
+            if not np.array_equal(pixels, nearest_pixels(exact, rounding, old)):
                 x = calls.gather(x, constant(pixels), axis)
                 continue
         by_rounding.setdefault(rounding, []).append((axis, exact))
@@ -104,7 +110,7 @@ def _pixels_in_f32(old: int, new: int, scale: np.float32, coordinates: str, roun
         offset = np.float32(old / 2) * (1 - np.float32(new) / (scale * np.float32(old)))
         places = (offset + (i.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
     else:
-        places = _resize.COORDINATES[coordinates](i, old, new, scale, 0.5)
+        places = COORDINATES[coordinates](i, old, new, scale, 0.5)
     below = np.floor(places)
     is_above = {
         "floor": False,
@@ -115,12 +121,12 @@ def _pixels_in_f32(old: int, new: int, scale: np.float32, coordinates: str, roun
     return np.asarray(below + is_above, np.int64).clip(0, old - 1)
 
 
-def _resized(x: Value, moved: dict[int, _resize.Axis], rounding: str | None) -> Value:
+def _resized(x: Value, moved: dict[int, Axis], rounding: str | None) -> Value:
     """Along one or two axes, which become the rows and columns of pictures."""
     shape = [moved[axis].extent if axis in moved else extent for axis, extent in enumerate(x.shape)]
     x = x.reshape(*x.shape, *[1] * (4 - x.rank))
     order = [*(axis for axis in range(x.rank) if axis not in moved), *moved]
-    rows, columns = (moved.get(axis, _resize.Axis(x.shape[axis], Fraction(0), Fraction(1))) for axis in order[-2:])
+    rows, columns = (moved.get(axis, Axis(int(x.shape[axis]), Fraction(0), Fraction(1))) for axis in order[-2:])
     x = x.transpose(*order)
-    y = calls.resize(x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]), rows, columns, rounding)
+    y = calls.channels_last(Resize(rows, columns, rounding), x=x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]))
     return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*inverse_order(order)).reshape(*shape)

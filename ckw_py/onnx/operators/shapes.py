@@ -39,7 +39,7 @@ def filled(shape: list[int], *, value: Constant | None = None) -> Value:
 @operator("Range", settings=["start", "limit", "delta"])
 def count(start: Any, limit: Any, delta: Any, *, stash_type: int = 1, input_type: dtypes.DType) -> Value:
     start, limit, delta = map(single, (start, limit, delta))
-    if not delta or not all(map(math.isfinite, (start, limit, delta))):
+    if not delta or not all(abs(each) < math.inf for each in (start, limit, delta)):
         raise ArgumentError(f"there is no range from {start} to {limit} in steps of {delta}")
     real = dtypes.compute_type(input_type)
     length = -((start - limit) // delta) if real.kind != "f" else math.ceil((limit - start) / delta)

@@ -32,7 +32,9 @@ def convolution(
     c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, Factor(), right), box)
     placement = Placement(w)
 
-    for origin in w.tiles(c.sampler, groups=w.scalar("groups", ckw.i32)) if blocking.resident else [w.grid(c.sampler)]:
+    for origin in (
+        w.tiles(c.sampler, groups=w.scalar("groups", ckw.i32)) if blocking.persistent else [w.grid(c.sampler)]
+    ):
         group, picture, *pixel, j = origin
         acc = w.var(0, like=c.sampler, dtype=sums_type)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))

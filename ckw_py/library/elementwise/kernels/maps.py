@@ -33,7 +33,7 @@ class Fusion:
     """An elementwise function of tiles, whose result is converted to `dtype`. By default it only converts."""
 
     dtype: ckw.DType
-    function: Callable[..., ckw.Tile] = field(default=pos, compare=False)
+    function: Callable[..., ckw.Tile] = field(default=pos, compare=False, repr=False)
     # Stands for the function in comparisons: equal steps give equal text, whichever function took them.
     recording: str = ""
 

@@ -18,7 +18,7 @@ class Blocking:
     # Steps that are staged at once.
     depth: int
     # Whether a few groups loop over all the blocks. The kernel then takes their number as `groups`.
-    resident: bool = False
+    persistent: bool = False
     # Without tensor cores: the group's warps, down and across.
     warps: tuple[int, int] = (4, 2)
     band: int = 8
@@ -46,7 +46,7 @@ def matmul(
     c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, left, right))
     length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
 
-    groups, band = w.scalar("groups", ckw.i32) if blocking.resident else None, blocking.band
+    groups, band = w.scalar("groups", ckw.i32) if blocking.persistent else None, blocking.band
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0

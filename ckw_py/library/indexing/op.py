@@ -1,0 +1,136 @@
+"""Operators that move each element to some other place."""
+
+from dataclasses import dataclass
+
+from ckw_py.dtypes import Number
+from ckw_py.errors import ArgumentError
+from ckw_py.library import limits
+from ckw_py.library.arrays import Array, Arrays, common_type, merged
+from ckw_py.library.indexing import kernels
+from ckw_py.library.op import Op, TensorType, single
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.tilings import row_tile
+from ckw_py.sizes import surely_equal
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """A negative width crops first."""
+
+    widths: tuple[tuple[int, int], ...]
+    mode: str = "constant"
+    fill: Number = 0
+    keeps_order = True
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        x = self._cropped(arrays["x"])
+        return single(x.dtype, tuple(n + max(a, 0) + max(b, 0) for n, (a, b) in zip(x.shape, self.widths, strict=True)))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        x, shifts = self._cropped(arrays["x"]), [max(before, 0) for before, _ in self.widths]
+        if out.shape == x.shape:
+            planner.map(out, x)
+            return
+        for axis in reversed(range(1, len(out.shape))):
+            x, out, shifts = _joined(x, out, shifts, axis, into_padded=self.mode == "constant")
+        padded = tuple(own != n for own, n in zip(x.shape, out.shape, strict=True))
+        kernel = recorded(kernels.pad, x.dtype, self.mode, padded, row_tile(planner.target, out))
+        befores = {f"before{axis}": shift for axis, shift in enumerate(shifts) if padded[axis]}
+        planner.run(kernel, x=x, out=out, value=self.fill, **befores)
+
+    def _cropped(self, x: Array) -> Array:
+        for axis, (before, after) in enumerate(self.widths):
+            start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
+            if start > stop:
+                raise ArgumentError(f"'widths' crops more than the {x.shape[axis]} elements along axis {axis} of 'x'")
+            if start == stop and max(before, after) > 0 and self.mode != "constant":
+                raise ArgumentError(
+                    f"'x' is empty along axis {axis}, so the mode {self.mode!r} has nothing to pad it with"
+                )
+            x = x.part(axis, start, stop)
+        return x
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+    keeps_order = True
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        limits.check_parts(len(arrays))
+        first, axis = next(iter(arrays.values())), self.axis
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for each in arrays.values():
+            if (len(each.shape), each.shape[:axis], each.shape[axis + 1 :]) != (len(first.shape), before, after):
+                raise ArgumentError(
+                    f"{each.name!r} has shape {each.shape}, but may differ from {first.name!r}, {first.shape}, only "
+                    f"along axis {axis}"
+                )
+        dtype = common_type({name: each.dtype for name, each in arrays.items()})
+        return single(dtype, (*before, sum(each.shape[axis] for each in arrays.values()), *after))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        start = 0
+        for each in arrays.values():
+            planner.map(out.part(self.axis, start, start := start + each.shape[self.axis]), each)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """An index out of range gives `fill`. To refuse it, run `kernels.find_out_of_range` as well."""
+
+    axis: int
+    fill: Number = 0
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        x = arrays["x"]
+        return single(x.dtype, (*x.shape[: self.axis], *arrays["indices"].shape, *x.shape[self.axis + 1 :]))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        x, indices, axis = arrays["x"], arrays["indices"], self.axis
+        end = axis + len(indices.shape)
+        x_before, out_before = merged([x, out], range(axis))
+        indices, out_chosen = merged([indices, out.take([*range(axis, end)])], range(end - axis))
+        x_after, out_after = merged([x, out], range(axis + 1 - len(x.shape), 0))
+        x, out = _chained(x_before, x.take([axis]), x_after), _chained(out_before, out_chosen, out_after)
+        ranks = len(x_before.shape), len(indices.shape), len(x_after.shape)
+        kernel = recorded(
+            kernels.gather, x.dtype, indices.dtype, ranks, row_tile(planner.target, out) if ranks[2] else 1
+        )
+        planner.run(kernel, x=x, indices=indices, out=out, fill=self.fill)
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A copy of the matrix `x`, with the rows at `indices` replaced by those of `updates`."""
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        return single(arrays["x"].dtype, arrays["x"].shape)
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        planner.map(out, arrays["x"])
+        kernel = recorded(kernels.scatter, out.dtype, row_tile(planner.target, out))
+        planner.run(kernel, indices=arrays["indices"], updates=arrays["updates"], out=out)
+
+
+def _joined(x: Array, out: Array, shifts: list[int], axis: int, into_padded: bool) -> tuple[Array, Array, list[int]]:
+    """With an axis that has no padding joined to the one before it, where that changes nothing."""
+    extent, outer = x.shape[axis], axis - 1
+    fits = all(surely_equal(each.strides[outer], extent * each.strides[axis]) for each in (x, out))
+    if not fits or extent != out.shape[axis] or not (into_padded or x.shape[outer] == out.shape[outer]):
+        return x, out, shifts
+    x, out = (
+        each._replace(
+            shape=(*each.shape[:outer], each.shape[outer] * extent, *each.shape[axis + 1 :]),
+            strides=each.strides[:outer] + each.strides[axis:],
+        )
+        for each in (x, out)
+    )
+    return x, out, [*shifts[:outer], shifts[outer] * extent, *shifts[axis + 1 :]]
+
+
+def _chained(*views: Array) -> Array:
+    """One view with the axes of all of these, which are of the same array."""
+    return views[0]._replace(
+        shape=tuple(n for each in views for n in each.shape), strides=tuple(n for each in views for n in each.strides)
+    )

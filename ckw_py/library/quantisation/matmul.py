@@ -1,0 +1,110 @@
+"""A product with 4-bit weights: its shapes, and which kernel it takes."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.errors import ArgumentError
+from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.elementwise.kernels.maps import Fusion
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum
+from ckw_py.library.matmul.op import fold_batch_into_rows, product_results, product_setting
+from ckw_py.library.matmul.schedules import bind_result
+from ckw_py.library.op import Op, TensorType
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.quantisation import kernels
+from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+from ckw_py.sizes import capacity
+from ckw_py.target import HOPPER, Target
+
+_FLOATS = (dtypes.f16, dtypes.bf16, dtypes.f32)
+_WEIGHTS = ("words", "scales", "zero_points")
+
+
+@dataclass(frozen=True)
+class QuantisedMatmul(Op):
+    """The arrays are "a", any bias and operands, and those of a QuantisedWeights with `inner` rows."""
+
+    inner: int
+    block_size: int
+    epilogue: Fusion | None = None
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        a, (weights, as_product) = arrays["a"], _parted(arrays)
+        shape = (*a.shape[:-1], _checked_columns(a, weights, self.inner, self.block_size))
+        return product_results(as_product, shape, self.epilogue)
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        target, (weights, as_product) = planner.target, _parted(arrays)
+        a, shared, *extras, c = (each.with_rank(max(len(out.shape), 2)) for each in (*as_product.values(), out))
+        a, _, c, extras = fold_batch_into_rows(a, shared, c, extras)
+        result, bindings = bind_result(product_setting(as_product, out, self.epilogue)[1], c, extras)
+        form = kernels.Format(self.block_size, weights["scales"].dtype, "zero_points" in weights)
+        dtype, (batch, rows, columns) = a.dtype, map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
+        blocking = planner.choose(_default(target, dtype, batch, rows, columns), lambda: _others(target, dtype, rows))
+        if isinstance(blocking, TensorCoreBlocking):
+            if is_long := is_long_sum(target, dtype, self.inner):  # Compensation doubles the accumulators.
+                blocking = replace(blocking, rows=min(blocking.rows, 128))
+            a = a if a.has_aligned_rows else planner.copy(a, dtype)
+            kernel = recorded(kernels.on_tensor_cores, target, dtype, form, result, blocking, is_long)
+        else:
+            if target.kind == "cpu" and dtype is not dtypes.f32:  # Or it would be converted for each few columns.
+                a = planner.copy(a, dtypes.f32)
+            kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, self.inner > LONGEST_PLAIN)
+        planner.run(kernel, a=a, one=1, **weights, **bindings)
+
+
+def _parted(arrays: Arrays) -> tuple[Arrays, Arrays]:
+    """The weights' arrays, and those of a plain product in which the words stand for the unpacked weights."""
+    weights = {name: arrays[name] for name in _WEIGHTS if name in arrays}
+    factors = {"a": arrays["a"], "b": weights["words"]._replace(dtype=arrays["a"].dtype)}
+    return weights, factors | {name: each for name, each in arrays.items() if name not in weights}
+
+
+def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) -> Blocking | TensorCoreBlocking:
+    if target.kind == "cpu":
+        lanes = target.vector_bytes // 4
+        return Blocking(1, 4 * lanes) if rows == 1 else Blocking(4, 2 * lanes)
+    if dtype in dtypes.HALVES and target.cuda_arch >= 80 and rows > 4:
+        if rows > 64 and target.cuda_arch == HOPPER:
+            return TensorCoreBlocking(256 if rows > 128 else 128, 128)
+        return TensorCoreBlocking(16, 64, 128) if rows <= 16 else TensorCoreBlocking(64, 64)
+    if rows > 2:
+        return Blocking(4, 4, 8, 16)
+    # With few columns, more of the work has to come from the summed axis.
+    return Blocking(rows, 4, 8, 32 if batch * columns < 64 * target.compute_units else 16, prefetch=True)
+
+
+def _others(target: Target, dtype: DType, rows: int) -> list[Any]:
+    heights = [height for height in (1, 2, 4, 8) if rows <= height < 2 * rows] or [4]
+    if target.kind == "cpu":
+        return [Blocking(heights[0], vectors * target.vector_bytes // 4) for vectors in (1, 2, 4)]
+    offered: list[Any] = [
+        Blocking(heights[0], columns, 32 // columns, deep, prefetch=rows <= 4)
+        for columns, deep in ((4, 8), (4, 16), (4, 32), (2, 8))
+    ]
+    if dtype not in dtypes.HALVES or target.cuda_arch < 80 or rows == 1:
+        return offered
+    shapes = [(n, *rest) for n in (8, 16, 32, 64, 128, 256) for rest in ((64, 128), (64, 64), (128, 64))]
+    blocks = [TensorCoreBlocking(*each) for each in shapes if min(rows, 128) <= each[0] < 4 * max(rows, 4)]
+    return blocks + offered * (rows <= 16)
+
+
+def _checked_columns(a: Array, weights: dict[str, Array], inner: int, block_size: int) -> int:
+    if a.dtype not in _FLOATS or a.shape[-1:] != (inner,):
+        raise ArgumentError(
+            f"'a' is {a.dtype} of shape {a.shape}, but the weights need f16, bf16 or f32 of shape (..., {inner})"
+        )
+    columns = weights["words"].with_rank(2).shape[-1]
+    for name, array in weights.items():
+        types = {"words": (dtypes.u32,), "scales": _FLOATS, "zero_points": (dtypes.u8,)}[name]
+        shape = -(-inner // block_size) * (block_size // kernels.PER_WORD if name == "words" else 1), columns
+        if array.dtype not in types or array.shape != shape:
+            raise ArgumentError(
+                f"the weights' {name!r} are {array.dtype} of shape {array.shape}, but {inner} rows in blocks of "
+                f"{block_size} need {' or '.join(map(repr, types))} of shape {shape}"
+            )
+    return columns

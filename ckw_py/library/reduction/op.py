@@ -1,0 +1,113 @@
+"""Sums, products, means, extremes and their positions, over any axes."""
+
+import math
+from dataclasses import dataclass
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.errors import ArgumentError
+from ckw_py.library import tilings
+from ckw_py.library.arrays import (
+    Array,
+    Arrays,
+    as_lines,
+    in_memory_order,
+    inverse_order,
+    merged,
+)
+from ckw_py.library.op import Op, TensorType, single
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
+from ckw_py.sizes import capacity, maximum
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """`kind` is NumPy's name. Over several axes, argmin and argmax count positions in C order."""
+
+    kind: str
+    axes: tuple[int, ...]
+    keepdims: bool = True
+    keeps_order = True
+
+    @property
+    def name(self) -> str:
+        return self.kind
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        x = arrays["x"]
+        if self.kind.endswith(("min", "max")) and not all(x.shape[axis] for axis in self.axes):
+            raise ArgumentError(f"'x' has shape {x.shape}, and there is no {self.kind} of no elements")
+        shape = tuple(1 if axis in self.axes else x.shape[axis] for axis in self._kept(x))
+        return single(dtypes.i64 if self.kind.startswith("arg") else self._value_type(x.dtype), shape)
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        planner.choose_group_limit()
+        x, axes, finds = arrays["x"], self.axes, self.kind.startswith("arg")
+        count = math.prod(x.shape[axis] for axis in axes)
+        # From here on the reduced axes come last, as few as the strides allow, and the output has extent 1 on them.
+        out = out.take([None if axis in axes else self._kept(x).index(axis) for axis in range(len(x.shape))])
+        others = [axis for axis in range(len(x.shape)) if axis not in axes]
+        x, out = (each.take([*others, *(sorted(axes) if finds else in_memory_order(x, axes))]) for each in (x, out))
+        if finds and len(_with_merged_tail(x, len(others)).shape) > len(others) + 1:
+            planner.map(copy := planner.temporary("in_order", x.dtype, x.shape), x)
+            x = copy
+        x = _with_merged_tail(x, len(others))
+        out = out.take([*range(len(others)), *[None] * (len(x.shape) - len(others))])
+        index_type = (dtypes.i32 if count < 2**30 else dtypes.i64) if finds else None
+        kind = {"mean": "sum"}.get(self.kind, self.kind.removeprefix("arg"))
+        reduction = Reduction(kind, dtypes.compute_type(self._value_type(x.dtype)), index_type=index_type)
+        _passes(planner, reduction, {"x": x}, out, count if self.kind == "mean" else None)
+
+    def _kept(self, x: Array) -> list[int]:
+        return [axis for axis in range(len(x.shape)) if self.keepdims or axis not in self.axes]
+
+    def _value_type(self, dtype: DType) -> DType:
+        if dtype.kind == "f" or self.kind not in ("sum", "prod", "mean"):
+            return dtype
+        return dtypes.f32 if self.kind == "mean" else dtypes.u64 if dtype.kind == "u" else dtypes.i64
+
+
+def _with_merged_tail(x: Array, first: int) -> Array:
+    (tail,) = merged([x], range(first, len(x.shape)))
+    return x._replace(shape=x.shape[:first] + (tail.shape or (1,)), strides=x.strides[:first] + (tail.strides or (0,)))
+
+
+def _passes(planner: Planner, reduction: Reduction, inputs: dict[str, Array], out: Array, count: int | None) -> None:
+    """Each pass takes the longest axis that is left, and cuts it into parts if there would be too few lines."""
+    while True:
+        x = inputs["x"]
+        left = [axis for axis, extent in enumerate(x.shape) if extent != out.shape[axis]] or [len(x.shape) - 1]
+        axis = max(left, key=lambda axis: capacity(x.shape[axis]) or math.inf)
+        if x.shape[axis] == 0:
+            x = inputs["x"] = x._replace(shape=(*out.shape[:axis], 0, *out.shape[axis + 1 :]))
+            left = [axis]
+        along, (lines, *_) = as_lines([x, out] if len(left) == 1 else [x], axis)
+        run = tilings.run_length(x.dtype.itemsize, lines.moves_in_vectors)
+        walk = planner.tiler.for_lines(along, lines.shape[-2:], run, reduction.dtype, is_reduction=True)
+        steps = planner.tiler.steps_in_a_part(walk, lines.shape)
+        parts = maximum(1, -(-x.shape[axis] // (steps * walk.step)))
+        scalars, is_last = {"steps": steps}, parts == 1 and len(left) == 1
+        if is_last:
+            outputs = {"y_index" if reduction.index_type else "y": out}
+            if count is not None:
+                reduction, scalars["count"] = reduction._replace(divides=True), count
+        else:
+            types = {"y": reduction.dtype} | ({"y_index": reduction.index_type} if reduction.index_type else {})
+            outputs = {name: _partial(planner, dtype, x, axis, parts) for name, dtype in types.items()}
+        tensors = inputs | outputs
+        views = dict(zip(tensors, as_lines(list(tensors.values()), axis)[1], strict=True))
+        listed = tuple((name, each.dtype) for name, each in views.items())
+        kernel = recorded(reduce, planner.target, reduction, listed, len(views["x"].shape), walk)
+        planner.run(kernel, **views, **scalars)
+        if is_last:
+            return
+        inputs = {name.replace("y", "x", 1): each for name, each in outputs.items()}
+
+
+def _partial(planner: Planner, dtype: DType, x: Array, axis: int, parts: int) -> Array:
+    """Like `x`, and with its axes in the same order in memory, but with `parts` along `axis`."""
+    order = in_memory_order(x, range(len(x.shape)))
+    shape = tuple(parts if each == axis else x.shape[each] for each in order)
+    partial = planner.temporary("parts", dtype, shape)
+    return partial.take([*inverse_order(order)])
