@@ -8,8 +8,8 @@ from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
 from ckw_py.opencl.program import Program
-from ckw_py.signature import Argument, Launch, Requirement
-from ckw_py.target import PORTABLE, Target
+from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
+from ckw_py.target import HOPPER, PORTABLE, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +40,15 @@ class Kernel:
         if not isinstance(target, Target):
             raise ArgumentError(f"emit takes a Target, such as device.target or Target.named('h100'), not {target!r}")
         return lower(self, target, Variant()).source
+
+    def _useful(self, variant: Variant, target: Target) -> Variant:
+        """Without the facts that are not worth a build of their own."""
+        # A CPU gains little from alignment, and takes a second to compile each variant.
+        tensors = (each for each in self.arguments if isinstance(each, TensorArgument))
+        all_aligned = all(form.aligned or x.storage != "buffer" for form, x in zip(variant.forms, tensors, strict=True))
+        dropped = {"aligned": False} if target.kind == "cpu" and not all_aligned else {}
+        dropped |= {} if target.cuda_arch == HOPPER else {"forward": False, "whole_chunks": False}
+        return variant._replace(forms=tuple(form._replace(**dropped) for form in variant.forms))
 
     def _lower(self, target: Target, variant: Variant) -> Program:
         signature = self.name, self.arguments, self.launch, self.requirements

@@ -120,6 +120,9 @@ class StoredKernel(Kernel):
     def source(self) -> str:
         return next(each for each in self.builds if each.serves(Variant())).program.source
 
+    def _useful(self, variant: Variant, target: Target) -> Variant:
+        return variant
+
     def _lower(self, target: Target, variant: Variant) -> Program:
         if variant.checked:
             raise ArgumentError(f"{self.name} was loaded from an export, which holds no checked build")

@@ -86,13 +86,9 @@ class MemoryLayout(NamedTuple):
             contiguous=contiguous,
             aligned=contiguous and all(surely_multiple(address, ALIGNMENT_BYTES) for address in addresses),
             joined=len(self.shape) >= 3 and surely_equal(self.strides[-3], self.shape[-2] * self.strides[-2]),
+            forward=all(n == 1 or (n and stride > 0) for n, stride in zip(self.shape, self.strides, strict=True)),
+            whole_chunks=surely_multiple(math.prod(self.shape[-1:]) * self.dtype.itemsize, ALIGNMENT_BYTES),
         )
-
-    def for_copy_engine(self, form: TensorForm) -> TensorForm:
-        """`form`, with what only Hopper's TMA asks."""
-        forward = all(n == 1 or (n and stride > 0) for n, stride in zip(self.shape, self.strides, strict=True))
-        row_bytes = math.prod(self.shape[-1:]) * self.dtype.itemsize
-        return form._replace(forward=forward, whole_chunks=surely_multiple(row_bytes, ALIGNMENT_BYTES))
 
     def overlaps(self, other: MemoryLayout, distance: int) -> bool:
         """Whether the two share a byte, when `other`'s first element lies `distance` bytes past ours."""

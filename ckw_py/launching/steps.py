@@ -14,7 +14,7 @@ from ckw_py.opencl.program import Parameter
 from ckw_py.plan import Step, View
 from ckw_py.signature import ScalarArgument, TensorArgument
 from ckw_py.sizes import capacity, least, maximum
-from ckw_py.target import HOPPER, Target
+from ckw_py.target import Target
 
 
 class Region(NamedTuple):
@@ -34,21 +34,17 @@ class BoundStep(NamedTuple):
     items: tuple[int, ...]
 
     def variant(self, target: Target, checked: bool = False) -> Variant:
+        """docs/manifest.md specifies this, and exported C does the same."""
         kernel, items = self.kernel, self.items
         layouts = {name: region.layout.normalised() for name, region in self.regions.items()}
         tensors = shapes.tensors_of(kernel)
         forms = {tensor.name: layouts[tensor.name].form() for tensor in tensors if tensor.storage == "buffer"}
-        # A CPU gains little from alignment, and takes a second to compile each variant.
-        if target.kind == "cpu" and not all(form.aligned for form in forms.values()):
-            forms = {name: form._replace(aligned=False) for name, form in forms.items()}
-        if target.cuda_arch == HOPPER:
-            forms = {name: layouts[name].for_copy_engine(form) for name, form in forms.items()}
         sizes = [size for each in layouts.values() for size in (*each.shape, *each.strides, *each.bounds)]
         largest = max(max(capacity(size), -least(size)) for size in (*sizes, *items))
         if largest > SIZE_LIMIT:
             raise LimitError(f"{kernel.name} would count to {largest}, past the limit of {SIZE_LIMIT}")
         in_order = tuple(forms.get(tensor.name, TensorForm()) for tensor in tensors)
-        return Variant(in_order, compact=largest <= COMPACT_LIMIT, checked=checked)
+        return kernel._useful(Variant(in_order, compact=largest <= COMPACT_LIMIT, checked=checked), target)
 
     def number(self, parameter: Parameter) -> Number:
         """What to pass for an offset, stride, dim or scalar."""

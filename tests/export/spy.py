@@ -13,7 +13,9 @@ SOURCE = r"""
 #include <string.h>
 struct { size_t what, size; char value[256]; } answers[16];
 char planted_source[256], last_options[512];
-size_t last_group[3];
+size_t last_items[3], last_group[3];
+long long last_arguments[64];
+int skips_launches;
 cl_kernel last_kernel;
 cl_command_queue last_flushed;
 static int answer(cl_uint what, void *to, size_t *size) {
@@ -44,12 +46,20 @@ WRAP(cl_int, clBuildProgram, cl_program p, cl_uint n, const cl_device_id *d, con
 WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue q, cl_kernel k, cl_uint n, const size_t *o, const size_t *items,
      const size_t *group, cl_uint count, const cl_event *after, cl_event *event) {
     last_kernel = k;
+    memcpy(last_items, items, n * sizeof *items);
     memcpy(last_group, group, n * sizeof *group);
+    if (skips_launches) return clEnqueueMarkerWithWaitList(q, count, after, event);
     return __real_clEnqueueNDRangeKernel(q, k, n, o, items, group, count, after, event);
+}
+WRAP(cl_int, clSetKernelArg, cl_kernel k, cl_uint at, size_t size, const void *value) {
+    last_arguments[at] = 0;
+    memcpy(&last_arguments[at], value, size);
+    return __real_clSetKernelArg(k, at, size, value);
 }
 WRAP(cl_int, clFlush, cl_command_queue q) { return __real_clFlush(last_flushed = q); }
 """
 WRAPPED = "clGetDeviceInfo clGetPlatformInfo clCreateProgramWithSource clBuildProgram clEnqueueNDRangeKernel clFlush"
+WRAPPED += " clSetKernelArg"
 
 
 class _Answer(ctypes.Structure):

@@ -1,4 +1,3 @@
-import ctypes
 import itertools
 import runpy
 import sys
@@ -16,7 +15,6 @@ from ckw_py.export.c_formulas import Statements
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.expr import Const, Op
 from ckw_py.ir.semantics import compute
-from ckw_py.launching.limits import choose_group
 
 from .harness import STRICT, Library, Refusal, build, download, driver_environment, run, tensor, upload, write_source
 from .kernels import scaled_sum, scaled_sum_reference
@@ -91,16 +89,6 @@ def test_the_tightest_variant_that_is_proved_runs(device, library):
     assert len({aligned, odd, strided}) == 3
     assert kernel_for(x=tensor(ones, 4, (12, 1))) == aligned
     assert kernel_for(x=tensor(ones, 1)) not in (aligned, strided)
-
-
-def test_groups_are_those_that_python_chooses(device, library):
-    big, limits = np.zeros(2**20, np.float32), list(device.queue.device.max_work_item_sizes)
-    x, bias, y = (tensor(upload(device, big)) for _ in range(3))
-    for rows, columns in [(2, 4), (100, 12), (1024, 1024)]:
-        library.enqueue(library.arguments(M=rows, N=columns, alpha=1, spare=0, x=x, bias=bias, y=y)).wait()
-        items = tuple(evaluate(each, {"M": rows, "N": columns, "spare": 0}) for each in scaled_sum().launch.items)
-        chosen = (ctypes.c_size_t * 3).in_dll(library.code, "last_group")[: len(items)]
-        assert tuple(chosen) == choose_group(items, device.target, 256, limits)
 
 
 @pytest.mark.parametrize("in_order", [True, False])
