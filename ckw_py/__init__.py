@@ -22,9 +22,8 @@ from ckw_py.static.array import MultiIndex, StaticallyIndexedArray
 from ckw_py.static.buffer import StaticBuffer, StaticBufferTupleOfVector
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
-from ckw_py.target import Target
-from ckw_py.writer.edge import Edge
-from ckw_py.writer.functions import (
+from ckw_py.targets.target import Target
+from ckw_py.tiles.functions import (
     abs,
     ceil,
     clip,
@@ -56,12 +55,13 @@ from ckw_py.writer.functions import (
     tanh,
     trunc,
     where,
-)  # fmt: skip
+)
+from ckw_py.tiles.tile import StagedTile, Tile, Var
 from ckw_py.writer.kernel_writer import KernelWriter
-from ckw_py.writer.memory_helpers import MemoryOpBufferHelper, MemoryOpImage2dHelper
-from ckw_py.writer.sampler import TensorSampler
-from ckw_py.writer.tensor import Tensor
-from ckw_py.writer.tile import StagedTile, Tile, Var
+from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpImage2dHelper
+from ckw_py.writer.memory.sampler import TensorSampler
+from ckw_py.writer.memory.tensor import Tensor
 
 if TYPE_CHECKING:
     from ckw_py.runtime import Device

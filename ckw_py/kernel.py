@@ -9,7 +9,7 @@ from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
 from ckw_py.opencl.program import Program
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
-from ckw_py.target import HOPPER, PORTABLE, Target
+from ckw_py.targets.target import HOPPER, PORTABLE, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)

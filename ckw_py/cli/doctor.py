@@ -16,10 +16,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(install_driver: bool) -> int:
     """List the devices, try each in a child process, and say how to mend those that fail."""
-    from ckw_py.runtime import Device, cache, discovery, drivers, health
+    from ckw_py.runtime import Device
+    from ckw_py.runtime.driver import cache, discovery, health, installing
 
     if install_driver:
-        print(f"Installed PoCL in {drivers.install()}")
+        print(f"Installed PoCL in {installing.install()}")
     print(f"PyOpenCL {metadata.version('pyopencl')}; caches in {cache.directory()}")
     for device in discovery.installed():
         target = discovery.target_of(device)

@@ -8,7 +8,7 @@ from ckw_py import export
 from ckw_py.cli.calls import read_call
 from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -105,7 +105,7 @@ def _load(path: str) -> Any:
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
-    from ckw_py.runtime.files import replace_whole
+    from ckw_py.runtime.driver.files import replace_whole
 
     # NumPy's files have no bf16.
     arrays = {key: x.astype(np.float32) if x.dtype == dtypes.bf16.dtype else x for key, x in arrays.items()}

@@ -12,7 +12,7 @@ from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.launching import limits, shapes
 from ckw_py.opencl.program import EXACT_DIVISION, Program
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.target import HOPPER, Target
 
 ANY_STRIDES = TensorForm(contiguous=False)
 _LAST_ARCH = 9999

@@ -9,7 +9,7 @@ from ckw_py.errors import ExportError
 from ckw_py.export import c_text
 from ckw_py.ir.expr import Const, Expr, Op, Param
 from ckw_py.ir.semantics import landing_type
-from ckw_py.opencl.templates import templates
+from ckw_py.templates import templates
 
 _ON_ANY = {
     "less": "{a} < {b}",

@@ -10,8 +10,8 @@ from ckw_py.ir.expr import Param, walk
 from ckw_py.ir.variant import COMPACT_LIMIT, TensorForm
 from ckw_py.launching.scalars import as_element
 from ckw_py.launching.shapes import tensors_of
-from ckw_py.opencl.templates import templates
 from ckw_py.signature import TensorArgument
+from ckw_py.templates import templates
 
 _ACCESS = {"input": "CKW_READ", "output": "CKW_WRITTEN", "inout": "CKW_READ | CKW_WRITTEN"}
 _KINDS = {"buffer": "MEMORY", "image": "MEMORY", "dim": "NUMBER", "scalar": "NUMBER"}

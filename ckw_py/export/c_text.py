@@ -8,8 +8,8 @@ from ckw_py.export.builds import Build
 from ckw_py.ir.variant import ALIGNMENT_BYTES, SIZE_LIMIT
 from ckw_py.launching.limits import MAX_GROUPS
 from ckw_py.opencl.program import EXACT_DIVISION
-from ckw_py.opencl.templates import templates
-from ckw_py.target import HOPPER, HOPPER_LOCAL_BYTES
+from ckw_py.targets.target import HOPPER, HOPPER_LOCAL_BYTES
+from ckw_py.templates import templates
 
 _SUPPORT = "support", "devices", "programs", "groups", "tensors", "queues"
 _TMA_DRIVER = 560

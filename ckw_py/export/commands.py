@@ -22,7 +22,7 @@ from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.opencl.program import Parameter, Program
 from ckw_py.plan import Operand, Plan
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 # Each run sets its faults afresh. This keeps them until the caller asks.
 _KEEP_FAULTS = Program(

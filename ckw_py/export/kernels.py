@@ -15,7 +15,7 @@ from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel
 from ckw_py.launching.shapes import tensors_of
 from ckw_py.signature import Argument, Launch, Requirement, ScalarArgument, TensorArgument
-from ckw_py.target import PORTABLE, Target
+from ckw_py.targets.target import PORTABLE, Target
 
 
 def write(

@@ -13,9 +13,9 @@ from ckw_py.export.manifest import Contents, Record
 from ckw_py.launching.commands import Passed
 from ckw_py.launching.scalars import pack
 from ckw_py.network import Network
-from ckw_py.opencl.templates import templates
 from ckw_py.plan import Operand
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
+from ckw_py.templates import templates
 
 _MAGIC, _WEIGHTS_VERSION = "CKWWGHTS", 1
 

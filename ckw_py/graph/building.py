@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.errors import LimitError
-from ckw_py.graph import elements, grouping, hoisting, sinking
+from ckw_py.graph import elements
+from ckw_py.graph.passes import grouping, hoisting, sinking
 from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View, has_sizes
 from ckw_py.library.arrays import Array, Arrays, in_memory_order, inverse_order
 from ckw_py.library.fusion import Fusion
@@ -21,7 +22,7 @@ from ckw_py.library.planning import Planner, recorded
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan
 from ckw_py.sizes import any_free, capacity
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 # A broadcast takes no memory, so nothing else bounds the work of reading one.
 _LARGEST = 2**36

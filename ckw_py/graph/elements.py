@@ -7,8 +7,8 @@ from ckw_py.graph.values import Map, Value, number_in
 from ckw_py.library import fusion
 from ckw_py.library.elementwise.kernels import activations
 from ckw_py.library.quantisation.op import to_levels
-from ckw_py.writer.functions import where
-from ckw_py.writer.tile import Tile, record
+from ckw_py.tiles.functions import where
+from ckw_py.tiles.tile import Tile, record
 
 
 def _quantised(step: Map, *tiles: Tile) -> Tile:

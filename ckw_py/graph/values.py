@@ -20,7 +20,7 @@ from ckw_py.library import arrays
 from ckw_py.library.arrays import Array
 from ckw_py.library.op import Op
 from ckw_py.sizes import any_free, capacity, surely_equal
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 Shape: TypeAlias = tuple[int, ...]
 

@@ -16,7 +16,7 @@ from ckw_py.launching.steps import BoundStep, Region, bind
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
 from ckw_py.plan import Plan
 from ckw_py.sizes import maximum
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 class Passed(NamedTuple):

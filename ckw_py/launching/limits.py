@@ -7,7 +7,7 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching import stack
 from ckw_py.opencl.program import Program
 from ckw_py.sizes import capacity
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 _CPU_GROUP = 32
 _POINTER_BYTES = 8

@@ -14,7 +14,7 @@ from ckw_py.opencl.program import Parameter
 from ckw_py.plan import Step, View
 from ckw_py.signature import ScalarArgument, TensorArgument
 from ckw_py.sizes import capacity, least, maximum
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 class Region(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from ckw_py.dtypes import DType, compute_type
 from ckw_py.errors import ArgumentError
 from ckw_py.library.elementwise.kernels.maps import Fusion
+from ckw_py.tiles.tile import Tile, record, traced
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.operand import as_number
 from ckw_py.writer.recorder import Recorder, Trace
-from ckw_py.writer.tile import Tile, record, traced
 
 __all__ = ["Fusion", "constant", "fuse"]
 

@@ -12,7 +12,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.planning import Planner
 from ckw_py.plan import Operand, Plan
 from ckw_py.sizes import capacity
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 class TensorType(NamedTuple):

@@ -16,7 +16,7 @@ from ckw_py.library.arrays import Array, in_memory_order, merged
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
 from ckw_py.plan import Step, Temporary, View
 from ckw_py.sizes import capacity
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 _T = TypeVar("_T")
 # Rows of a temporary start on cache lines.

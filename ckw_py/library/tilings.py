@@ -9,7 +9,7 @@ from ckw_py.library.arrays import Array
 from ckw_py.library.reduction.kernels.lines import Walk
 from ckw_py.sizes import capacity, least
 from ckw_py.static.layout import Layout
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 lanes, registers = Layout.lanes, Layout.registers
 

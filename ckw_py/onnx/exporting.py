@@ -9,7 +9,7 @@ from ckw_py.export.kernels import as_target
 from ckw_py.export.networks import write_network
 from ckw_py.onnx import reading
 from ckw_py.onnx.model import Model
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 def export(

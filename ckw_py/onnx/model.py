@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from ckw_py.dtypes import BY_NUMPY, DType
 from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
-from ckw_py.graph import building, patterns
+from ckw_py.graph import building
+from ckw_py.graph.passes import patterns
 from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
@@ -25,7 +26,7 @@ from ckw_py.onnx.shape_values import ShapeValues
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
 from ckw_py.sizes import EXACT, SizeClass
-from ckw_py.target import PORTABLE, Target
+from ckw_py.targets.target import PORTABLE, Target
 
 # What exporters call an extent that they do not know. Two of these need not be equal.
 _UNKNOWN = re.compile(r"[\W\d]*|none|null|nan|unk|unknown|dynamic|any", re.IGNORECASE)

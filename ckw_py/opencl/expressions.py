@@ -11,8 +11,8 @@ from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
 from ckw_py.ir.semantics import landing_type
 from ckw_py.opencl.interface import Interface
 from ckw_py.opencl.preamble import Preamble
-from ckw_py.opencl.spelling import literal, swizzle, type_name
-from ckw_py.target import Target
+from ckw_py.opencl.syntax import literal, swizzle, type_name
+from ckw_py.targets.target import Target
 
 # How tightly text binds. Bit operations always get brackets, as few readers know C's order for them.
 CHOICE, LOGIC, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(8)

@@ -8,9 +8,9 @@ from ckw_py.ir.expr import Memory, Param
 from ckw_py.ir.variant import ALIGNMENT_BYTES, TensorForm
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.program import Parameter
-from ckw_py.opencl.ptx import POOL, pool_opening
-from ckw_py.opencl.spelling import type_name
+from ckw_py.opencl.syntax import type_name
 from ckw_py.signature import Argument, TensorArgument
+from ckw_py.targets.nvidia.ptx import POOL, pool_opening
 
 LOCAL_ALIGNMENT_BYTES = 128
 ALL_SLOTS = 2**31

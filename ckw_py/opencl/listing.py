@@ -10,7 +10,7 @@ from ckw_py.errors import Location
 from ckw_py.ir.expr import Symbol
 from ckw_py.opencl.expressions import ATOM, Text
 from ckw_py.opencl.names import Names
-from ckw_py.opencl.spelling import comment_lines, type_name
+from ckw_py.opencl.syntax import comment_lines, type_name
 
 _LONGEST_INLINED = 72  # characters
 

@@ -8,20 +8,20 @@ from itertools import count
 from ckw_py import dtypes
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param
-from ckw_py.ir.peel import peel
-from ckw_py.ir.prune import prune
-from ckw_py.ir.rewrite import Rewriter
-from ckw_py.ir.stages import lower_stages
+from ckw_py.ir.passes.peel import peel
+from ckw_py.ir.passes.prune import prune
+from ckw_py.ir.passes.rewrite import Rewriter
+from ckw_py.ir.passes.stages import lower_stages
 from ckw_py.ir.statements import Block, Call, Check, Line, Stage, Statement, flatten
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
-from ckw_py.opencl import ptx
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import EXACT_DIVISION, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.nvidia import ptx
+from ckw_py.targets.target import HOPPER, Target
 
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
 _HOPPER_ONLY = range(HOPPER, HOPPER + 1)

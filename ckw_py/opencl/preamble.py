@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.opencl import ptx
-from ckw_py.opencl.spelling import literal, type_name, width_suffix
-from ckw_py.opencl.templates import templates
-from ckw_py.target import Target
+from ckw_py.opencl.syntax import literal, type_name, width_suffix
+from ckw_py.targets.nvidia import ptx
+from ckw_py.targets.target import Target
+from ckw_py.templates import templates
 
 _FILES = "numeric.cl", "ptx.cl", "cpu.cl"
 _ONE_INSTRUCTION = {

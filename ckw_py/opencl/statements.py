@@ -9,15 +9,15 @@ from ckw_py.dtypes import i32, i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory, Op
 from ckw_py.ir.statements import Assign, Block, Call, Check, Comment, For, If, Jump, Let, Line, Statement, Store
-from ckw_py.opencl import ptx
 from ckw_py.opencl.expressions import ATOM, SUM, UNARY, Expressions, held_type
 from ckw_py.opencl.interface import FAULTS, Interface
 from ckw_py.opencl.listing import Listing
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import CheckSite
-from ckw_py.opencl.spelling import comment_lines, string_body, swizzle, type_name
-from ckw_py.target import Target
+from ckw_py.opencl.syntax import comment_lines, string_body, swizzle, type_name
+from ckw_py.targets.nvidia import ptx
+from ckw_py.targets.target import Target
 
 # Enough digits to tell any two floats apart, and the type that printf takes for each.
 _PRINT_FORMATS = {"f32": ("%.9g", dtypes.f32), "f64": ("%.17g", dtypes.f64), "u64": ("%lu", dtypes.u64)}

@@ -11,8 +11,8 @@ from ckw_py.library.elementwise.op import Elementwise
 from ckw_py.library.fusion import Fusion, fuse
 from ckw_py.ops import calling
 from ckw_py.runtime.device import Device
-from ckw_py.writer import functions
-from ckw_py.writer.tile import Tile, TileOperators
+from ckw_py.tiles import functions
+from ckw_py.tiles.tile import Tile, TileOperators
 
 
 def relu(x: Any, *, out: Any = None, device: Device | None = None) -> Any:

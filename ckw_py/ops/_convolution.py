@@ -10,7 +10,7 @@ from ckw_py.library.pooling.kernels import Pooling
 from ckw_py.library.pooling.op import Pool2d
 from ckw_py.ops import _matmul, calling
 from ckw_py.runtime.device import Device
-from ckw_py.writer.tile import Tile
+from ckw_py.tiles.tile import Tile
 
 
 def conv2d(

@@ -11,7 +11,7 @@ from ckw_py.library.elementwise.op import Elementwise, Transpose
 from ckw_py.library.fusion import Fusion, fuse
 from ckw_py.ops import calling
 from ckw_py.runtime.device import Device
-from ckw_py.writer.tile import Tile
+from ckw_py.tiles.tile import Tile
 
 
 def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: Device | None = None) -> Any:

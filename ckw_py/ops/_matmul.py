@@ -11,7 +11,7 @@ from ckw_py.library.quantisation.matmul import QuantisedMatmul
 from ckw_py.ops import calling
 from ckw_py.ops.quantised_weights import QuantisedWeights
 from ckw_py.runtime.device import Device
-from ckw_py.writer.tile import Tile
+from ckw_py.tiles.tile import Tile
 
 
 def matmul(

@@ -9,7 +9,7 @@ from ckw_py.library.fusion import fuse
 from ckw_py.library.normalisation.op import Normalise, normalised_type
 from ckw_py.ops import calling
 from ckw_py.runtime.device import Device
-from ckw_py.writer.tile import Tile
+from ckw_py.tiles.tile import Tile
 
 
 def softmax(

@@ -13,7 +13,7 @@ from ckw_py.library.op import Op
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.sizes import example
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 from ckw_py.tuning import searching, winners
 from ckw_py.tuning.problem import Problem
 from ckw_py.tuning.trials import MISFITS

@@ -1,6 +1,6 @@
 """Builds kernels and runs them with PyOpenCL."""
 
-from ckw_py.runtime.environment import default_variable
+from ckw_py.runtime.driver.environment import default_variable
 
 # Every kernel object would go through PyOpenCL's SQLite cache, which fails in a read-only home and which
 # we have no use for. A program that imported PyOpenCL first keeps it.

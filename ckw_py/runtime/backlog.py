@@ -5,7 +5,7 @@ import time
 
 import pyopencl as cl
 
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 _COMMANDS_IN_BATCH = 1024
 _CPU_BATCH_BYTES = 16 * 2**20

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyopencl as cl
 
-from ckw_py.runtime.build import Function
+from ckw_py.runtime.driver.build import Function
 
 
 class Command(Protocol):

@@ -13,14 +13,14 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Operand, Plan, Step
-from ckw_py.runtime import pinning
 from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
+from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session
 from ckw_py.signature import ScalarArgument
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 SCHEDULES_KEPT = 1024
 _SCHEDULE_BYTES_KEPT = 32 * 2**20

@@ -14,10 +14,10 @@ import pyopencl as cl
 from ckw_py.errors import ArgumentError, DeviceError, LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
-from ckw_py.runtime import discovery, forks, health, pinning, pocl, pocl_wheel
 from ckw_py.runtime.compiled import CompiledKernel
+from ckw_py.runtime.driver import discovery, forks, health, pinning, pocl, pocl_wheel
 from ckw_py.runtime.session import Session, _sessions, _settle
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 _lock = threading.Lock()
 # One context for each device, so that arrays can pass between all that use it.

@@ -14,8 +14,9 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
-from ckw_py.runtime import host, pinning
+from ckw_py.runtime import host
 from ckw_py.runtime.backlog import is_finished
+from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, release_finished
 

@@ -12,8 +12,8 @@ from ckw_py.launching import limits, shapes
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import as_element, pack
 from ckw_py.launching.steps import Region
-from ckw_py.runtime.build import Function
 from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
+from ckw_py.runtime.driver.build import Function
 from ckw_py.runtime.session import Session
 from ckw_py.sizes import any_free, capacity
 

@@ -17,10 +17,10 @@ from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
-from ckw_py.runtime import pinning
 from ckw_py.runtime.arguments import Description, DeviceArray, Meeting
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device
+from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.schedule import Schedule

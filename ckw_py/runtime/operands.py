@@ -8,8 +8,8 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching import shapes
 from ckw_py.launching.memory_layout import MemoryLayout, c_strides
 from ckw_py.plan import Operand
-from ckw_py.runtime import pocl
 from ckw_py.runtime.arguments import Description, Meeting
+from ckw_py.runtime.driver import pocl
 from ckw_py.runtime.host import SharedMemory, Transfer
 from ckw_py.runtime.session import Session
 

@@ -20,7 +20,7 @@ from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
 from ckw_py.runtime.session import Session
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 
 @dataclass

@@ -15,11 +15,11 @@ from ckw_py.errors import CkwError, DeviceError, LimitError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.opencl.program import Program
-from ckw_py.runtime import discovery, pocl
 from ckw_py.runtime.backlog import Backlog, is_finished
-from ckw_py.runtime.build import Function
+from ckw_py.runtime.driver import discovery, pocl
+from ckw_py.runtime.driver.build import Function
 from ckw_py.runtime.kept import Kept, program_bytes
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 # Guards kernel arguments, pooled memory and arrays' events. Nothing waits for the device while holding it.
 ENQUEUE_LOCK = threading.Lock()

@@ -14,10 +14,10 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching.allowed import Sizes
 from ckw_py.launching.shapes import tensors_of
 from ckw_py.runtime import Device
-from ckw_py.runtime.discovery import is_simulator
+from ckw_py.runtime.driver.discovery import is_simulator
 from ckw_py.runtime.guarded import MARGIN, GuardedArray, View, bits, overwritten
 from ckw_py.signature import ScalarArgument, TensorArgument
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 from ckw_py.testing import data, report, simulator
 from ckw_py.testing.extents import Extents, tiles_of
 from ckw_py.testing.inputs import InputMaker, Inputs, Values

@@ -16,7 +16,7 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching.allowed import Sizes, conditions_of, names_in, nearest_allowed, shapes_at
 from ckw_py.launching.shapes import image_extents, tensors_of
 from ckw_py.signature import TensorArgument
-from ckw_py.target import PORTABLE
+from ckw_py.targets.target import PORTABLE
 from ckw_py.testing.dry_run import DryRun, Goal, Outcome
 from ckw_py.testing.scalars import Scalars
 from ckw_py.testing.sources import Sources

@@ -16,10 +16,10 @@ from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
 from ckw_py.signature import ScalarArgument
 from ckw_py.static.layout import Layout
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 from ckw_py.tuning import winners
 from ckw_py.tuning.winners import Key, key_of
-from ckw_py.writer.edge import Edge
+from ckw_py.writer.memory.edge import Edge
 
 _reported: set[tuple[Path, Key]] = set()
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ckw_py.errors import TuningError
-from ckw_py.runtime import cache
-from ckw_py.runtime.files import replace_whole
+from ckw_py.runtime.driver import cache
+from ckw_py.runtime.driver.files import replace_whole
 
 FORMAT, VERSION = "ckw_py tuning", 1
 

@@ -14,9 +14,9 @@ from ckw_py.signature import Argument, ScalarArgument, TensorArgument
 from ckw_py.static.array import as_list, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.writer import limits
+from ckw_py.writer.memory.tensor import Tensor, image_strides
 from ckw_py.writer.operand import as_index, as_number, checked_formula
 from ckw_py.writer.recorder import Recorder
-from ckw_py.writer.tensor import Tensor, image_strides
 
 
 def checked_name(name: Any, what: str) -> str:

@@ -1,9 +1,9 @@
 """Layouts that matrix instructions can sum into."""
 
 from ckw_py.errors import AuthorError
-from ckw_py.ir.instructions import SUMS_FRAGMENT, WARP
 from ckw_py.static.layout import Axis, Digit, Layout, copy_digits, fit, lane_digits
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.nvidia.instructions import SUMS_FRAGMENT, WARP
+from ckw_py.targets.target import HOPPER, Target
 
 _SUMS_FOR_FOUR_WARPS = 128 * 128
 

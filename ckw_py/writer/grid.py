@@ -11,11 +11,11 @@ from ckw_py.ir.statements import Jump
 from ckw_py.signature import Launch
 from ckw_py.static.array import static_axis
 from ckw_py.writer import limits
-from ckw_py.writer.access import guarded
-from ckw_py.writer.addressing import ONE, ZERO, SampledAxis
-from ckw_py.writer.edge import Edge
+from ckw_py.writer.memory.access import guarded
+from ckw_py.writer.memory.addressing import ONE, ZERO, SampledAxis
+from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.sampler import TensorSampler
 from ckw_py.writer.recorder import Recorder, Shift
-from ckw_py.writer.sampler import TensorSampler
 
 
 def fix_launch(rec: Recorder, items: Sequence[Expr], group: tuple[int, ...] | None) -> None:

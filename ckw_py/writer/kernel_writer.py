@@ -11,9 +11,9 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.ir.divergence import Divergence, has_collectives
 from ckw_py.ir.evaluate import describe
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.passes.divergence import Divergence, has_collectives
 from ckw_py.ir.statements import Comment
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
@@ -21,15 +21,16 @@ from ckw_py.signature import Requirement
 from ckw_py.static.array import MultiIndex, NotOneValue, as_list, static_size, static_sizes
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
-from ckw_py.target import Target
-from ckw_py.writer import arithmetic, constants, control, fragments, grid, padding, reductions, text, values, variables
+from ckw_py.targets.target import Target
+from ckw_py.tiles.tile import Tile, TileLike, TileOperators, Var, scalar_tile
+from ckw_py.writer import arithmetic, constants, control, fragments, grid, reductions, text, values, variables
+from ckw_py.writer.checks import padding
 from ckw_py.writer.declarations import Declarations, checked_name
 from ckw_py.writer.grid import Tiling
+from ckw_py.writer.memory.sampler import TensorSampler
+from ckw_py.writer.memory.tensor import Tensor
 from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded
 from ckw_py.writer.recorder import Recorder
-from ckw_py.writer.sampler import TensorSampler
-from ckw_py.writer.tensor import Tensor
-from ckw_py.writer.tile import Tile, TileLike, TileOperators, Var, scalar_tile
 from ckw_py.writer.values import Value
 
 Size: TypeAlias = int | str | Tile

@@ -16,8 +16,8 @@ from ckw_py.static.array import MultiIndex
 from ckw_py.static.layout import Layout
 from ckw_py.writer import limits, values, variables
 from ckw_py.writer.arithmetic import Operand, number_type
+from ckw_py.writer.checks.spoilt import Spoilt
 from ckw_py.writer.recorder import Recorder, Scope
-from ckw_py.writer.spoilt import Spoilt
 from ckw_py.writer.values import Value
 
 

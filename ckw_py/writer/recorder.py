@@ -13,15 +13,16 @@ from types import CodeType, FrameType
 from ckw_py.dtypes import DType, bool_, i64
 from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
-from ckw_py.ir.divergence import Divergence
 from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
-from ckw_py.ir.rewrite import is_alias
+from ckw_py.ir.passes.divergence import Divergence
+from ckw_py.ir.passes.rewrite import is_alias
 from ckw_py.ir.statements import Assign, Block, Call, Let, Line, Statement
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Axis, Layout, copy_digits, lane_digits
-from ckw_py.target import PORTABLE, Target
-from ckw_py.writer import limits, padding
+from ckw_py.targets.target import PORTABLE, Target
+from ckw_py.writer import limits
+from ckw_py.writer.checks import padding
 from ckw_py.writer.widening import Untyped
 
 

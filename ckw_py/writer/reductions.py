@@ -8,10 +8,10 @@ from ckw_py.dtypes import DType, bool_
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.instructions import WARP
 from ckw_py.ir.statements import Assign, Call, If, Store
 from ckw_py.static.array import static_axis
 from ckw_py.static.layout import Digit, Layout
+from ckw_py.targets.nvidia.instructions import WARP
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value

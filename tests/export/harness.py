@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pyopencl as cl
 
-from ckw_py.runtime import pocl_wheel
+from ckw_py.runtime.driver import pocl_wheel
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 

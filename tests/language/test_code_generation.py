@@ -5,7 +5,7 @@ import pyopencl.array
 import pytest
 
 import ckw_py as ckw
-from ckw_py.opencl.templates import templates
+from ckw_py.templates import templates
 from tests.retargeting import emitting_for
 
 from .harness import numbered

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 import ckw_py as ckw
 from ckw_py.onnx.model import Model
-from ckw_py.runtime import build
+from ckw_py.runtime.driver import build
 
 from .building import Graph, assert_agree, reference
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 from ckw_py.errors import DeviceError
-from ckw_py.runtime import build, cache, discovery, health, pocl, probe
+from ckw_py.runtime.driver import build, cache, discovery, health, pocl, probe
 
 SOURCE = "kernel void answer(global int* out) { out[0] = ANSWER; }"
 
@@ -85,7 +85,7 @@ def test_a_pass_is_remembered_and_a_failure_is_not(device, entries, monkeypatch)
 
 
 # The probe is tested elsewhere, and would double the time that these take.
-TRUSTING = "from ckw_py.runtime import health\nhealth._examine = lambda device: None\n"
+TRUSTING = "from ckw_py.runtime.driver import health\nhealth._examine = lambda device: None\n"
 
 
 @pytest.fixture

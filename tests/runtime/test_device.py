@@ -10,7 +10,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py import cli
 from ckw_py.errors import ArgumentError, DeviceError, LimitError
-from ckw_py.runtime import discovery, drivers, health, pocl, probe
+from ckw_py.runtime.driver import discovery, health, installing, pocl, probe
 
 
 @pytest.fixture(autouse=True)
@@ -120,8 +120,8 @@ def test_embedded_profile_needs_64_bit_integers(device, monkeypatch):
 def test_no_driver_at_all(monkeypatch, capsys, tmp_path, platform, loader, cure):
     (tmp_path / loader).touch()
     monkeypatch.setattr(discovery, "installed", tuple)
-    monkeypatch.setattr(drivers, "_LIBRARIES", tmp_path)
-    monkeypatch.setattr(drivers, "sys", SimpleNamespace(platform=platform, executable="python"))
+    monkeypatch.setattr(installing, "_LIBRARIES", tmp_path)
+    monkeypatch.setattr(installing, "sys", SimpleNamespace(platform=platform, executable="python"))
     assert cli.main(["doctor"]) == 1
     assert cure in capsys.readouterr().out
 
@@ -132,10 +132,10 @@ def test_a_failed_download_registers_no_driver(monkeypatch, capsys, tmp_path):
         (prefix / "etc/OpenCL/vendors/pocl.icd").write_text("libpocl.so")
         raise RuntimeError("connection lost")
 
-    monkeypatch.setattr(drivers, "_LIBRARIES", tmp_path)
-    monkeypatch.setattr(drivers, "_can_install", lambda: True)
-    monkeypatch.setattr(drivers, "find_spec", lambda name: True)
-    monkeypatch.setattr(drivers, "_fetch", fetch_half)
+    monkeypatch.setattr(installing, "_LIBRARIES", tmp_path)
+    monkeypatch.setattr(installing, "_can_install", lambda: True)
+    monkeypatch.setattr(installing, "find_spec", lambda name: True)
+    monkeypatch.setattr(installing, "_fetch", fetch_half)
     assert cli.main(["doctor", "--install-driver"]) == 1
     assert "connection lost" in capsys.readouterr().err
     assert [each.name for each in tmp_path.iterdir()] == ["conda-forge-pocl"]
@@ -188,7 +188,7 @@ def test_missing_linker_is_an_error_and_not_an_abort(run_python, tmp_path):
         pytest.skip("only PoCL's wheel is known to look for its linker on PATH")
     code = """
 import pyopencl as cl
-from ckw_py.runtime import discovery
+from ckw_py.runtime.driver import discovery
 for make in (ckw.Device.default, lambda: ckw.Device(cl.CommandQueue(cl.Context(discovery.requested())))):
     try:
         make()

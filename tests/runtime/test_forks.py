@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ckw_py.runtime import discovery, pocl
+from ckw_py.runtime.driver import discovery, pocl
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -33,7 +33,7 @@ def outcomes(run_python, device, code):
 
 def test_before_and_after_first_use(run_python, device):
     code = """
-from ckw_py.runtime import discovery
+from ckw_py.runtime.driver import discovery
 in_child(shift)
 discovery.installed()
 in_child(ckw.Device.default)

@@ -137,7 +137,7 @@ def test_threads_share_a_kernel(device, shift, on_device):
 
 def test_exit_with_work_still_queued(run_python, device, tmp_path):
     code = """
-from ckw_py.runtime import health
+from ckw_py.runtime.driver import health
 health._examine = lambda device: None
 import pyopencl.array
 device = ckw.Device.default()

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ckw_py.runtime import discovery, pocl_wheel
+from ckw_py.runtime.driver import discovery, pocl_wheel
 
 # As in /proc/cpuinfo, less the flags that no compiler uses.
 OPTERON = "sse sse2"
@@ -81,7 +81,7 @@ def on_unknown_cpu(wheel, run_python, tmp_path):
 
 def test_an_unknown_cpu_in_the_callers_context_and_in_the_probe(on_unknown_cpu):
     code = """
-from ckw_py.runtime.build import build
+from ckw_py.runtime.driver.build import build
 try:
     build(context, wheel, "kernel void empty() {}", ())
 except ckw.CkwError as error:
@@ -100,7 +100,7 @@ def test_the_compiler_takes_each_name_for_its_own_instructions_and_no_cache_mixe
     source = "".join(f"#ifdef __{macro}__\nkernel void has_{flag}() {{}}\n#endif\n" for flag, macro in macros.items())
     source += "kernel void has_sse2() {}"
     code = f"""
-from ckw_py.runtime import build, probe
+from ckw_py.runtime.driver import build, probe
 identities = set()
 for cpu in {[name.encode() for *_, name in CHOICES]}:
     name.value = cpu

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import ckw_py as ckw
 from ckw_py.errors import ArgumentError, BuildError, LimitError, OutOfBoundsError
-from ckw_py.runtime.build import build
+from ckw_py.runtime.driver.build import build
 
 from . import kernels
 

@@ -3,7 +3,7 @@
 import pytest
 
 import ckw_py as ckw
-from ckw_py.ir.instructions import mma_sync
+from ckw_py.targets.nvidia.instructions import mma_sync
 
 
 def manual_left(bits, lane, i):

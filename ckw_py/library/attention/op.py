@@ -17,7 +17,7 @@ from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
 from ckw_py.static.layout import Layout
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.target import HOPPER, Target
 
 # Over more keys than this, the errors from rounding each weight to a half average out.
 _FEW_KEYS = 32

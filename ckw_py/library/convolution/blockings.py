@@ -10,7 +10,7 @@ from ckw_py.library.convolution.kernels import depthwise
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.target import HOPPER, Target
 
 # The most elements along an axis that the copy engine steps over at once.
 _LONGEST_SPAN = 256

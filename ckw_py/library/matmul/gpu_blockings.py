@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.library.matmul.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, is_long_sum, uses_tensor_cores
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.target import HOPPER, Target
 
 # An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
 _TENSOR_CORE_BYTE_PRODUCTS = 6.1e6

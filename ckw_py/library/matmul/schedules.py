@@ -12,7 +12,7 @@ from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
-from ckw_py.target import Target
+from ckw_py.targets.target import Target
 
 # Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
 _WORTH_TURNING = 1500

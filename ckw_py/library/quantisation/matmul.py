@@ -18,7 +18,7 @@ from ckw_py.library.quantisation import kernels
 from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
-from ckw_py.target import HOPPER, Target
+from ckw_py.targets.target import HOPPER, Target
 
 _FLOATS = (dtypes.f16, dtypes.bf16, dtypes.f32)
 _WEIGHTS = ("words", "scales", "zero_points")

@@ -14,8 +14,8 @@ from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.fusion import fuse
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner
-from ckw_py.writer import functions
-from ckw_py.writer.tile import Tile
+from ckw_py.tiles import functions
+from ckw_py.tiles.tile import Tile
 
 
 @dataclass(frozen=True)

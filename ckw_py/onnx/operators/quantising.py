@@ -6,9 +6,9 @@ from ckw_py import dtypes
 from ckw_py.graph import calls
 from ckw_py.graph.values import Map, Value
 from ckw_py.library.quantisation.op import from_levels
-from ckw_py.onnx.operators.pictures import WINDOW_LIMITS, convolve
 from ckw_py.onnx.operators.registry import TYPES, operator
 from ckw_py.onnx.operators.shapes import tile, unsqueeze
+from ckw_py.onnx.operators.windows import WINDOW_LIMITS, convolve
 
 
 def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:

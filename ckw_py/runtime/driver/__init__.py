@@ -1,0 +1,1 @@
+"""Finding, mending and building with OpenCL drivers."""

@@ -1,0 +1,1 @@
+"""Finds authors' mistakes that Python itself lets pass."""

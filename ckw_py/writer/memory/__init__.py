@@ -1,0 +1,1 @@
+"""From a sampler and an origin to loads, stores and staged copies."""

@@ -1,0 +1,179 @@
+"""One tile's load, store or atomic, as row segments with guards.
+
+A whole tile takes one test and then plain vector rows. Any other takes the edge branch, which
+guards each row, moves whole segments as vectors, and moves the rest lane by lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import NamedTuple, TypeAlias
+
+from ckw_py.errors import author_location
+from ckw_py.ir import build
+from ckw_py.ir.expr import Expr
+from ckw_py.ir.statements import Block, Check, If, Line, Statement
+from ckw_py.writer.memory.addressing import ZERO, Coordinate, SampledAxis
+from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.recorder import Recorder
+
+
+class Segment(NamedTuple):
+    """Registers that lie side by side in a row."""
+
+    row: int
+    column: int
+    width: int
+    y: Coordinate
+    x: Coordinate
+
+
+class Piece(NamedTuple):
+    """Lanes of a segment that are to be moved, and where they are in memory."""
+
+    segment: Segment
+    lane: int
+    width: int
+    offset: Expr
+    x: Coordinate
+
+    def one_lane(self, lane: int, stride: Expr) -> Piece:
+        offset = build.add(self.offset, build.apply("scale", lane, stride))
+        return Piece(self.segment, self.lane + lane, 1, offset, self.x.plus(lane))
+
+
+Move: TypeAlias = Callable[[Piece], Sequence[Statement]]
+# What a segment's registers get before the edge branch reads any of them.
+Prefill: TypeAlias = Callable[[Segment], Sequence[Statement]]
+
+
+def guarded(condition: Expr, then: Sequence[Statement], otherwise: Sequence[Statement] = ()) -> Block:
+    decided = build.value_of(condition)
+    return (If(condition, tuple(then), tuple(otherwise)),) if decided is None else tuple(then if decided else otherwise)
+
+
+@dataclass
+class Access:
+    rec: Recorder
+    tensor: str
+    reported_axes: slice
+    outer: list[tuple[SampledAxis, Coordinate]]
+    y: SampledAxis
+    x: SampledAxis
+    segments: list[Segment]
+    # Where this is false, even UNCHECKED axes are guarded.
+    vouched: Expr
+    # Whether a segment that starts inside may be moved whole, as an image's padded texels allow.
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        self._location = author_location()
+        self._starts: dict[tuple[Expr, ...], Expr] = {}
+        self._x_guard = cache(lambda at, count: self._guard(self.x, self.x.contains(at, count)))
+        self._x_offset, self._row_start = cache(self.x.offset), cache(self._row_start_of)
+        self._has_unchecked = Edge.UNCHECKED in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
+
+    def statements(self, move: Move, prefill: Prefill | None = None) -> Block:
+        rows: dict[int, list[Segment]] = {}
+        for segment in self.segments:
+            rows.setdefault(segment.row, []).append(segment)
+        terms = [self._guard(axis, axis.contains(at)) for axis, at in self.outer]
+        ys = [row[0].y for row in rows.values()]
+        terms += [at.present for at in ys if at.present]
+        terms.append(self._guard(self.y, self.y.contains_all((at, 1) for at in ys)))
+        terms.append(self._guard(self.x, self.x.contains_all((each.x, each.width) for each in self.segments)))
+        interior = build.all_of(terms)
+
+        whole = [line for each in self.segments for line in self._move(move, each, 0, each.width, at_edge=False)]
+        if interior == build.TRUE:
+            return (Line(self._location), *whole)
+        edge: list[Statement] = []
+        for row in rows.values():
+            edge += [line for each in row for line in prefill(each)] if prefill else []
+            moves = [line for each in row for line in self._edge_segment(move, each)]
+            row_inside = self.row_guard(row[0].y)
+            edge += guarded(row_inside, moves) if moves and row_inside != interior else ()
+        return Line(self._location), If(interior, tuple(whole), tuple(edge), interior=True)
+
+    def places(self, segment: Segment, lane: int) -> list[tuple[SampledAxis, Coordinate]]:
+        """One element's coordinate on each axis."""
+        return [*self.outer, (self.y, segment.y), (self.x, segment.x.plus(lane))]
+
+    def row_guard(self, y: Coordinate) -> Expr:
+        return build.all_of(self.edge_guard(axis, at) for axis, at in [*self.outer, (self.y, y)])
+
+    def edge_guard(self, axis: SampledAxis, at: Coordinate) -> Expr:
+        """Whether the edge branch may touch memory at this coordinate."""
+        if axis.edge == Edge.CLAMP:
+            inside = build.less(0, axis.extent)
+        else:
+            inside = self._x_guard(at, 1) if axis is self.x else self._guard(axis, axis.contains(at))
+        return build.all_of([at.present, inside]) if at.present else inside
+
+    def index_checks(self, applies: Callable[[int], Expr]) -> Block:
+        """For a checked build: each entry of an index tile is -1 or a row of the tensor."""
+        checks = []
+        for row, _, _, y, x in self.segments:
+            if y.present and x is self.segments[0].x and self.y.edge.rule not in ("clamp", "unchecked"):
+                matters = build.all_of([y.present, applies(row), self.row_guard(Coordinate(ZERO))])
+                fine = build.any_of([build.apply("logical_not", matters), build.all_of(self.y.contains(y))])
+                checks.append(self._check(fine, y, x.position(), ()))
+        return tuple(checks)
+
+    def _guard(self, axis: SampledAxis, terms: list[Expr]) -> Expr:
+        inside = build.all_of(terms)
+        return build.any_of([self.vouched, inside]) if axis.edge == Edge.UNCHECKED else inside
+
+    def _edge_segment(self, move: Move, segment: Segment) -> Block:
+        width, x = segment.width, segment.x
+        whole = self._x_guard(x, 1 if self.padded else width)
+        if self.padded or whole == build.TRUE:
+            return guarded(whole, self._move(move, segment, 0, width))
+        # With one private segment and nothing to clamp, the interior test has already failed for it.
+        alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._clamps
+        if alone and width == 1:
+            return ()
+        lanes = [
+            line
+            for lane in range(width)
+            for line in guarded(self.edge_guard(self.x, x.plus(lane)), self._move(move, segment, lane, 1, by_lane=True))
+        ]
+        return tuple(lanes) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), lanes)
+
+    @property
+    def _clamps(self) -> bool:
+        return Edge.CLAMP in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
+
+    def _row_start_of(self, y: Coordinate, x_start: Expr, at_edge: bool) -> Expr:
+        places = [*self.outer, (self.y, y)]
+        offsets = [axis.offset(axis.clamped(at) if at_edge and axis.edge == Edge.CLAMP else at) for axis, at in places]
+        *terms, own = (term for pair in offsets for term in pair)
+        shared = (*terms, x_start)
+        if shared not in self._starts:
+            self._starts[shared] = self.rec.bind(reduce(build.add, shared), f"{self.tensor}_at")
+        return build.add(self._starts[shared], own)
+
+    def _move(
+        self, move: Move, segment: Segment, lane: int, width: int, at_edge: bool = True, by_lane: bool = False
+    ) -> Sequence[Statement]:
+        self.rec.count_statement()
+        x = segment.x.plus(lane)
+        x_start, x_rest = self._x_offset(x)
+        if by_lane and self.x.edge == Edge.CLAMP:
+            x = self.x.clamped(x)
+            x_start, x_rest = ZERO, self._x_offset(x)[0]
+        lines = move(Piece(segment, lane, width, build.add(self._row_start(segment.y, x_start, at_edge), x_rest), x))
+        return [self._checked(lines, segment.y, x, width)] if self._has_unchecked else lines
+
+    def _checked(self, lines: Sequence[Statement], y: Coordinate, x: Coordinate, width: int) -> Check:
+        spans = [*((axis, at, 1) for axis, at in self.outer), (self.y, y, 1), (self.x, x, 1 if self.padded else width)]
+        terms = [term for axis, at, count in spans if axis.edge == Edge.UNCHECKED for term in axis.contains(at, count)]
+        first = x.position()
+        overhangs = build.all_of([*self.x.contains(x), build.less(self.x.extent, build.add(first, width))])
+        return self._check(build.all_of(terms), y, build.apply("where", overhangs, self.x.extent, first), tuple(lines))
+
+    def _check(self, condition: Expr, y: Coordinate, x: Expr, body: Block) -> Check:
+        coordinates = (*(at.position() for _, at in self.outer), y.position(), x)
+        return Check(condition, coordinates[self.reported_axes], self.tensor, self._location, body)

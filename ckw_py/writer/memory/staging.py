@@ -1,0 +1,90 @@
+"""Records the ways in which a block can be copied to local memory. The lowering picks one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import gcd
+
+from ckw_py import dtypes
+from ckw_py.errors import author_location
+from ckw_py.ir import build, facts
+from ckw_py.ir.expr import Expr, Facts, Memory, Symbol
+from ckw_py.ir.local import Arrangement
+from ckw_py.ir.statements import Assign, Block, Stage, Store
+from ckw_py.static.layout import Layout, fit
+from ckw_py.targets.nvidia.instructions import ptx
+from ckw_py.writer.memory import bulk, loading
+from ckw_py.writer.memory.access import Access, Piece, Segment, guarded
+from ckw_py.writer.memory.addressing import ONE, SampledAxis
+from ckw_py.writer.memory.box import Box
+from ckw_py.writer.memory.staged import LocalBlock
+from ckw_py.writer.recorder import Recorder
+
+
+def copy_layout(arrangement: Arrangement, group: int) -> Layout:
+    """Neighbouring lanes take neighbouring chunks of a row. Lanes that are left over hold copies, and stay idle."""
+    width = gcd(arrangement.columns, arrangement.chunk)
+    across = gcd(arrangement.columns // width, group)
+    down = gcd(arrangement.rows, group // across)
+    layout = fit(Layout.lanes(down, across) * Layout.registers(1, width), arrangement.rows, arrangement.columns)
+    return replace(layout, lane_count=group)
+
+
+def stage(
+    rec: Recorder,
+    source: Memory,
+    axes: tuple[SampledAxis, ...],
+    origin: list[Expr],
+    box: Box,
+    arrangement: Arrangement,
+    layout: Layout,
+    depth: int,
+    make_access: Callable[[], Access],
+) -> LocalBlock:
+    ring = rec.allocate(f"{source.name}_ring", source.dtype, arrangement.slot_elements, slots=depth)
+    unit = arrangement.slot_elements
+    slot = Symbol(dtypes.i64, 1, Facts(0, unit * max(depth - 1, 1), unit), next(rec.ids), f"{source.name}_slot")
+    signal = Symbol(dtypes.u32, 1, facts.UNKNOWN[dtypes.u32], next(rec.ids), f"{source.name}_full")
+    block = LocalBlock(rec, rec.scope, ring, slot, arrangement)
+    aligned: Expr = build.param("aligned", source.name, dtypes.bool_)
+    if not facts.is_multiple(origin[-1], arrangement.chunk) or arrangement.columns % arrangement.chunk:
+        aligned = build.FALSE
+
+    with rec.capture() as fetch:
+        commit = _copy_by_lanes(make_access(), source, block, layout, aligned)
+    bulk_copies = bulk.load(rec, source, axes, origin, box, block, signal)
+    possible = build.all_of([aligned, bulk.possible(source)]) if bulk_copies else build.FALSE
+    size = arrangement.rows * arrangement.columns * source.dtype.itemsize
+    place = (*origin, *box.steps)
+    rec.emit(Stage(slot, signal, ring, size, place, tuple(fetch), commit, bulk_copies, possible, author_location()))
+    rec.scope.holds_stage = True
+    return block
+
+
+def _copy_by_lanes(access: Access, source: Memory, block: LocalBlock, layout: Layout, aligned: Expr) -> Block:
+    """Records the loads and returns the stores. A whole, aligned chunk can go by cp.async, and skip both."""
+    rec, stored_type = access.rec, dtypes.storage_type(source.dtype)
+    directly = build.all_of([aligned, build.feature("cp.async")])
+    keys = [(segment.row, segment.column) for segment in access.segments]
+    places = dict(zip(keys, block.segments(layout), strict=True))
+    held = {key: rec.declare(stored_type, places[key][1], f"{source.name}_ahead") for key in keys}
+    pending = {key: rec.declare(dtypes.bool_, 1, "to_store", build.FALSE) for key in keys}
+
+    def prefill(segment: Segment) -> Block:
+        key = segment.row, segment.column
+        return Assign(held[key], loading.fill(access, segment, source.dtype, stored_type)), Assign(
+            pending[key], build.TRUE
+        )
+
+    def move(piece: Piece) -> Block:
+        key, address = (piece.segment.row, piece.segment.column), build.address(source, piece.offset)
+        plain = Assign(held[key], build.load(address, access.x.stride, piece.width), piece.lane)
+        if piece.width < piece.segment.width:
+            return (plain,)
+        direct = ptx("cp.async", places[key][0], address), Assign(pending[key], build.FALSE)
+        return guarded(directly, direct, (plain, Assign(pending[key], build.TRUE)))
+
+    for statement in guarded(rec.holds_first_copy(layout), access.statements(move, prefill)):
+        rec.emit(statement)
+    return tuple(line for key in keys for line in guarded(pending[key], [Store(places[key][0], ONE, held[key])]))
