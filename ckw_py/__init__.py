@@ -56,12 +56,13 @@ from ckw_py.tiles.functions import (
     trunc,
     where,
 )
-from ckw_py.tiles.tile import StagedTile, Tile, Var
+from ckw_py.tiles.tile import Tile
+from ckw_py.tiles.variable import Var
 from ckw_py.writer.kernel_writer import KernelWriter
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpImage2dHelper
-from ckw_py.writer.memory.sampler import TensorSampler
-from ckw_py.writer.memory.tensor import Tensor
+from ckw_py.writer.memory.sampler import Tensor, TensorSampler
+from ckw_py.writer.memory.staged import StagedTile
 
 if TYPE_CHECKING:
     from ckw_py.runtime import Device

@@ -9,7 +9,7 @@ from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
 from ckw_py.opencl.program import Program
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
-from ckw_py.targets.target import HOPPER, PORTABLE, Target
+from ckw_py.targets.target import PORTABLE, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,15 +47,15 @@ class Kernel:
         tensors = (each for each in self.arguments if isinstance(each, TensorArgument))
         all_aligned = all(form.aligned or x.storage != "buffer" for form, x in zip(variant.forms, tensors, strict=True))
         dropped = {"aligned": False} if target.kind == "cpu" and not all_aligned else {}
-        dropped |= {} if target.cuda_arch == HOPPER else {"forward": False, "whole_chunks": False}
+        dropped |= {} if target.capabilities.bulk_copies else {"forward": False, "whole_chunks": False}
         return variant._replace(forms=tuple(form._replace(**dropped) for form in variant.forms))
 
     def _lower(self, target: Target, variant: Variant) -> Program:
         signature = self.name, self.arguments, self.launch, self.requirements
-        # The copy engine takes local memory of its own, so it is given up bit by bit where that does not fit.
-        for withheld in ((), ("tma_store",), ("tma",)):
+        # Bulk copies take local memory of their own, so they are given up bit by bit where that does not fit.
+        for withheld in ((), ("bulk_store",), ("bulk_copy",)):
             program = lower_kernel(*signature, self.body, dict(self.names), target, variant, withheld)
-            if program.local_memory_bytes <= target.local_memory_bytes or "tma" not in program.paths:
+            if program.local_memory_bytes <= target.local_memory_bytes or not program.extra_items:
                 break
         return program
 

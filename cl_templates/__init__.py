@@ -1,1 +1,1 @@
-"""OpenCL text that generated kernels call into: numeric helpers and PTX wrappers."""
+"""Text that generated code calls into: helpers in OpenCL C, and the C launcher."""

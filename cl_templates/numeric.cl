@@ -178,6 +178,11 @@ static inline $R $NAME($T x) {
     return ($R)($HALF(x.lo), $HALF(x.hi));
 }
 
+//: by_halves_of_2
+static inline $R $NAME($T x, $T y) {
+    return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
+}
+
 //: atomic
 static inline $T $NAME(volatile $SPACE $T *cell, $T b) {
     volatile $SPACE $U *bits = (volatile $SPACE $U *)cell;

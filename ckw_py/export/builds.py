@@ -1,6 +1,5 @@
 """The variants of a kernel that an export holds, and the kernel that they make when they are loaded."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -12,10 +11,10 @@ from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.launching import limits, shapes
 from ckw_py.opencl.program import EXACT_DIVISION, Program
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.targets.nvidia import cuda
+from ckw_py.targets.target import Target
 
 ANY_STRIDES = TensorForm(contiguous=False)
-_LAST_ARCH = 9999
 # Up to this many matrices, a GPU gets a variant for each choice of which are aligned.
 _MOST_MIXED = 3
 
@@ -34,17 +33,9 @@ class Build(NamedTuple):
         program = lower(kernel, target, variant)
         limits.check_program(kernel, program, target)
         # Even with no PTX in it, code for NVIDIA may leave out what avoids another driver's fault.
-        if not target.cuda_arch or (
-            not re.search(r"\basm\b", program.source)
-            and program == lower(kernel, replace(target, cuda_arch=0), variant)
-        ):
+        if not target.cuda_arch or program == lower(kernel, replace(target, cuda_arch=0), variant):
             return Build(program, None, variant, cpu_only=target.kind == "cpu")
-        hopper_only = program.second_build or program.paths & {"wgmma", "tma"}
-        return Build(program, (target.cuda_arch, HOPPER if hopper_only else _LAST_ARCH), variant)
-
-    @property
-    def has_barriers(self) -> bool:
-        return bool(re.search(r"barrier\s*\(", self.program.source))
+        return Build(program, cuda.archs_that_run(target.cuda_arch, program.paths, bool(program.second_build)), variant)
 
     def serves(self, variant: Variant) -> bool:
         forms = variant.forms or [TensorForm()] * len(self.assumes.forms)
@@ -97,12 +88,11 @@ def _variants(kernel: Kernel, target: Target) -> Iterator[Variant]:
         unaligned += [names for count in range(1, len(matrices)) for names in combinations(matrices, count)]
     elif target.kind == "gpu":
         unaligned.append(tuple(each.name for each in buffers if each.access != "input"))
-    on_hopper = target.cuda_arch == HOPPER
     for names in [*unaligned, tuple(each.name for each in buffers)]:
         forms = []
         for each in tensors:
             aligned = each in buffers and each.name not in names
-            copied = aligned and on_hopper
+            copied = aligned and target.capabilities.bulk_copies
             forms.append(TensorForm(True, aligned, each in buffers and len(each.shape) > 2, copied, copied))
         yield Variant(tuple(forms), compact=True)
     yield Variant((TensorForm(),) * len(tensors))

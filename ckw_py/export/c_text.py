@@ -8,11 +8,11 @@ from ckw_py.export.builds import Build
 from ckw_py.ir.variant import ALIGNMENT_BYTES, SIZE_LIMIT
 from ckw_py.launching.limits import MAX_GROUPS
 from ckw_py.opencl.program import EXACT_DIVISION
-from ckw_py.targets.target import HOPPER, HOPPER_LOCAL_BYTES
+from ckw_py.targets.nvidia import cuda
+from ckw_py.targets.target import PORTABLE
 from ckw_py.templates import templates
 
 _SUPPORT = "support", "devices", "programs", "groups", "tensors", "queues"
-_TMA_DRIVER = 560
 _LONGEST_NAME = 64
 # Compilers need not take longer string literals, even joined ones.
 _LONGEST_LITERAL = 4000
@@ -102,12 +102,11 @@ def header(section: str, **words: object) -> str:
 
 def support(name: str, max_rank: int) -> str:
     limits = {"alignment": ALIGNMENT_BYTES, "size_limit": SIZE_LIMIT, "max_groups": MAX_GROUPS}
-    limits |= {"hopper": HOPPER, "hopper_local_bytes": HOPPER_LOCAL_BYTES}
-    limits |= {"tma_driver": _TMA_DRIVER}
+    limits |= {"sub_group_size": PORTABLE.sub_group_size}
     parts = templates(*(f"host/{part}.c" for part in _SUPPORT))
     # GCC sees indices out of range, in code that does not run, unless arrays have room for three axes.
     words = {"name": name, "max_rank": max(max_rank, 3), "exact_division": EXACT_DIVISION}
-    return "\n\n".join(parts[part].substitute(limits | words) for part in _SUPPORT)
+    return "\n\n".join(parts[part].substitute(limits | words | cuda.c_words()) for part in _SUPPORT)
 
 
 def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str]:
@@ -127,7 +126,7 @@ def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str
             braces(
                 *(string(program.entry), string(" ".join(program.options)), f"ckw_source_{number}", edits),
                 *(need in program.needs for need in ("fp64", "int64_atomics", "images")),
-                *(EXACT_DIVISION in program.options, build.has_barriers, build.cpu_only),
+                *(EXACT_DIVISION in program.options, program.has_barriers, build.cpu_only),
                 *("tma" in program.paths, *(build.cuda_archs or (0, 0))),
                 *(len(program.parameters) - len(numbers), sum(each.dtype.itemsize for each in numbers)),
                 *(program.local_memory_bytes, program.extra_items, program.scratch_bytes_per_group),

@@ -277,3 +277,7 @@ _RULES: dict[str, Callable[[str, DType, int, _Args, _Detail], Expr | None]] = {
     "splat": _fold_splat,
     "pack": _fold_pack,
 }
+
+
+ZERO: Expr = index(0)
+ONE: Expr = index(1)

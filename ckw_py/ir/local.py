@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ckw_py.dtypes import DType
 from ckw_py.ir import build, facts
-from ckw_py.ir.expr import Expr
+from ckw_py.ir.build import ONE, ZERO
+from ckw_py.ir.builder import Builder, StoredTile
+from ckw_py.ir.expr import Expr, Memory
+from ckw_py.ir.statements import Store
+from ckw_py.static.layout import Layout, register_offsets, register_shape, vector_width
 
 CHUNK_BYTES = 16
 SLOT_ALIGNMENT_BYTES = 1024
@@ -18,7 +23,7 @@ class Arrangement:
     """Panels of `panel` columns, one after another, each in rows.
 
     Within a swizzled panel each row's 16-byte chunks are permuted, so that eight rows of one column lie in
-    eight different banks. It is the pattern that Hopper's copy engine writes and that wgmma reads.
+    eight different banks. It is the pattern that TMA writes and that wgmma reads.
     """
 
     dtype: DType
@@ -65,3 +70,48 @@ class Arrangement:
         phase = build.apply("floor_divide", in_eight, _BANK_ROW_BYTES // self.panel_bytes)
         column = build.apply("bitwise_xor", column, build.multiply(phase, self.chunk))
         return build.add(build.add(start, column), panels * self.rows * self.panel)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMatrix:
+    """Rows and columns are those of the matrix as it is seen, after any transposition."""
+
+    memory: Memory
+    base: Expr
+    arrangement: Arrangement
+    transposed: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.arrangement.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        stored = self.arrangement.rows, self.arrangement.columns
+        return stored[::-1] if self.transposed else stored
+
+    @property
+    def T(self) -> Self:
+        return replace(self, transposed=not self.transposed)
+
+    def address(self, row: Expr, column: Expr) -> Expr:
+        offset = self.arrangement.offset(*((column, row) if self.transposed else (row, column)))
+        rest, term = build.split_constant(offset)
+        return build.address(self.memory, build.add(build.add(self.base, rest), term))
+
+    def segments(self, builder: Builder, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> list[tuple[Expr, int]]:
+        """The address and width of each vector of this lane's registers. `left` is a multiple of the width."""
+        assert not self.transposed
+        width = min(vector_width(layout), self.arrangement.chunk)
+        top = build.add(top, builder.lane_offset(layout.row_digits, "lane_row"))
+        left = build.add(left, builder.lane_offset(layout.column_digits, "lane_column"))
+        return [
+            (self.address(build.add(top, row), build.add(left, column)), width)
+            for row in register_offsets(layout.row_digits)
+            for column in register_offsets(layout.column_digits)[::width]
+        ]
+
+    def write(self, builder: Builder, tile: StoredTile) -> None:
+        for at, (address, width) in enumerate(self.segments(builder, tile.layout)):
+            row, column = divmod(at * width, register_shape(tile.layout)[1])
+            builder.emit(Store(address, ONE, tile.vector(row, column, width)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeGuard
 
 from ckw_py.errors import Location
 from ckw_py.ir.expr import Expr, Memory, Symbol
@@ -76,7 +76,7 @@ class Store(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Call(Statement):
-    """A named operation with side effects, such as a barrier or an atomic. It may read and write `outputs`."""
+    """A named operation with side effects, such as an atomic. It may read and write `outputs`."""
 
     name: str
     args: tuple[Expr, ...] = ()
@@ -93,6 +93,40 @@ class Call(Statement):
     @property
     def writes(self) -> tuple[Symbol, ...]:
         return self.outputs
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Barrier(Call):
+    """`text` has the memory spaces that it orders."""
+
+    name: str = "barrier"
+    text: tuple[str, ...] = ("local",)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AsyncCopy(Call):
+    """Starts to copy 16 aligned bytes. `args` are the address in local memory, then the one in global memory."""
+
+    name: str = "async_copy"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Intrinsic(Call):
+    """An instruction of one family of devices. `text` has its settings, each as KEY=value."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Product(Statement):
+    """A matrix product by matrix instructions. If there is a `wait`, it runs on in the background until then."""
+
+    start: Block
+    wait: Block
+    # Those that lie in local memory.
+    operands: tuple[Memory, ...]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.start, self.wait
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -178,7 +212,7 @@ class Stage(Statement):
     """A block's copy into a slot of `ring`, which holds it to the end of the enclosing block. Lowering replaces it.
 
     `slot` becomes the slot's first element. The work-items can copy, with `fetch` and later `commit`; or, if
-    `bulk_possible`, the copy engine can, with `bulk`, which reports its `bytes` to the address in `signal`.
+    `bulk_possible`, TMA can, with `bulk`, which reports its `bytes` to the address in `signal`.
     """
 
     slot: Symbol
@@ -217,3 +251,8 @@ def flatten(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in reversed(statement.blocks):
             stack += reversed(inner)
+
+
+def is_raw(statement: Statement) -> TypeGuard[Call]:
+    """Whether it is the author's own OpenCL C, which may do anything."""
+    return type(statement) is Call and statement.name == "raw"

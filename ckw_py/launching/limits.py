@@ -4,7 +4,6 @@ import math
 
 from ckw_py.errors import LimitError
 from ckw_py.kernel import Kernel
-from ckw_py.launching import stack
 from ckw_py.opencl.program import Program
 from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
@@ -32,7 +31,7 @@ def check_program(kernel: Kernel, program: Program, target: Target) -> None:
             f"{kernel.name} has {size} bytes of parameters, with its tensors' offsets and strides, but {target.name} "
             f"allows {target.max_parameter_bytes} (CL_DEVICE_MAX_PARAMETER_SIZE); pass fewer arguments"
         )
-    if target.kind == "cpu" and (size := stack.estimate(program.source, group_size)) > target.group_private_bytes:
+    if target.kind == "cpu" and (size := program.private_bytes) > target.group_private_bytes:
         raise LimitError(
             f"{kernel.name} would keep about {size:,} bytes of a group's private data on a thread's stack, but "
             f"{target.name} allows {target.group_private_bytes:,}; use a smaller group or smaller tiles"
@@ -79,8 +78,8 @@ def choose_group(items: tuple[int, ...], target: Target, limit: int, axis_limits
             group[long_axes[0]] = min(_CPU_GROUP, limit, axis_limits[long_axes[0]])
         return tuple(group)
     budget = min(limit, 256 if total >= 512 * target.compute_units else 128)
-    # One warp along the first axis coalesces accesses. Beyond that, a squarer group shares more data.
-    for axis, most in ((0, 32), (1, budget), (0, budget), (2, budget)):
+    # One sub-group along the first axis coalesces accesses. Beyond that, a squarer group shares more data.
+    for axis, most in ((0, target.sub_group_size), (1, budget), (0, budget), (2, budget)):
         if axis < len(items):
             room = budget * group[axis] // math.prod(group)
             group[axis] = min(1 << (items[axis] - 1).bit_length(), most, room, axis_limits[axis])

@@ -10,9 +10,11 @@ from ckw_py.dtypes import DType, compute_type
 from ckw_py.errors import ArgumentError
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.tiles.tile import Tile, record, traced
+from ckw_py.tiles.writer import Trace
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.operand import as_number
-from ckw_py.writer.recorder import Recorder, Trace
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.registers import RegisterWriter
 
 __all__ = ["Fusion", "constant", "fuse"]
 
@@ -47,7 +49,7 @@ def fuse(
     """
     if not callable(function):
         raise ArgumentError(f"{name!r} must be a function of tiles, not {type(function).__name__}")
-    rec = Recorder(None)
+    rec = RegisterWriter(None)
     rec.trace = trace = Trace(name)
     tiles = [Tile(rec, values.from_scalar(rec.declare(compute_type(each), 1), each)) for each in types]
     arguments: list[Any] = list(tiles)
@@ -74,6 +76,7 @@ def fuse(
 
 def _replay(types: Sequence[DType], steps: list[tuple[str, list[Any]]], *given: Tile) -> Tile:
     rec = given[0]._rec
+    assert isinstance(rec, Recorder)
     tiles = [Tile(rec, arithmetic.convert(rec, x._read(rec), dtype)) for x, dtype in zip(given, types, strict=True)]
     for name, arguments in steps:
         step = _METHODS.get(name) or partial(record, name)

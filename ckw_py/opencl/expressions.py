@@ -24,6 +24,8 @@ _SHIFTS = {"left_shift": "<<", "right_shift": ">>"}
 _TESTS = ("isnan", "isinf", "isfinite")
 _HELPED = ("floor_divide", "remainder", "minimum", "maximum")
 _PERIODIC = ("sin", "cos", "tan")
+# With AVX-512, PoCL 3's pow and fmod give wrong numbers on these, or never return.
+_WRONG_ON_F64_VECTORS = ("power", "remainder", "floor_divide")
 _FLOAT_BUILTINS = {
     "absolute": "fabs",
     "power": "pow",
@@ -101,8 +103,7 @@ class Expressions:
             return [(f"*(__{memory.space} {loose} *){self.spell(address).within(UNARY)}", width, dtype)]
         if lanes == 1:
             return None
-        # NVIDIA's compiler moves vectors of small elements piecemeal, but whole words at once.
-        as_words = self._target.cuda_arch and dtype.itemsize < 4 <= lanes * dtype.itemsize
+        as_words = self._target.capabilities.moves_words and dtype.itemsize < 4 <= lanes * dtype.itemsize
         moved = dtypes.u32 if as_words else dtype
         count = lanes * dtype.itemsize // moved.itemsize
         pointee = type_name(moved, count)
@@ -194,9 +195,13 @@ class Expressions:
         # A CPU's native functions are library calls, which are slower than plain arithmetic.
         on_cpu = self._target.kind == "cpu"
         written_out = on_cpu and (name == "absolute" or (name == "fast_exp2" and dtype is dtypes.f32))
+        trusted = self._target.capabilities.vector_functions
+        if name in _WRONG_ON_F64_VECTORS and dtype is dtypes.f64 and not trusted:
+            scalar = "pow" if name == "power" else self._preamble.arithmetic(name, dtype, 1)
+            return _call(self._preamble.by_elements(name, scalar, dtype, node.width, 2), operands, dtype)
         if name in _HELPED or name == "multiply_add" or written_out:
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
-        if name in _PERIODIC and node.width > 1 and dtype is dtypes.f32 and not self._target.cuda_arch:
+        if name in _PERIODIC and node.width > 1 and dtype is dtypes.f32 and not trusted:
             lanes = ", ".join(f"{name}(x{swizzle(lane, 1)})" for lane in range(node.width))
             helper = f"{name}_float{node.width}"
             return _call(

@@ -10,7 +10,7 @@ from ckw_py.opencl.names import Names
 from ckw_py.opencl.program import Parameter
 from ckw_py.opencl.syntax import type_name
 from ckw_py.signature import Argument, TensorArgument
-from ckw_py.targets.nvidia.ptx import POOL, pool_opening
+from ckw_py.targets.capabilities import SecondBuild
 
 LOCAL_ALIGNMENT_BYTES = 128
 ALL_SLOTS = 2**31
@@ -71,15 +71,15 @@ class Interface:
             line.append(f"{self._type(parameter)} {self._used[parameter]}".replace("* ", "*"))
         return [", ".join(line) for line in lines.values()]
 
-    def opening(self, most_slots: int, pooled: bool) -> list[str]:
-        """The statements that come before the author's. `pooled` local arrays lie in memory that PTX declares."""
-        lines = pool_opening(local_bytes(list(self.local_arrays), most_slots)) if pooled else []
+    def opening(self, most_slots: int, twice: SecondBuild | None) -> list[str]:
+        """The statements that come before the author's."""
+        lines = [*twice.opening] if twice else []
         used = 0
         # Swizzled blocks are whole multiples of the alignment that they need, so they go first.
         for memory in sorted(self.local_arrays, key=lambda each: local_bytes([each], 1) % 1024 != 0):
             name, scalar = self.local_arrays[memory], type_name(dtypes.storage_type(memory.dtype))
-            if pooled:
-                lines.append(f"__local {scalar} *const {name} = (__local {scalar} *)(size_t)({POOL} + {used});")
+            if twice:
+                lines.append(f"__local {scalar} *const {name} = (__local {scalar} *)(size_t)({twice.pool} + {used});")
             else:
                 length = max(memory.elements * min(memory.slots, most_slots), 1)
                 lines.append(f"__local {scalar} {name}[{length}] __attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));")

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
+from math import prod
 
 from ckw_py import dtypes
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param
 from ckw_py.ir.passes.peel import peel
+from ckw_py.ir.passes.pipeline import Pipeliner
+from ckw_py.ir.passes.private import private_bytes
 from ckw_py.ir.passes.prune import prune
 from ckw_py.ir.passes.rewrite import Rewriter
-from ckw_py.ir.passes.stages import lower_stages
-from ckw_py.ir.statements import Block, Call, Check, Line, Stage, Statement, flatten
+from ckw_py.ir.statements import Barrier, Block, Call, Check, Line, Product, Stage, flatten, is_raw
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
@@ -20,21 +22,11 @@ from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import EXACT_DIVISION, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
-from ckw_py.targets.nvidia import ptx
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.targets.target import Target
 
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
-_HOPPER_ONLY = range(HOPPER, HOPPER + 1)
-# The CUDA architectures that have each. "producer" is decided by lower_stages, and is absent otherwise.
-_FEATURES = {
-    "shuffle": range(70, 1000),
-    "cp.async": range(80, 1000),
-    "mma.sync": range(80, 1000),
-    "wgmma": _HOPPER_ONLY,
-    "tma": _HOPPER_ONLY,
-    "tma_store": _HOPPER_ONLY,
-}
-_PATHS = frozenset({"wgmma", "mma.sync", "tma", "cp.async"})
+# Whether the kernel has been warp-specialised. It is the one feature that no target has by itself.
+_PRODUCER = build.feature("producer")
 _EXTENSIONS = {"fp64": "cl_khr_fp64", "int64_atomics": "cl_khr_int64_base_atomics"}
 
 
@@ -59,20 +51,25 @@ def lower_kernel(
             return build.FALSE
         return _specialise(_bounded(param, requirements), tensors, forms, target, variant)
 
-    ids, split = count(_FIRST_NEW_ID), None
+    ids, split, capabilities = count(_FIRST_NEW_ID), None, target.capabilities
     # Without asynchronous copies, nothing is gained by running more than one step ahead.
-    most_slots = ALL_SLOTS if target.cuda_arch >= _FEATURES["cp.async"].start else 2
+    most_slots = ALL_SLOTS if capabilities.async_copies else 2
     recorded = list(flatten(body))
     dropped = [kind for kind, kept in ((Check, variant.checked), (Line, not target.vector_swizzles)) if not kept]
     if any(type(statement) is Stage for statement in recorded):
-        inputs = {name for name, tensor in tensors.items() if tensor.access == "input"}
-        body, split = lower_stages(body, resolve, symbol_names, launch.group, inputs, most_slots, dropped, ids)
-    rewriter = Rewriter(ids, resolve, symbol_names, dropped)
+        if resolve(build.feature("bulk_copy")) == build.TRUE:
+            inputs = {name for name, tensor in tensors.items() if tensor.access == "input"}
+            rewriter = Rewriter(ids, lambda x: build.TRUE if x == _PRODUCER else resolve(x), symbol_names, dropped)
+            split = capabilities.specialise(rewriter.block(body), launch.group or (), inputs, ids)
+        resolved = Rewriter(ids, resolve, symbol_names, dropped)
+        body = split.body if split else Pipeliner(ids, most_slots, resolved.block(body)).run()
+    rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
     body, uses = prune(rewriter.block(peel(_without_maps(body))))
 
     names, preamble = Names(), Preamble(target)
     entry = names.claim(name)
-    interface = Interface(arguments, forms, names, shares_writes=any(map(_may_order_global_memory, recorded)))
+    shares_writes = any(is_raw(each) or (type(each) is Barrier and "global" in each.text) for each in recorded)
+    interface = Interface(arguments, forms, names, shares_writes)
     code = Statements(target, interface, preamble, names, uses, variant.checked)
     code.block(body)
 
@@ -86,18 +83,17 @@ def lower_kernel(
     if split:
         parameters.append(Parameter("scratch", SCRATCH, dtypes.u8))
         declarations.append(f"__global uchar *{SCRATCH}")
-    size = (split.group,) if split else launch.group
+    size = (prod(launch.group or ()) + split.extra_items,) if split else launch.group
     group = f"__attribute__((reqd_work_group_size{(*size, 1, 1)[:3]})) " if size else ""
     local_size = local_bytes(list(interface.local_arrays), most_slots)
-    beyond_plain = local_size > ptx.PLAIN_LOCAL_BYTES or any(map(ptx.is_hidden, preamble.instructions))
-    built_twice = beyond_plain and target.cuda_arch == HOPPER
+    twice = capabilities.second_build(entry, preamble.intrinsics, local_size)
     pragmas = [f"#pragma OPENCL EXTENSION {text} : enable" for need, text in _EXTENSIONS.items() if need in needs]
     function = [
-        f"__kernel {group}void {entry}{ptx.UNFINISHED_SUFFIX * built_twice}("
+        f"__kernel {group}void {twice.first_entry if twice else entry}("
         + ",".join(f"\n    {line}" for line in declarations)
         + ")",
         "{",
-        *(f"    {line}" for line in interface.opening(most_slots, pooled=built_twice)),
+        *(f"    {line}" for line in interface.opening(most_slots, twice)),
         *code.listing.lines(),
         "}",
     ]
@@ -118,17 +114,13 @@ def lower_kernel(
         local_memory_bytes=local_size,
         needs=frozenset(needs),
         check_sites=tuple(code.check_sites),
-        paths=frozenset(each.removesuffix(".from_registers") for each in preamble.instructions) & _PATHS,
+        has_barriers=any(type(each) is Barrier or is_raw(each) for each in flatten(body)),
+        private_bytes=private_bytes(body, uses, prod(size or ())) if target.kind == "cpu" else 0,
+        paths=capabilities.paths(preamble.intrinsics),
         extra_items=split.extra_items if split else 0,
         scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,
-        second_build=ptx.second_build_edits(entry, "set_registers" in preamble.instructions) if built_twice else (),
+        second_build=twice.edits if twice else (),
     )
-
-
-def _may_order_global_memory(statement: Statement) -> bool:
-    if type(statement) is not Call:
-        return False
-    return statement.name == "raw" or (statement.name == "barrier" and "global" in statement.text)
 
 
 def _without_maps(body: Block) -> Block:
@@ -156,9 +148,8 @@ def _specialise(
 ) -> Expr:
     """`param` with all that the target and the variant say about it."""
     if param.kind == "feature":
-        # TMA's coordinates have 32 bits.
-        usable = param.name != "tma" or (target.tma and variant.compact)
-        return build.const(dtypes.bool_, usable and target.cuda_arch in _FEATURES.get(param.name, ()))
+        usable = param.name != "bulk_copy" or variant.compact  # Bulk copies take coordinates of 32 bits.
+        return build.const(dtypes.bool_, usable and param.name in target.capabilities.features)
     if param.kind in TensorForm._fields:
         return build.const(dtypes.bool_, getattr(forms[param.name], param.kind))
     if param.kind in ("scalar", "offset"):

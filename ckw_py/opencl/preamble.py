@@ -1,22 +1,15 @@
 """The helper functions that a kernel calls, filled in from cl_templates as they are needed."""
 
 import re
-from collections.abc import Sequence
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
+from ckw_py.ir.statements import Call
 from ckw_py.opencl.syntax import literal, type_name, width_suffix
-from ckw_py.targets.nvidia import ptx
 from ckw_py.targets.target import Target
-from ckw_py.templates import templates
+from ckw_py.templates import templates, wrapped
 
-_FILES = "numeric.cl", "ptx.cl", "cpu.cl"
-_ONE_INSTRUCTION = {
-    "maximum": "max.NaN.f32",
-    "minimum": "min.NaN.f32",
-    "fast_exp2": "ex2.approx.ftz.f32",
-    "fast_divide": "div.approx.ftz.f32",
-}
+_FILES = "numeric.cl", "gpu.cl", "cpu.cl"
 _NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
 _COMBINED = {
     "add": "a + b",
@@ -33,15 +26,16 @@ class Preamble:
     def __init__(self, target: Target) -> None:
         self.definitions: dict[str, str] = {}
         self.needs: set[str] = set()
-        self.instructions: set[str] = set()
-        self._target = target
+        self.intrinsics: set[str] = set()
+        self._target, self._capabilities = target, target.capabilities
+        self._sections = {**templates(*_FILES), **target.capabilities.helpers}
         self._wrappers: dict[object, str] = {}
 
     def define(self, section: str, name: str, dtype: DType = dtypes.i32, width: int = 1, **words: object) -> str:
         """Adds a helper, once, and returns its name."""
         name = f"ckw_{name}"
         if name not in self.definitions:
-            self.definitions[name] = templates(*_FILES)[section].substitute(
+            self.definitions[name] = self._sections[section].substitute(
                 words,
                 NAME=name,
                 T=type_name(dtype, width),
@@ -51,36 +45,38 @@ class Preamble:
             )
         return name
 
-    def instruction(self, text: tuple[str, ...], outputs: Sequence[ptx.Operand], args: Sequence[ptx.Operand]) -> str:
-        """A wrapper for the PTX section `text[0]`, with the words that follow it."""
-        key = text, tuple(outputs), tuple(args)
+    def wrapper(self, call: Call) -> str:
+        """The function that holds an intrinsic."""
+        parameters = [f"{type_name(each.dtype)} *out{at}" for at, each in enumerate(call.outputs)]
+        parameters += [f"{type_name(each.dtype)} a{at}" for at, each in enumerate(call.args)]
+        key = call.name, call.text, *parameters, *(each.mutable for each in call.outputs)
         if key not in self._wrappers:
-            section, words = text[0], dict(word.split("=") for word in text[1:])
-            name = wish = re.sub(r"\W+", "_", "_".join(["ckw", section, *words.values()])).rstrip("_")
+            words = (word.partition("=")[2] for word in call.text)
+            name = wish = re.sub(r"\W+", "_", "_".join(["ckw", call.name, *words])).rstrip("_")
             while name in self.definitions:
                 name = f"{wish}_v{len(self.definitions)}"
-            self.definitions[name] = ptx.wrapper(name, section, words, outputs, args)
-            self.instructions.add(section)
+            self.definitions[name] = self._capabilities.wrapper(name, call, wrapped(parameters, 8) or "void")
+            self.intrinsics.add(call.name)
             self._wrappers[key] = name
         return self._wrappers[key]
 
-    def one_instruction(self, operation: str, arity: int, width: int) -> str | None:
-        """A helper for an f32 operation that PTX does in one instruction, where the compiler would take several."""
-        if self._target.cuda_arch < 80 or operation not in _ONE_INSTRUCTION:
-            return None
-        name = f"{operation}_{type_name(dtypes.f32, width)}"
+    def by_elements(self, name: str, scalar: str, dtype: DType, width: int, arity: int = 1) -> str:
+        """A helper for vectors that calls the function `scalar` on each element."""
         if width == 1:
-            return self.define(f"instruction_of_{arity}", name, INSTRUCTION=_ONE_INSTRUCTION[operation])
-        by_half, section = self.one_instruction(operation, arity, width // 2), "by_halves" + "_of_2" * (arity == 2)
-        return self.define(section, name, dtypes.f32, width, R=type_name(dtypes.f32, width), HALF=by_half)
+            return scalar
+        vector, by_half = type_name(dtype, width), self.by_elements(name, scalar, dtype, width // 2, arity)
+        return self.define(
+            "by_halves" + "_of_2" * (arity == 2), f"{name}_{vector}", dtype, width, R=vector, HALF=by_half
+        )
+
+    def one_instruction(self, operation: str, arity: int, width: int) -> str | None:
+        if not (instruction := self._capabilities.single_instructions.get(operation)):
+            return None
+        scalar = self.define(f"instruction_of_{arity}", f"{operation}_float", INSTRUCTION=instruction)
+        return self.by_elements(operation, scalar, dtypes.f32, width, arity)
 
     def doubled(self, dtype: DType, width: int) -> str:
-        name = f"doubled_{type_name(dtype, width)}"
-        if width == 1:
-            return self.define("doubled", name, dtype)
-        return self.define(
-            "by_halves", name, dtype, width, R=type_name(dtype, width), HALF=self.doubled(dtype, width // 2)
-        )
+        return self.by_elements("doubled", self.define("doubled", f"doubled_{type_name(dtype)}", dtype), dtype, width)
 
     def shift_avoiding_31(self, dtype: DType, width: int) -> str:
         words = {"DOUBLED": self.doubled(dtype, width), "SHIFT": self.arithmetic("left_shift", dtype, width)}
@@ -90,7 +86,7 @@ class Preamble:
         """On a CPU, macros that stand in for the simple built-ins that `code` and the helpers call."""
         if self._target.kind != "cpu":
             return []
-        text, sections = "\n".join([code, *self.definitions.values()]), templates(*_FILES)
+        text, sections = "\n".join([code, *self.definitions.values()]), self._sections
         macros = [sections[name].template for name in ("min", "max") if re.search(rf"\b{name}\(", text)]
         for element, width in sorted(set(re.findall(r"\bconvert_([a-z]+)(\d*)\(", text))):
             macros.append(sections["convert_vector" if width else "convert"].substitute(T=element + width))
@@ -121,10 +117,10 @@ class Preamble:
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
         if source is dtypes.f64:
             return self.define("narrow_f64", name, source, width, NARROW=self.half_conversion(dtypes.f32, half, width))
-        if self._target.cuda_arch < 80 or f"{section}.ptx1" not in templates(*_FILES):
+        if f"{section}.native1" not in self._sections:
             return self.define(section, name, source, width)
         if width <= 2:
-            return self.define(f"{section}.ptx{width}", name, HALF_TYPE=half)
+            return self.define(f"{section}.native{width}", name, HALF_TYPE=half)
         by_half = self.half_conversion(source, result, width // 2)
         return self.define("by_halves", name, source, width, R=type_name(result, width), HALF=by_half)
 

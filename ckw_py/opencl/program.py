@@ -48,6 +48,10 @@ class Program:
     # Of "fp64", "int64_atomics" and "images".
     needs: frozenset[str]
     check_sites: tuple[CheckSite, ...]
+    # Raw code may hold one too.
+    has_barriers: bool = False
+    # For a CPU: about what a group keeps on its thread's stack.
+    private_bytes: int = 0
     # Which of "wgmma", "mma.sync", "tma" and "cp.async" it uses.
     paths: frozenset[str] = frozenset()
     # Work-items that each group gets on top of the kernel's own, along the first axis.

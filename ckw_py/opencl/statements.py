@@ -3,12 +3,29 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ckw_py import dtypes
 from ckw_py.dtypes import i32, i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Memory, Op
-from ckw_py.ir.statements import Assign, Block, Call, Check, Comment, For, If, Jump, Let, Line, Statement, Store
+from ckw_py.ir.statements import (
+    Assign,
+    AsyncCopy,
+    Barrier,
+    Block,
+    Call,
+    Check,
+    Comment,
+    For,
+    If,
+    Intrinsic,
+    Jump,
+    Let,
+    Line,
+    Statement,
+    Store,
+)
 from ckw_py.opencl.expressions import ATOM, SUM, UNARY, Expressions, held_type
 from ckw_py.opencl.interface import FAULTS, Interface
 from ckw_py.opencl.listing import Listing
@@ -16,8 +33,8 @@ from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import CheckSite
 from ckw_py.opencl.syntax import comment_lines, string_body, swizzle, type_name
-from ckw_py.targets.nvidia import ptx
 from ckw_py.targets.target import Target
+from ckw_py.templates import wrapped
 
 # Enough digits to tell any two floats apart, and the type that printf takes for each.
 _PRINT_FORMATS = {"f32": ("%.9g", dtypes.f32), "f64": ("%.17g", dtypes.f64), "u64": ("%lu", dtypes.u64)}
@@ -59,6 +76,10 @@ class Statements:
                 self._branch(statement)
             case For():
                 self._loop(statement)
+            case Intrinsic() | AsyncCopy():
+                self._intrinsic(statement)
+            case Barrier(text=spaces):
+                self._write(f"barrier({' | '.join(f'CLK_{space.upper()}_MEM_FENCE' for space in spaces)});")
             case Call():
                 self._call(statement)
             case Check():
@@ -151,13 +172,19 @@ class Statements:
                 self._write(f"{FAULTS}[{axis + 1}] = {self._spell(coordinate).code};")
         self._write("}")
 
+    def _intrinsic(self, call: Call) -> None:
+        args = [build.address_bits(arg) if type(arg) is Op and arg.name == "address" else arg for arg in call.args]
+        function = self._preamble.wrapper(replace(call, args=tuple(args)))
+        items = [f"&{self._spell(each, each.dtype).code}" for each in call.outputs]
+        items += [self._spell(arg, arg.dtype).code for arg in args]
+        for line in f"{function}({wrapped(items, 4)});".splitlines():
+            self._write(line)
+
     def _call(self, call: Call) -> None:
         def exact(node: Expr) -> str:
             return self._spell(node, node.dtype).code
 
         match call.name:
-            case "barrier":
-                self._write(f"barrier({' | '.join(f'CLK_{space.upper()}_MEM_FENCE' for space in call.text)});")
             case "atomic":
                 address, value = call.args
                 assert isinstance(address, Op) and isinstance(address.detail, Memory)
@@ -167,15 +194,6 @@ class Statements:
                 value, lanes = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
                 self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._spell(lanes, i32).code});")
-            case "ptx":
-                args = [
-                    build.address_bits(arg) if type(arg) is Op and arg.name == "address" else arg for arg in call.args
-                ]
-                outputs = [ptx.Operand(each.dtype, each.mutable) for each in call.outputs]
-                function = self._preamble.instruction(call.text, outputs, [ptx.Operand(arg.dtype) for arg in args])
-                items = [f"&{exact(each)}" for each in call.outputs] + [exact(arg) for arg in args]
-                for line in f"{function}({ptx.wrapped(items, 4)});".splitlines():
-                    self._write(line)
             case "write_texel":
                 image, x, y, texel = call.args
                 place = f"(int2)({self._spell(x, i32).code}, {self._spell(y, i32).code})"

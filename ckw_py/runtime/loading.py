@@ -107,8 +107,7 @@ class Loader:
         target, axis_limits = self.session.target, list(self.session.device.max_work_item_sizes)
         if group is None:
             group = limits.choose_group(tuple(map(capacity, items)), target, function.max_group_size, axis_limits)
-        # NVIDIA reports 256 for kernels that run with more, and refuses the launch of one that cannot.
-        elif prod(group) > function.max_group_size and not target.cuda_arch:
+        elif prod(group) > function.max_group_size and not target.capabilities.understates_groups:
             raise LimitError(
                 f"{name} needs a work-group of {prod(group)} items, but as built for {target.name} it allows "
                 f"{function.max_group_size}; use a smaller group or smaller tiles"

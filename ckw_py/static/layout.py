@@ -151,3 +151,13 @@ def fit(layout: Layout, rows: int, columns: int) -> Layout:
         return tidy((Digit(length // extent(axis)), *axis))
 
     return Layout(cover(layout.row_digits, rows), cover(layout.column_digits, columns), layout.lane_count)
+
+
+def vector_width(layout: Layout) -> int:
+    """Of the vectors that hold a lane's elements. OpenCL's widest has 16."""
+    run = run_length(layout.column_digits)
+    return min(run & -run, 16)
+
+
+def register_shape(layout: Layout) -> tuple[int, int]:
+    return len(register_offsets(layout.row_digits)), len(register_offsets(layout.column_digits))

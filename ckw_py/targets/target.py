@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ckw_py.errors import ArgumentError
+from ckw_py.targets.capabilities import Capabilities
+from ckw_py.targets.nvidia import cuda
 
 # A CPU driver keeps a group's private data on a thread's stack. This leaves a margin in the usual 8 MiB.
 GROUP_PRIVATE_BYTES = 6 * 2**20
@@ -13,7 +15,7 @@ GROUP_PRIVATE_BYTES = 6 * 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The limits and abilities that decide how a kernel is scheduled and spelled."""
+    """The limits and abilities that decide how a kernel is scheduled and emitted."""
 
     name: str
     kind: Literal["cpu", "gpu"] = "gpu"
@@ -36,13 +38,13 @@ class Target:
     exact_division: bool = False
     cuda_arch: int = 0
     """NVIDIA's compute capability, such as 90; 0 where PTX cannot be used."""
-    # Whether a Hopper's driver can assemble our TMA code. Before 560, `tensormap.replace` is absent or differs.
+    # Whether the driver is new enough for our TMA code.
     tma: bool = True
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.
     vector_swizzles: bool = True
     # All of a kernel's parameters together. The default is the least that OpenCL's full profile promises.
     max_parameter_bytes: int = 1024
-    # On a CPU, the most that `launching.stack` may estimate for a group.
+    # On a CPU, the most that a program's `private_bytes` may be.
     group_private_bytes: int = GROUP_PRIVATE_BYTES
 
     def __post_init__(self) -> None:
@@ -52,6 +54,15 @@ class Target:
         for name, low in least.items():
             if not isinstance(value := getattr(self, name), int) or value < low:
                 raise ArgumentError(f"a target's {name} must be an integer of at least {low}, not {value!r}")
+        if not isinstance(self.sub_group_size, int) or self.sub_group_size < 1 or self.sub_group_size.bit_count() > 1:
+            raise ArgumentError(f"a target's sub_group_size must be a power of two, not {self.sub_group_size!r}")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What it has beyond plain OpenCL C: `async_copies`, `bulk_copies` (TMA), `async_products` (wgmma), and the
+        `matrix_instructions` of its tensor cores by operand type.
+        """
+        return cuda.capabilities(self.cuda_arch, self.tma) if self.cuda_arch else _PLAIN
 
     @staticmethod
     def named(name: str) -> Target:
@@ -62,17 +73,14 @@ class Target:
         raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(each.name for each in _PROFILES)}")
 
 
-# Bulk copies and wgmma are instructions of this CUDA architecture alone. Its driver reports
-# 48 KB of local memory, but the second build that they need opens up more.
-HOPPER, HOPPER_LOCAL_BYTES = 90, 227 * 1024
-
+_PLAIN = Capabilities()
 # Many GPUs allow no larger group.
 PORTABLE = Target(name="portable", compute_units=16, max_group_size=256)
 
 _H100 = Target(
     name="h100",
     compute_units=132,
-    local_memory_bytes=HOPPER_LOCAL_BYTES,
+    local_memory_bytes=cuda.HOPPER_LOCAL_BYTES,
     max_image_shape=(32768, 32768),
     fast_fma=True,
     exact_division=True,
@@ -91,3 +99,10 @@ _PROFILES = (
     Target(name="cpu", kind="cpu", compute_units=8, vector_bytes=32),
     PORTABLE,
 )
+
+
+def recorded_capabilities(target: Target | None) -> Capabilities:
+    """A recording holds each fast path beside a plain one, and lowering picks. So that any kernel can use tensor cores
+    where it later finds them, one for a target that has none holds an A100's paths.
+    """
+    return (target if target and target.capabilities.matrix_instructions else Target.named("a100")).capabilities

@@ -7,30 +7,16 @@ from typing import TypeAlias
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number, bool_, compute_type, f32, f64
-from ckw_py.errors import AuthorError
 from ckw_py.ir import build
+from ckw_py.ir.builder import StoredTile
 from ckw_py.ir.expr import Expr, Op, Symbol
 from ckw_py.ir.semantics import COMPARISONS
+from ckw_py.tiles.types import ROUNDING, TESTS, check_fits, common_type, signature
 from ckw_py.writer import values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
 Operand: TypeAlias = Value | Number
-
-_LOGICAL = ("logical_and", "logical_or", "logical_not")
-_INTEGER_ONLY = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
-_ROUNDING = ("floor", "ceil", "trunc", "rint")
-_TESTS = {"isnan": False, "isinf": False, "isfinite": True}  # with the answer for integers
-_KEEP_TYPE = {
-    *("add", "subtract", "multiply", "floor_divide", "remainder", "power", "negative", "absolute"),
-    *("minimum", "maximum", "multiply_add", *_INTEGER_ONLY, *_ROUNDING, *_TESTS, *COMPARISONS),
-}
-_ON_BOOLS = {
-    **dict.fromkeys(("add", "maximum", "bitwise_or"), "logical_or"),
-    **dict.fromkeys(("multiply", "minimum", "bitwise_and"), "logical_and"),
-    "bitwise_xor": "not_equal",
-    "invert": "logical_not",
-}
 
 
 def elementwise(rec: Recorder, dtype: DType, function: Callable[..., Expr], operands: Sequence[Value]) -> Value:
@@ -43,28 +29,17 @@ def elementwise(rec: Recorder, dtype: DType, function: Callable[..., Expr], oper
 
 def apply(rec: Recorder, name: str, *operands: Operand) -> Value:
     """The operation that NumPy calls `name`."""
-    result = _apply(rec, name, bool_ if name in _LOGICAL else common_type(operands), *operands)
+    result = _apply(rec, name, None, *operands)
     return rec.untyped.note(result, partial(_apply, rec, name, f64), *operands)
 
 
-def _apply(rec: Recorder, name: str, dtype: DType, *operands: Operand) -> Value:
-    if dtype is bool_:
-        if name in ("subtract", "negative"):
-            raise AuthorError("bool_ tiles have no minus; use ~ or ^, or convert them with .astype")
-        name = _ON_BOOLS.get(name, name)
-        if name not in (*_LOGICAL, "equal", "not_equal", "absolute", "multiply_add", *_ROUNDING):
-            dtype = dtypes.i8
-    if dtype.kind == "f" and name in _INTEGER_ONLY:
-        raise AuthorError(f"{name} takes integers, not {dtype}; use .astype, or .view for the bits")
-    if dtype.kind != "f":
-        if name not in _KEEP_TYPE and name not in _LOGICAL:
-            dtype = f32
-        elif (known := _integer_case(rec, name, dtype, operands)) is not None:
-            return known
+def _apply(rec: Recorder, name: str, dtype: DType | None, *operands: Operand) -> Value:
+    name, dtype, result = signature(name, operands, dtype)
+    if dtype.kind != "f" and (known := _integer_case(rec, name, dtype, operands)) is not None:
+        return known
     converted = [convert(rec, operand, dtype) for operand in operands]
     if name == "power" and operands[1] in (2, 0.5):
         name, converted = ("multiply", converted[:1] * 2) if operands[1] == 2 else ("sqrt", converted[:1])
-    result = bool_ if name in COMPARISONS or name in _TESTS else dtype
     held = compute_type(result)
     return elementwise(rec, result, lambda *args: build.make(name, held, args[0].width, args), converted)
 
@@ -72,13 +47,11 @@ def _apply(rec: Recorder, name: str, dtype: DType, *operands: Operand) -> Value:
 def _integer_case(rec: Recorder, name: str, dtype: DType, operands: Sequence[Operand]) -> Value | None:
     """The operations that need no instruction, or a different one, on integers and bools."""
     first, last = operands[0], operands[-1]
-    if name in _ROUNDING or (name == "absolute" and dtype.kind != "i"):
+    if name in ROUNDING or (name == "absolute" and dtype.kind != "i"):
         return convert(rec, first, dtype)
     if name == "multiply_add":
         return apply(rec, "add", apply(rec, "multiply", convert(rec, first, dtype), operands[1]), last)
-    if name == "power" and not isinstance(last, Value) and last < 0:
-        raise AuthorError("integers have no negative powers; convert the tile with .astype(ckw.f32)")
-    answer = _TESTS.get(name)
+    answer = TESTS.get(name)
     if name in COMPARISONS and not all(isinstance(each, Value) or dtypes.holds(dtype, each) for each in operands):
         # The number lies beyond every value of the type, so 0 can stand for the tile.
         left, right = (0 if isinstance(each, Value) else each for each in operands)
@@ -99,24 +72,6 @@ def where(rec: Recorder, condition: Operand, yes: Operand, no: Operand) -> Value
     return rec.untyped.note(choose(common_type((yes, no)), yes, no), partial(choose, f64), yes, no)
 
 
-def number_type(number: Number) -> DType:
-    return bool_ if isinstance(number, bool) else dtypes.i64 if isinstance(number, int) else f32
-
-
-def common_type(operands: Sequence[Operand]) -> DType:
-    """Python's numbers take the tiles' type, unless they are of a higher kind."""
-    dtype = bool_
-    for operand in operands:
-        if isinstance(operand, Value):
-            if (common := dtypes.promote(dtype, operand.dtype)) is None:
-                raise AuthorError(f"no type holds both {dtype} and {operand.dtype}; convert one with .astype")
-            dtype = common
-    for operand in operands:
-        if not isinstance(operand, Value) and (dtype is bool_ or (isinstance(operand, float) and dtype.kind != "f")):
-            dtype = number_type(operand)
-    return dtype
-
-
 def convert(rec: Recorder, operand: Operand, dtype: DType, how: str = "cast") -> Value:
     """`operand` as `dtype`, without rounding to a half type."""
     if not isinstance(operand, Value):
@@ -131,13 +86,8 @@ def convert(rec: Recorder, operand: Operand, dtype: DType, how: str = "cast") ->
 
 
 def coerce(rec: Recorder, operand: Operand, dtype: DType, destination: str) -> Value:
-    """`operand` for a place of type `dtype`. Only widening within floats or within integers is implied."""
-    if not isinstance(operand, Value):
-        return values.from_number(operand, dtype)
-    have, want = compute_type(operand.dtype), compute_type(dtype)
-    same_family = have.kind == want.kind or have.kind + want.kind == "ui"
-    if not same_family or dtypes.promote(have, want) is not want:
-        raise AuthorError(f"the tile is {operand.dtype}, but {destination} is {dtype}; use .astype(ckw.{dtype})")
+    """`operand` for a place of type `dtype`."""
+    check_fits(operand, dtype, destination)
     return convert(rec, operand, dtype)
 
 
@@ -158,9 +108,6 @@ def astype(rec: Recorder, value: Value, dtype: DType, saturate: bool) -> Value:
 
 
 def bitcast(rec: Recorder, value: Value, dtype: DType) -> Value:
-    if dtype.itemsize != value.dtype.itemsize or dtype is bool_:
-        raise AuthorError(f"{value.dtype} cannot be viewed as {dtype}; take a number type of the same size")
-
     def reinterpret(vector: Expr) -> Expr:
         bits = to_storage(rec, vector, value.dtype)
         return from_storage(rec, build.make("bitcast", dtype, vector.width, (bits,)), dtype)
@@ -191,3 +138,10 @@ def from_storage(rec: Recorder, stored: Expr, dtype: DType) -> Expr:
     if dtype in dtypes.HALVES and type(vector) is Symbol:
         rec.widened[vector] = stored
     return vector
+
+
+def stored(rec: Recorder, tile: Value, dtype: DType) -> StoredTile:
+    rows = tile.rows()
+    return StoredTile(
+        dtype, tile.layout, lambda row, at, width: to_storage(rec, values.join(rows[row][at : at + width]), dtype)
+    )

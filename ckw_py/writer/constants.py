@@ -11,16 +11,18 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.static.array import is_sequence, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
+from ckw_py.tiles.shapes import Shape, matrix_shape
+from ckw_py.tiles.types import common_type
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
-from ckw_py.writer.values import Shape, Value
+from ckw_py.writer.values import Value
 
 _NOT_NUMBERS = "a constant is a number, or lists or an array of numbers with rows of equal length"
 
 
 def frame(lengths: Sequence[int], layout: Layout | None = None) -> tuple[Shape, Layout]:
     shape = static_sizes("a tile's extent", lengths)
-    layout = fit(layout or private_layout(1, 1), *values.matrix_shape(shape))
+    layout = fit(layout or private_layout(1, 1), *matrix_shape(shape))
     values.check_size(layout)
     return shape, layout
 
@@ -37,7 +39,7 @@ def from_array(rec: Recorder, given: Any, dtype: DType | None) -> Value:
     if not all(isinstance(number, int | float) for number in numbers):
         raise AuthorError(_NOT_NUMBERS)
     if dtype is None and array.dtype == object:
-        value = _from_numbers(numbers, arithmetic.common_type(numbers), shape, layout)
+        value = _from_numbers(numbers, common_type(numbers), shape, layout)
         return rec.untyped.note(value, lambda: _from_numbers(numbers, dtypes.f64, shape, layout))
     return _from_numbers(numbers, dtype or dtypes.as_dtype(array.dtype), shape, layout)
 

@@ -14,11 +14,13 @@ from ckw_py.errors import AuthorError, author_frame, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import For, If, Jump
+from ckw_py.tiles import bytecode
 from ckw_py.tiles.tile import Tile
+from ckw_py.tiles.writer import Chain, Scope
 from ckw_py.writer import limits, values
-from ckw_py.writer.checks import bytecode, iteration
+from ckw_py.writer.checks import iteration
 from ckw_py.writer.checks.carried import Watch
-from ckw_py.writer.recorder import Chain, Recorder, Scope
+from ckw_py.writer.recorder import Recorder
 
 _T = TypeVar("_T")
 _WRAPPERS = ("__enter__", "__exit__", "__next__")

@@ -8,13 +8,14 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
+from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import Expr, Memory, Param
 from ckw_py.ir.variant import SIZE_LIMIT
 from ckw_py.signature import Argument, ScalarArgument, TensorArgument
 from ckw_py.static.array import as_list, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.writer import limits
-from ckw_py.writer.memory.tensor import Tensor, image_strides
+from ckw_py.writer.memory.sampler import Tensor
 from ckw_py.writer.operand import as_index, as_number, checked_formula
 from ckw_py.writer.recorder import Recorder
 
@@ -72,7 +73,7 @@ class Declarations:
         )
         if storage == "image2d":
             return Tensor(
-                self._rec, Memory(name, dtype, "image"), extents, image_strides(extents), access, init is not None
+                self._rec, Memory(name, dtype, "image"), extents, _image_strides(extents), access, init is not None
             )
         return Tensor(self._rec, Memory(name, dtype, "global"), extents, strides, access, init is not None)
 
@@ -111,3 +112,11 @@ class Declarations:
 
 def _constants(numbers: Sequence[int]) -> tuple[Expr, ...]:
     return tuple(build.index(int(number)) for number in numbers)
+
+
+def _image_strides(extents: Sequence[Expr]) -> tuple[Expr, ...]:
+    """All axes but x are folded into the image's rows."""
+    strides: list[Expr] = [build.index(1), ZERO]
+    for extent in reversed(extents[1:-1]):
+        strides.insert(0, build.apply("scale", extent, strides[0]))
+    return tuple(strides[-len(extents) :])

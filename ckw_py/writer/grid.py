@@ -6,13 +6,14 @@ from math import prod
 
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
+from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Jump
 from ckw_py.signature import Launch
 from ckw_py.static.array import static_axis
 from ckw_py.writer import limits
 from ckw_py.writer.memory.access import guarded
-from ckw_py.writer.memory.addressing import ONE, ZERO, SampledAxis
+from ckw_py.writer.memory.addressing import SampledAxis
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import TensorSampler
 from ckw_py.writer.recorder import Recorder, Shift

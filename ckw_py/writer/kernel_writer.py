@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -22,15 +21,17 @@ from ckw_py.static.array import MultiIndex, NotOneValue, as_list, static_size, s
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
-from ckw_py.tiles.tile import Tile, TileLike, TileOperators, Var, scalar_tile
-from ckw_py.writer import arithmetic, constants, control, fragments, grid, reductions, text, values, variables
+from ckw_py.tiles.shapes import Shape, matrix_shape
+from ckw_py.tiles.tile import Tile, TileLike, TileOperators
+from ckw_py.tiles.types import number_type
+from ckw_py.tiles.variable import Var
+from ckw_py.writer import arithmetic, constants, control, grid, reductions, text, values
 from ckw_py.writer.checks import padding
 from ckw_py.writer.declarations import Declarations, checked_name
 from ckw_py.writer.grid import Tiling
-from ckw_py.writer.memory.sampler import TensorSampler
-from ckw_py.writer.memory.tensor import Tensor
-from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded
-from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.memory.sampler import Tensor, TensorSampler
+from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded, scalar_tile
+from ckw_py.writer.registers import RegisterWriter
 from ckw_py.writer.values import Value
 
 Size: TypeAlias = int | str | Tile
@@ -63,7 +64,7 @@ class KernelWriter:
         if target is not None and not isinstance(target, Target):
             raise AuthorError(f"target must be a ckw.Target, such as device.target, not {target!r}")
         self.name, self.target = checked_name(name, "a kernel"), target
-        self._rec = Recorder(target)
+        self._rec = RegisterWriter(target)
         self._declarations = Declarations(self._rec)
         self._requirements: list[Requirement] = []
         self._local_ids: list[Expr] = []
@@ -156,8 +157,8 @@ class KernelWriter:
 
     def mma_layout(self, shape: Sequence[int]) -> Layout:
         """The layout in which the target's matrix instructions sum a block of this shape, spread over a group."""
-        rows, columns = values.matrix_shape(static_sizes("a tile's extent", shape))
-        return fragments.for_products(rows, columns, self.target)
+        rows, columns = matrix_shape(static_sizes("a tile's extent", shape))
+        return self._rec.capabilities.accumulator_layout(rows, columns)
 
     def launch(self, items: Size | Sequence[Size], *, group: int | Sequence[int] | None = None) -> None:
         """In place of `grid`: work-items on up to three axes, and optionally a group's size on each."""
@@ -208,9 +209,9 @@ class KernelWriter:
         ):
             raise AuthorError("like= takes a sampler or a tile, in place of shape= and layout=")
         model = like if like is not None else first
-        natural = arithmetic.number_type(model) if isinstance(model, int | float) else dtypes.compute_type(model.dtype)
+        natural = number_type(model) if isinstance(model, int | float) else dtypes.compute_type(model.dtype)
         first = arithmetic.coerce(rec, first, natural if dtype is None else as_dtype(dtype), "the variable")
-        frame = (first.shape, first.layout) if like is None else (like.shape, like.layout)
+        frame: tuple[Shape, Layout] = (first.shape, first.layout) if like is None else (like.shape, like.layout)
         if layout is not None and not isinstance(layout, Layout):
             raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
         if layout is not None:
@@ -218,8 +219,7 @@ class KernelWriter:
         elif shape is not None:
             frame = constants.frame(shape)
         values.check_size(frame[1])
-        place = variables.declare(rec, values.broadcast_into(first, *frame, "the variable"), "var")
-        return Var(rec, replace(place, loaded=first.loaded))
+        return Var(rec, rec.variable(values.broadcast_into(first, *frame, "the variable")))
 
     # Control flow
 
@@ -272,7 +272,7 @@ class KernelWriter:
         """Combines each element of `tile` over the group's work-items, all of which get the result."""
         value = as_operand(self._rec, tile)
         if not isinstance(value, Value):
-            value = values.from_number(value, arithmetic.number_type(value))
+            value = values.from_number(value, number_type(value))
         if operation not in ("sum", "prod", "max", "min") or value.layout.lane_count > 1:
             raise AuthorError(
                 'group_reduce takes "sum", "prod", "max" or "min" and a tile of each work-item\'s own; '

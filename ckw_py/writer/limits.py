@@ -9,5 +9,3 @@ STATEMENTS = 200_000
 NESTING = 64
 UNROLL = 1024
 RANK = 32
-FORMULA_NODES = 200
-FORMULA_DEPTH = 64  # Passes and pickle recurse into expressions.

@@ -1,6 +1,5 @@
 """Matrix products of tiles in registers."""
 
-from ckw_py import dtypes
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Symbol
@@ -12,15 +11,10 @@ from ckw_py.writer.values import Value
 
 
 def product_layout(left: Value, right: Value) -> Layout:
-    if len(left.shape) != 2 or len(right.shape) != 2 or left.shape[1] != right.shape[0]:
-        raise AuthorError(
-            f"a product takes tiles of shapes (m, k) and (k, n), not {left.shape} and {right.shape}; "
-            "transpose one with .T, or add an axis with [None]"
-        )
     if lane_digits(left.layout.column_digits) or lane_digits(right.layout.row_digits):
         raise AuthorError(
-            "a product's summed axis cannot be spread over lanes; use sampler.stage in place of load, or load one "
-            "column and one row at a time, through samplers of shapes (m, 1) and (1, n) with the sums' layout="
+            "a product's reduction axis cannot be spread over lanes; use sampler.stage in place of load, or load one "
+            "column and one row at a time, through samplers of shapes (m, 1) and (1, n) with the accumulator's layout="
         )
     first_column = values.view(left, (slice(None), slice(1)))
     return values.common_frame([first_column, values.view(right, slice(1))])[1]
@@ -29,12 +23,8 @@ def product_layout(left: Value, right: Value) -> Layout:
 def accumulate(rec: Recorder, sums: Value, left: Value, right: Value) -> None:
     """Adds left @ right to the variables in `sums`."""
     layout = product_layout(left, right)
-    if layout.shape != sums.layout.shape:
-        raise AuthorError(f"the product has shape {layout.shape}, but the accumulator has {sums.shape}")
     if (layout.row_digits, layout.column_digits) != (sums.layout.row_digits, sums.layout.column_digits):
         raise AuthorError(f"the product has {layout}, but the accumulator has {sums.layout}; make them the same")
-    if sums.dtype is dtypes.bool_:
-        raise AuthorError("bool_ cannot hold a sum; give the accumulator another dtype=")
     left_rows, right_rows = (
         arithmetic.coerce(rec, each, sums.dtype, "the accumulator").rows() for each in (left, right)
     )

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from ckw_py import dtypes
 from ckw_py.dtypes import DType, bool_
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Assign, Call, If, Store
-from ckw_py.static.array import static_axis
-from ckw_py.static.layout import Digit, Layout
-from ckw_py.targets.nvidia.instructions import WARP
+from ckw_py.static.layout import Digit, Layout, register_shape
+from ckw_py.tiles.shapes import matrix_shape, reduced_shape
+from ckw_py.tiles.types import reduced_type
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
@@ -26,24 +25,22 @@ def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: b
     """NumPy's sum, prod, max or min. Every lane that took part gets the result."""
     rec.check_lanes(value.layout.lane_count)
     value, operation = _prepare(rec, value, kind)
-    rank = len(value.shape)
-    reduced = range(rank) if axis is None else [static_axis(axis, rank)]
-    over_rows, over_columns = (layout_axis + rank - 2 in reduced for layout_axis in (0, 1))
+    shape, reduced = reduced_shape(value.shape, axis, keepdims)
+    over_rows, over_columns = 0 in reduced, 1 in reduced
     vectors = value.vectors()
-    per_row = len(vectors) // values.register_shape(value.layout)[0]
+    per_row = len(vectors) // register_shape(value.layout)[0]
     rows = [vectors[start : start + per_row] for start in range(0, len(vectors), per_row)]
     if over_rows:
         rows = [[_tree(rec, operation, column) for column in zip(*rows, strict=True)]]
     if over_columns:
-        rows = [[_fold_lanes(rec, operation, _tree(rec, operation, row))] for row in rows]
+        rows = [[_fold_elements(rec, operation, _tree(rec, operation, row))] for row in rows]
 
     row_digits, column_digits = value.layout.row_digits, value.layout.column_digits
     crossed = [digit for digit in row_digits * over_rows + column_digits * over_columns if digit.lane_stride]
     partial = _across_lanes(rec, operation, [vector for row in rows for vector in row], crossed)
     layout = Layout(() if over_rows else row_digits, () if over_columns else column_digits, value.layout.lane_count)
-    shape = tuple(1 if at in reduced else n for at, n in enumerate(value.shape) if keepdims or at not in reduced)
     result = values.from_vectors(value.dtype, shape, layout, partial, value.loaded)
-    return result if layout.shape == values.matrix_shape(shape) else values.transposed(result, shape)
+    return result if layout.shape == matrix_shape(shape) else values.transposed(result, shape)
 
 
 def reduce_over_group(rec: Recorder, value: Value, kind: str) -> Value:
@@ -55,8 +52,7 @@ def reduce_over_group(rec: Recorder, value: Value, kind: str) -> Value:
 
 
 def _prepare(rec: Recorder, value: Value, kind: str) -> tuple[Value, str]:
-    if kind in ("sum", "prod") and value.dtype.kind != "f":
-        value = arithmetic.convert(rec, value, dtypes.u64 if value.dtype.kind == "u" else dtypes.i64)
+    value = arithmetic.convert(rec, value, reduced_type(kind, value.dtype))
     return value, (_ON_BOOLS if value.dtype is bool_ else _OPERATIONS)[kind]
 
 
@@ -68,7 +64,7 @@ def _tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
     return rec.bind(build.apply(operation, _tree(rec, operation, terms[:half]), _tree(rec, operation, terms[half:])))
 
 
-def _fold_lanes(rec: Recorder, operation: str, vector: Expr) -> Expr:
+def _fold_elements(rec: Recorder, operation: str, vector: Expr) -> Expr:
     while half := vector.width // 2:
         vector = _tree(rec, operation, [build.lanes(vector, 0, half), build.lanes(vector, half, half)])
     return vector
@@ -81,7 +77,8 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
     scalars = [build.lanes(*register) for register in values.split(vectors)]
     dtype = scalars[0].dtype
     powers_of_two = all(n.bit_count() == 1 for digit in digits for n in digit)
-    if powers_of_two and group % WARP == 0 and dtype.itemsize == 4:
+    lanes = rec.capabilities.shuffle_lanes
+    if powers_of_two and group % lanes == 0 and dtype.itemsize == 4:
         symbols = [rec.declare(dtype, 1) for _ in scalars]
         branches = []
         for method in (_by_shuffles, _through_local_memory):
@@ -89,7 +86,7 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
                 for symbol, total in zip(symbols, method(rec, operation, scalars, digits), strict=True):
                     rec.emit(Assign(symbol, total))
             branches.append(tuple(branch))
-        rec.emit(If(build.feature("shuffle"), branches[0], branches[1]))
+        rec.emit(If(build.feature(f"shuffle_{lanes}"), branches[0], branches[1]))
         results: list[Expr] = list(symbols)
     else:
         results = _through_local_memory(rec, operation, scalars, digits)
@@ -99,17 +96,17 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
 
 
 def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
-    between_warps = []
+    between_sub_groups = []
     for size, stride in digits:
-        while size > 1 and stride < WARP:
+        while size > 1 and stride < rec.capabilities.shuffle_lanes:
             others = [rec.declare(scalar.dtype, 1) for scalar in scalars]
             for scalar, other in zip(scalars, others, strict=True):
                 rec.emit(Call("shuffle_xor", (scalar, build.index(stride)), (other,), collective=author_location()))
             scalars = [_tree(rec, operation, pair) for pair in zip(scalars, others, strict=True)]
             size, stride = size // 2, stride * 2
         if size > 1:
-            between_warps.append(Digit(size, stride))
-    return _through_local_memory(rec, operation, scalars, between_warps)
+            between_sub_groups.append(Digit(size, stride))
+    return _through_local_memory(rec, operation, scalars, between_sub_groups)
 
 
 def _through_local_memory(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:

@@ -10,11 +10,12 @@ from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Call
 from ckw_py.static.array import StaticallyIndexedArray
 from ckw_py.static.buffer import StaticBuffer
-from ckw_py.tiles.tile import Var
+from ckw_py.tiles.device_value import DeviceValue
+from ckw_py.tiles.variable import Var
 from ckw_py.writer import values
 from ckw_py.writer.memory.access import guarded
-from ckw_py.writer.memory.tensor import Tensor
-from ckw_py.writer.operand import DeviceValue, as_scalar
+from ckw_py.writer.memory.sampler import Tensor
+from ckw_py.writer.operand import as_scalar
 from ckw_py.writer.recorder import Recorder
 
 _PRINTF_VALUES = 32  # NVIDIA's limit for one call

@@ -10,27 +10,34 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import AuthorError, StaticIndexError
 from ckw_py.ir import build
-from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
+from ckw_py.ir.expr import Expr
 from ckw_py.static.array import static_index
 from ckw_py.static.buffer import StaticBufferTupleOfVector, registers_of
-from ckw_py.static.layout import Axis, Digit, Layout, extent, private_layout, register_offsets, run_length, tidy
+from ckw_py.static.layout import (
+    Axis,
+    Digit,
+    Layout,
+    extent,
+    private_layout,
+    register_offsets,
+    register_shape,
+    tidy,
+    vector_width,
+)
+from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, full_key, matrix_shape
+from ckw_py.tiles.types import TileValue, check_fits
 from ckw_py.writer import limits
 
 # A scalar register: a vector, and a position in it.
 Register: TypeAlias = tuple[Expr, int]
-Shape: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(TileValue):
     """A tile of one axis lies along the layout's columns. Registers hold `compute_type(dtype)`, row by row."""
 
-    dtype: DType
-    shape: Shape
     layout: Layout
     registers: StaticBufferTupleOfVector
-    # Whether it depends on data from memory.
-    loaded: bool = False
 
     def rows(self) -> list[list[Register]]:
         flat, width = list(self.registers), register_shape(self.layout)[1]
@@ -40,30 +47,14 @@ class Value:
         return [join(self.registers.vector(at)) for at in range(self.registers.vector_count)]
 
 
-def register_shape(layout: Layout) -> tuple[int, int]:
-    return len(register_offsets(layout.row_digits)), len(register_offsets(layout.column_digits))
-
-
-def vector_width(layout: Layout) -> int:
-    run = run_length(layout.column_digits)
-    return min(run & -run, VECTOR_WIDTHS[0])
-
-
 def check_size(layout: Layout) -> None:
     held = extent(tuple(digit for digit in layout.row_digits + layout.column_digits if not digit.lane_stride))
     fix = "loop over smaller tiles, or spread the tile over a group with layout="
     limits.enforce("elements of one tile in each work-item", held, limits.TILE_REGISTERS, fix)
 
 
-def matrix_shape(shape: Shape) -> tuple[int, int]:
-    if len(shape) > 2:
-        raise AuthorError(f"a tile has at most two axes, and {shape} has {len(shape)}; loop over the others")
-    rows, columns = (1, 1, *shape)[-2:]
-    return rows, columns
-
-
 def from_registers(dtype: DType, shape: Shape, layout: Layout, flat: list[Register], loaded: bool = False) -> Value:
-    return Value(dtype, shape, layout, registers_of(vector_width(layout), flat), loaded)
+    return Value(dtype, shape, layout, registers_of(vector_width(layout), flat), loaded=loaded)
 
 
 def from_vectors(dtype: DType, shape: Shape, layout: Layout, vectors: Sequence[Expr], loaded: bool = False) -> Value:
@@ -75,8 +66,7 @@ def from_scalar(scalar: Expr, dtype: DType | None = None) -> Value:
 
 
 def from_number(number: Number, dtype: DType) -> Value:
-    if not dtypes.holds(dtype, number):
-        raise AuthorError(f"{number!r} does not fit in {dtype}; convert the tile with .astype, or change the number")
+    check_fits(number, dtype)
     return from_scalar(build.const(dtypes.compute_type(dtype), number), dtype)
 
 
@@ -119,11 +109,10 @@ def common_frame(values: Sequence[Value]) -> tuple[Shape, Layout]:
     first = values[0]
     if all(value.layout is first.layout and value.shape == first.shape for value in values):
         return first.shape, first.layout
+    shape = broadcast_shape([value.shape for value in values])
     axes: list[Axis] = []
     for candidates in zip(*((value.layout.row_digits, value.layout.column_digits) for value in values), strict=True):
         spread = {digits for digits in candidates if digits}
-        if len({extent(digits) for digits in spread}) > 1:
-            raise AuthorError(f"tiles of shapes {' and '.join(str(v.shape) for v in values)} do not broadcast")
         if len(spread) > 1:
             layouts = " and ".join(str(value.layout) for value in values if value.shape)
             raise AuthorError(
@@ -135,7 +124,7 @@ def common_frame(values: Sequence[Value]) -> tuple[Shape, Layout]:
     if any(_overlap(row, column) for row in layout.row_digits for column in layout.column_digits):
         raise AuthorError(f"the rows and the columns of {layout} would use the same lanes; pass a tile through w.local")
     check_size(layout)
-    return layout.shape[2 - max(len(value.shape) for value in values) :], layout
+    return shape, layout
 
 
 def _overlap(a: Digit, b: Digit) -> bool:
@@ -154,8 +143,7 @@ def broadcast(value: Value, shape: Shape, layout: Layout) -> Value:
 def broadcast_into(value: Value, shape: Shape, layout: Layout, destination: str) -> Value:
     """`value` in the frame of a place that it is written to."""
     ours = value.layout
-    if any(length not in (1, room) for length, room in zip(ours.shape, layout.shape, strict=True)):
-        raise AuthorError(f"a tile of shape {value.shape} does not fit {destination}, of shape {shape}")
+    check_broadcasts_into(value.shape, shape, destination)
     same_digits = ours.row_digits in ((), layout.row_digits) and ours.column_digits in ((), layout.column_digits)
     if not same_digits or ours.lane_count > layout.lane_count:
         raise AuthorError(
@@ -167,15 +155,7 @@ def broadcast_into(value: Value, shape: Shape, layout: Layout, destination: str)
 
 def view(value: Value, key: Any) -> Value:
     """NumPy's basic indexing."""
-    keys = list(key) if isinstance(key, tuple) else [key]
-    rank = len(value.shape)
-    given = sum(each is not None and each is not Ellipsis for each in keys)
-    gaps = [at for at, each in enumerate(keys) if each is Ellipsis]
-    if given > rank or len(gaps) > 1:
-        raise StaticIndexError(f"too many indices for a tile of shape {value.shape}")
-    gap = gaps[0] if gaps else len(keys)
-    keys[gap : gap + 1] = [slice(None)] * (rank - given)
-
+    keys, rank = full_key(key, value.shape), len(value.shape)
     picks = [(digits, range(1)) for digits in (value.layout.row_digits, value.layout.column_digits)]
     shape = []
     axis = 2 - rank

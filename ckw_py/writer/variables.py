@@ -5,7 +5,8 @@ from dataclasses import replace
 from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Assign
 from ckw_py.static.buffer import registers_of
-from ckw_py.writer import fragments, values
+from ckw_py.static.layout import register_shape
+from ckw_py.writer import values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
@@ -13,13 +14,13 @@ from ckw_py.writer.values import Value
 def register_names(name: str, value: Value) -> list[str]:
     """One for each vector: acc, or acc_3, or acc_3_1."""
     count = value.registers.vector_count
-    rows = values.register_shape(value.layout)[0]
+    rows = register_shape(value.layout)[0]
     per_row = count // rows
     return [name + f"_{at // per_row}" * (rows > 1) + f"_{at % per_row}" * (per_row > 1) for at in range(count)]
 
 
 def declare(rec: Recorder, first: Value, name: str) -> Value:
-    if fragments.warp_part(first.layout):  # Matrix instructions name each register.
+    if rec.capabilities.suits_matrix_instructions(first.layout):  # Matrix instructions name each register.
         first = replace(first, registers=registers_of(1, list(first.registers)))
     named = zip(first.vectors(), register_names(name, first), strict=True)
     symbols = [rec.declare(vector.dtype, vector.width, each, vector) for vector, each in named]

@@ -13,11 +13,12 @@ typedef struct ckw_device {
     size_t parameter_bytes, max_group, axis_limits[16];
 } ckw_device;
 
-static ckw_status ckw_read_extensions(ckw_device *device, const char *platform_name, ckw_error *error) {
+$describe_nvidia
+
+static ckw_status ckw_read_extensions(ckw_device *device, const char *platform_name, int driver, ckw_error *error) {
     size_t size = 0;
     char *text, profile[64];
     cl_int code;
-    cl_uint major = 0, minor = 0;
     int takes_ptx, int64;
     CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_PROFILE, CKW_INTO(profile)));
     CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size));
@@ -33,12 +34,7 @@ static ckw_status ckw_read_extensions(ckw_device *device, const char *platform_n
     if (!int64)
         return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "kernels need 64-bit integers, which this device of the embedded "
             "profile lacks (cles_khr_int64)");
-    if (takes_ptx) {
-        CKW_CL(clGetDeviceInfo(device->id, 0x4000 /* COMPUTE_CAPABILITY_MAJOR_NV */, CKW_INTO(major)));
-        CKW_CL(clGetDeviceInfo(device->id, 0x4001 /* COMPUTE_CAPABILITY_MINOR_NV */, CKW_INTO(minor)));
-    }
-    device->cuda_arch = (int)(10 * major + minor);
-    return CKW_OK;
+    return takes_ptx ? ckw_describe_nvidia(device, driver, error) : CKW_OK;
 }
 
 /* `device` starts as zeros. */
@@ -64,14 +60,10 @@ static ckw_status ckw_open_device(ckw_device *device, cl_context context, cl_dev
     CKW_CL(clGetDeviceInfo(id, CL_DRIVER_VERSION, CKW_INTO(driver)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_PLATFORM, CKW_INTO(platform)));
     CKW_CL(clGetPlatformInfo(platform, CL_PLATFORM_NAME, CKW_INTO(platform_name)));
-    CKW_TRY(ckw_read_extensions(device, platform_name, error));
+    CKW_TRY(ckw_read_extensions(device, platform_name, atoi(driver), error));
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
     device->exact_division = (rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     device->needs_cbs = !strcmp(platform_name, "Portable Computing Language") && atoi(driver) >= 4;
-    /* Older drivers lack tensormap.replace, or take its strides in other units. */
-    device->tma = device->cuda_arch && atoi(driver) >= $tma_driver;
-    /* Hopper's driver reports less than the second build opens up. */
-    if (device->cuda_arch == $hopper) device->local_bytes = $hopper_local_bytes;
     return CKW_OK;
 }
 

@@ -21,12 +21,12 @@ static void ckw_choose_group(const ckw_device *device, int64_t limit, const int6
             group[axis] = ckw_least(ckw_least(32, limit), (int64_t)device->axis_limits[axis]);
         return;
     }
-    /* One warp along the first axis coalesces accesses. Beyond that, a squarer group shares more data. */
+    /* One sub-group along the first axis coalesces accesses. Beyond that, a squarer group shares more data. */
     for (turn = 0; turn < 4; turn++) {
         int64_t size = 1;
         axis = turn == 3 ? 2 : turn % 2;
         while (size < items[axis]) size *= 2;
-        size = ckw_least(ckw_least(size, turn ? budget : 32), (int64_t)device->axis_limits[axis]);
+        size = ckw_least(ckw_least(size, turn ? budget : $sub_group_size), (int64_t)device->axis_limits[axis]);
         group[axis] = ckw_least(size, budget * group[axis] / (group[0] * group[1] * group[2]));
     }
 }

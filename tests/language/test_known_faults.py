@@ -74,3 +74,17 @@ def test_misaligned_rows_and_stale_output(build):
     run.check({"a": [[2]], "b": [[3]], "c": [[np.nan]]}, dense=True, c=[[6]])
     # Here every row is aligned.
     run.check({"a": numbered(5, 12), "b": numbered(12, 20)}, dense=True, c=numbered(5, 12) @ numbered(12, 20))
+
+
+@pytest.mark.parametrize("width", [8, 16])
+def test_powers_and_remainders_of_wide_f64_vectors(build, width):
+    """With AVX-512, PoCL 3 gives 4.3 % -2.1 as -2.0875, and at 16 elements it may never return."""
+    w = ckw.KernelWriter("wide")
+    a, b = (w.input(name, ckw.f64, "N").sampler(width) for name in "ab")
+    out = w.output("out", ckw.f64, (3, "N")).sampler((1, width))
+    (at,) = w.grid(a)
+    for row, function in enumerate([np.remainder, np.floor_divide, np.power]):
+        out.store((row, at), function(a.load(at), b.load(at)))
+    x, y = np.abs(np.random.default_rng(0).normal(0, 5, 999)), np.random.default_rng(1).normal(0, 5, 999)
+    x[3], y[3] = 4.3, -2.1
+    np.testing.assert_allclose(build(w)(x, y), [x % y, x // y, x**y], rtol=1e-14)

@@ -157,7 +157,7 @@ IN_GROUPS_OF_EIGHT = [
     ("same layout=", lambda w, s: s.tensor.sampler((2, 4), layout=SPREAD).load((0, 0)) + s.tile),
     ("same layout=", lambda w, s: s.out.store(s.at, w.var(s.tensor.sampler((2, 4), layout=SPREAD).load((0, 0))))),
     ("w.local", lambda w, s: s.tensor.sampler((2, 4), layout=SPREAD).load((0, 0))[0]),
-    ("summed axis", lambda w, s: s.tensor.sampler((2, 4), layout=SPREAD).load((0, 0)) @ s.tile.T),
+    ("reduction axis", lambda w, s: s.tensor.sampler((2, 4), layout=SPREAD).load((0, 0)) @ s.tile.T),
     ("make them equal", lambda w, s: s.tensor.sampler((4, 4), layout=Layout.lanes(4, 4)).load((0, 0))),
     ("make them equal", lambda w, s: w.var(1, like=s.tensor.sampler((4, 4), layout=Layout.lanes(4, 4))).sum()),
     ('"sum", "prod"', lambda w, s: w.group_reduce("mean", s.tile)),

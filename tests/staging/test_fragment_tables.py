@@ -3,7 +3,7 @@
 import pytest
 
 import ckw_py as ckw
-from ckw_py.targets.nvidia.instructions import mma_sync
+from ckw_py.targets.nvidia.matrix import MMA_SYNC, corners, word_layout
 
 
 def manual_left(bits, lane, i):
@@ -28,12 +28,14 @@ def manual_sums(lane, i):
 
 @pytest.mark.parametrize("dtype", [ckw.f16, ckw.bf16, ckw.i8])
 def test_operand_registers_hold_what_the_manual_says(dtype):
-    instruction, bits = mma_sync(dtype), 8 * dtype.itemsize
+    instruction, bits = MMA_SYNC[dtype], 8 * dtype.itemsize
     for lane in range(32):
-        word = instruction.word_layout.elements(lane)
-        left, right = ([(top + y, deep + k) for top, deep in instruction.corners(n) for y, k in word] for n in (16, 8))
+        word = word_layout(dtype).elements(lane)
+        left, right = ([(top + y, deep + k) for top, deep in corners(dtype, n) for y, k in word] for n in (16, 8))
         assert left == [manual_left(bits, lane, i) for i in range(128 // bits)]
         assert [(k, n) for n, k in right] == [manual_right(bits, lane, i) for i in range(64 // bits)]
+        assert instruction.left.elements(lane) == sorted(left)
+        assert instruction.right.elements(lane) == sorted((k, n) for n, k in right)
 
 
 @pytest.mark.parametrize(("name", "shape"), [("a100", (16, 8)), ("h100", (64, 8)), ("h100", (64, 256))])

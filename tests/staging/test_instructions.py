@@ -99,7 +99,7 @@ def test_mistakes_name_their_fix():
     c = w.output("c", ckw.f32, (64, 16)).sampler((64, 16), layout=layout)
     w.grid(c)
     acc, left, right = w.var(0, like=c), a.sampler((64, 16)).stage((0, 0)), a.sampler((16, 16)).stage((0, 0))
-    with pytest.raises(ckw.AuthorError, match="transpose an operand"):
+    with pytest.raises(ckw.AuthorError, match="transpose one with"):
         acc.mma(left.T, right)
     with pytest.raises(ckw.AuthorError, match="both have one type"):
         acc.mma(acc[...], right)

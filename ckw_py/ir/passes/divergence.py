@@ -2,7 +2,7 @@
 
 from ckw_py.errors import Location
 from ckw_py.ir.expr import Expr, Op, Param, Symbol
-from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Stage, flatten
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Product, Stage, flatten
 
 
 class Divergence:
@@ -46,13 +46,13 @@ class Divergence:
                 if inner - {"continue"}:
                     self._ragged_loops.add(statement)
                 jumps |= inner & {"return"}
-            elif type(statement) is If or type(statement) is Check:
+            elif type(statement) in (If, Check, Product):
                 for branch in statement.blocks:
                     jumps |= self._block(branch, parted or differs)
             elif type(statement) is Stage:
                 if parted or differs:
                     self.stranded = self.stranded or statement.location
-            elif type(statement) is Call:
+            elif isinstance(statement, Call):
                 if parted and statement.collective:
                     self.stranded = self.stranded or statement.collective
                 # What a call gives, such as an atomic's old value, is taken to be each work-item's own.
@@ -85,4 +85,4 @@ class Divergence:
 
 
 def has_collectives(body: Block) -> bool:
-    return any(type(each) is Stage or (type(each) is Call and each.collective) for each in flatten(body))
+    return any(type(each) is Stage or (isinstance(each, Call) and each.collective) for each in flatten(body))

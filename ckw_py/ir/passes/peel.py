@@ -43,7 +43,7 @@ class _Peeler:
         upward = facts.of(loop.step).low > 0 and facts.of(loop.step).high <= _LARGEST_TERM
         if not upward or any(type(each) is Jump and each.kind == "break" for each in inside):
             return [loop]
-        together = any(type(each) is Call and each.collective for each in inside)
+        together = any(isinstance(each, Call) and each.collective for each in inside)
         if together and self._divergence is None:
             self._divergence = Divergence(self._body)
         bounds = _Bounds(loop, inside, self._divergence if together else None)

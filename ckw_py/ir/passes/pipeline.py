@@ -7,8 +7,21 @@ from ckw_py.dtypes import i32, i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Expr, Op, Symbol, walk
 from ckw_py.ir.passes.rewrite import Rewriter
-from ckw_py.ir.statements import Assign, Block, Call, For, If, Let, Stage, Statement, flatten
-from ckw_py.targets.nvidia.instructions import is_ptx, ptx
+from ckw_py.ir.statements import (
+    Assign,
+    AsyncCopy,
+    Barrier,
+    Block,
+    Call,
+    For,
+    If,
+    Intrinsic,
+    Let,
+    Product,
+    Stage,
+    Statement,
+    flatten,
+)
 
 
 @dataclass
@@ -19,8 +32,8 @@ class Pipeliner:
     body: Block
 
     def __post_init__(self) -> None:
-        self._asynchronous = any(is_ptx(each, "cp.async") for each in flatten(self.body))
-        self._feeds_wgmma = any(is_ptx(each, "wgmma_begin") for each in flatten(self.body))
+        self._asynchronous = any(type(each) is AsyncCopy for each in flatten(self.body))
+        self._feeds_async_product = any(type(each) is Product and each.wait for each in flatten(self.body))
 
     def run(self) -> Block:
         return self._block(self.body, {})
@@ -78,7 +91,7 @@ class Pipeliner:
         start, finish = copy(loop.counter, distance, refilled)
         following = build.apply("where", build.apply("equal", current, distance), zero, build.add(current, 1))
         # A step refills the slot that the one before it read. The barrier between them ends those reads, since each
-        # product waits for its own wgmma. Every step commits one group of copies, even if that is empty, so at least
+        # product waits for its own end. Every step commits one group of copies, even if that is empty, so at least
         # `slots - 2` groups are newer than the one for this step.
         body = (
             Let(current, reading),
@@ -96,19 +109,19 @@ class Pipeliner:
         return Symbol(value.dtype, 1, value.facts, next(self.ids), name)
 
     def _commit_copies(self) -> list[Statement]:
-        return [ptx("copies_commit")] if self._asynchronous else []
+        return [Intrinsic("copies_commit")] if self._asynchronous else []
 
     def _wait(self, stage: Stage, pending: int) -> list[Statement]:
         """Each work-item waits for its own copies, and the barrier shows them to the others.
 
-        Stores and cp.async write through PTX's generic proxy. wgmma reads through the async one, which takes a fence.
+        An asynchronous product reads local memory by a path of its own, which no barrier orders without a fence.
         """
-        waits: list[Statement] = [ptx("copies_wait", PENDING=pending)] if self._asynchronous else []
-        return [*waits, *[ptx("proxy_fence")] * self._feeds_wgmma, _barrier(stage)]
+        waits: list[Statement] = [Intrinsic("copies_wait", text=(f"PENDING={pending}",))] if self._asynchronous else []
+        return [*waits, *[Intrinsic("proxy_fence")] * self._feeds_async_product, _barrier(stage)]
 
 
 def _barrier(stage: Stage) -> Call:
-    return Call("barrier", text=("local",), collective=stage.location)
+    return Barrier(collective=stage.location)
 
 
 def _known_ahead(loop: For) -> tuple[Block, list[Stage]]:

@@ -6,13 +6,13 @@ from operator import is_
 
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param, Symbol
-from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Stage, Statement, Store
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Product, Stage, Statement, Store
 
 
 class Rewriter:
     """`resolve` replaces host values, `names` renames symbols by id, and statements of a `dropped` type go.
 
-    A check that is dropped leaves its body behind.
+    A check or a product that is dropped leaves its body behind.
     """
 
     def __init__(
@@ -104,6 +104,9 @@ class Rewriter:
                 slot, signal = self._declare(slot, slot.facts), self._declare(signal, signal.facts)
                 copies = self.block(fetch), self.block(commit), self.block(bulk)
                 out.append(Stage(slot, signal, ring, size, tuple(map(expr, origin)), *copies, expr(possible), location))
+            case Product(start, wait, operands):
+                start, wait = self.block(start), self.block(wait)
+                out += start + wait if Product in self._dropped else [Product(start, wait, operands)]
             case _ if type(statement) not in self._dropped:
                 out.append(replace(statement))  # Passes tell statements apart by identity.
 

@@ -11,13 +11,13 @@ from ckw_py.errors import ArgumentError, LimitError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.attention.kernels import flash
 from ckw_py.library.attention.kernels.nan_rows import zero_nan_rows
-from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
 from ckw_py.static.layout import Layout
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.targets.target import Target
 
 # Over more keys than this, the errors from rounding each weight to a half average out.
 _FEW_KEYS = 32
@@ -69,10 +69,8 @@ class Attention(Op):
         if blocks := planner.choose(_staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, depth)):
             q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
             prescale = scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
-            # Multiply-adds need the registers that the copy engine's warp would take.
-            written_for = replace(target, cuda_arch=80) if q.dtype is dtypes.f32 else target
             problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and keys <= _FEW_KEYS)
-            kernel = recorded(flash.staged, written_for, problem, *blocks, prescale)
+            kernel = recorded(flash.staged, target, problem, *blocks, prescale)
         else:
             real, problem = dtypes.compute_type(q.dtype), replace(problem, is_long=keys > LONGEST_PLAIN)
             k, v = (
@@ -85,20 +83,20 @@ class Attention(Op):
 
 
 def _other_blocks(target: Target, dtype: DType, depth: int) -> list[Blocks]:
-    if dtype not in dtypes.HALVES or target.cuda_arch < 80 or depth > 128:
+    if not uses_tensor_cores(target, dtype) or depth > 128:
         return []
-    keys, stages = ((64, 128), (2, 3)) if target.cuda_arch == HOPPER else ((32, 64), (1, 2))
+    keys, stages = ((64, 128), (2, 3)) if target.capabilities.async_products else ((32, 64), (1, 2))
     return [Blocks(*each) for each in product((64, 128), keys, stages)]
 
 
 def _staged_blocks(target: Target, problem: flash.Problem) -> Blocks | None:
-    if problem.dtype is dtypes.f64 or target.cuda_arch < 80 or problem.depth > 128:
+    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.depth > 128:
         return None
     if problem.dtype is dtypes.f32:
         # Local memory holds the queries, their scores, and the stages of keys and values.
         rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.depth
         return next((Blocks(64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
-    if target.cuda_arch == HOPPER:  # Fewer scores leave registers for compensation.
+    if target.capabilities.async_products:  # Fewer scores leave registers for compensation.
         return Blocks(128, 64 if problem.is_long else 128, 2)
     return Blocks(64, 64, 2) if problem.depth <= 64 else Blocks(64, 32, 1)
 
@@ -107,7 +105,7 @@ def _portable_blocks(target: Target, problem: flash.Problem) -> tuple[Layout, in
     """The register tile, as keys by queries, and the keys in a block. Fewer queries need less local memory."""
     itemsize = dtypes.compute_type(problem.dtype).itemsize
     on_cpu = target.kind == "cpu"
-    rows, keys, queries = (4, 96, 3 * target.vector_bytes // itemsize) if on_cpu else (16, 32, 32)
+    rows, keys, queries = (4, 96, 3 * target.vector_bytes // itemsize) if on_cpu else (16, 32, target.sub_group_size)
     # Local memory holds the queries, the accumulators with any remainders, and a block of scores.
     height = (3 if problem.is_long else 2) * (problem.depth + rows) + keys
     while queries and height * queries * itemsize + 512 > target.local_memory_bytes:

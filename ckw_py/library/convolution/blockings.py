@@ -10,13 +10,13 @@ from ckw_py.library.convolution.kernels import depthwise
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.targets.target import Target
 
-# The most elements along an axis that the copy engine steps over at once.
+# The most elements along an axis that TMA steps over at once.
 _LONGEST_SPAN = 256
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
 _TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, persistent=True),)
-_MORE_ON_HOPPER = {
+_MORE_WITH_ASYNC_PRODUCTS = {
     f16: _TALL_HALVES,
     bf16: _TALL_HALVES,
     f32: (matmul_gpu.Blocking(256, 64, 32, 3, persistent=True), matmul_gpu.Blocking(128, 128, 32, 3)),
@@ -38,8 +38,8 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     channels = weights[4]
     shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
     blockings = [blocking for blocking, parts in shared if parts == 1]
-    if target.cuda_arch == HOPPER:
-        blockings += _MORE_ON_HOPPER.get(dtype, ())
+    if target.capabilities.async_products:
+        blockings += _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ())
     # What fetching a row of a block costs, counted in the block's sums.
     fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
@@ -95,7 +95,7 @@ def others_for_depthwise(target: Target, default: depthwise.Blocking) -> list[de
 
 
 def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:
-    if target.cuda_arch != HOPPER:
+    if not target.capabilities.bulk_copies:
         return None
     each, staged = depthwise.Blocking, depthwise.StagedBlocking
     width = next((count for count in (64, 48, 32) if groups % count == 0), None)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.library.matmul.kernels.matmul_gpu import TENSOR_CORE_TYPES, Blocking, is_long_sum, uses_tensor_cores
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, is_long_sum, uses_tensor_cores
+from ckw_py.targets.target import Target
 
 # An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
 _TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
@@ -61,7 +61,7 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
 def _long_blockings(target: Target, dtype: DType) -> list[Blocking]:
     """Compensation doubles the accumulators, so the largest blocks would not fit in registers."""
     largest, *_ = plain = _blockings(target, dtype)
-    if uses_tensor_cores(target, dtype) and target.cuda_arch == HOPPER:
+    if uses_tensor_cores(target, dtype) and target.capabilities.async_products:
         return [each for each in plain if each.rows * each.columns <= 128 * 128]
     small = [each for each in plain if each.rows <= 64]
     if uses_tensor_cores(target, dtype):
@@ -71,7 +71,7 @@ def _long_blockings(target: Target, dtype: DType) -> list[Blocking]:
 
 def _blockings(target: Target, dtype: DType) -> list[Blocking]:
     line = 128 // dtype.itemsize
-    if dtype in TENSOR_CORE_TYPES and target.cuda_arch == HOPPER:
+    if uses_tensor_cores(target, dtype) and target.capabilities.async_products:
         shapes = (128, 256, 4), (256, 128, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
         persistent = [
             Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows) for rows, columns, depth in shapes
@@ -79,13 +79,13 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
         return [*persistent, Blocking(64, 64, 2 * line, 6, persistent=True), Blocking(16, 64, 2 * line, 4)]
     if uses_tensor_cores(target, dtype):
         return [Blocking(128, 128, line // 2, 3), Blocking(64, 64, line, 3), Blocking(16, 64, line, 4)]
-    if dtype is dtypes.f32 and target.cuda_arch == HOPPER:
+    if dtype is dtypes.f32 and target.capabilities.bulk_copies:
         small = [Blocking(64, 64, 32, 3, warps=(2, 2)), Blocking(16, 64, 32, 4, warps=(1, 2))]
         return [*(Blocking(rows, 128, 32, 3, persistent=True) for rows in (256, 192)), *small]
     inner = min(line // 2, 16)
     small = [Blocking(64, 64, inner, 2, warps=(2, 2)), Blocking(16, 64, inner, 2, warps=(1, 2))]
     return (
         [Blocking(128, 128, inner, 3, warps=(2, 2)), *small]
-        if dtype is dtypes.f32 and target.cuda_arch >= 80
+        if dtype is dtypes.f32 and target.capabilities.async_copies
         else small
     )

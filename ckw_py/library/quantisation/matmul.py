@@ -9,7 +9,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.elementwise.kernels.maps import Fusion
-from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.matmul.op import fold_batch_into_rows, product_results, product_setting
 from ckw_py.library.matmul.schedules import bind_result
 from ckw_py.library.op import Op, TensorType
@@ -18,7 +18,7 @@ from ckw_py.library.quantisation import kernels
 from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
-from ckw_py.targets.target import HOPPER, Target
+from ckw_py.targets.target import Target
 
 _FLOATS = (dtypes.f16, dtypes.bf16, dtypes.f32)
 _WEIGHTS = ("words", "scales", "zero_points")
@@ -68,8 +68,8 @@ def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) 
     if target.kind == "cpu":
         lanes = target.vector_bytes // 4
         return Blocking(1, 4 * lanes) if rows == 1 else Blocking(4, 2 * lanes)
-    if dtype in dtypes.HALVES and target.cuda_arch >= 80 and rows > 4:
-        if rows > 64 and target.cuda_arch == HOPPER:
+    if uses_tensor_cores(target, dtype) and rows > 4:
+        if rows > 64 and target.capabilities.async_products:
             return TensorCoreBlocking(256 if rows > 128 else 128, 128)
         return TensorCoreBlocking(16, 64, 128) if rows <= 16 else TensorCoreBlocking(64, 64)
     if rows > 2:
@@ -83,10 +83,10 @@ def _others(target: Target, dtype: DType, rows: int) -> list[Any]:
     if target.kind == "cpu":
         return [Blocking(heights[0], vectors * target.vector_bytes // 4) for vectors in (1, 2, 4)]
     offered: list[Any] = [
-        Blocking(heights[0], columns, 32 // columns, deep, prefetch=rows <= 4)
+        Blocking(heights[0], columns, max(target.sub_group_size // columns, 1), deep, prefetch=rows <= 4)
         for columns, deep in ((4, 8), (4, 16), (4, 32), (2, 8))
     ]
-    if dtype not in dtypes.HALVES or target.cuda_arch < 80 or rows == 1:
+    if not uses_tensor_cores(target, dtype) or rows == 1:
         return offered
     shapes = [(n, *rest) for n in (8, 16, 32, 64, 128, 256) for rest in ((64, 128), (64, 64), (128, 64))]
     blocks = [TensorCoreBlocking(*each) for each in shapes if min(rows, 128) <= each[0] < 4 * max(rows, 4)]

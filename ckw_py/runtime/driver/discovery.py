@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 
 import pyopencl as cl
@@ -10,9 +11,8 @@ from pyopencl.characterize import get_pocl_version
 from ckw_py.errors import DeviceError
 from ckw_py.runtime.driver import forks, pinning, pocl, probe, stacks
 from ckw_py.runtime.driver.environment import default_variable
-from ckw_py.targets.target import HOPPER, HOPPER_LOCAL_BYTES, Target
-
-_FIRST_DRIVER_WITH_TMA = 560
+from ckw_py.targets.nvidia import cuda
+from ckw_py.targets.target import Target
 
 
 def is_simulator(device: cl.Device) -> bool:
@@ -30,28 +30,23 @@ def label(device: cl.Device) -> str:
 def target_of(device: cl.Device) -> Target:
     on_cpu = kind_of(device) == "cpu"
     extensions = device.extensions.split()
-    cuda_arch = 0
-    # PoCL's CUDA device lists the extension too, but its compiler takes no PTX.
-    if device.platform.name == "NVIDIA CUDA" and "cl_nv_device_attribute_query" in extensions:
-        cuda_arch = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-    return Target(
+    plain = Target(
         name=device.name.strip(),
         kind="cpu" if on_cpu else "gpu",
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,
-        local_memory_bytes=HOPPER_LOCAL_BYTES if cuda_arch == HOPPER else device.local_mem_size,
+        local_memory_bytes=device.local_mem_size,
         vector_bytes=max(16, 4 * device.native_vector_width_float) if on_cpu else 16,
         max_image_shape=(device.image2d_max_width, device.image2d_max_height) if device.image_support else (0, 0),
         fp64="cl_khr_fp64" in extensions,
         int64_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= set(extensions),
         fast_fma=not on_cpu,
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        cuda_arch=cuda_arch,
-        tma=not cuda_arch or pocl.major_version(device) >= _FIRST_DRIVER_WITH_TMA,
         vector_swizzles=not is_simulator(device),
         max_parameter_bytes=device.max_parameter_size,
         group_private_bytes=stacks.group_private_bytes(device),
     )
+    return replace(plain, **cuda.describe(device))
 
 
 def installed() -> tuple[cl.Device, ...]:

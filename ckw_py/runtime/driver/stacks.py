@@ -18,7 +18,7 @@ _stack_bytes: dict[cl.Device, int] = {}
 
 
 def group_private_bytes(device: cl.Device) -> int:
-    """The most that `launching.stack` may estimate for a group."""
+    """The most that a program's `private_bytes` may be."""
     if sys.platform != "linux" or not pocl.is_pocl(device):
         return GROUP_PRIVATE_BYTES
     # The estimate can be low, so a large stack leaves it a wide margin.

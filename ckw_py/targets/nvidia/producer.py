@@ -1,4 +1,4 @@
-"""Staging by Hopper's copy engine (TMA).
+"""Warp specialisation, for staging by TMA.
 
 One extra work-item, the producer, runs a copy of the kernel's control flow and does nothing but start copies. The
 author's work-items wait for a slot to be full, and say when it is empty again. So copies run ahead across any loops.
@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from ckw_py.dtypes import i64, u8, u32, u64
 from ckw_py.ir import build, facts
@@ -22,20 +21,25 @@ from ckw_py.ir.passes.prune import prune
 from ckw_py.ir.passes.rewrite import Rewriter
 from ckw_py.ir.statements import (
     Assign,
+    Barrier,
     Block,
     Call,
     Check,
     Comment,
     For,
     If,
+    Intrinsic,
     Jump,
     Let,
+    Product,
     Stage,
     Statement,
     Store,
     flatten,
+    is_raw,
 )
-from ckw_py.targets.nvidia.instructions import WARP, WARP_GROUP, is_ptx, ptx
+from ckw_py.targets.capabilities import Producer
+from ckw_py.targets.nvidia.ptx import WARP, WARP_GROUP, ptx
 
 MAP_BYTES = 128
 MAPS = Memory("ckw_maps", u8, "scratch")
@@ -46,27 +50,17 @@ _PRODUCER_REGISTERS = 40
 _MANY_SUMS = 96
 
 
-class Split(NamedTuple):
-    body: Block
-    extra_items: int
-    # With the extra items.
-    group: int
-    scratch_bytes_per_group: int
-
-
-def split_off_producer(
-    body: Block, group: tuple[int, ...] | None, inputs: set[str], ids: Iterator[int]
-) -> Split | None:
-    """None where the copy engine cannot serve every stage, or the producer cannot follow the control flow."""
+def split_off_producer(body: Block, group: tuple[int, ...], inputs: set[str], ids: Iterator[int]) -> Producer | None:
+    """None where TMA cannot serve every stage, or the producer cannot follow the control flow."""
     statements = list(flatten(body))
     stages = [each for each in flatten(body) if type(each) is Stage]
-    if group is None or len(group) > 1 or group[0] % WARP or group[0] + WARP > _MOST_ITEMS:
+    if len(group) != 1 or group[0] % WARP or group[0] + WARP > _MOST_ITEMS:
         return None
     if any(stage.bulk_possible != build.TRUE for stage in stages):
         return None
     if any(type(each) is Jump and each.kind == "return" for each in statements) or _mentions(statements, "global_id"):
         return None
-    if any(type(each) is Call and each.name == "raw" for each in statements):
+    if any(map(is_raw, statements)):
         return None  # It may hold a barrier or an id that knows nothing of the producer.
     return _Splitter(group[0], stages, ids).split(body, inputs)
 
@@ -92,7 +86,7 @@ class _Splitter:
         }
         self._read_generically: set[Memory] = set()
 
-    def split(self, body: Block, inputs: set[str]) -> Split | None:
+    def split(self, body: Block, inputs: set[str]) -> Producer | None:
         self._read_generically = set(_generic_reads(body))
         maps = [each for each in body if type(each) is Call and each.name == "tensor_map"]
         handles = {call.outputs[0].id for call in maps}
@@ -111,16 +105,16 @@ class _Splitter:
         first: Block = (If(build.apply("equal", item, self.workers), Rewriter(self.ids).block(producer)),)
         second = Rewriter(self.ids).block(workers)
         # The group's local memory must outlive the stores that read it.
-        if any(is_ptx(each, "tma_store") for each in flatten(second)):
+        if any(type(each) is Intrinsic and each.name == "tma_store" for each in flatten(second)):
             second += (ptx("tma_stores_read", PENDING=0),)
         if hands_over:
             each_worker = (_REGISTER_FILE - WARP_GROUP * _PRODUCER_REGISTERS) // self.workers // 8 * 8
             first = (ptx("set_registers", DIRECTION="dec", COUNT=_PRODUCER_REGISTERS), *first)
             second = (ptx("set_registers", DIRECTION="inc", COUNT=each_worker), *second)
         roles = If(build.apply("less_equal", self.workers, item), first, second)
-        opening = (*self._describe(maps, item), self._start_signals(item), Call("barrier", text=("local",)))
+        opening = (*self._describe(maps, item), self._start_signals(item), Barrier())
         extra = WARP_GROUP if hands_over else WARP
-        return Split((*opening, roles), extra, self.workers + extra, MAP_BYTES * len(maps))
+        return Producer((*opening, roles), extra, MAP_BYTES * len(maps))
 
     def _describe(self, maps: list[Call], item: Expr) -> Iterator[Statement]:
         """Each map is drafted in local memory by a warp of its own, and published to this group's scratch.
@@ -135,7 +129,7 @@ class _Splitter:
             place = build.multiply(build.add(build.multiply(build.param("group_id", ""), len(maps)), number), MAP_BYTES)
             yield Let(handle, build.address_bits(build.address(MAPS, place)))
             draft = build.address(drafts, build.index(number * MAP_BYTES // 4))
-            fields = [Call("ptx", (draft, data), text=("map_begin", *call.text))]
+            fields = [Intrinsic("map_begin", (draft, data), text=call.text)]
             for axis in range(len(sizes) // 4):
                 extent, span, step, stride = sizes[4 * axis : 4 * axis + 4]
                 fields.append(ptx("map_axis", draft, extent, span, step, AXIS=axis))
@@ -227,7 +221,7 @@ class _Splitter:
                 )
             elif type(statement) is For:
                 out += self._worker_loop(statement)
-            elif type(statement) is Call and statement.name == "barrier":
+            elif type(statement) is Barrier:
                 out.append(ptx("worker_barrier", ITEMS=self.workers, collective=statement.collective))
             else:
                 out.append(statement)
@@ -239,23 +233,27 @@ class _Splitter:
         stages = [each for each in loop.body if type(each) is Stage]
         body = self._workers(loop.body)
         effects = [each for each in loop.body if not (type(each) is Stage or _is_plain_value(each))]
-        names = [each.text[0] if type(each) is Call and each.name == "ptx" else "" for each in effects]
-        one_product = names[:1] == ["wgmma_begin"] and set(names[1:-2]) == {"wgmma"}
-        if not (one_product and stages and min(stage.ring.slots for stage in stages) > 1):
+        only = effects[0] if len(effects) == 1 else None
+        # An operand in registers would be overwritten while the product still reads it.
+        overlaps = type(only) is Product and only.wait and len(only.operands) == 2
+        if not (overlaps and stages and min(stage.ring.slots for stage in stages) > 1):
             return [replace(loop, body=body)]
-        work = tuple(each for each in body[: -len(self._release(stages)) - len(stages)] if each is not effects[-1])
+        assert isinstance(only, Product)
+        before_release = body[: -len(self._release(stages)) - len(stages)]
+        work = [replace(only, wait=()) if each is only else each for each in before_release]
         started = Symbol(build.TRUE.dtype, 1, None, next(self.ids), "in_flight", mutable=True)
         finish_previous = ptx("wgmma_wait", PENDING=1), If(started, self._release(stages, steps_back=1))
         body = (*work, *finish_previous, Assign(started, build.TRUE), *map(self._advance, stages))
-        finish_last = effects[-1], If(started, self._release(stages, steps_back=1))
+        finish_last = *only.wait, If(started, self._release(stages, steps_back=1))
         return [Let(started, build.FALSE), replace(loop, body=body, unroll=1), *finish_last]
 
 
 def _generic_reads(body: Block) -> Iterator[Memory]:
-    """What loads and ldmatrix read."""
+    """What loads read, and the products that load their operands with ldmatrix."""
     for statement in flatten(body):
         pointers = [node.args[0] for node in walk(statement.reads) if type(node) is Op and node.name == "load"]
-        for pointer in statement.reads[:1] if is_ptx(statement, "ldmatrix") else pointers:
+        yield from statement.operands if type(statement) is Product and not statement.wait else ()
+        for pointer in pointers:
             assert isinstance(pointer, Op) and isinstance(pointer.detail, Memory)
             yield pointer.detail
 
@@ -270,7 +268,7 @@ def _is_plain_value(statement: Statement) -> bool:
 
 def _can_run_alone(producer: Block, body: Block, inputs: set[str]) -> bool:
     statements = list(flatten(producer))
-    from_effects = {symbol.id for each in flatten(body) if type(each) is Call for symbol in each.outputs}
+    from_effects = {symbol.id for each in flatten(body) if isinstance(each, Call) for symbol in each.outputs}
     for node in walk(expr for each in statements for expr in each.reads):
         if type(node) is Symbol and node.id in from_effects:
             return False

@@ -17,10 +17,11 @@ import numpy as np
 from ckw_py.errors import AuthorError, Location, is_internal
 from ckw_py.static.array import StaticallyIndexedArray
 from ckw_py.static.buffer import StaticBuffer
-from ckw_py.writer.checks import bytecode
+from ckw_py.tiles import bytecode
+from ckw_py.tiles.device_value import DeviceValue
+from ckw_py.tiles.writer import Scope
 from ckw_py.writer.checks.spoilt import spoil
-from ckw_py.writer.operand import DeviceValue
-from ckw_py.writer.recorder import Recorder, Scope
+from ckw_py.writer.recorder import Recorder
 
 # What is watched around one block, nearest first. The bounds keep recording linear.
 _LONGEST = 4096

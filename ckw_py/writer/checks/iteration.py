@@ -7,7 +7,7 @@ from types import FrameType, GeneratorType, ModuleType
 
 from ckw_py.errors import AuthorError, author_frame
 from ckw_py.ir.statements import Assign, Check, For, If, Let, Line, flatten
-from ckw_py.writer.checks import bytecode
+from ckw_py.tiles import bytecode
 
 _FOR_STATEMENT = ("GET_ITER", "GET_YIELD_FROM_ITER", "FOR_ITER")
 # These pass each step on, whatever its number is.

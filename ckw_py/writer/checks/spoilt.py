@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from ckw_py.errors import AuthorError, author_frame
-from ckw_py.writer.checks import bytecode
+from ckw_py.tiles import bytecode
 from ckw_py.writer.recorder import Recorder
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"

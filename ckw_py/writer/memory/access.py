@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 from ckw_py.errors import author_location
 from ckw_py.ir import build
+from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Block, Check, If, Line, Statement
-from ckw_py.writer.memory.addressing import ZERO, Coordinate, SampledAxis
+from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.recorder import Recorder
 

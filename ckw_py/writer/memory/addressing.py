@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
+from ckw_py.ir.build import ONE, ZERO
+from ckw_py.ir.builder import Builder
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.region import Box
+from ckw_py.static.layout import Axis, register_offsets
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.recorder import Recorder
 
-ZERO: Expr = build.index(0)
-ONE: Expr = build.index(1)
 _FAR = 2**62
 
 
@@ -111,3 +113,24 @@ class SampledAxis:
                 "size on this axis; pass that origin unchanged, or use another edge rule"
             )
         return axis
+
+
+def box_rows(rec: Builder, box: Box, axes: Sequence[SampledAxis], origin: list[Expr], digits: Axis) -> list[Coordinate]:
+    """This work-item's rows along `joined(axes)`."""
+    first, rows = rec.lane_offset(digits, "lane_row"), []
+    # Where the box splits at whole digits of the layout, a lane's rows differ by constants and share registers.
+    separable = all(extent.bit_count() == 1 for extent in (*box.extents, *(digit.size for digit in digits)))
+    for row in register_offsets(digits):
+        lane, own = (first, row) if separable else (build.add(first, row), 0)
+        offset, inside = ZERO, []
+        for axis, start, shift, rest in zip(axes, origin, box.place(lane), box.place(build.index(own)), strict=True):
+            at = Coordinate.of(build.add(build.add(start, shift), rest))
+            inside += axis.contains(at)
+            offset = build.add(offset, build.add(*axis.offset(at)))
+        rows.append(Coordinate(rec.bind(offset, "row_at"), present=rec.bind(build.all_of(inside), "row_inside")))
+    return rows
+
+
+def joined(axes: Sequence[SampledAxis]) -> SampledAxis:
+    """The axes as one, whose coordinates are offsets that say for themselves whether they are inside."""
+    return SampledAxis(ONE, ONE, axes[-1].edge, is_box=True)

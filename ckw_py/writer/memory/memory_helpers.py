@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from ckw_py import dtypes
 from ckw_py.dtypes import bool_, f32
@@ -12,18 +12,17 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
 from ckw_py.static.array import as_list, is_sequence, static_index
-from ckw_py.static.layout import copy_digits, register_offsets
-from ckw_py.tiles.tile import Tile, TileLike, Var
+from ckw_py.static.layout import copy_digits, register_offsets, register_shape, vector_width
+from ckw_py.tiles.tile import Tile, TileLike
+from ckw_py.tiles.variable import Var
+from ckw_py.tiles.writer import TileWriter
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.memory import loading, storing
 from ckw_py.writer.memory.access import Access, Piece, Segment
 from ckw_py.writer.memory.addressing import Coordinate
+from ckw_py.writer.memory.sampling import Sampling
 from ckw_py.writer.operand import as_index, as_operand, is_loaded
-from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
-
-if TYPE_CHECKING:
-    from ckw_py.writer.memory.sampler import TensorSampler
 
 TEXEL = 4
 
@@ -31,7 +30,7 @@ TEXEL = 4
 class _HeldByOneLane(Tile):
     """What an atomic returns where lanes hold copies of an element: the first lane alone has acted."""
 
-    def _storage(self, rec: Recorder) -> Value:
+    def _storage(self, rec: TileWriter) -> Value:
         raise AuthorError(
             "several lanes hold each element of this atomic, and only one of them got its old value; make the "
             "atomic with no layout= under `with w.when(w.local_id() == 0):`, and share the result through w.local"
@@ -41,7 +40,7 @@ class _HeldByOneLane(Tile):
 class MemoryOpHelper(ABC):
     _SPACES: ClassVar[tuple[str, ...]]
 
-    def __init__(self, sampler: TensorSampler, operation: Literal["load", "store"]) -> None:
+    def __init__(self, sampler: Sampling, operation: Literal["load", "store"]) -> None:
         if operation not in ("load", "store"):
             raise AuthorError(f'a memory helper\'s operation is "load" or "store", not {operation!r}')
         tensor = getattr(sampler, "tensor", None)
@@ -104,7 +103,7 @@ class MemoryOpHelper(ABC):
         Under a layout with lanes, `row` counts one work-item's own rows, and `y` is that work-item's coordinate.
         """
         self._check_in_use()
-        row = static_index(row, values.register_shape(self._sampler.layout)[0])
+        row = static_index(row, register_shape(self._sampler.layout)[0])
         if row in self._rows:
             raise AuthorError(f"row {row} was already written; finalize, then initialize again to move it twice")
         if self._sampler._y.is_box and not isinstance(y, Coordinate):
@@ -204,7 +203,7 @@ class MemoryOpBufferHelper(MemoryOpHelper):
     _SPACES = ("global", "local")
 
     def _segment_width(self) -> int:
-        return values.vector_width(self._sampler.layout)
+        return vector_width(self._sampler.layout)
 
     def _read(self, piece: Piece) -> Expr:
         return build.load(build.address(self._memory, piece.offset), self._sampler._x.stride, piece.width)
@@ -220,7 +219,7 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
     _SPACES = ("image",)
 
     def _segment_width(self) -> int:
-        if values.vector_width(self._sampler.layout) >= TEXEL and facts.is_multiple(self._x.position(), TEXEL):
+        if vector_width(self._sampler.layout) >= TEXEL and facts.is_multiple(self._x.position(), TEXEL):
             return TEXEL
         if self._writing and self._x.base in self._rec.shifts:
             raise AuthorError(

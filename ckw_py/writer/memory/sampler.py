@@ -1,42 +1,149 @@
-"""Samplers: a tensor, a tile shape and a rule for each edge."""
+"""Tensors, and the samplers that read and write them: each a tile shape and a rule for each edge."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 from ckw_py import dtypes
-from ckw_py.dtypes import DType, bool_, i32, i64
+from ckw_py.dtypes import bool_, i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.local import Arrangement
 from ckw_py.ir.statements import Block, If
-from ckw_py.static.array import NotOneValue, as_list, is_sequence, static_size
-from ckw_py.static.layout import Layout, register_offsets
-from ckw_py.tiles.tile import StagedTile, Tile, TileLike
+from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
+from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, vector_width
+from ckw_py.tiles.shapes import matrix_shape
+from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.writer import values
-from ckw_py.writer.memory import bulk, staging
+from ckw_py.writer.memory import staging
 from ckw_py.writer.memory.access import Access
-from ckw_py.writer.memory.addressing import ONE, ZERO, Coordinate, SampledAxis
-from ckw_py.writer.memory.box import Box, joined
+from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
-from ckw_py.writer.operand import as_index, as_operand, is_loaded
+from ckw_py.writer.memory.sampling import MISSING, Origin, Sampling, Step, Storage
+from ckw_py.writer.memory.staged import StagedTile
+from ckw_py.writer.operand import as_index, as_operand, is_loaded, scalar_tile
 from ckw_py.writer.values import Value
 
-if TYPE_CHECKING:
-    from ckw_py.writer.memory.tensor import Tensor
-
-Origin: TypeAlias = Sequence[TileLike] | TileLike
-Step: TypeAlias = Sequence[TileLike] | TileLike | None
 AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
 
-_MISSING = SampledAxis(ONE, ZERO, Edge.fill(0), is_missing=True)
+
+@dataclass(eq=False, repr=False)
+class Tensor(Storage):
+    """An argument of a kernel, or local memory. It is read and written through samplers.
+
+    Its extents and strides are Python integers where they are static, and scalar tiles where they are not.
+    """
+
+    _FIX = "load a tile through a sampler"
+
+    @property
+    def shape(self) -> MultiIndex:
+        return MultiIndex(map(self._component, self._extents))
+
+    @property
+    def size(self) -> int | Tile:
+        total: int | Tile = prod(self.shape)
+        return total
+
+    @property
+    def strides(self) -> MultiIndex:
+        """In elements."""
+        if self._memory.space == "image":
+            raise AuthorError(f"{self.name!r} is an image, which has no strides")
+        return MultiIndex(map(self._component, self._strides))
+
+    @property
+    def offset(self) -> int | Tile:
+        """Elements between the buffer's start and the tensor's first."""
+        return self._component(build.param("offset", self.name)) if self._memory.space == "global" else 0
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.dtype}, {len(self._extents)} axes)"
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        raise AuthorError("a tensor is read through a sampler: tensor.sampler(tile_shape).load(origin)")
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise AuthorError("a tensor is written through a sampler: tensor.sampler(tile_shape).store(origin, tile)")
+
+    def sampler(
+        self,
+        tile_shape: int | Sequence[int] = (),
+        *,
+        x: Edge | None = None,
+        y: Edge | None = None,
+        z: Edge | None = None,
+        batch: Edge | None = None,
+        edges: Edge | None = None,
+        collapse: bool = False,
+        box: Sequence[int] | None = None,
+        layout: Layout | None = None,
+    ) -> TensorSampler:
+        """Tiles over the last axes. `edges` is the rule for the axes that get none; the default is Edge.fill(0).
+
+        `collapse` joins z and y into one axis, under y's rule. `layout` spreads each tile over a work-group.
+        With `box`, a tile's rows run in C order over that many axes before x, with those extents.
+        """
+        shape = static_sizes("a tile's extent", tile_shape)
+        rows, columns = matrix_shape(shape)
+        rank = len(self._extents)
+        if collapse and (rank < 3 or z is not None):
+            raise AuthorError("collapse= joins z and y under y's rule, so it needs three or more axes, and no z=")
+        if prod(shape[: max(len(shape) - rank, 0)]) > 1:
+            raise AuthorError(f"a tile of shape {shape} has more axes than {self}")
+        for name, rule, least_rank in (("x", x, 1), ("y", y, 2), ("z", z, 3), ("batch", batch, 4), ("edges", edges, 0)):
+            if rule is not None:
+                self._check_rule(name, rule, least_rank)
+        if layout is not None and not isinstance(layout, Layout):
+            raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
+
+        if self._memory.space != "local":
+            self._rec.tiles[self.name, shape] = None
+        rules = ([batch] * rank + [z, y, x])[3:]
+        axes = [
+            SampledAxis(extent, stride, rule or edges or Edge.fill(0))
+            for extent, stride, rule in zip(self._extents, self._strides, rules, strict=True)
+        ]
+        if collapse:
+            axes[-3:-1] = [self._collapsed(*axes[-3:-1])]
+        layout = fit(layout, rows, columns) if layout else private_layout(rows, columns)
+        return TensorSampler(self, shape, layout, axes, None if box is None else self._checked_box(box, rows, axes))
+
+    def _checked_box(self, box: Any, rows: int, axes: Sequence[SampledAxis]) -> tuple[int, ...]:
+        extents = static_sizes("a box's extent", box)
+        if not 0 < len(extents) < len(axes) or prod(extents) != rows:
+            raise AuthorError(f"box={extents} must give extents on axes before x of {self} that make {rows} rows")
+        if self._memory.space == "image" or any(axis.collapsed for axis in axes):
+            raise AuthorError("box= does not work with images or with collapse=")
+        if any(axis.edge.rule != "fill" or repr(axis.edge) != repr(axes[0].edge) for axis in axes):
+            raise AuthorError("box= needs one fill for all axes; give it as edges=ckw.Edge.fill(value)")
+        return extents
+
+    def _check_rule(self, name: str, rule: Any, least_rank: int) -> None:
+        if not isinstance(rule, Edge):
+            raise AuthorError(f"{name}= takes an edge rule, such as ckw.Edge.fill(0) or ckw.Edge.CLAMP, not {rule!r}")
+        if len(self._extents) < least_rank:
+            raise AuthorError(f"{self} has no {name} axis; x is the last axis, y the one before it, then z and batch")
+        if not dtypes.holds(self.dtype, rule.value):
+            raise AuthorError(f"the fill value {rule.value!r} does not fit in {self.name!r}, which is {self.dtype}")
+
+    def _collapsed(self, z: SampledAxis, y: SampledAxis) -> SampledAxis:
+        joined: Expr = build.param("joined", self.name, dtypes.bool_)
+        if self._memory.space != "global":
+            joined = build.const(dtypes.bool_, z.stride == build.apply("scale", y.extent, y.stride))
+        return SampledAxis(build.apply("scale", z.extent, y.extent), y.stride, y.edge, (joined, y.extent, z.stride))
+
+    def _component(self, value: Expr) -> int | Tile:
+        fixed = build.value_of(value)
+        return scalar_tile(self._rec, value, self._rec.root) if fixed is None else int(fixed)
 
 
-class TensorSampler(NotOneValue):
+class TensorSampler(Sampling):
     """Loads and stores tiles of one shape at any origin, inside the tensor or not. Made by `tensor.sampler`.
 
     An origin has one coordinate for each axis. Row r of a tile lies at y + r * `step` or, given an
@@ -45,31 +152,7 @@ class TensorSampler(NotOneValue):
     """
 
     _FIX = "load a tile from it"
-
-    def __init__(
-        self,
-        tensor: Tensor,
-        shape: tuple[int, ...],
-        layout: Layout,
-        axes: Sequence[SampledAxis],
-        box: tuple[int, ...] | None = None,
-    ) -> None:
-        self.tensor, self.shape, self.layout = tensor, shape, layout
-        self._axes = tuple(axes)
-        self._rank = len(axes)
-        # Which of (..., z, y, x) are the tensor's own, for a checked build's report.
-        self._reported_axes = slice(max(2 - len(axes), 0), None)
-        *self._outer, self._y, self._x = [_MISSING] * (2 - len(axes)) + list(axes)
-        self._box = box or layout.shape[:1]
-        if len(self._box) > 1:
-            self._outer, self._y = list(axes[: -len(self._box) - 1]), joined(axes[:-1])
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype
-
-    def __repr__(self) -> str:
-        return f"TensorSampler({self.tensor.name!r}, {self.dtype}, tile {self.shape})"
+    tensor: Tensor
 
     def load(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
         """The tile at `origin`. Its elements outside the tensor follow the edge rules."""
@@ -92,10 +175,9 @@ class TensorSampler(NotOneValue):
         rec, helper = self.tensor._rec, self._helper("store", tile, origin, step, rows, mask)
         in_bulk: Expr = build.FALSE
         statements: Block = ()
-        if self.tensor._memory.space == "global" and step is rows is mask is None:
-            in_bulk, statements = bulk.store(
-                rec, self.tensor._memory, self._axes, self._indices(origin), self._stepped(None), helper._source
-            )
+        clipped = all(axis.edge.rule in ("fill", "skip", "clamp") and not axis.collapsed for axis in self._axes)
+        if self.tensor._memory.space == "global" and clipped and step is rows is mask is None:
+            in_bulk, statements = staging.bulk_store(rec, self._region(origin, None), helper._source)
         if not statements:
             helper.finalize()
             return
@@ -103,10 +185,11 @@ class TensorSampler(NotOneValue):
         helper.finalize()
         rec.scope.statements[first:] = [If(in_bulk, statements, tuple(rec.scope.statements[first:]))]
 
-    def stage(self, origin: Origin, *, step: Step = None, depth: int = 2) -> StagedTile:
+    def stage(self, origin: Origin, *, step: Step = None, depth: int = 2, bulk: bool = True) -> StagedTile:
         """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
 
         In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
+        `bulk=False` rules out TMA, whose extra warp takes registers.
         """
         tensor, rec = self.tensor, self.tensor._rec
         if tensor._access != "input" or tensor._memory.space != "global" or len(self.shape) != 2 or self._rank < 2:
@@ -119,8 +202,9 @@ class TensorSampler(NotOneValue):
             helper = copier._helper("load", None, origin, step, None, None)
             return helper._finish(widest=arrangement.chunk)
 
-        place = self._axes, self._indices(origin), self._stepped(step)
-        return StagedTile(staging.stage(rec, tensor._memory, *place, arrangement, layout, depth, access))
+        zeros = all(x.edge.rule in ("fill", "skip") and repr(float(x.edge.value)) == "0.0" for x in self._axes)
+        in_bulk = bulk and zeros and not any(axis.collapsed for axis in self._axes)
+        return StagedTile(staging.stage(rec, self._region(origin, step), in_bulk, arrangement, layout, depth, access))
 
     def atomic(
         self,
@@ -154,7 +238,7 @@ class TensorSampler(NotOneValue):
         *outer, y, x = self._full_origin(origin)
         ys = self._row_coordinates(y, step, rows)
         first = Coordinate.of(as_index(rec, x, "x"), rec.lane_offset(self.layout.column_digits, "lane_column"))
-        width = values.vector_width(self.layout)
+        width = vector_width(self.layout)
         xs = [first.plus(offset) for offset in register_offsets(self.layout.column_digits)[::width]]
         y_axis = self._y.for_access(rec, [(at, 1) for at in ys], writing=False)
         x_axis = self._x.for_access(rec, [(at, width) for at in xs], writing=False)
@@ -189,65 +273,6 @@ class TensorSampler(NotOneValue):
             helper.write_row(row, at)
         return helper
 
-    def _origin(self, origin: Any) -> list[Any]:
-        coordinates = as_list(origin)
-        if len(coordinates) != self._rank:
-            raise AuthorError(f"{self} needs {self._rank} coordinates, one for each axis, not {len(coordinates)}")
-        return coordinates
-
-    def _indices(self, origin: Origin) -> list[Expr]:
-        return [as_index(self.tensor._rec, each, "a coordinate") for each in self._origin(origin)]
-
-    def _full_origin(self, origin: Origin) -> list[Any]:
-        """(..., y, x). A box's y is the list of its coordinates."""
-        *before, x = [0] * (2 - self._rank) + self._origin(origin)
-        count = len(self._outer)
-        return [*before[:count], before[count:] if self._y.is_box else before[count], x]
-
-    def _stepped(self, step: Any) -> Box:
-        steps = [1] * len(self._box) if step is None else as_list(step)
-        if len(steps) != len(self._box):
-            raise AuthorError(f"step= needs {len(self._box)} values, one for each axis that the rows run over")
-        return Box(self._box, tuple(as_index(self.tensor._rec, each, "step") for each in steps))
-
-    def _row_coordinates(self, y: Any, step: Any, rows: Any) -> list[Coordinate]:
-        rec, digits = self.tensor._rec, self.layout.row_digits
-        if self._y.is_box:
-            if rows is not None:
-                raise AuthorError("box= and rows= both place the rows; give only one")
-            origin = [as_index(rec, each, "a coordinate") for each in y]
-            return self._stepped(step).rows(rec, self._axes[len(self._outer) : -1], origin, digits)
-        top = as_index(rec, y, "y")
-        if rows is not None:
-            if step is not None:
-                raise AuthorError("step= and rows= both place the rows; give only one")
-            return [
-                Coordinate(rec.bind(build.add(top, index)), present=build.apply("not_equal", index, -1))
-                for index in self._row_indices(rows)
-            ]
-        (stride,) = self._stepped(step).steps
-        shift = build.multiply(rec.lane_offset(digits, "lane_row"), stride)
-        if (fixed := build.value_of(stride)) is not None:
-            return [Coordinate.of(top, shift).plus(offset * int(fixed)) for offset in register_offsets(digits)]
-        first = rec.bind(build.add(top, shift))
-        return [
-            Coordinate(rec.bind(build.add(first, build.multiply(stride, each)))) for each in register_offsets(digits)
-        ]
-
-    def _row_indices(self, rows: Any) -> list[Expr]:
-        rec, height = self.tensor._rec, self.layout.shape[0]
-        indices = as_operand(rec, rows)
-        shapes = [(height,), (height, 1)] + [()] * (height == 1)
-        if not isinstance(indices, Value) or indices.dtype.kind not in "iu" or indices.shape not in shapes:
-            raise AuthorError(f"rows= takes an integer tile of shape {shapes[0]} or {shapes[1]}, not {rows!r}")
-        column = values.transposed(indices, (height, 1)) if len(indices.shape) == 1 else indices
-        frame = Layout(self.layout.row_digits, (), self.layout.lane_count)
-        column = values.broadcast_into(column, (height, 1), frame, "a column of the sampler's tile")
-        entries = [rec.bind(vector) for vector in column.vectors()]
-        if indices.dtype is dtypes.u64:  # Too large for an i64 is outside, and must not wrap around to -1.
-            entries = [build.make("saturate", i64, 1, (entry,)) for entry in entries]
-        return [build.cast(entry, i64) for entry in entries]
-
     def _indexes_x(self, step: Any, rows: Any) -> bool:
         return self._rank == 1 and (step is not None or rows is not None)
 
@@ -255,7 +280,7 @@ class TensorSampler(NotOneValue):
         """A sampler of one axis as one of two, whose rows are single elements."""
         if self.tensor._memory.space == "image":
             raise AuthorError("step= and rows= need an image of at least two axes")
-        column = TensorSampler(self.tensor, self.layout.T.shape, self.layout.T, [self._x, _MISSING])
+        column = TensorSampler(self.tensor, self.layout.T.shape, self.layout.T, [self._x, MISSING])
         column._reported_axes = slice(1)
         return column
 

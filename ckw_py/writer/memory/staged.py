@@ -2,78 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
-from ckw_py.ir.expr import Expr, Memory
-from ckw_py.ir.local import Arrangement
-from ckw_py.ir.statements import Store
-from ckw_py.static.layout import Layout, fit, private_layout, register_offsets
+from ckw_py.ir.build import ONE, ZERO
+from ckw_py.ir.expr import Expr
+from ckw_py.ir.local import LocalMatrix
+from ckw_py.static.layout import Layout, fit, private_layout, vector_width
+from ckw_py.tiles.tile import Staged, Tile, TileLike
+from ckw_py.tiles.writer import Scope, TileWriter
 from ckw_py.writer import arithmetic, values
-from ckw_py.writer.memory.addressing import ONE, ZERO
-from ckw_py.writer.recorder import Recorder, Scope
+from ckw_py.writer.operand import as_index
+from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
 
-@dataclass(frozen=True, eq=False)
-class LocalBlock:
-    """Rows and columns are those of the block as it is seen, after any transposition."""
-
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalBlock(LocalMatrix):
     rec: Recorder
     scope: Scope
-    memory: Memory
-    base: Expr
-    arrangement: Arrangement
-    transposed: bool = False
 
-    @property
-    def dtype(self) -> DType:
-        return self.arrangement.dtype
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        stored = self.arrangement.rows, self.arrangement.columns
-        return stored[::-1] if self.transposed else stored
-
-    @property
-    def T(self) -> LocalBlock:
-        return replace(self, transposed=not self.transposed)
-
-    def check_usable(self, rec: Recorder) -> None:
+    def check_usable(self, rec: TileWriter) -> None:
         if rec is not self.rec or not self.scope.is_open:
             raise AuthorError("a staged block lasts only until the end of the device block that staged it")
-
-    def address(self, row: Expr, column: Expr) -> Expr:
-        offset = self.arrangement.offset(*((column, row) if self.transposed else (row, column)))
-        rest, term = build.split_constant(offset)
-        return build.address(self.memory, build.add(build.add(self.base, rest), term))
-
-    def segments(self, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> list[tuple[Expr, int]]:
-        """The address and width of each vector of this lane's registers. `left` is a multiple of the width."""
-        assert not self.transposed
-        width = min(values.vector_width(layout), self.arrangement.chunk)
-        top = build.add(top, self.rec.lane_offset(layout.row_digits, "lane_row"))
-        left = build.add(left, self.rec.lane_offset(layout.column_digits, "lane_column"))
-        return [
-            (self.address(build.add(top, row), build.add(left, column)), width)
-            for row in register_offsets(layout.row_digits)
-            for column in register_offsets(layout.column_digits)[::width]
-        ]
 
     def read(self, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> Value:
         if self.transposed:
             return values.transposed(self.T.read(layout.T, left, top), layout.shape)
-        loads = (build.load(address, ONE, width) for address, width in self.segments(layout, top, left))
+        loads = (build.load(address, ONE, width) for address, width in self.segments(self.rec, layout, top, left))
         vectors = [arithmetic.from_storage(self.rec, each, self.dtype) for each in loads]
         return values.from_vectors(self.dtype, layout.shape, layout, vectors, loaded=True)
-
-    def write(self, value: Value) -> None:
-        registers = list(value.registers)
-        for at, (address, width) in enumerate(self.segments(value.layout)):
-            vector = values.join(registers[at * width : (at + 1) * width])
-            self.rec.emit(Store(address, ONE, arithmetic.to_storage(self.rec, vector, self.dtype)))
 
     def read_part(self, top: Expr, left: Expr, layout: Layout) -> Value:
         values.check_size(layout)
@@ -84,7 +43,7 @@ class LocalBlock:
                     "work the origin out from w.local_id and loop counters, or bound it with ckw.clip"
                 )
         along, stored = (top, layout.T) if self.transposed else (left, layout)
-        width = min(values.vector_width(stored), self.arrangement.chunk)
+        width = min(vector_width(stored), self.arrangement.chunk)
         if self.arrangement.columns % width or not facts.is_multiple(along, width):
             raise AuthorError(
                 f"this part is read in vectors of {width}, which must divide the length of the block's stored rows "
@@ -99,3 +58,36 @@ class LocalBlock:
         self.rec.check_lanes(layout.lane_count)
         values.check_size(layout)
         return self.read(layout)
+
+
+class StagedTile(Staged):
+    """A block in local memory, from `sampler.stage`. The whole group can read it until the device block ends."""
+
+    _FIX = "read it with .load(layout)"
+
+    def __init__(self, block: LocalBlock) -> None:
+        self._block, self._scope = block, block.scope
+        self.dtype, self.shape = block.dtype, block.shape
+
+    def __repr__(self) -> str:
+        return f"StagedTile({self.dtype}, shape={self.shape})"
+
+    @property
+    def T(self) -> StagedTile:
+        return StagedTile(self._block.T)
+
+    def load(self, layout: Layout | None = None) -> Tile:
+        """The block as a tile in `layout`; without one, every work-item gets all of it."""
+        return Tile(self._block.rec, self._usable(self._block.rec).read_whole(layout))
+
+    def load_part(self, origin: tuple[TileLike, TileLike], shape: tuple[int, int]) -> Tile:
+        """A private tile at each work-item's own row and column, which must be seen to lie inside the block."""
+        rec = self._block.rec
+        if not all(isinstance(each, tuple | list) and len(each) == 2 for each in (origin, shape)):
+            raise AuthorError("load_part takes an origin (row, column) and a shape (rows, columns)")
+        top, left = (as_index(rec, each, "a coordinate") for each in origin)
+        return Tile(rec, self._usable(rec).read_part(top, left, Layout.registers(*shape)))
+
+    def _usable(self, rec: TileWriter) -> LocalBlock:
+        self._block.check_usable(rec)
+        return self._block

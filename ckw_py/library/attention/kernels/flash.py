@@ -104,18 +104,19 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
         out_layout = scores_layout * ckw.Layout.registers(1, 4)
     else:
         scores_layout, out_layout, span = w.mma_layout((tq, tk)), w.mma_layout((tq, depth)), depth
+    bulk = problem.dtype is not ckw.f32  # Multiply-adds need the registers that TMA's warp would take.
     out = given.out.sampler((tq, depth), layout=out_layout)
     b, h, place, _ = w.grid(out)
     # Late queries see the most keys, so they start first.
     i = ckw.maximum((w.dim("Q") - 1) // tq * tq - place, 0) if problem.causal else place
     g, rate = h // given.sharing, _LOG2_E if prescale else given.scale * _LOG2_E
 
-    queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1) for d in range(0, depth, span)}
+    queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1, bulk=bulk) for d in range(0, depth, span)}
     acc = w.var(0, like=out)
     top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32], 0.0))
     summation = Summation(w, [acc, total], problem.is_long, count_roundings(target, problem.dtype, tk))
     for j in summation.range(0, given.keys_seen_by(i + tq - 1), tk):
-        keys = {d: given.k.sampler((tk, span)).stage((b, g, j, d), depth=stages) for d in queries}
+        keys = {d: given.k.sampler((tk, span)).stage((b, g, j, d), depth=stages, bulk=bulk) for d in queries}
         scores = w.var(0.0, shape=(tq, tk), layout=scores_layout)
         for d in queries:
             scores.mma(queries[d], keys[d].T)
@@ -133,7 +134,8 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
         total[...] = ckw.multiply_add(total, fade, weights.sum(axis=1, keepdims=True))
         acc *= fade
         summation.scale_totals(fade)
-        rounded, values = weights.astype(problem.dtype), given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages)
+        rounded = weights.astype(problem.dtype)
+        values = given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages, bulk=bulk)
         acc.mma(rounded, values)
         if problem.exact_weights:
             acc.mma((weights - rounded).astype(problem.dtype), values)

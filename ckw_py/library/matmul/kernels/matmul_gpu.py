@@ -1,12 +1,11 @@
 """Matmul for GPUs: a work-group sums a block of the result from blocks that it stages in local memory."""
 
 from dataclasses import dataclass
+from math import gcd
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN, Summation
-
-TENSOR_CORE_TYPES = (ckw.f16, ckw.bf16, ckw.i8)
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Blocking:
     depth: int
     # Whether a few groups loop over all the blocks. The kernel then takes their number as `groups`.
     persistent: bool = False
-    # Without tensor cores: the group's warps, down and across.
+    # Without tensor cores: the group's patches of 4x8 lanes, down and across.
     warps: tuple[int, int] = (4, 2)
     band: int = 8
 
@@ -62,7 +61,7 @@ def matmul(
 
 
 def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
-    return dtype in TENSOR_CORE_TYPES and target is not None and target.cuda_arch >= 80
+    return target is not None and dtype in target.capabilities.matrix_instructions
 
 
 def count_roundings(target: ckw.Target, dtype: ckw.DType, terms: int) -> int:
@@ -80,7 +79,10 @@ def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left:
         return w.mma_layout((blocking.rows, blocking.columns))
     # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
     run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
-    return ckw.Layout.lanes(*blocking.warps) * ckw.Layout.lanes(4, 8) * run
+    rows, across = 4 * blocking.warps[0], blocking.warps[1]
+    # A sub-group is eight lanes wide, so that most of its reads are broadcasts.
+    down = gcd(rows, max(w.target.sub_group_size // 8, 1)) if w.target else rows
+    return ckw.Layout.lanes(rows // down, across) * ckw.Layout.lanes(down, 8) * run
 
 
 def sum_parts(sums_type: ckw.DType, result: Result) -> ckw.Kernel:

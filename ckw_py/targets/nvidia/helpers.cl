@@ -1,13 +1,13 @@
 // NVIDIA instructions that OpenCL C has no word for.
 
-//: widen_f16.ptx1
+//: widen_f16.native1
 static inline float $NAME(ushort bits) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
     return x;
 }
 
-//: widen_f16.ptx2
+//: widen_f16.native2
 static inline float2 $NAME(ushort2 bits) {
     float x, y;
     asm("{.reg .b16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y;}"
@@ -15,14 +15,14 @@ static inline float2 $NAME(ushort2 bits) {
     return (float2)(x, y);
 }
 
-//: narrow_f16.ptx1 narrow_bf16.ptx1
+//: narrow_f16.native1 narrow_bf16.native1
 static inline ushort $NAME(float x) {
     ushort bits;
     asm("cvt.rn.$HALF_TYPE.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
 
-//: narrow_f16.ptx2 narrow_bf16.ptx2
+//: narrow_f16.native2 narrow_bf16.native2
 static inline ushort2 $NAME(float2 x) {
     uint bits;
     asm("cvt.rn.${HALF_TYPE}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.y), "f"(x.x));
@@ -46,29 +46,4 @@ static inline float $NAME(float x) {
 static inline float $NAME(float x, float y) {
     asm("$INSTRUCTION %0, %0, %1;" : "+f"(x) : "f"(y));
     return x;
-}
-
-//: by_halves_of_2
-static inline $R $NAME($T x, $T y) {
-    return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
-}
-
-//: aliasing
-// Words that hold smaller elements, which are also reached one at a time.
-typedef $T __attribute__((may_alias)) $NAME;
-
-//: doubled
-static inline $T $NAME($T x) {
-#ifdef __NV_CL_C_VERSION
-    asm("add.s64 %0, %0, %0;" : "+l"(x));
-    return x;
-#else
-    return ($T)((ulong)x << 1);
-#endif
-}
-
-//: shift_avoiding_31
-static inline $T $NAME($T x, $T count) {
-    // Unrolling can make the count a constant, and NVIDIA's assembler may get a 64-bit shift by 31 wrong.
-    return count == ($T)(31) ? $DOUBLED($SHIFT(x, ($T)(30))) : $SHIFT(x, count);
 }

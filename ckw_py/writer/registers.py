@@ -1,0 +1,72 @@
+"""How a KernelWriter carries out a tile's operations: on the registers of each work-item."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ckw_py.dtypes import DType
+from ckw_py.ir.expr import Symbol
+from ckw_py.tiles.types import TileValue, common_type
+from ckw_py.writer import arithmetic, products, reductions, values, variables
+from ckw_py.writer.arithmetic import Operand
+from ckw_py.writer.memory import staged_products
+from ckw_py.writer.memory.staged import LocalBlock
+from ckw_py.writer.operand import as_operand
+from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.values import Value
+
+
+class RegisterWriter(Recorder):
+    def operand(self, given: Any) -> Operand:
+        return as_operand(self, given)
+
+    def give_name(self, value: Value, name: str) -> None:
+        firsts = list(value.registers)[:: value.registers.vector_width]
+        for (vector, _), each in zip(firsts, variables.register_names(name, value), strict=True):
+            if type(vector) is Symbol:
+                self.names.setdefault(vector.id, each)
+
+    def apply(self, name: str, *operands: Operand) -> TileValue:
+        return arithmetic.where(self, *operands) if name == "where" else arithmetic.apply(self, name, *operands)
+
+    def astype(self, value: Value, dtype: DType, saturate: bool) -> TileValue:
+        return arithmetic.astype(self, value, dtype, saturate)
+
+    def bitcast(self, value: Value, dtype: DType) -> TileValue:
+        return arithmetic.bitcast(self, value, dtype)
+
+    def view(self, value: Value, key: Any) -> TileValue:
+        return self._derive(value, lambda whole: values.view(whole, key))
+
+    def transpose(self, value: Value) -> TileValue:
+        return self._derive(value, lambda x: values.transposed(x, x.shape[::-1]) if len(x.shape) == 2 else x)
+
+    def reduce(self, value: Value, kind: str, axis: int | None, keepdims: bool) -> TileValue:
+        return self._derive(value, lambda x: reductions.reduce(self, x, kind, axis, keepdims))
+
+    def matmul(self, left: Value, right: Value) -> TileValue:
+        layout, dtype = products.product_layout(left, right), common_type((left, right))
+        sums = variables.declare(self, values.broadcast(values.from_number(0, dtype), layout.shape, layout), "product")
+        products.accumulate(self, sums, arithmetic.convert(self, left, dtype), arithmetic.convert(self, right, dtype))
+        return variables.snapshot(self, sums, left.loaded or right.loaded)
+
+    def variable(self, first: Value) -> TileValue:
+        return replace(variables.declare(self, first, "var"), loaded=first.loaded)
+
+    def snapshot(self, place: Value, key: Any = ...) -> TileValue:
+        return variables.snapshot(self, place if key is ... else values.view(place, key), place.loaded)
+
+    def assign(self, place: Value, key: Any, value: Operand) -> None:
+        part, source = values.view(place, key), arithmetic.convert(self, value, place.dtype)
+        variables.assign(self, part, values.broadcast_into(source, part.shape, part.layout, "the variable"))
+
+    def accumulate(self, place: Value, left: Any, right: Value | LocalBlock) -> None:
+        if isinstance(right, LocalBlock):
+            staged_products.accumulate(self, place, left, right)
+        else:
+            products.accumulate(self, place, left, right)
+
+    def _derive(self, value: Value, step: Callable[[Value], Value]) -> Value:
+        """For a step that keeps the type, so that what is untyped stays so."""
+        result = step(value)
+        return self.untyped.note(result, step, value) if result is not value else result

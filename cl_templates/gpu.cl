@@ -1,0 +1,21 @@
+// What any GPU's code allows for, since it may be exported to a compiler that needs it.
+
+//: aliasing
+// Words that hold smaller elements, which are also reached one at a time.
+typedef $T __attribute__((may_alias)) $NAME;
+
+//: doubled
+static inline $T $NAME($T x) {
+#ifdef __NV_CL_C_VERSION
+    asm("add.s64 %0, %0, %0;" : "+l"(x));
+    return x;
+#else
+    return ($T)((ulong)x << 1);
+#endif
+}
+
+//: shift_avoiding_31
+static inline $T $NAME($T x, $T count) {
+    // Unrolling can make the count a constant, and NVIDIA's assembler may get a 64-bit shift by 31 wrong.
+    return count == ($T)(31) ? $DOUBLED($SHIFT(x, ($T)(30))) : $SHIFT(x, count);
+}
