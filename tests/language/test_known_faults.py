@@ -87,4 +87,4 @@ def test_powers_and_remainders_of_wide_f64_vectors(build, width):
         out.store((row, at), function(a.load(at), b.load(at)))
     x, y = np.abs(np.random.default_rng(0).normal(0, 5, 999)), np.random.default_rng(1).normal(0, 5, 999)
     x[3], y[3] = 4.3, -2.1
-    np.testing.assert_allclose(build(w)(x, y), [x % y, x // y, x**y], rtol=1e-14)
+    build(w).check({"a": x, "b": y}, rtol=1e-14, out=[x % y, x // y, x**y])
