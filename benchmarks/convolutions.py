@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 
 
 def _stage(side: int, width: int) -> list[Layer]:
-    """The bottlenecks that work on pictures of this side, of which the first halves its input."""
+    """The bottlenecks that work on feature maps of this side, of which the first halves its input."""
     first = [Layer(2 * side, 2 * width, width), Layer(2 * side, width, width, 3, 2)]
     rest = [Layer(side, width, 4 * width), Layer(side, 4 * width, width), Layer(side, width, width, 3)]
     return [*first, Layer(2 * side, 2 * width, 4 * width, 1, 2), *rest]
@@ -92,7 +92,7 @@ def _cudnn(bench: Bench, layer: Layer, x: Any, w: Any) -> tuple[dict[str, Conten
 
 
 def _onnxruntime(bench: Bench, layer: Layer, x: Any, w: Any) -> tuple[dict[str, Contender], Any]:
-    """It gets NCHW pictures, and packs its weights once, outside the timing."""
+    """It gets NCHW feature maps, and packs its weights once, outside the timing."""
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 

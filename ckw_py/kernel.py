@@ -36,7 +36,7 @@ class Kernel:
         return self.emit(PORTABLE)
 
     def emit(self, target: Target) -> str:
-        """The same as `source`, spelled for one target."""
+        """The same as `source`, emitted for one target."""
         if not isinstance(target, Target):
             raise ArgumentError(f"emit takes a Target, such as device.target or Target.named('h100'), not {target!r}")
         return lower(self, target, Variant()).source

@@ -88,9 +88,9 @@ static inline $T $NAME($T a) {
 
 //: periodic
 static inline $T $NAME($T x) {
-    // PoCL 3 gets a vector's small lanes wrong if another lane is large.
+    // PoCL 3 gets a vector's small elements wrong if another is large.
     if (all(fabs(x) < 0x1p23f)) return $FUNCTION(x);
-    return ($T)($LANES);
+    return ($T)($ELEMENTS);
 }
 
 //: advance

@@ -16,7 +16,7 @@ def matmul(tm=4, tn=4, tk=4):
     # This rule puts the short tile first in each row, so that all the others are whole.
     c = w.output("c", ckw.f16, ("M", "N")).sampler((tm, tn), x=ckw.Edge.OVERLAPPING_MIN)
     i, j = w.grid(c, band=4)  # Four rows of tiles at a time, which share b's rows in the cache.
-    acc = w.var(0, like=c)  # f32: halves are only stored, and are rounded once, by the store.
+    acc = w.var(0, like=c)  # f32: f16 values are only stored, and are rounded once, by the store.
     for k in w.range(0, w.dim("K"), tk):
         acc.mma(a.load((i, k)), b.load((j, k)).T)  # .T renames registers and moves nothing.
     c.store((i, j), acc)

@@ -13,7 +13,7 @@ import ckw_py as ckw
 
 def linear(target, tm=128, tn=256, tk=64, depth=4):
     w = ckw.KernelWriter("linear", target)
-    layout = w.mma_layout((tm, tn))  # How the target's matrix instructions spread their sums over a group.
+    layout = w.mma_layout((tm, tn))  # How the target's matrix instructions spread an accumulator over a group.
     x = w.input("x", ckw.f16, ("M", "K")).sampler((tm, tk))
     weights = w.input("weights", ckw.f16, ("N", "K")).sampler((tn, tk))
     bias = w.input("bias", ckw.f16, ("N",)).sampler((tn,), layout=layout)
@@ -23,7 +23,7 @@ def linear(target, tm=128, tn=256, tk=64, depth=4):
         acc = w.var(0, like=y)  # f32
         for k in w.range(0, w.dim("K"), tk):
             acc.mma(x.stage((i, k), depth=depth), weights.stage((j, k), depth=depth).T)
-        y.store((i, j), ckw.ops.gelu(acc + bias.load((j,))))  # The sums are a tile like any other.
+        y.store((i, j), ckw.ops.gelu(acc + bias.load((j,))))  # The accumulator is a tile like any other.
     return w.finish()
 
 

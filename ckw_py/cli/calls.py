@@ -1,4 +1,4 @@
-"""A function and its arguments, as a command line spells them."""
+"""A function and its arguments, as a command line gives them."""
 
 import ast
 import inspect

@@ -1,4 +1,4 @@
-"""Types, numbers and formulas as a manifest spells them. These spellings are stored, so they can never change."""
+"""Types, numbers and formulas as a manifest writes them. They are stored, so they can never change."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -40,17 +40,17 @@ def _checksum(record: Record) -> str:
 def seal(record: Record, files: Mapping[str, Contents]) -> bytes:
     digests = {name: digest(name, contents) for name, contents in files.items()}
     record = {"format": FORMAT, "version": VERSION, **record, "files": digests}
-    return (_spell(record | {"checksum": _checksum(record)}, "") + "\n").encode()
+    return (_json(record | {"checksum": _checksum(record)}, "") + "\n").encode()
 
 
-def _spell(value: Any, indent: str) -> str:
+def _json(value: Any, indent: str) -> str:
     """JSON with each short value on one line."""
     if len(line := json.dumps(value)) <= 100 or not isinstance(value, dict | list):
         return line
     deeper = indent + "  "
     if isinstance(value, list):
-        return "[\n" + ",\n".join(deeper + _spell(each, deeper) for each in value) + f"\n{indent}]"
-    entries = (f"{deeper}{json.dumps(key)}: {_spell(each, deeper)}" for key, each in value.items())
+        return "[\n" + ",\n".join(deeper + _json(each, deeper) for each in value) + f"\n{indent}]"
+    entries = (f"{deeper}{json.dumps(key)}: {_json(each, deeper)}" for key, each in value.items())
     return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
 
 

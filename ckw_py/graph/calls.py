@@ -82,7 +82,7 @@ def log_softmax(x: Value, axes: Sequence[int]) -> Value:
 
 
 def accumulate(kind: Any, x: Value, axis: int, exclusive: bool) -> Value:
-    """Running sums or products."""
+    """Cumulative sums or products."""
     axis = x.axis(axis)
     if decides_shape(x) and folds(x.shape, x):
         started = np.insert(_wide(x), 0, int(kind == "prod"), axis)

@@ -20,13 +20,13 @@ STEPS: dict[str, Callable[..., Tile]] = {
     "astype": lambda step, x: x.astype(step.dtype),
     "quantise": _quantised,
     "bitcast": lambda step, x: x.view(step.dtype),
-    "gelu": lambda step, x: _as_spelled(x, activations.gelu(x)),
-    "tanh_gelu": lambda step, x: _as_spelled(x, activations.tanh_gelu(x)),
+    "gelu": lambda step, x: _as_written(x, activations.gelu(x)),
+    "tanh_gelu": lambda step, x: _as_written(x, activations.tanh_gelu(x)),
     "sigmoid": lambda step, x: activations.sigmoid(x),
 }
 
 
-def _as_spelled(x: Tile, gelu: Tile) -> Tile:
+def _as_written(x: Tile, gelu: Tile) -> Tile:
     """A model's GELU is x times a gate, and -inf times 0 is NaN."""
     return where(x == -math.inf, math.nan, gelu)
 

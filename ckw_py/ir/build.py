@@ -1,7 +1,7 @@
 """Constructors that fold constants and drop what the facts decide.
 
 Beside NumPy's arithmetic there are these operations:
-  pack, slice, splat   join vectors; take lanes from `detail` on; repeat a scalar
+  pack, slice, splat   join vectors; take elements from `detail` on; repeat a scalar
   cast, saturate, bitcast
   below(x, limit)      x, which the caller knows to lie in [0, limit)
   scale(x, stride)     a product that is part of an offset, and so cannot overflow
@@ -109,7 +109,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
     return make("cast", dtype, value.width, (value,))
 
 
-def lanes(vector: Expr, start: int, width: int = 1) -> Expr:
+def elements(vector: Expr, start: int, width: int = 1) -> Expr:
     return make("slice", vector.dtype, width, (vector,), start)
 
 
@@ -249,7 +249,7 @@ def _fold_slice(_name: str, dtype: DType, width: int, args: _Args, start: _Detai
         return splat(vector.args[0], width)
     if type(vector) is Op and vector.name == "slice":
         assert isinstance(vector.detail, int)
-        return lanes(vector.args[0], vector.detail + start, width)
+        return elements(vector.args[0], vector.detail + start, width)
     return None
 
 

@@ -50,7 +50,7 @@ def evaluate(expr: Expr, values: Mapping[str, Number]) -> Number:
 
 
 def describe(expr: Expr, nested: bool = False) -> str:
-    """A formula as Python would spell it."""
+    """A formula as Python would write it."""
     if isinstance(expr, Const):
         return repr(expr.value)
     if isinstance(expr, Param):

@@ -12,7 +12,7 @@ VECTOR_WIDTHS = (16, 8, 4, 2, 1)
 
 
 class Facts(NamedTuple):
-    """What holds for every lane of an integer expression, in every launch."""
+    """What holds for every element of an integer expression, in every launch."""
 
     low: int
     high: int
@@ -42,7 +42,7 @@ class Expr:
 
 @dataclass(frozen=True, slots=True)
 class Const(Expr):
-    """The same number in every lane."""
+    """The same number in every element."""
 
     value: Number
 

@@ -46,11 +46,11 @@ class Let(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Assign(Statement):
-    """Writes `value` to the symbol's lanes from `lane` on."""
+    """Writes `value` to the symbol's elements from `element` on."""
 
     symbol: Symbol
     value: Expr
-    lane: int = 0
+    element: int = 0
 
     @property
     def reads(self) -> tuple[Expr, ...]:
@@ -63,7 +63,7 @@ class Assign(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Statement):
-    """Writes the lanes of `value` to memory, `stride` elements apart."""
+    """Writes the elements of `value` to memory, `stride` elements apart."""
 
     address: Expr
     stride: Expr

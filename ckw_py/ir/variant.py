@@ -1,4 +1,4 @@
-"""What a launch can prove about its arguments, which lets a kernel be spelled more tightly."""
+"""What a launch can prove about its arguments, which lets a kernel be emitted more tightly."""
 
 from typing import NamedTuple
 

@@ -44,7 +44,7 @@ def fuse(
     """Done on every call, so that a function whose captured values have changed gets a new kernel.
 
     Kernels replay the steps, so they hold exactly what was traced. A replay takes each tile to be of the traced
-    type: f32 sums that stand for an f16 product count as f16, but are not rounded.
+    type: an f32 accumulator that stands for an f16 product counts as f16, but is not rounded.
     `numbers` are further arguments for the function, by position.
     """
     if not callable(function):

@@ -1,4 +1,4 @@
-"""Spells out a model's own functions, and ONNX's definitions of the operators that we lack."""
+"""Inlines a model's own functions, and ONNX's definitions of the operators that we lack."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ from ckw_py.onnx.operators import OPERATORS
 _DEEPEST_DEFINITIONS = 8
 # Operators whose meaning changed at these opsets, in a way that ONNX's version converter overlooks.
 _MISCONVERTED = {"Pad": 11, "Resize": 11, "Hardmax": 13, "GroupNormalization": 21}
-# With every call of a function spelled out.
+# With every call of a function inlined.
 MOST_NODES, MOST_ADDED_BYTES = 100_000, 2**27
 # Protobuf reads no message that is nested much deeper than 30 subgraphs.
 DEEPEST_CALLS, DEEPEST_SUBGRAPHS = 100, 25
@@ -63,7 +63,7 @@ class _Extent(NamedTuple):
 
 
 def check_limits(model: onnx.ModelProto) -> None:
-    """Of the model as it will be with its functions spelled out, but without doing that."""
+    """Of the model as it will be with its functions inlined, but without doing that."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     sizes = {key: each.ByteSize() for key, each in functions.items()}
     measured: dict[tuple[str, str, str], _Extent] = {}

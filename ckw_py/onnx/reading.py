@@ -1,4 +1,4 @@
-"""From a model's file or message to its weights, and a checked outline in which functions are spelled out."""
+"""From a model's file or message to its weights, and a checked outline in which functions are inlined."""
 
 import copy
 import os
@@ -49,7 +49,7 @@ def read(source: Source) -> Contents:
         tidy(outline)
         # Copies, since a part of a message keeps all of it in memory.
         optional = [copy.copy(each) for each in model.graph.input if each.name in weights]
-        return Contents(_spelled_out(outline), weights, optional)
+        return Contents(_inlined(outline), weights, optional)
     except _ONNX_ERRORS as error:
         raise ModelError(f"the model is not valid: {one_line(error)}") from None
 
@@ -120,7 +120,7 @@ def _parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     return model, path and path.absolute()
 
 
-def _spelled_out(model: onnx.ModelProto) -> onnx.ModelProto:
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """With the types of all values, and with ONNX's definitions in place of the operators that we lack."""
     _check(model)
     # Exporters often get an output's shape wrong. Its type is inferred too, and then compared.

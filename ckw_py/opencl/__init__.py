@@ -1,1 +1,1 @@
-"""Spells the IR as OpenCL C, for one target and variant."""
+"""Emits the IR as OpenCL C, for one target and variant."""

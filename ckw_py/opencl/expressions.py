@@ -1,4 +1,4 @@
-"""Spells expressions so that they mean what they do in NumPy."""
+"""Emits expressions so that they mean what they do in NumPy."""
 
 from collections.abc import Callable
 from functools import cache
@@ -63,9 +63,9 @@ class Expressions:
         self._base = cache(interface.memory)
         self._rounds_loosely = target.kind == "gpu" and not target.exact_division
         # Guards and offsets recur. Holding each node keeps its id from reuse.
-        self._spelled: dict[int, tuple[Expr, Text]] = {}
+        self._emitted: dict[int, tuple[Expr, Text]] = {}
 
-    def spell(self, node: Expr, dtype: DType | None = None) -> Text:
+    def emit(self, node: Expr, dtype: DType | None = None) -> Text:
         """`node` in the C type `dtype`, or else in whichever type of the same value comes naturally."""
         if node.dtype is dtypes.f64:
             self._preamble.needs.add("fp64")
@@ -75,42 +75,45 @@ class Expressions:
             dtype = dtype or held_type(node)
             code = literal(dtype, node.value, node.width)
             return Text(code, UNARY if code[0] in "(-" else ATOM, dtype)
-        elif known := self._spelled.get(id(node)):
+        elif known := self._emitted.get(id(node)):
             text = known[1]
         else:
             assert isinstance(node, (Op, Param))
             text = self._operation(node) if isinstance(node, Op) else self._param(node)
-            self._spelled[id(node)] = node, text
+            self._emitted[id(node)] = node, text
         return text if dtype is None else _convert(text, dtype, node.width)
 
     def accesses(self, address: Expr, stride: Expr, width: int) -> list[tuple[str, int, DType]] | None:
-        """A row segment as (lvalue, lanes, element type) of aligned accesses; None calls for vload or vstore."""
+        """A row segment as (lvalue, width, element type) of aligned accesses; None calls for vload or vstore."""
         assert isinstance(address, Op) and isinstance(address.detail, Memory)
         memory, (offset,), dtype = address.detail, address.args, address.dtype
         base = self._base(memory)
         if width == 1:
-            return [(f"{base}[{self.spell(offset).code}]", 1, dtype)]
+            return [(f"{base}[{self.emit(offset).code}]", 1, dtype)]
         if build.value_of(stride) != 1:
             offsets = (
-                build.add(offset, build.apply("scale", lane, stride)) if lane else offset for lane in range(width)
+                build.add(offset, build.apply("scale", element, stride)) if element else offset
+                for element in range(width)
             )
-            return [(f"{base}[{self.spell(each).code}]", 1, dtype) for each in offsets]
-        lanes = min(width, self._interface.alignment(memory) // dtype.itemsize)
-        while not facts.is_multiple(offset, lanes):
-            lanes //= 2
-        if lanes < width and self._target.kind == "cpu":
+            return [(f"{base}[{self.emit(each).code}]", 1, dtype) for each in offsets]
+        elements = min(width, self._interface.alignment(memory) // dtype.itemsize)
+        while not facts.is_multiple(offset, elements):
+            elements //= 2
+        if elements < width and self._target.kind == "cpu":
             loose = self._preamble.define("unaligned", f"unaligned_{type_name(dtype, width)}", dtype, width)
-            return [(f"*(__{memory.space} {loose} *){self.spell(address).within(UNARY)}", width, dtype)]
-        if lanes == 1:
+            return [(f"*(__{memory.space} {loose} *){self.emit(address).within(UNARY)}", width, dtype)]
+        if elements == 1:
             return None
-        as_words = self._target.capabilities.moves_words and dtype.itemsize < 4 <= lanes * dtype.itemsize
+        as_words = self._target.capabilities.moves_words and dtype.itemsize < 4 <= elements * dtype.itemsize
         moved = dtypes.u32 if as_words else dtype
-        count = lanes * dtype.itemsize // moved.itemsize
+        count = elements * dtype.itemsize // moved.itemsize
         pointee = type_name(moved, count)
         if as_words:
             pointee = self._preamble.define("aliasing", f"aliasing_{pointee}", moved, count)
-        starts = (build.address(memory, build.add(offset, lane)) for lane in range(0, width, lanes))
-        return [(f"*(__{memory.space} {pointee} *){self.spell(start).within(UNARY)}", lanes, moved) for start in starts]
+        starts = (build.address(memory, build.add(offset, element)) for element in range(0, width, elements))
+        return [
+            (f"*(__{memory.space} {pointee} *){self.emit(start).within(UNARY)}", elements, moved) for start in starts
+        ]
 
     def _param(self, node: Param) -> Text:
         dtype = held_type(node)
@@ -123,44 +126,44 @@ class Expressions:
         name, args, width = node.name, node.args, node.width
         match name:
             case "below" | "size" | "uniform":
-                return self.spell(args[0])
+                return self.emit(args[0])
             case "address" | "load" | "texel":
                 return self._access(node)
             case "address_bits":
-                return Text(f"({type_name(node.dtype)})(size_t){self.spell(args[0]).within(UNARY)}", UNARY, node.dtype)
+                return Text(f"({type_name(node.dtype)})(size_t){self.emit(args[0]).within(UNARY)}", UNARY, node.dtype)
             case "slice":
                 assert isinstance(node.detail, int)
-                vector = self.spell(args[0])
+                vector = self.emit(args[0])
                 code = vector.within(ATOM) + swizzle(node.detail, width)
                 if width > 1 and not self._target.vector_swizzles:
-                    lanes = [vector.within(ATOM) + swizzle(node.detail + lane, 1) for lane in range(width)]
-                    return self._join([(lane, 1) for lane in lanes], vector.dtype, width)
+                    elements = [vector.within(ATOM) + swizzle(node.detail + element, 1) for element in range(width)]
+                    return self._join([(element, 1) for element in elements], vector.dtype, width)
                 lone_flag = node.dtype is bool_ and width == 1
                 return Text(f"{code} != 0", COMPARISON, bool_) if lone_flag else Text(code, ATOM, vector.dtype)
             case "pack" | "splat":
                 dtype = held_type(node)
-                parts = [(self.spell(arg, dtype), dtype is bool_ and arg.width == 1) for arg in args]
+                parts = [(self.emit(arg, dtype), dtype is bool_ and arg.width == 1) for arg in args]
                 codes = [f"-(int){part.within(UNARY)}" if lone_flag else part.code for part, lone_flag in parts]
                 return self._join([(code, arg.width) for code, arg in zip(codes, args, strict=True)], dtype, width)
             case "cast" | "saturate" | "bitcast":
                 return self._cast(node)
             case "where":
                 dtype = held_type(node)
-                mask = self.spell(args[0])
+                mask = self.emit(args[0])
                 if width > 1 and dtype is not bool_ and dtype.itemsize != 4:
                     mask = _convert(mask, dtypes.SIGNED[dtype.itemsize], width)
-                yes, no = (self.spell(arg, dtype).within(LOGIC) for arg in args[1:])
+                yes, no = (self.emit(arg, dtype).within(LOGIC) for arg in args[1:])
                 return _exact(Text(f"{mask.within(COMPARISON)} ? {yes} : {no}", CHOICE, dtype), width)
             case "logical_and" | "logical_or":
                 operator = f" {_BITWISE[name] * (2 if width == 1 else 1)} "
-                codes = [self.spell(arg).within(COMPARISON if width == 1 else UNARY) for arg in args]
+                codes = [self.emit(arg).within(COMPARISON if width == 1 else UNARY) for arg in args]
                 return Text(operator.join(codes), LOGIC, bool_)
             case "logical_not":
-                return Text(f"!{self.spell(args[0]).within(UNARY)}", UNARY, bool_)
+                return Text(f"!{self.emit(args[0]).within(UNARY)}", UNARY, bool_)
         # Code for any GPU may be exported to one of NVIDIA's.
         if self._target.kind == "gpu" and (half := _half_of_shift_by_31(node)):
-            return _call(self._preamble.doubled(node.dtype, width), [self.spell(half, node.dtype)], node.dtype)
-        operands = [self.spell(arg) for arg in args]
+            return _call(self._preamble.doubled(node.dtype, width), [self.emit(half, node.dtype)], node.dtype)
+        operands = [self.emit(arg) for arg in args]
         dtype = args[0].dtype
         if dtype is i64 and held_type(node) is not i64 and all(operand.dtype is i32 for operand in operands):
             dtype = i32
@@ -168,7 +171,7 @@ class Expressions:
         lenient = width == 1 and (name in _ARITHMETIC or name in _COMPARISONS) and not _wraps(node)
         if not (lenient and any(operand.dtype is dtype for operand in operands)):
             operands = [
-                self.spell(arg, dtype) if type(arg) is Const else _convert(operand, dtype, width)
+                self.emit(arg, dtype) if type(arg) is Const else _convert(operand, dtype, width)
                 for arg, operand in zip(args, operands, strict=True)
             ]
         if name in _COMPARISONS or name in _TESTS:
@@ -202,10 +205,10 @@ class Expressions:
         if name in _HELPED or name == "multiply_add" or written_out:
             return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
         if name in _PERIODIC and node.width > 1 and dtype is dtypes.f32 and not trusted:
-            lanes = ", ".join(f"{name}(x{swizzle(lane, 1)})" for lane in range(node.width))
+            elements = ", ".join(f"{name}(x{swizzle(element, 1)})" for element in range(node.width))
             helper = f"{name}_float{node.width}"
             return _call(
-                self._preamble.define("periodic", helper, dtype, node.width, FUNCTION=name, LANES=lanes),
+                self._preamble.define("periodic", helper, dtype, node.width, FUNCTION=name, ELEMENTS=elements),
                 operands,
                 dtype,
             )
@@ -253,7 +256,7 @@ class Expressions:
             quotient = name == "floor_divide"
             if second.low == second.high and second.low.bit_count() == 1:
                 by = build.const(dtype, second.low.bit_length() - 1 if quotient else second.low - 1, width)
-                return _infix([operands[0], self.spell(by, dtype)], ">>" if quotient else "&", BITS, UNARY)
+                return _infix([operands[0], self.emit(by, dtype)], ">>" if quotient else "&", BITS, UNARY)
             if first.low >= 0:
                 return _infix(operands, "/" if quotient else "%", PRODUCT)
         return _call(self._preamble.arithmetic(name, dtype, width), operands, dtype)
@@ -262,8 +265,8 @@ class Expressions:
         (value,), dtype, width = node.args, node.dtype, node.width
         source = value.dtype
         if node.name == "bitcast":
-            return _call(f"as_{type_name(dtype, width)}", [self.spell(value, source)], dtype)
-        text = self.spell(value)
+            return _call(f"as_{type_name(dtype, width)}", [self.emit(value, source)], dtype)
+        text = self.emit(value)
         if source in dtypes.HALVES or dtype in dtypes.HALVES:
             return _call(self._preamble.half_conversion(source, dtype, width), [text], dtype)
         if source is bool_ and width > 1:
@@ -281,19 +284,19 @@ class Expressions:
             base, (offset,) = self._base(node.detail), node.args
             if build.value_of(offset) == 0:
                 return Text(base, ATOM, node.dtype)
-            return Text(f"{base} + {self.spell(offset).within(PRODUCT)}", SUM, node.dtype)
+            return Text(f"{base} + {self.emit(offset).within(PRODUCT)}", SUM, node.dtype)
         if node.name == "texel":
             image, x, y = node.args
             sampler = self._preamble.define("sampler", "exact_texels")
-            place = f"(int2)({self.spell(x, i32).code}, {self.spell(y, i32).code})"
-            return Text(f"read_imagef({self.spell(image).code}, {sampler}, {place})", ATOM, node.dtype)
+            place = f"(int2)({self.emit(x, i32).code}, {self.emit(y, i32).code})"
+            return Text(f"read_imagef({self.emit(image).code}, {sampler}, {place})", ATOM, node.dtype)
         address, stride = node.args
         accesses = self.accesses(address, stride, node.width)
         if accesses is None:
-            return Text(f"vload{node.width}(0, {self.spell(address).code})", ATOM, node.dtype)
+            return Text(f"vload{node.width}(0, {self.emit(address).code})", ATOM, node.dtype)
         parts = [
-            code if moved is node.dtype else f"as_{type_name(node.dtype, lanes)}({code})"
-            for code, lanes, moved in accesses
+            code if moved is node.dtype else f"as_{type_name(node.dtype, elements)}({code})"
+            for code, elements, moved in accesses
         ]
         if len(parts) == 1:
             return Text(parts[0], UNARY, node.dtype)
@@ -303,7 +306,7 @@ class Expressions:
         """A vector of parts, each of which is its code and its width."""
         codes = [code for code, _ in parts]
         if not self._target.vector_swizzles:
-            codes = [f"({code}){swizzle(lane, 1)}" if n > 1 else code for code, n in parts for lane in range(n)]
+            codes = [f"({code}){swizzle(element, 1)}" if n > 1 else code for code, n in parts for element in range(n)]
         return Text(f"({type_name(dtype, width)})({', '.join(codes)})", UNARY, dtype)
 
 

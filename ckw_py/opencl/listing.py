@@ -83,13 +83,13 @@ class Listing:
         else:
             self._give_line(symbol, temporary)
 
-    def assign(self, symbol: Symbol, lanes: str, text: Text) -> None:
+    def assign(self, symbol: Symbol, elements: str, text: Text) -> None:
         declaration = self._bare_declarations.pop(symbol.id, None)
         prefix = ""
-        if declaration is not None and not lanes:
+        if declaration is not None and not elements:
             self._lines[declaration] = ""
             prefix = type_name(symbol.dtype, symbol.width) + " "
-        self.write(f"{prefix}{self._variables[symbol.id].code}{lanes} = {text.code};")
+        self.write(f"{prefix}{self._variables[symbol.id].code}{elements} = {text.code};")
 
     def read(self, symbol: Symbol) -> Text:
         self._bare_declarations.pop(symbol.id, None)

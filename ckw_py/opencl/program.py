@@ -1,4 +1,4 @@
-"""A kernel spelled for one target and variant, with all that a host needs to launch it."""
+"""A kernel emitted for one target and variant, with all that a host needs to launch it."""
 
 from dataclasses import dataclass
 from typing import Literal

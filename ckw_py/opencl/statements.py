@@ -1,4 +1,4 @@
-"""Spells statements."""
+"""Emits statements."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class Statements:
         self.listing = Listing(names, uses)
         self.check_sites: dict[CheckSite, int] = {}
         self._expressions = Expressions(target, interface, preamble, self.listing.read)
-        self._spell, self._write = self._expressions.spell, self.listing.write
+        self._emit, self._write = self._expressions.emit, self.listing.write
         self._names, self._preamble, self._checked = names, preamble, checked
 
     def block(self, block: Block) -> None:
@@ -58,18 +58,18 @@ class Statements:
         match statement:
             case Let(symbol, None):
                 # A checked build may skip the load that would give the first value.
-                zero = self._spell(build.const(symbol.dtype, 0, symbol.width), symbol.dtype) if self._checked else None
+                zero = self._emit(build.const(symbol.dtype, 0, symbol.width), symbol.dtype) if self._checked else None
                 self.listing.declare(symbol, zero)
             case Let(symbol, Expr() as value) if symbol.mutable:
-                self.listing.declare(symbol, self._spell(value, symbol.dtype))
+                self.listing.declare(symbol, self._emit(value, symbol.dtype))
             case Let(symbol, Expr() as value):
-                self.listing.define(symbol, self._spell(value, held_type(symbol)))
-            case Assign(symbol, value, lane):
-                lanes = swizzle(lane, value.width) if value.width < symbol.width else ""
-                text = self._spell(value, symbol.dtype)
+                self.listing.define(symbol, self._emit(value, held_type(symbol)))
+            case Assign(symbol, value, element):
+                elements = swizzle(element, value.width) if value.width < symbol.width else ""
+                text = self._emit(value, symbol.dtype)
                 if symbol.dtype is dtypes.bool_ and value.width == 1 < symbol.width:
                     text = text._replace(code=f"-(int){text.within(UNARY)}")
-                self.listing.assign(symbol, lanes, text)
+                self.listing.assign(symbol, elements, text)
             case Store():
                 self._store(statement)
             case If():
@@ -106,17 +106,17 @@ class Statements:
     def _store(self, store: Store) -> None:
         value, dtype = store.value, store.value.dtype
         if value.width == 1:
-            self._write(f"{self._pointee(store)[0][0]} = {self._spell(value, dtype).code};")
+            self._write(f"{self._pointee(store)[0][0]} = {self._emit(value, dtype).code};")
             return
         with self._by_name():
             accesses = self._pointee(store)
         if not accesses:
-            self._write(f"vstore{value.width}({self._spell(value, dtype).code}, 0, {self._spell(store.address).code});")
-        for at, (place, lanes, moved) in enumerate(accesses):
+            self._write(f"vstore{value.width}({self._emit(value, dtype).code}, 0, {self._emit(store.address).code});")
+        for at, (place, elements, moved) in enumerate(accesses):
             self.listing.inlining = len(accesses) == 1
-            code = self._spell(build.lanes(value, at * lanes, lanes), dtype).code
+            code = self._emit(build.elements(value, at * elements, elements), dtype).code
             if moved is not dtype:
-                code = f"as_{type_name(moved, lanes * dtype.itemsize // moved.itemsize)}({code})"
+                code = f"as_{type_name(moved, elements * dtype.itemsize // moved.itemsize)}({code})"
             self._write(f"{place} = {code};")
         self.listing.inlining = True
 
@@ -127,7 +127,7 @@ class Statements:
         condition, then, otherwise = branch.condition, branch.then, branch.otherwise
         if not then:
             condition, then, otherwise = build.apply("logical_not", condition), otherwise, ()
-        opening = f"if ({self._spell(condition).code})"
+        opening = f"if ({self._emit(condition).code})"
         if not otherwise and len(then) == 1 and _is_one_line(then[0]):
             self._write(opening)
             self._nested(then)
@@ -144,9 +144,9 @@ class Statements:
         start, stop, step = map(facts.of, loop.reads)
         reach = max(map(abs, start[:2] + stop[:2])) + max(map(abs, step[:2]))
         dtype = i32 if reach < 2**31 else i64
-        first = self._spell(loop.start, dtype).code
+        first = self._emit(loop.start, dtype).code
         with self._by_name():
-            last, stride = (self._spell(each).within(SUM) for each in (loop.stop, loop.step))
+            last, stride = (self._emit(each).within(SUM) for each in (loop.stop, loop.step))
         with self._names.scope():
             name = self.listing.name(loop.counter, dtype)
             upward, downward = f"{name} < {last}", f"{name} > {last}"
@@ -164,25 +164,25 @@ class Statements:
     def _check(self, check: Check) -> None:
         site = CheckSite(check.tensor, len(check.coordinates), check.location)
         number = self.check_sites.setdefault(site, len(self.check_sites) + 1)
-        self._write(f"if ({self._spell(check.condition).code}) {{")
+        self._write(f"if ({self._emit(check.condition).code}) {{")
         self._nested(check.body)
         self._write(f"}} else if (atomic_cmpxchg((volatile __global int *){FAULTS}, 0, {number}) == 0) {{")
         with self.listing.indented():
             for axis, coordinate in enumerate(check.coordinates):
-                self._write(f"{FAULTS}[{axis + 1}] = {self._spell(coordinate).code};")
+                self._write(f"{FAULTS}[{axis + 1}] = {self._emit(coordinate).code};")
         self._write("}")
 
     def _intrinsic(self, call: Call) -> None:
         args = [build.address_bits(arg) if type(arg) is Op and arg.name == "address" else arg for arg in call.args]
         function = self._preamble.wrapper(replace(call, args=tuple(args)))
-        items = [f"&{self._spell(each, each.dtype).code}" for each in call.outputs]
-        items += [self._spell(arg, arg.dtype).code for arg in args]
+        items = [f"&{self._emit(each, each.dtype).code}" for each in call.outputs]
+        items += [self._emit(arg, arg.dtype).code for arg in args]
         for line in f"{function}({wrapped(items, 4)});".splitlines():
             self._write(line)
 
     def _call(self, call: Call) -> None:
         def exact(node: Expr) -> str:
-            return self._spell(node, node.dtype).code
+            return self._emit(node, node.dtype).code
 
         match call.name:
             case "atomic":
@@ -191,22 +191,22 @@ class Statements:
                 function = self._preamble.atomic(call.text[0], value.dtype, address.detail.space)
                 self._write(f"{exact(call.outputs[0])} = {function}({exact(address)}, {exact(value)});")
             case "shuffle_xor":
-                value, lanes = call.args
+                value, elements = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
-                self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._spell(lanes, i32).code});")
+                self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._emit(elements, i32).code});")
             case "write_texel":
                 image, x, y, texel = call.args
-                place = f"(int2)({self._spell(x, i32).code}, {self._spell(y, i32).code})"
+                place = f"(int2)({self._emit(x, i32).code}, {self._emit(y, i32).code})"
                 self._write(f"write_imagef({exact(image)}, {place}, {exact(texel)});")
             case "print":
                 formats = [_PRINT_FORMATS.get(arg.dtype.name, ("%ld", i64)) for arg in call.args]
-                values = [self._spell(arg, dtype).code for arg, (_, dtype) in zip(call.args, formats, strict=True)]
+                values = [self._emit(arg, dtype).code for arg, (_, dtype) in zip(call.args, formats, strict=True)]
                 words = [string_body(part).replace("%", "%%") for part in call.text]
                 pattern = _interleave(words, [spec for spec, _ in formats])
                 self._write(f"printf({', '.join([chr(34) + pattern + chr(34), *values])});")
             case "raw":
                 with self._by_name():
-                    values = [self._spell(arg, arg.dtype).within(ATOM) for arg in call.args]
+                    values = [self._emit(arg, arg.dtype).within(ATOM) for arg in call.args]
                 for line in _interleave(list(call.text), values).splitlines():
                     self._write(line)
             case _:

@@ -18,7 +18,7 @@ _SCALARS = {
     "u16": "ushort",
     "u32": "uint",
     "u64": "ulong",
-    "f16": "ushort",  # Halves are only ever moved and converted, so their bits are enough.
+    "f16": "ushort",  # f16 and bf16 are only ever moved and converted, so their bits are enough.
     "bf16": "ushort",
     "f32": "float",
     "f64": "double",

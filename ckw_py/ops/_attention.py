@@ -21,7 +21,7 @@ def attention(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """softmax(scale * q @ k.T + mask) @ v over (batch, heads, length, depth), in memory linear in the length.
+    """softmax(scale * q @ k.T + mask) @ v over (batch, heads, length, head dimension), in memory linear in the length.
 
     `k` and `v` may have fewer heads, each shared by a run of query heads. `scale` is 1 / sqrt(depth) by default.
     `causal` lines up the last query with the last key. `mask` broadcasts to (batch, heads, queries, keys), and is

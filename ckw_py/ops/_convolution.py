@@ -27,9 +27,9 @@ def conv2d(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """`epilogue(x * w + bias, *operands)`, where `*` slides the weights over the pictures without flipping them.
+    """`epilogue(x * w + bias, *operands)`, where `*` slides the weights over the feature maps without flipping them.
 
-    `x` is (pictures, height, width, channels), and `w` is (outputs, height, width, channels // groups).
+    `x` is (batch, height, width, channels), and `w` is (outputs, height, width, channels // groups).
     `bias` and `operands` broadcast against the result. Types are those of `matmul`.
     """
     arrays, fusion = _matmul.product_arguments({"x": x, "w": w}, bias, epilogue, operands)
@@ -75,7 +75,7 @@ def max_pool2d(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """The maximum of each window of NHWC pictures. `stride` is `size` unless given, and padding never wins."""
+    """The maximum of each window of NHWC feature maps. `stride` is `size` unless given, and padding never wins."""
     return _pool("max", x, size, stride, padding, out, device)
 
 
@@ -89,7 +89,7 @@ def avg_pool2d(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """The mean of each window of NHWC pictures. With `count_padding`, the padding counts as zeros."""
+    """The mean of each window of NHWC feature maps. With `count_padding`, the padding counts as zeros."""
     return _pool("padded_mean" if count_padding else "mean", x, size, stride, padding, out, device)
 
 

@@ -23,7 +23,7 @@ def quantise(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """round(x / scale) + zero_point, with halves going to even, clamped to `dtype`: the zero point's, or else u8.
+    """round(x / scale) + zero_point, with ties going to even, clamped to `dtype`: the zero point's, or else u8.
 
     `scale` and `zero_point` hold one number, or one for each place along `axis` or, given `block_size`, have the
     shape of `x` with one place along `axis` for each block.

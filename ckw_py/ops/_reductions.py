@@ -8,7 +8,7 @@ from ckw_py.runtime.device import Device
 
 
 def sum(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, device: Device | None = None) -> Any:
-    """Integers sum in 64 bits, and halves in f32. The error of a sum of floats does not grow with its length."""
+    """Integers sum in 64 bits, and f16 and bf16 in f32. The error of a sum of floats does not grow with its length."""
     return _call("sum", x, axis, keepdims, out, device)
 
 
@@ -18,7 +18,7 @@ def mean(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, d
 
 
 def prod(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, device: Device | None = None) -> Any:
-    """Integers multiply in 64 bits, and halves in f32."""
+    """Integers multiply in 64 bits, and f16 and bf16 in f32."""
     return _call("prod", x, axis, keepdims, out, device)
 
 

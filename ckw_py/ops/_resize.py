@@ -19,7 +19,7 @@ def resize(
     out: Any = None,
     device: Device | None = None,
 ) -> Any:
-    """NHWC pictures at a new `size`, or at floor(size * `scale`). Each is one number or (height, width).
+    """NHWC feature maps at a new `size`, or at floor(size * `scale`). Each is one number or (height, width).
 
     `mode` is "nearest" or "bilinear". `coordinates` and `rounding` take the values of ONNX's
     coordinate_transformation_mode and nearest_mode.

@@ -79,11 +79,11 @@ class Layout:
         return [(top + row, left + column) for row in rows for column in columns]
 
     def __repr__(self) -> str:
-        def spell(axis: Axis) -> str:
+        def words(axis: Axis) -> str:
             parts = [f"{size} lanes {stride} apart" if stride else f"{size} registers" for size, stride in axis]
             return " x ".join(parts) or "1"
 
-        return f"Layout(rows: {spell(self.row_digits)}; columns: {spell(self.column_digits)}; {self.lane_count} lanes)"
+        return f"Layout(rows: {words(self.row_digits)}; columns: {words(self.column_digits)}; {self.lane_count} lanes)"
 
 
 @cache
@@ -92,7 +92,7 @@ def private_layout(rows: int, columns: int) -> Layout:
 
 
 def tidy(axis: Axis) -> Axis:
-    """The one spelling of an axis, so that equal maps compare equal."""
+    """The one form of an axis, so that equal maps compare equal."""
     digits: list[Digit] = []
     for digit in axis:
         if digit.size == 1:

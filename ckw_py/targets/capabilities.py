@@ -109,12 +109,12 @@ class Capabilities:
     def product(
         self,
         builder: Builder,
-        sums: list[list[Symbol]],
+        acc: list[list[Symbol]],
         layout: Layout,
         left: LocalMatrix | StoredTile,
         right: LocalMatrix,
     ) -> tuple[str, Product]:
-        """Adds to a lane's rows of `sums`, whose `layout` suits the instructions. Also names the feature it needs."""
+        """Adds to a lane's rows of `acc`, whose `layout` suits the instructions. Also names the feature it needs."""
         raise NotImplementedError
 
     def bulk_load(self, builder: Builder, source: Region, block: LocalMatrix, signal: Symbol) -> Block:

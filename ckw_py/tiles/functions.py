@@ -32,7 +32,7 @@ def abs(x: TileLike, /) -> Tile:
 
 
 def round(x: TileLike, /) -> Tile:
-    """To the nearest integer, with halves going to the even one."""
+    """To the nearest integer, with ties going to the even one."""
     return record("rint", x)
 
 

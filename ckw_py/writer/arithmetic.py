@@ -122,7 +122,7 @@ def to_storage(rec: Recorder, vector: Expr, dtype: DType) -> Expr:
 
 
 def _before_widening(rec: Recorder, vector: Expr, dtype: DType) -> Expr | None:
-    """The halves that all of these lanes came from, if they have only been moved since."""
+    """The f16 or bf16 that all of these elements came from, if they have only been moved since."""
     if type(vector) is not Op or vector.name not in ("slice", "pack"):
         original = rec.widened.get(vector)
         return original if original and original.dtype is dtype else None

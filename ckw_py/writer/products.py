@@ -20,15 +20,15 @@ def product_layout(left: Value, right: Value) -> Layout:
     return values.common_frame([first_column, values.view(right, slice(1))])[1]
 
 
-def accumulate(rec: Recorder, sums: Value, left: Value, right: Value) -> None:
-    """Adds left @ right to the variables in `sums`."""
+def accumulate(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
+    """Adds left @ right to the variables in `acc`."""
     layout = product_layout(left, right)
-    if (layout.row_digits, layout.column_digits) != (sums.layout.row_digits, sums.layout.column_digits):
-        raise AuthorError(f"the product has {layout}, but the accumulator has {sums.layout}; make them the same")
+    if (layout.row_digits, layout.column_digits) != (acc.layout.row_digits, acc.layout.column_digits):
+        raise AuthorError(f"the product has {layout}, but the accumulator has {acc.layout}; make them the same")
     left_rows, right_rows = (
-        arithmetic.coerce(rec, each, sums.dtype, "the accumulator").rows() for each in (left, right)
+        arithmetic.coerce(rec, each, acc.dtype, "the accumulator").rows() for each in (left, right)
     )
-    width, sum_rows = sums.registers.vector_width, sums.rows()
+    width, sum_rows = acc.registers.vector_width, acc.rows()
     starts = range(0, len(sum_rows[0]), width)
     for k, right_row in enumerate(right_rows):
         factors = [rec.bind(values.join(right_row[start : start + width])) for start in starts]

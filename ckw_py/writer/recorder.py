@@ -47,7 +47,7 @@ class Recorder(Builder, TileWriter):
         self.active: Expr = build.TRUE
         self.padded_writes: list[padding.Write] = []
         self.shifts: dict[Expr, Shift] = {}
-        # The half that each widened symbol came from, so that moving halves converts nothing.
+        # The f16 or bf16 that each widened symbol came from, so that moving f16 or bf16 converts nothing.
         self.widened: dict[Expr, Expr] = {}
         self.untyped = Untyped()
         # Raised by whatever is recorded next.

@@ -66,7 +66,7 @@ def _tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
 
 def _fold_elements(rec: Recorder, operation: str, vector: Expr) -> Expr:
     while half := vector.width // 2:
-        vector = _tree(rec, operation, [build.lanes(vector, 0, half), build.lanes(vector, half, half)])
+        vector = _tree(rec, operation, [build.elements(vector, 0, half), build.elements(vector, half, half)])
     return vector
 
 
@@ -74,7 +74,7 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
     if not digits:
         return vectors
     group = prod(rec.require_group("a reduction across lanes"))
-    scalars = [build.lanes(*register) for register in values.split(vectors)]
+    scalars = [build.elements(*register) for register in values.split(vectors)]
     dtype = scalars[0].dtype
     powers_of_two = all(n.bit_count() == 1 for digit in digits for n in digit)
     lanes = rec.capabilities.shuffle_lanes

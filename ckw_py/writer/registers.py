@@ -46,9 +46,9 @@ class RegisterWriter(Recorder):
 
     def matmul(self, left: Value, right: Value) -> TileValue:
         layout, dtype = products.product_layout(left, right), common_type((left, right))
-        sums = variables.declare(self, values.broadcast(values.from_number(0, dtype), layout.shape, layout), "product")
-        products.accumulate(self, sums, arithmetic.convert(self, left, dtype), arithmetic.convert(self, right, dtype))
-        return variables.snapshot(self, sums, left.loaded or right.loaded)
+        acc = variables.declare(self, values.broadcast(values.from_number(0, dtype), layout.shape, layout), "product")
+        products.accumulate(self, acc, arithmetic.convert(self, left, dtype), arithmetic.convert(self, right, dtype))
+        return variables.snapshot(self, acc, left.loaded or right.loaded)
 
     def variable(self, first: Value) -> TileValue:
         return replace(variables.declare(self, first, "var"), loaded=first.loaded)

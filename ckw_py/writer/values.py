@@ -71,17 +71,17 @@ def from_number(number: Number, dtype: DType) -> Value:
 
 
 def split(vectors: Sequence[Expr]) -> list[Register]:
-    return [(vector, lane) for vector in vectors for lane in range(vector.width)]
+    return [(vector, element) for vector in vectors for element in range(vector.width)]
 
 
 def runs(registers: Sequence[Register]) -> Iterator[tuple[int, int]]:
     """(start, legal width) of the stretches that lie side by side in one vector."""
     start = 0
     while start < len(registers):
-        vector, lane = registers[start]
+        vector, element = registers[start]
         length = 1
-        for other, other_lane in registers[start + 1 : start + vector.width - lane]:
-            if other is not vector or other_lane != lane + length:
+        for other, other_element in registers[start + 1 : start + vector.width - element]:
+            if other is not vector or other_element != element + length:
                 break
             length += 1
         width = 1 << length.bit_length() - 1
@@ -91,12 +91,12 @@ def runs(registers: Sequence[Register]) -> Iterator[tuple[int, int]]:
 
 def join(registers: Sequence[Register]) -> Expr:
     """The vector of these registers."""
-    vector, lane = registers[0]
+    vector, element = registers[0]
     if len(registers) == 1:
-        return build.lanes(vector, lane)
-    if all(other is vector and other_lane == lane for other, other_lane in registers):
-        return build.splat(build.lanes(vector, lane), len(registers))
-    return build.pack([build.lanes(*registers[start], width) for start, width in runs(registers)])
+        return build.elements(vector, element)
+    if all(other is vector and other_element == element for other, other_element in registers):
+        return build.splat(build.elements(vector, element), len(registers))
+    return build.pack([build.elements(*registers[start], width) for start, width in runs(registers)])
 
 
 def transposed(value: Value, shape: Shape) -> Value:

@@ -33,7 +33,7 @@ def snapshot(rec: Recorder, place: Value, loaded: bool) -> Value:
     for vector, _ in place.registers:
         if vector.id not in copies:
             copies[vector.id] = rec.let(vector)
-    flat = [(copies[vector.id], lane) for vector, lane in place.registers]
+    flat = [(copies[vector.id], element) for vector, element in place.registers]
     return values.from_registers(place.dtype, place.shape, place.layout, flat, loaded)
 
 
@@ -41,6 +41,6 @@ def assign(rec: Recorder, place: Value, source: Value) -> None:
     """Both are in the same frame."""
     targets, sources = list(place.registers), list(source.registers)
     for start, width in values.runs(targets):
-        symbol, lane = targets[start]
+        symbol, element = targets[start]
         assert isinstance(symbol, Symbol)
-        rec.emit(Assign(symbol, values.join(sources[start : start + width]), lane))
+        rec.emit(Assign(symbol, values.join(sources[start : start + width]), element))

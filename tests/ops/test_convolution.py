@@ -141,7 +141,7 @@ def test_bias_and_epilogue(device, case):
 def test_the_staged_depthwise_kernel(oclgrind):
     """There are two work-groups, one for each half of the channels, and each takes several blocks."""
     x, w, options = whole(2, 5, 3, 8), whole(8, 3, 2, 1), {"stride": (1, 2), "padding": ((1, 0), (2, 1)), "groups": 8}
-    blocking = depthwise.StagedBlocking(depthwise.Blocking(2, 1, 2), (1, 2, 2), depth=2, residents=1)
+    blocking = depthwise.StagedBlocking(depthwise.Blocking(2, 1, 2), (1, 2, 2), depth=2, groups_per_unit=1)
     plan = plan_for(replace(H100, compute_units=3), x, w, **options, blocking=blocking)
     same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
 
@@ -331,7 +331,7 @@ def test_the_padding_kernel_with_the_kit(device):
         padded = np.pad(source, [(0, 0), (0, 0), (top, rows), (left, 2 * runs), (0, 4)])[:, :, :rows, : 2 * runs, :4]
         return padded.reshape(*source.shape[:2], rows, runs, 8)
 
-    kernel = windows.pad_pictures(ckw.f32, ckw.f32, 2, 4)
+    kernel = windows.pad_feature_maps(ckw.f32, ckw.f32, 2, 4)
     check(kernel, reference, device=device, sizes={"top": [1], "left": [0, 3]}, cases=0)
 
 

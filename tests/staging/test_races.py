@@ -168,16 +168,16 @@ def test_4_bit_weights(gpu, rows):
 
 
 def authors_product(target, dtype, block, depth, persistent):
-    (m, n, k), sums_type = block, {ckw.f16: ckw.f32, ckw.bf16: ckw.f32, ckw.i8: ckw.i32}.get(dtype, dtype)
+    (m, n, k), accumulator_type = block, {ckw.f16: ckw.f32, ckw.bf16: ckw.f32, ckw.i8: ckw.i32}.get(dtype, dtype)
     w = ckw.KernelWriter("product", target)
     a, b = w.input("a", dtype, ("M", "K")).sampler((m, k)), w.input("b", dtype, ("N", "K")).sampler((n, k))
-    c = w.output("c", sums_type, ("M", "N")).sampler((m, n), layout=w.mma_layout((m, n)))
+    c = w.output("c", accumulator_type, ("M", "N")).sampler((m, n), layout=w.mma_layout((m, n)))
     for i, j in w.tiles(c, groups=3 * target.compute_units) if persistent else [w.grid(c)]:
         acc = w.var(0, like=c)
         for p in w.range(0, w.dim("K"), k):
             acc.mma(a.stage((i, p), depth=depth), b.stage((j, p), depth=depth).T)
         c.store((i, j), acc)
-    return w.finish(), sums_type
+    return w.finish(), accumulator_type
 
 
 @pytest.mark.parametrize(
@@ -198,9 +198,9 @@ def authors_product(target, dtype, block, depth, persistent):
 )
 def test_an_authors_product(gpu, copies, dtype, block, depth, persistent):
     left, right, expected = product(SIDE, SIDE, 1024)
-    kernel, sums_type = authors_product(gpu.target, dtype, block, depth, persistent)
+    kernel, accumulator_type = authors_product(gpu.target, dtype, block, depth, persistent)
     run, a, b = gpu.compile(kernel), upload(gpu, left, dtype), upload(gpu, right.T, dtype)
-    assert_copied_by(copies, stress(gpu, lambda out: run(a, b, c=out), expected, sums_type))
+    assert_copied_by(copies, stress(gpu, lambda out: run(a, b, c=out), expected, accumulator_type))
 
 
 def authors_sums(target, dtype, depth, way):

@@ -76,8 +76,8 @@ class Rewriter:
                     self._substitute(symbol, value)
                 else:
                     out.append(Let(self._declare(symbol, value.facts), value))
-            case Assign(symbol, value, lane):
-                out.append(Assign(self._symbol(symbol), expr(value), lane))
+            case Assign(symbol, value, element):
+                out.append(Assign(self._symbol(symbol), expr(value), element))
             case Store(address, stride, value):
                 out.append(Store(expr(address), expr(stride), expr(value)))
             case Call(_, args, outputs):

@@ -44,11 +44,13 @@ class Attention(Op):
         q, k, v, mask = arrays["q"], arrays["k"], arrays["v"], arrays.get("mask")
         for name, array in zip("qkv", (q, k, v), strict=True):
             if len(array.shape) != 4:
-                raise ArgumentError(f"{name!r} has shape {array.shape}, but must be (batch, heads, length, depth)")
+                raise ArgumentError(
+                    f"{name!r} has shape {array.shape}, but must be (batch, heads, length, head dimension)"
+                )
             if array.dtype.kind != "f" or array.dtype is not q.dtype:
                 raise ArgumentError(f"{name!r} is {array.dtype}, but 'q', 'k' and 'v' must have one float type")
         if (k.shape[0], k.shape[3]) != (q.shape[0], q.shape[3]):
-            raise ArgumentError(f"'k' has shape {k.shape}, but needs the batch and depth of 'q', {q.shape}")
+            raise ArgumentError(f"'k' has shape {k.shape}, but needs the batch and head dimension of 'q', {q.shape}")
         if v.shape[:3] != k.shape[:3]:
             raise ArgumentError(f"'v' has shape {v.shape}, but needs the batch, heads and length of 'k', {k.shape}")
         if q.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
@@ -63,10 +65,10 @@ class Attention(Op):
         target, q, k, v, mask = planner.target, arrays["q"], arrays["k"], arrays["v"], arrays.get("mask")
         mask_kind = mask and flash.Mask(mask.dtype, mask.spans((*q.shape[:3], k.shape[2])))
         scale = 1 / math.sqrt(max(q.shape[3], 1)) if self.scale is None else self.scale
-        depth, keys = 1 << (capacity(max(q.shape[3], v.shape[3], 32)) - 1).bit_length(), capacity(k.shape[2])
+        head_dim, keys = 1 << (capacity(max(q.shape[3], v.shape[3], 32)) - 1).bit_length(), capacity(k.shape[2])
         is_long = is_long_sum(target, q.dtype, keys)
-        problem = flash.Problem(q.dtype, depth, self.causal, mask_kind, self.zeroed == "none", is_long=is_long)
-        if blocks := planner.choose(_staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, depth)):
+        problem = flash.Problem(q.dtype, head_dim, self.causal, mask_kind, self.zeroed == "none", is_long=is_long)
+        if blocks := planner.choose(_staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, head_dim)):
             q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
             prescale = scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
             problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and keys <= _FEW_KEYS)
@@ -82,23 +84,23 @@ class Attention(Op):
             planner.run(recorded(zero_nan_rows, out.dtype), v=arrays["v"], out=out)
 
 
-def _other_blocks(target: Target, dtype: DType, depth: int) -> list[Blocks]:
-    if not uses_tensor_cores(target, dtype) or depth > 128:
+def _other_blocks(target: Target, dtype: DType, head_dim: int) -> list[Blocks]:
+    if not uses_tensor_cores(target, dtype) or head_dim > 128:
         return []
     keys, stages = ((64, 128), (2, 3)) if target.capabilities.async_products else ((32, 64), (1, 2))
     return [Blocks(*each) for each in product((64, 128), keys, stages)]
 
 
 def _staged_blocks(target: Target, problem: flash.Problem) -> Blocks | None:
-    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.depth > 128:
+    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.head_dim > 128:
         return None
     if problem.dtype is dtypes.f32:
         # Local memory holds the queries, their scores, and the stages of keys and values.
-        rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.depth
+        rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.head_dim
         return next((Blocks(64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
     if target.capabilities.async_products:  # Fewer scores leave registers for compensation.
         return Blocks(128, 64 if problem.is_long else 128, 2)
-    return Blocks(64, 64, 2) if problem.depth <= 64 else Blocks(64, 32, 1)
+    return Blocks(64, 64, 2) if problem.head_dim <= 64 else Blocks(64, 32, 1)
 
 
 def _portable_blocks(target: Target, problem: flash.Problem) -> tuple[Layout, int]:
@@ -107,12 +109,12 @@ def _portable_blocks(target: Target, problem: flash.Problem) -> tuple[Layout, in
     on_cpu = target.kind == "cpu"
     rows, keys, queries = (4, 96, 3 * target.vector_bytes // itemsize) if on_cpu else (16, 32, target.sub_group_size)
     # Local memory holds the queries, the accumulators with any remainders, and a block of scores.
-    height = (3 if problem.is_long else 2) * (problem.depth + rows) + keys
+    height = (3 if problem.is_long else 2) * (problem.head_dim + rows) + keys
     while queries and height * queries * itemsize + 512 > target.local_memory_bytes:
         queries //= 2
     if not queries:
         raise LimitError(
-            f"a head dimension over {problem.depth // 2} needs {height * itemsize + 512} bytes of local memory, "
+            f"a head dimension over {problem.head_dim // 2} needs {height * itemsize + 512} bytes of local memory, "
             f"but {target.name} has {target.local_memory_bytes} (local_memory_bytes)"
         )
     return Layout.registers(rows, queries) if on_cpu else Layout.lanes(1, queries) * Layout.registers(rows, 1), keys

@@ -25,7 +25,7 @@ _MORE_WITH_ASYNC_PRODUCTS = {
 
 class Choice(NamedTuple):
     blocking: matmul_gpu.Blocking
-    # The pictures, rows and columns that make a block's rows.
+    # The images, rows and columns that make a block's rows.
     box: tuple[int, int, int]
 
     def count(self, result: tuple[int, ...]) -> int:
@@ -40,7 +40,7 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     blockings = [blocking for blocking, parts in shared if parts == 1]
     if target.capabilities.async_products:
         blockings += _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ())
-    # What fetching a row of a block costs, counted in the block's sums.
+    # What fetching a row of a block costs, counted in the block's accumulators.
     fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
 
@@ -74,10 +74,10 @@ def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
     return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
 
 
-def for_cpu(target: Target, sums_type: DType) -> matmul_cpu.Blocking:
-    lanes = target.vector_bytes // max(sums_type.itemsize, 4)
+def for_cpu(target: Target, accumulator_type: DType) -> matmul_cpu.Blocking:
+    elements = target.vector_bytes // max(accumulator_type.itemsize, 4)
     # Two vectors divide the usual numbers of channels. Unless unrolled, LLVM 14 runs at half the speed.
-    return matmul_cpu.Blocking(5, 2 * lanes, tiles_down=40, tiles_across=1, unroll=4)
+    return matmul_cpu.Blocking(5, 2 * elements, tiles_down=40, tiles_across=1, unroll=4)
 
 
 def for_depthwise(target: Target, dtype: DType, stride: Pair) -> depthwise.Blocking:
@@ -100,8 +100,8 @@ def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair
     each, staged = depthwise.Blocking, depthwise.StagedBlocking
     width = next((count for count in (64, 48, 32) if groups % count == 0), None)
     if dtype in (f16, bf16) and stride in ((1, 1), (2, 2)) and width:
-        return staged(each(4 // stride[0], 2 // stride[1], 4), (2, 4, width // 4), depth=2, residents=4)
+        return staged(each(4 // stride[0], 2 // stride[1], 4), (2, 4, width // 4), depth=2, groups_per_unit=4)
     # Plain loads of f32 are as fast, unless a block has whole pixels. Two groups' blocks must fit in local memory.
     if dtype is f32 and stride == (1, 1) and groups % 16 == 0 and 96 <= groups < 160:
-        return staged(each(7, 1, 4), (1, 8, groups // 4), depth=2, residents=2)
+        return staged(each(7, 1, 4), (1, 8, groups // 4), depth=2, groups_per_unit=2)
     return None

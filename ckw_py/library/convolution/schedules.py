@@ -9,7 +9,7 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array, merged
 from ckw_py.library.convolution import blockings as conv_blockings
 from ckw_py.library.convolution.kernels import conv_cpu, conv_gpu, depthwise
-from ckw_py.library.convolution.kernels.windows import Pair, pad_pictures
+from ckw_py.library.convolution.kernels.windows import Pair, pad_feature_maps
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
@@ -23,7 +23,7 @@ from ckw_py.sizes import COARSE, FINE, capacity
 _LEAST_GROUP_CHANNELS = 4
 # With fewer channels, a row of the window is summed as if it were one wide pixel.
 _LEAST_PIXEL_CHANNELS = 16
-# A padded copy of the pictures may have this many times the elements of the pictures and the result.
+# A padded copy of the feature maps may have this many times the elements of the feature maps and the result.
 _MOST_GROWTH = 3
 _MOST_PATCH = 7, 8
 # Past this many elements, packed weights are not padded to the width of the usual register tile.
@@ -33,7 +33,7 @@ _LARGE_PANELS = 2**24
 class Convolution(NamedTuple):
     """Every array's first axis counts groups, and channels are those of one group."""
 
-    # Group, picture, row, column, channel.
+    # Group, image, row, column, channel.
     x: Array
     # Group, row, column, output channel, input channel.
     w: Array
@@ -44,8 +44,8 @@ class Convolution(NamedTuple):
     result: Result
 
     @property
-    def sums_type(self) -> DType:
-        return matmul_schedules.accumulator_type(self.dtype)
+    def accumulator_type(self) -> DType:
+        return matmul_schedules.accumulator_for(self.dtype)
 
     @property
     def size(self) -> Pair:
@@ -76,7 +76,7 @@ class Convolution(NamedTuple):
 
     @property
     def is_mostly_padding(self) -> bool:
-        """Whether a long sum's window is far larger than the picture, so that skipping taps saves most of the work."""
+        """Whether a long sum's window is far larger than the input, so that skipping taps saves most of the work."""
         return self.is_long and any(self.size[n] > 2 * self.x.shape[2 + n] for n in (0, 1))
 
     def can_afford(self, pixels: Pair, channels: int) -> bool:
@@ -98,7 +98,7 @@ def convolve(planner: Planner, work: Convolution) -> None:
 
 
 def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
-    """Convolutions of the same pictures, after the one copy that spares each of them a copy of its own."""
+    """Convolutions of the same feature maps, after the one copy that spares each of them a copy of its own."""
     readers = [part for part in parts if part.x.shape[4] and not part.is_depthwise]
     if not readers:
         return parts
@@ -113,7 +113,7 @@ def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolutio
 
 
 def _as_matrices(work: Convolution) -> list[Array] | None:
-    """The pictures, the result and the extras with a row for each pixel, where the convolution is just a matmul."""
+    """The feature maps, the result and the extras with a row for each pixel, where the convolution is just a matmul."""
     if work.size != (1, 1) or work.x.shape[:4] != work.c.shape[:4] or work.x.shape[0] > 1:
         return None
     if work.window.stride != (1, 1) or work.window.before != (0, 0):
@@ -153,7 +153,7 @@ def _on_gpu(planner: Planner, work: Convolution) -> None:
     extras = (x._replace(spans=(x.spans[0], *[any(x.spans[1:4])] * 3, x.spans[4])) for x in result.extras)
     result = replace(result, extras=tuple(extras))
     is_long = matmul_gpu.is_long_sum(target, work.dtype, work.terms) or work.is_mostly_padding
-    settings = work.dtype, work.sums_type, work.size, window.stride, box, transposed, result, blocking, is_long
+    settings = work.dtype, work.accumulator_type, work.size, window.stride, box, transposed, result, blocking, is_long
     scalars = window.placement
     if blocking.persistent:
         scalars["groups"] = matmul_schedules.even_share(choice.count(work.c.shape), target.compute_units)
@@ -168,14 +168,14 @@ def _stageable(planner: Planner, array: Array, dtype: DType) -> Array:
 
 def _on_cpu(planner: Planner, work: Convolution) -> None:
     work = _moved(work, *_for_cpu(planner, work, work.window.before, work.reach))
-    others = matmul_schedules.cpu_blockings(planner.target, work.sums_type, prod(work.c.shape[1:4]))
-    default = conv_blockings.for_cpu(planner.target, work.sums_type)
+    others = matmul_schedules.cpu_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
+    default = conv_blockings.for_cpu(planner.target, work.accumulator_type)
     blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
     groups, height, width, outputs, channels = work.w.shape
     if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
         blocking = blocking.narrowed(outputs)
     shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
-    panels = planner.temporary("panels", work.sums_type, shape)
+    panels = planner.temporary("panels", work.accumulator_type, shape)
     # Weights that lie as usual are packed as one matrix for each group, and any others tap by tap.
     source, packed = merged([work.w, panels.take([0, 2, 3, 1, 4])], (1, 2, 4))
     if len(source.shape) == 1:
@@ -190,21 +190,25 @@ def _on_cpu(planner: Planner, work: Convolution) -> None:
     planner.run(pack, source=source if transposed else source.T, panels=packed)
     result, bindings = bind_result(work.result, work.c, list(work.extras))
     even = outputs % blocking.columns == 0
-    kernel = recorded(conv_cpu.convolution, work.sums_type, result, blocking, work.stays_inside, even, work.is_long)
+    kernel = recorded(
+        conv_cpu.convolution, work.accumulator_type, result, blocking, work.stays_inside, even, work.is_long
+    )
     planner.run(kernel, x=work.x, panels=panels, **bindings, **work.window.placement, **work.window.strides)
 
 
 def _for_cpu(planner: Planner, work: Convolution, before: Pair, pixels: Pair) -> tuple[Array, Pair]:
-    """The pictures in the type of the sums, with their padding if that is cheap; and where they now start."""
+    """The feature maps in the accumulator's type, with their padding if that is cheap; and where they now start."""
     x = work.x
     inside = all(before[n] <= 0 and pixels[n] - before[n] <= x.shape[2 + n] for n in (0, 1))
     if not inside and x.shape[4] and work.can_afford(pixels, x.shape[4]):
-        return _padded(planner, x, work.sums_type, before, pixels, x.shape[4]), before
-    return (x if x.dtype is work.sums_type and x.has_contiguous_rows else planner.copy(x, work.sums_type)), (0, 0)
+        return _padded(planner, x, work.accumulator_type, before, pixels, x.shape[4]), before
+    return (
+        x if x.dtype is work.accumulator_type and x.has_contiguous_rows else planner.copy(x, work.accumulator_type)
+    ), (0, 0)
 
 
 def _moved(work: Convolution, x: Array, start: Pair) -> Convolution:
-    """On a copy that has the pictures' first pixel at `start`."""
+    """On a copy that has the feature maps' first pixel at `start`."""
     top, left = work.window.before
     return work._replace(x=x, window=work.window._replace(before=(top - start[0], left - start[1])))
 
@@ -214,7 +218,7 @@ def _with_wide_pixels(planner: Planner, work: Convolution) -> Convolution:
     window, width, channels = work.window, work.size[1], work.x.shape[4]
     if not 0 < channels < _LEAST_PIXEL_CHANNELS or width == 1 or window.dilation[1] != 1:
         return work
-    dtype = work.sums_type if planner.target.kind == "cpu" else work.dtype
+    dtype = work.accumulator_type if planner.target.kind == "cpu" else work.dtype
     if planner.target.kind == "gpu":  # Each window must start on a whole vector.
         run = ALIGNMENT_BYTES // dtype.itemsize
         channels += -channels % (run // gcd(run, window.stride[1]))
@@ -236,7 +240,7 @@ def _padded(planner: Planner, x: Array, dtype: DType, before: Pair, pixels: Pair
     together = run // gcd(run, channels) if channels < _LEAST_PIXEL_CHANNELS else 1
     runs = -(-pixels[1] // together)
     padded = planner.temporary(f"{x.name}_padded", dtype, (*x.shape[:2], pixels[0], runs, together * channels))
-    kernel = recorded(pad_pictures, x.dtype, dtype, together, channels if together > 1 else run if on_gpu else 64)
+    kernel = recorded(pad_feature_maps, x.dtype, dtype, together, channels if together > 1 else run if on_gpu else 64)
     planner.run(kernel, source=x, padded=padded, top=before[0], left=before[1])
     return padded._replace(shape=(*x.shape[:2], *pixels, channels), strides=(*padded.strides[:3], channels, 1))
 
@@ -255,12 +259,12 @@ def _across_groups(planner: Planner, work: Convolution) -> None:
     can_stage = patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows
     staged = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride) if can_stage else None
     blocking = planner.choose(staged or plain, lambda: conv_blockings.others_for_depthwise(target, plain))
-    # Resident work-groups read the weights only once, so those may lie as they do.
-    is_resident = isinstance(blocking, depthwise.StagedBlocking)
-    if weights.dtype is not work.dtype or not (weights.has_contiguous_rows or is_resident):
+    # Persistent work-groups read the weights only once, so those may lie as they do.
+    is_persistent = isinstance(blocking, depthwise.StagedBlocking)
+    if weights.dtype is not work.dtype or not (weights.has_contiguous_rows or is_persistent):
         weights = planner.copy(weights, work.dtype)
     result, bindings = bind_result(work.result, c, extras)
-    types, rest = (work.dtype, work.sums_type), (window.stride, result, blocking)
+    types, rest = (work.dtype, work.accumulator_type), (window.stride, result, blocking)
     if isinstance(blocking, depthwise.StagedBlocking):
         kernel = recorded(depthwise.staged, target, *types, work.size, *rest)
     else:

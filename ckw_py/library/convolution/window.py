@@ -1,4 +1,4 @@
-"""A window that slides over NHWC pictures, as an operator's arguments describe it."""
+"""A window that slides over NHWC feature maps, as an operator's arguments describe it."""
 
 from __future__ import annotations
 
@@ -75,4 +75,4 @@ def is_integer(given: Any) -> bool:
 
 def check_feature_maps(x: Array) -> None:
     if len(x.shape) != 4:
-        raise ArgumentError(f"'x' has shape {x.shape}, but must be (pictures, height, width, channels)")
+        raise ArgumentError(f"'x' has shape {x.shape}, but must be (batch, height, width, channels)")

@@ -12,7 +12,7 @@ from ckw_py.targets.target import Target
 _TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
 _MULTIPLY_ADDS = 2.0e5
 _FETCHED_BYTES = 9e4
-_STORED_SUMS = 2.5e4
+_STORED_ELEMENTS = 2.5e4
 _MEMORY_BYTES = 2.9e6
 _LAUNCH_MICROSECONDS, _SHORTEST_STEP = 2.0, 0.26
 _SHORTEST_PART = 512
@@ -25,23 +25,23 @@ class Choice(NamedTuple):
 
 
 def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
-    """The summed axis is split only where whole blocks would leave part of the card idle."""
+    """The reduction axis is split only where whole blocks would leave part of the card idle."""
     found = []
     for blocking in (_long_blockings if is_long_sum(target, dtype, inner) else _blockings)(target, dtype):
-        for parts in (1, 2, 4, 8, 16, 64):
-            blocks = parts * blocking.count(batch, rows, columns)
-            if parts == 1 or (parts * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
+        for split_k in (1, 2, 4, 8, 16, 64):
+            blocks = split_k * blocking.count(batch, rows, columns)
+            if split_k == 1 or (split_k * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
                 # A group with one block to do starts sooner without the loop.
                 found.append(
-                    Choice(replace(blocking, persistent=False) if blocks <= target.compute_units else blocking, parts)
+                    Choice(replace(blocking, persistent=False) if blocks <= target.compute_units else blocking, split_k)
                 )
     return found
 
 
 def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
     def microseconds(choice: Choice) -> float:
-        block, parts = choice
-        area, steps = block.rows * block.columns, -(-inner // (parts * block.inner))
+        block, split_k = choice
+        area, steps = block.rows * block.columns, -(-inner // (split_k * block.inner))
         if uses_tensor_cores(target, dtype):
             multiplying = area * dtype.itemsize / _TENSOR_CORE_BYTE_PRODUCTS
         else:
@@ -49,11 +49,11 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
         fetching = (block.rows + block.columns) * dtype.itemsize / _FETCHED_BYTES
         # The two overlap only in part.
         step = max(block.inner * max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching), _SHORTEST_STEP)
-        waves = -(-parts * block.count(batch, rows, columns) // target.compute_units)
-        work = waves * (step * steps + area / _STORED_SUMS)
+        waves = -(-split_k * block.count(batch, rows, columns) // target.compute_units)
+        work = waves * (step * steps + area / _STORED_ELEMENTS)
         traffic = batch * (rows + columns) * inner * dtype.itemsize / _MEMORY_BYTES
-        summing = _LAUNCH_MICROSECONDS + 4 * parts * batch * rows * columns / _MEMORY_BYTES
-        return max(work, traffic) + 0.4 * min(work, traffic) + summing * (parts > 1)
+        summing = _LAUNCH_MICROSECONDS + 4 * split_k * batch * rows * columns / _MEMORY_BYTES
+        return max(work, traffic) + 0.4 * min(work, traffic) + summing * (split_k > 1)
 
     return min(candidates(target, dtype, batch, rows, columns, inner), key=microseconds)
 

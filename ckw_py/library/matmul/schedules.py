@@ -34,10 +34,10 @@ def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array]
 def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     target, c, inner = planner.target, bindings["c"], a.shape[-1]
     batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
-    (left, a), (right, b), sums_type = _factor(a), _factor(b), accumulator_type(dtype)
+    (left, a), (right, b), accumulator_type = _factor(a), _factor(b), accumulator_for(dtype)
     on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
     turn_a = turn_b = None
-    if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the summed axis.
+    if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the reduction axis.
         turn_a, turn_b = False, True
     elif not on_tensor_cores:  # Multiply-adds are a tenth faster if neither operand runs along it.
         turn_a, turn_b = (
@@ -47,22 +47,24 @@ def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
 
     work = target, dtype, capacity(batch), capacity(rows), capacity(columns), capacity(inner)
-    blocking, parts = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
+    blocking, split_k = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
     is_long = matmul_gpu.is_long_sum(target, dtype, inner)
     scalars = (
-        {"groups": even_share(parts * blocking.count(batch, rows, columns), target.compute_units)}
+        {"groups": even_share(split_k * blocking.count(batch, rows, columns), target.compute_units)}
         if blocking.persistent
         else {}
     )
-    if parts > 1:
-        partial = planner.temporary("parts", sums_type, (parts, *c.shape), pad_rows=True)
+    if split_k > 1:
+        partial = planner.temporary("parts", accumulator_type, (split_k, *c.shape), pad_rows=True)
         left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
-        sums = Result(sums_type, result.batch_rank + 1)
-        kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, sums, blocking, True, is_long)
-        planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (parts * blocking.inner)), **scalars)
-        planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=partial, **bindings)
+        each_part = Result(accumulator_type, result.batch_rank + 1)
+        kernel = recorded(
+            matmul_gpu.matmul, target, dtype, accumulator_type, left, right, each_part, blocking, True, is_long
+        )
+        planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (split_k * blocking.inner)), **scalars)
+        planner.run(recorded(matmul_gpu.sum_parts, accumulator_type, result), parts=partial, **bindings)
         return
-    # Tensor cores would wait longer for stores of unaligned halves than a copy takes.
+    # Tensor cores would wait longer for stores of unaligned f16 or bf16 than a copy takes.
     padded = (
         on_tensor_cores
         and c.dtype.itemsize == 2
@@ -70,7 +72,7 @@ def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
         and capacity(prod(c.shape)) >= _WORTH_PADDING
     )
     direct = planner.temporary("padded", c.dtype, c.shape, pad_rows=True) if padded else c
-    kernel = recorded(matmul_gpu.matmul, target, dtype, sums_type, left, right, result, blocking, False, is_long)
+    kernel = recorded(matmul_gpu.matmul, target, dtype, accumulator_type, left, right, result, blocking, False, is_long)
     planner.run(kernel, a=a, b=b, **(bindings | {"c": direct}), **scalars)
     if padded:
         planner.map(c, direct)
@@ -82,44 +84,44 @@ def even_share(blocks: int, most_groups: int) -> int:
 
 
 def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
-    sums_type = accumulator_type(dtype)
+    accumulator_type = accumulator_for(dtype)
     (left, a), (right, b) = _factor(a), _factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    default = _cpu_blocking(planner, sums_type, rows)
+    default = _cpu_blocking(planner, accumulator_type, rows)
     blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
         blocking = blocking.narrowed(capacity(columns))
-    if a.dtype is not sums_type or not a.has_contiguous_rows:
-        a = planner.copy(a, sums_type)
+    if a.dtype is not accumulator_type or not a.has_contiguous_rows:
+        a = planner.copy(a, accumulator_type)
     unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows else None
     if not unpacked:
         width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
-        panels = planner.temporary("panels", sums_type, (*b.shape[:-2], -(-columns // width), inner, width))
-        pack = recorded(matmul_cpu.pack_panels, b.dtype, sums_type, len(b.shape) - 2, width, transposed)
+        panels = planner.temporary("panels", accumulator_type, (*b.shape[:-2], -(-columns // width), inner, width))
+        pack = recorded(matmul_cpu.pack_panels, b.dtype, accumulator_type, len(b.shape) - 2, width, transposed)
         planner.run(pack, source=b.T if transposed else b, panels=panels)
         b = panels
-    is_long = matmul_gpu.is_long_sum(planner.target, sums_type, inner)
-    kernel = recorded(matmul_cpu.matmul, sums_type, left, right, result, blocking, unpacked, is_long)
+    is_long = matmul_gpu.is_long_sum(planner.target, accumulator_type, inner)
+    kernel = recorded(matmul_cpu.matmul, accumulator_type, left, right, result, blocking, unpacked, is_long)
     planner.run(kernel, a=a, b=b, **bindings)
 
 
-def _cpu_blocking(planner: Planner, sums_type: DType, rows: int) -> matmul_cpu.Blocking:
-    lanes = planner.target.vector_bytes // max(sums_type.itemsize, 4)
+def _cpu_blocking(planner: Planner, accumulator_type: DType, rows: int) -> matmul_cpu.Blocking:
+    elements = planner.target.vector_bytes // max(accumulator_type.itemsize, 4)
     if rows == 1:
-        return matmul_cpu.Blocking(1, 8 * lanes, 1, 1)
-    # Twelve vectors of sums fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
-    return matmul_cpu.Blocking(4, 3 * lanes, tiles_down=48, tiles_across=1)
+        return matmul_cpu.Blocking(1, 8 * elements, 1, 1)
+    # Twelve accumulators fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
+    return matmul_cpu.Blocking(4, 3 * elements, tiles_down=48, tiles_across=1)
 
 
 def cpu_blockings(target: Target, dtype: DType, rows: int) -> list[matmul_cpu.Blocking]:
-    lanes = target.vector_bytes // max(dtype.itemsize, 4)
+    elements = target.vector_bytes // max(dtype.itemsize, 4)
     if rows == 1:
-        return [matmul_cpu.Blocking(1, vectors * lanes, 1, 1) for vectors in (4, 12)]
+        return [matmul_cpu.Blocking(1, vectors * elements, 1, 1) for vectors in (4, 12)]
     shapes = (6, 2, 32, 4), (6, 2, 8, 1), (4, 2, 32, 2), (4, 3, 32, 1), (12, 2, 16, 1)
-    return [matmul_cpu.Blocking(height, vectors * lanes, down, across) for height, vectors, down, across in shapes]
+    return [matmul_cpu.Blocking(height, vectors * elements, down, across) for height, vectors, down, across in shapes]
 
 
-def accumulator_type(dtype: DType) -> DType:
+def accumulator_for(dtype: DType) -> DType:
     return dtypes.i32 if dtype is i8 else dtypes.compute_type(dtype)
 
 

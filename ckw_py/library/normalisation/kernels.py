@@ -42,7 +42,7 @@ def normalise(
     else:
         line = _softmax(line, dtype, what.is_long) if what.kind == "softmax" else _rms_norm(line, dtype)
 
-    # Whole tiles of extras beside a line of halves would take the registers that more groups need to run at once.
+    # Whole tiles of extras beside a line of f16 or bf16 would take the registers that more groups need to run at once.
     in_pieces = walk.resident and bool(sources) and x_type.itemsize < 4 and walk.step >= 256
     # A group goes back the way it came, since the end of a long line is what the cache still holds.
     for origin, y in line.tiles(target.kind == "gpu", in_pieces):

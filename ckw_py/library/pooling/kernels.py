@@ -1,4 +1,4 @@
-"""The maximum or the mean of each window of NHWC pictures."""
+"""The maximum or the mean of each window of NHWC feature maps."""
 
 from typing import Any, Literal
 

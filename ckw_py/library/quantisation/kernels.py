@@ -30,7 +30,7 @@ class Blocking:
     # A work-item's register tile.
     rows: int
     columns: int
-    # A group's work-items: side by side along a row, and those that share out the summed axis.
+    # A group's work-items: side by side along a row, and those that share out the reduction axis.
     across: int = 1
     deep: int = 1
     prefetch: bool = False

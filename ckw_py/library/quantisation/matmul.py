@@ -66,15 +66,15 @@ def _parted(arrays: Arrays) -> tuple[Arrays, Arrays]:
 
 def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) -> Blocking | TensorCoreBlocking:
     if target.kind == "cpu":
-        lanes = target.vector_bytes // 4
-        return Blocking(1, 4 * lanes) if rows == 1 else Blocking(4, 2 * lanes)
+        elements = target.vector_bytes // 4
+        return Blocking(1, 4 * elements) if rows == 1 else Blocking(4, 2 * elements)
     if uses_tensor_cores(target, dtype) and rows > 4:
         if rows > 64 and target.capabilities.async_products:
             return TensorCoreBlocking(256 if rows > 128 else 128, 128)
         return TensorCoreBlocking(16, 64, 128) if rows <= 16 else TensorCoreBlocking(64, 64)
     if rows > 2:
         return Blocking(4, 4, 8, 16)
-    # With few columns, more of the work has to come from the summed axis.
+    # With few columns, more of the work has to come from the reduction axis.
     return Blocking(rows, 4, 8, 32 if batch * columns < 64 * target.compute_units else 16, prefetch=True)
 
 

@@ -1,4 +1,4 @@
-"""Nearest and bilinear resizing of NHWC pictures."""
+"""Nearest and bilinear resizing of NHWC feature maps."""
 
 from typing import Any
 

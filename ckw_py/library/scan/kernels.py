@@ -1,4 +1,4 @@
-"""Running sums and products along the last axis."""
+"""Cumulative sums and products along the last axis."""
 
 from typing import Literal
 

@@ -113,7 +113,7 @@ def shift(x: Value, count: Value, *, direction: str) -> Value:
 
 @operator("IsInf")
 def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    x = apply("astype", x, dtype=x.dtype)  # Within a kernel, halves are wider and would not overflow.
+    x = apply("astype", x, dtype=x.dtype)  # Within a kernel, f16 and bf16 are wider and would not overflow.
     return apply("isinf", x) & ((x < 0) & bool(detect_negative) | (x > 0) & bool(detect_positive))
 
 

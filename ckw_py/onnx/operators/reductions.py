@@ -1,4 +1,4 @@
-"""Reductions, running sums, softmax and the norms."""
+"""Reductions, cumulative sums, softmax and the norms."""
 
 import math
 from collections.abc import Callable, Sequence

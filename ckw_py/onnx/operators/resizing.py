@@ -122,7 +122,7 @@ def _pixels_in_f32(old: int, new: int, scale: np.float32, coordinates: str, roun
 
 
 def _resized(x: Value, moved: dict[int, Axis], rounding: str | None) -> Value:
-    """Along one or two axes, which become the rows and columns of pictures."""
+    """Along one or two axes, which become the rows and columns of feature maps."""
     shape = [moved[axis].extent if axis in moved else extent for axis, extent in enumerate(x.shape)]
     x = x.reshape(*x.shape, *[1] * (4 - x.rank))
     order = [*(axis for axis in range(x.rank) if axis not in moved), *moved]

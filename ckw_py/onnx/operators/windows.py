@@ -1,4 +1,4 @@
-"""Convolution and pooling over one or two axes. A signal is a picture of one row."""
+"""Convolution and pooling over one or two axes. A signal is a feature map of one row."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ WINDOW_LIMITS: dict[str, Any] = {
 }
 
 
-def _picture(x: Value) -> Value:
+def _feature_map(x: Value) -> Value:
     return x.reshape(*x.shape[:2], *_two(x.shape[2:], 1))
 
 
@@ -80,7 +80,7 @@ def convolve(
     if group < 1 or x.shape[1] != group * w.shape[1] or w.shape[0] % group:
         raise ArgumentError(f"weights of shape {w.shape} in {group} groups do not fit an input of shape {x.shape}")
     window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
-    y = _like(calls.channels_last(Conv2d(window, group), x=_picture(x), w=_picture(w)), x)
+    y = _like(calls.channels_last(Conv2d(window, group), x=_feature_map(x), w=_feature_map(w)), x)
     return y + by_channel(bias, y) if bias else y
 
 
@@ -100,7 +100,7 @@ def convolve_transposed(
     strides: Any = None,
 ) -> Value:
     _check_lengths(x, output_padding=output_padding, output_shape=output_shape and output_shape[2 - x.rank :])
-    channels, outputs, *size = _picture(w).shape
+    channels, outputs, *size = _feature_map(w).shape
     extents, extra = _two(x.shape[2:], 1), pair("output_padding", _two(output_padding, 0), 0)
     window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
     if output_shape or auto_pad.startswith("SAME"):
@@ -109,14 +109,14 @@ def convolve_transposed(
         window = _halved(window, [max(each, 0) for each in spare], auto_pad)
         extra = extra[0] - min(spare[0], 0), extra[1] - min(spare[1], 0)
     w = w.reshape(group, channels // group, outputs, *size).swap(1, 2).reshape(-1, channels // group, *size)
-    y = _like(calls.channels_last(ConvTranspose2d(window, extra, group), x=_picture(x), w=w), x)
+    y = _like(calls.channels_last(ConvTranspose2d(window, extra, group), x=_feature_map(x), w=w), x)
     return y + by_channel(bias, y) if bias else y
 
 
 def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
-    """Also gives, along each axis, the share of the last window that `ceil_mode` leaves within the padded picture."""
+    """Also gives, along each axis, the share of the last window that `ceil_mode` leaves within the padded input."""
     size = pair("kernel_shape", _two(kernel_shape, 1))
-    window, picture = _window(x, kernel_shape, *settings), _picture(x)
+    window, picture = _window(x, kernel_shape, *settings), _feature_map(x)
     after, shares = [], []
     for n, extent in enumerate(picture.shape[2:]):
         padded, stride, span = window.before[n] + extent + window.after[n], window.stride[n], window.reach(size)[n]

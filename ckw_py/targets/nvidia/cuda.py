@@ -40,12 +40,12 @@ class Cuda(Capabilities):
     def product(
         self,
         builder: Builder,
-        sums: list[list[Symbol]],
+        acc: list[list[Symbol]],
         layout: Layout,
         left: LocalMatrix | StoredTile,
         right: LocalMatrix,
     ) -> tuple[str, Product]:
-        operands = matrix.Operands(builder, sums, layout, left, right)
+        operands = matrix.Operands(builder, acc, layout, left, right)
         if self.async_products and (wide := operands.choose_wgmma()):
             return "async_product", operands.by_wgmma(wide)
         return "mma.sync", operands.by_mma_sync()

@@ -39,10 +39,10 @@ def corners(dtype: DType, rows: int) -> list[tuple[int, int]]:
     return [(row, k) for k in (0, length) for row in range(0, rows, height)]
 
 
-def _record(name: str, dtype: DType, left: Layout | None, right: Layout | None, sums: Layout) -> MatrixInstruction:
-    (m, n), k, wide = sums.shape, 2 * word_layout(dtype).shape[1], _ACCUMULATOR_TYPES[dtype]
+def _record(name: str, dtype: DType, left: Layout | None, right: Layout | None, acc: Layout) -> MatrixInstruction:
+    (m, n), k, wide = acc.shape, 2 * word_layout(dtype).shape[1], _ACCUMULATOR_TYPES[dtype]
     text = f"SHAPE=m{m}n{n}k{k}", f"SUMS={wide.name.replace('i', 's')}", f"OPERAND={dtype.name.replace('i', 's')}"
-    return MatrixInstruction(name, dtype, wide, left, right, sums, k, text)
+    return MatrixInstruction(name, dtype, wide, left, right, acc, k, text)
 
 
 MMA_SYNC = {
@@ -70,7 +70,7 @@ def accumulator_layout(rows: int, columns: int, for_wgmma: bool) -> Layout:
 @dataclass
 class Operands:
     builder: Builder
-    sums: list[list[Symbol]]
+    acc: list[list[Symbol]]
     layout: Layout
     left: LocalMatrix | StoredTile
     right: LocalMatrix
@@ -96,8 +96,8 @@ class Operands:
     def by_wgmma(self, instruction: MatrixInstruction) -> Product:
         builder, left, height = self.builder, self.left, instruction.accumulator.shape[0]
         steps = list(product(range(0, self.right.shape[0], instruction.k), range(len(self._tops))))
-        sums = [[x for at in range(len(self._lefts)) for x in self._fragment(n, at)] for n in range(len(self._tops))]
-        everything = [symbol for band in sums for symbol in band]
+        acc = [[x for at in range(len(self._lefts)) for x in self._fragment(n, at)] for n in range(len(self._tops))]
+        everything = [symbol for band in acc for symbol in band]
         flags = "".join(f", {int(n)}" for n in (1, 1, *(each.transposed for each in self._blocks)))
         text = (*instruction.text, "FLAGS=" + flags * (self._dtype.itemsize == 2))
         with builder.capture() as start:
@@ -112,7 +112,7 @@ class Operands:
             # Naming the registers keeps the compiler from moving their other uses in between.
             builder.emit(ptx("wgmma_begin", *held, outputs=everything, collective=author_location()))
             for each, (_, band) in zip(args, steps, strict=True):
-                builder.emit(Intrinsic(name, each, tuple(sums[band]), text))
+                builder.emit(Intrinsic(name, each, tuple(acc[band]), text))
             builder.emit(ptx("wgmma_commit"))
         return Product(tuple(start), (ptx("wgmma_wait", outputs=everything, PENDING=0),), self._memories)
 
@@ -152,12 +152,12 @@ class Operands:
                 places = [(left, k + deep) for left in self._lefts for _, deep in corners(dtype, 8)]
                 rights = _batched(self._words_from_block(self.right.T, self._warp_left, places), 2)
                 for (at, right), (band, left) in product(enumerate(rights), enumerate(lefts)):
-                    sums = self._fragment(band, at)
-                    self.builder.emit(Intrinsic(instruction.name, (*left, *right), sums, instruction.text, location))
+                    acc = self._fragment(band, at)
+                    self.builder.emit(Intrinsic(instruction.name, (*left, *right), acc, instruction.text, location))
         return Product(tuple(start), (), self._memories)
 
     def _fragment(self, band: int, at: int) -> tuple[Symbol, ...]:
-        return tuple(each for row in self.sums[2 * band : 2 * band + 2] for each in row[2 * at : 2 * at + 2])
+        return tuple(each for row in self.acc[2 * band : 2 * band + 2] for each in row[2 * at : 2 * at + 2])
 
     def _words_from_tile(self, tile: StoredTile, band: int, k: int) -> list[Expr]:
         """A lane holds every eighth row of an accumulator, and two of every eight columns."""

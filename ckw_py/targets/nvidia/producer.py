@@ -46,8 +46,8 @@ MAPS = Memory("ckw_maps", u8, "scratch")
 _MOST_ITEMS = 1024
 _REGISTER_FILE = 65536
 _PRODUCER_REGISTERS = 40
-# With more sums than this in each work-item, the producer's registers are worth handing over.
-_MANY_SUMS = 96
+# With more accumulators than this in each work-item, the producer's registers are worth handing over.
+_MANY_ACCUMULATORS = 96
 
 
 def split_off_producer(body: Block, group: tuple[int, ...], inputs: set[str], ids: Iterator[int]) -> Producer | None:
@@ -99,8 +99,8 @@ class _Splitter:
             return None
         workers = turns + self._workers(body)
         item = build.apply("below", build.param("local_id", ""), _MOST_ITEMS)
-        sums = sum(each.symbol.width for each in flatten(body) if type(each) is Let and each.symbol.mutable)
-        hands_over = sums > _MANY_SUMS and self.workers in (2 * WARP_GROUP, 3 * WARP_GROUP)
+        acc = sum(each.symbol.width for each in flatten(body) if type(each) is Let and each.symbol.mutable)
+        hands_over = acc > _MANY_ACCUMULATORS and self.workers in (2 * WARP_GROUP, 3 * WARP_GROUP)
         # The copies get fresh symbols, since the two programs declare the same ones.
         first: Block = (If(build.apply("equal", item, self.workers), Rewriter(self.ids).block(producer)),)
         second = Rewriter(self.ids).block(workers)

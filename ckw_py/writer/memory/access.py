@@ -1,7 +1,7 @@
 """One tile's load, store or atomic, as row segments with guards.
 
 A whole tile takes one test and then plain vector rows. Any other takes the edge branch, which
-guards each row, moves whole segments as vectors, and moves the rest lane by lane.
+guards each row, moves whole segments as vectors, and moves the rest element by element.
 """
 
 from __future__ import annotations
@@ -35,14 +35,14 @@ class Piece(NamedTuple):
     """Lanes of a segment that are to be moved, and where they are in memory."""
 
     segment: Segment
-    lane: int
+    element: int
     width: int
     offset: Expr
     x: Coordinate
 
-    def one_lane(self, lane: int, stride: Expr) -> Piece:
-        offset = build.add(self.offset, build.apply("scale", lane, stride))
-        return Piece(self.segment, self.lane + lane, 1, offset, self.x.plus(lane))
+    def one_element(self, element: int, stride: Expr) -> Piece:
+        offset = build.add(self.offset, build.apply("scale", element, stride))
+        return Piece(self.segment, self.element + element, 1, offset, self.x.plus(element))
 
 
 Move: TypeAlias = Callable[[Piece], Sequence[Statement]]
@@ -98,9 +98,9 @@ class Access:
             edge += guarded(row_inside, moves) if moves and row_inside != interior else ()
         return Line(self._location), If(interior, tuple(whole), tuple(edge), interior=True)
 
-    def places(self, segment: Segment, lane: int) -> list[tuple[SampledAxis, Coordinate]]:
+    def places(self, segment: Segment, element: int) -> list[tuple[SampledAxis, Coordinate]]:
         """One element's coordinate on each axis."""
-        return [*self.outer, (self.y, segment.y), (self.x, segment.x.plus(lane))]
+        return [*self.outer, (self.y, segment.y), (self.x, segment.x.plus(element))]
 
     def row_guard(self, y: Coordinate) -> Expr:
         return build.all_of(self.edge_guard(axis, at) for axis, at in [*self.outer, (self.y, y)])
@@ -136,12 +136,14 @@ class Access:
         alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._clamps
         if alone and width == 1:
             return ()
-        lanes = [
+        elements = [
             line
-            for lane in range(width)
-            for line in guarded(self.edge_guard(self.x, x.plus(lane)), self._move(move, segment, lane, 1, by_lane=True))
+            for element in range(width)
+            for line in guarded(
+                self.edge_guard(self.x, x.plus(element)), self._move(move, segment, element, 1, by_element=True)
+            )
         ]
-        return tuple(lanes) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), lanes)
+        return tuple(elements) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), elements)
 
     @property
     def _clamps(self) -> bool:
@@ -157,15 +159,15 @@ class Access:
         return build.add(self._starts[shared], own)
 
     def _move(
-        self, move: Move, segment: Segment, lane: int, width: int, at_edge: bool = True, by_lane: bool = False
+        self, move: Move, segment: Segment, element: int, width: int, at_edge: bool = True, by_element: bool = False
     ) -> Sequence[Statement]:
         self.rec.count_statement()
-        x = segment.x.plus(lane)
+        x = segment.x.plus(element)
         x_start, x_rest = self._x_offset(x)
-        if by_lane and self.x.edge == Edge.CLAMP:
+        if by_element and self.x.edge == Edge.CLAMP:
             x = self.x.clamped(x)
             x_start, x_rest = ZERO, self._x_offset(x)[0]
-        lines = move(Piece(segment, lane, width, build.add(self._row_start(segment.y, x_start, at_edge), x_rest), x))
+        lines = move(Piece(segment, element, width, build.add(self._row_start(segment.y, x_start, at_edge), x_rest), x))
         return [self._checked(lines, segment.y, x, width)] if self._has_unchecked else lines
 
     def _checked(self, lines: Sequence[Statement], y: Coordinate, x: Coordinate, width: int) -> Check:

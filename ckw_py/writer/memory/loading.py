@@ -25,7 +25,7 @@ def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece
         return (Assign(targets[segment.row, segment.column], fill(access, segment, start.dtype, stored_type)),)
 
     def move(piece: Piece) -> Block:
-        return (Assign(targets[piece.segment.row, piece.segment.column], read(piece), piece.lane),)
+        return (Assign(targets[piece.segment.row, piece.segment.column], read(piece), piece.element),)
 
     for statement in access.index_checks(lambda _: build.TRUE) + access.statements(move, prefill):
         rec.emit(statement)
@@ -41,7 +41,7 @@ def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece
 
 
 def fill(access: Access, segment: Segment, dtype: DType, stored_type: DType) -> Expr:
-    """What a segment's lanes hold if they are outside. As in numpy.pad, the later axis decides a corner."""
+    """What a segment's elements hold if they are outside. As in numpy.pad, the later axis decides a corner."""
 
     def of(edge: Edge) -> Expr:
         return build.const(stored_type, dtypes.round_to(dtype, edge.value))
@@ -49,18 +49,20 @@ def fill(access: Access, segment: Segment, dtype: DType, stored_type: DType) -> 
     fills = [axis.edge for axis, _ in access.places(segment, 0) if not axis.is_missing]
     if len({repr(dtypes.round_to(dtype, edge.value)) for edge in fills}) <= 1:  # repr tells the two zeros apart.
         return build.splat(of(fills[0] if fills else Edge.SKIP), segment.width)
-    lanes = []
-    for lane in range(segment.width):
+    elements = []
+    for element in range(segment.width):
         value = of(Edge.SKIP)
-        for axis, at in access.places(segment, lane):
+        for axis, at in access.places(segment, element):
             value = build.apply("where", access.edge_guard(axis, at), value, of(axis.edge))
-        lanes.append(value)
-    return build.pack(lanes)
+        elements.append(value)
+    return build.pack(elements)
 
 
 def _not_skipped(access: Access, segment: Segment) -> Expr:
     flags = [
-        build.all_of(access.edge_guard(axis, at) for axis, at in access.places(segment, lane) if axis.edge == Edge.SKIP)
-        for lane in range(segment.width)
+        build.all_of(
+            access.edge_guard(axis, at) for axis, at in access.places(segment, element) if axis.edge == Edge.SKIP
+        )
+        for element in range(segment.width)
     ]
     return build.splat(flags[0], len(flags)) if len(set(flags)) == 1 else build.pack(flags)

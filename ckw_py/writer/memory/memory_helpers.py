@@ -241,9 +241,9 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
         texel = build.make("texel", f32, TEXEL, self._place(piece))
         if piece.width == TEXEL:
             return texel
-        value, lane = build.lanes(texel, 0), build.apply("remainder", piece.x.position(), TEXEL)
+        value, element = build.elements(texel, 0), build.apply("remainder", piece.x.position(), TEXEL)
         for other in range(1, TEXEL):
-            value = build.apply("where", build.apply("equal", lane, other), build.lanes(texel, other), value)
+            value = build.apply("where", build.apply("equal", element, other), build.elements(texel, other), value)
         return value
 
     def _write(self, piece: Piece, stored: Expr) -> Statement:

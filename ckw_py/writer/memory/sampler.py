@@ -248,7 +248,7 @@ class TensorSampler(Sampling):
             for axis, at in zip(self._outer, planes, strict=True)
             for term in axis.for_access(rec, [(at, 1)], writing=False).contains(at)
         ]
-        columns = [rec.bind(_lanes_inside(x_axis, at, width)) for at in xs]
+        columns = [rec.bind(_elements_inside(x_axis, at, width)) for at in xs]
         flags = [rec.bind(build.all_of([*terms, *y_axis.contains(at), at.present or build.TRUE])) for at in ys]
         vectors = [
             rec.bind(build.apply("logical_and", build.splat(flag, width), each)) for flag in flags for each in columns
@@ -303,8 +303,8 @@ def _to_column(sampler: TensorSampler, given: Any) -> Any:
     return Tile(rec, rec.untyped.note(turn(value), turn, value))
 
 
-def _lanes_inside(axis: SampledAxis, at: Coordinate, width: int) -> Expr:
-    """Compares small lane numbers, which stay 32 bits wide whatever the coordinate is."""
+def _elements_inside(axis: SampledAxis, at: Coordinate, width: int) -> Expr:
+    """Compares small positions, which stay 32 bits wide whatever the coordinate is."""
     if width == 1:
         return build.all_of(axis.contains(at))
     start = build.apply("minimum", build.apply("maximum", at.position(), -width), axis.extent)
@@ -312,5 +312,5 @@ def _lanes_inside(axis: SampledAxis, at: Coordinate, width: int) -> Expr:
         build.splat(build.cast(build.apply("minimum", build.subtract(end, start), width), i32), width)
         for end in (build.apply("maximum", start, 0), axis.extent)
     )
-    lanes = build.pack([build.const(i32, lane) for lane in range(width)])
-    return build.apply("logical_and", build.apply("less_equal", low, lanes), build.less(lanes, high))
+    places = build.pack([build.const(i32, at) for at in range(width)])
+    return build.apply("logical_and", build.apply("less_equal", low, places), build.less(places, high))

@@ -25,41 +25,41 @@ from ckw_py.writer.values import Value
 _UNROLLED_MULTIPLIES = 1024  # On an H100, both half and twice as many are slower.
 
 
-def accumulate(rec: Recorder, sums: Value, left: LocalBlock | Value, right: LocalBlock) -> None:
-    """Adds left @ right to the variables in `sums`."""
-    rec.check_lanes(sums.layout.lane_count)
+def accumulate(rec: Recorder, acc: Value, left: LocalBlock | Value, right: LocalBlock) -> None:
+    """Adds left @ right to the variables in `acc`."""
+    rec.check_lanes(acc.layout.lane_count)
     known = rec.capabilities.matrix_instructions
     instruction = known.get(right.dtype)
     suits = (
         instruction is not None
-        and (left.dtype, sums.dtype) == (instruction.operand_type, instruction.accumulator_type)
-        and instruction.repeats_in(sums.layout) is not None
+        and (left.dtype, acc.dtype) == (instruction.operand_type, instruction.accumulator_type)
+        and instruction.repeats_in(acc.layout) is not None
         and right.shape[0] % instruction.k == 0
     )
     if isinstance(left, Value) and left.dtype is right.dtype and left.dtype not in known:
         left = _spill(rec, left)  # Each lane needs whole rows, and no matrix instruction would gather them.
-    if isinstance(left, Value) and not (suits and _is_operand_fragment(left, sums, known[right.dtype])):
+    if isinstance(left, Value) and not (suits and _is_operand_fragment(left, acc, known[right.dtype])):
         raise AuthorError(
-            "a tile can multiply a staged block only if both have one type (use .astype), which is not i8. Halves "
-            "need the layout of w.mma_layout, with at least 64 rows and a multiple of 16 columns; this is "
+            "a tile can multiply a staged block only if both have one type (use .astype), which is not i8. In f16 "
+            "or bf16 it needs the layout of w.mma_layout, with at least 64 rows and a multiple of 16 columns; this is "
             f"{left.dtype} with {left.layout}. Otherwise stage both operands, or read the block with .load(layout)"
         )
     if not suits:
         assert isinstance(left, LocalBlock)
-        _by_arithmetic(rec, sums, left, right, unrolled=rec.target is None or rec.target.kind == "gpu")
+        _by_arithmetic(rec, acc, left, right, unrolled=rec.target is None or rec.target.kind == "gpu")
         return
 
-    registers = [[vector for vector, _ in row if isinstance(vector, Symbol)] for row in sums.rows()]
+    registers = [[vector for vector, _ in row if isinstance(vector, Symbol)] for row in acc.rows()]
     first = arithmetic.stored(rec, left, left.dtype) if isinstance(left, Value) else left
-    feature, native = rec.capabilities.product(rec, registers, sums.layout, first, right)
+    feature, native = rec.capabilities.product(rec, registers, acc.layout, first, right)
     with rec.capture() as emulated:
-        _by_arithmetic(rec, sums, left if isinstance(left, LocalBlock) else _spill(rec, left), right, unrolled=False)
+        _by_arithmetic(rec, acc, left if isinstance(left, LocalBlock) else _spill(rec, left), right, unrolled=False)
     rec.emit(If(build.feature(feature), (native,), tuple(emulated)))
 
 
-def _is_operand_fragment(left: Value, sums: Value, instruction: MatrixInstruction) -> bool:
+def _is_operand_fragment(left: Value, acc: Value, instruction: MatrixInstruction) -> bool:
     repeats = instruction.repeats_in(left.layout)
-    same_rows = left.layout.row_digits == sums.layout.row_digits
+    same_rows = left.layout.row_digits == acc.layout.row_digits
     return left.dtype in dtypes.HALVES and same_rows and repeats is not None and not repeats.column_digits
 
 
@@ -73,8 +73,8 @@ def _spill(rec: Recorder, tile: Value) -> LocalBlock:
     return block
 
 
-def _by_arithmetic(rec: Recorder, sums: Value, left: LocalBlock, right: LocalBlock, unrolled: bool) -> None:
-    depth, layout = right.shape[0], sums.layout
+def _by_arithmetic(rec: Recorder, acc: Value, left: LocalBlock, right: LocalBlock, unrolled: bool) -> None:
+    depth, layout = right.shape[0], acc.layout
     along_k = unrolled and (not left.transposed or right.transposed)
     step = gcd(depth, 4, left.arrangement.chunk, right.arrangement.chunk) if along_k else 1
     bounds = ZERO, build.index(depth), build.index(step)
@@ -82,6 +82,6 @@ def _by_arithmetic(rec: Recorder, sums: Value, left: LocalBlock, right: LocalBlo
     with rec.capture() as body:
         columns = left.read(Layout(layout.row_digits, summed, layout.lane_count), left=k)
         rows = right.read(Layout(summed, layout.column_digits, layout.lane_count), top=k)
-        products.accumulate(rec, sums, columns, rows)
-    copies = max(1, _UNROLLED_MULTIPLIES // (len(sums.registers) * step)) if unrolled else 1
+        products.accumulate(rec, acc, columns, rows)
+    copies = max(1, _UNROLLED_MULTIPLIES // (len(acc.registers) * step)) if unrolled else 1
     rec.emit(For(k, *bounds, tuple(body), unroll=min(copies, depth // step)))

@@ -99,7 +99,7 @@ def _copy_by_lanes(access: Access, source: Memory, block: LocalBlock, layout: La
 
     def move(piece: Piece) -> Block:
         key, address = (piece.segment.row, piece.segment.column), build.address(source, piece.offset)
-        plain = Assign(held[key], build.load(address, access.x.stride, piece.width), piece.lane)
+        plain = Assign(held[key], build.load(address, access.x.stride, piece.width), piece.element)
         if piece.width < piece.segment.width:
             return (plain,)
         direct = AsyncCopy(args=(places[key][0], address)), Assign(pending[key], build.FALSE)

@@ -20,16 +20,16 @@ def store(
     write: Callable[[Piece, Expr], Statement],
     widest: int = VECTOR_WIDTHS[0],
 ) -> None:
-    """Hands each piece of `source` to `write`: lane by lane where the mask varies or a piece is too wide."""
+    """Hands each piece of `source` to `write`: element by element where the mask varies or a piece is too wide."""
     rec, rows, mask_rows = access.rec, source.rows(), mask.rows() if mask else None
 
     def move(piece: Piece) -> Sequence[Statement]:
-        row, start = piece.segment.row, piece.segment.column + piece.lane
+        row, start = piece.segment.row, piece.segment.column + piece.element
         columns = slice(start, start + piece.width)
         flags = mask_rows[row][columns] if mask_rows else [(build.TRUE, 0)]
-        if piece.width <= widest and all(flag is flags[0][0] and lane == flags[0][1] for flag, lane in flags):
+        if piece.width <= widest and all(flag is flags[0][0] and element == flags[0][1] for flag, element in flags):
             return guarded(values.join(flags[:1]), [write(piece, values.join(rows[row][columns]))])
-        return [line for lane in range(piece.width) for line in move(piece.one_lane(lane, access.x.stride))]
+        return [line for element in range(piece.width) for line in move(piece.one_element(element, access.x.stride))]
 
     def any_in_row(row: int) -> Expr:
         return build.any_of(values.join([flag]) for flag in mask_rows[row]) if mask_rows else build.TRUE
@@ -50,7 +50,7 @@ def atomic(access: Access, memory: Memory, source: Value, mask: Value | None, op
     olds = [[rec.declare(dtype, 1, "old", build.const(dtype, 0)) for _ in row] for row in source.rows()]
 
     def update(piece: Piece, value: Expr) -> Statement:
-        old = olds[piece.segment.row][piece.segment.column + piece.lane]
+        old = olds[piece.segment.row][piece.segment.column + piece.element]
         return Call("atomic", (build.address(memory, piece.offset), value), (old,), (operation,))
 
     store(access, memory, source, mask, update, widest=1)

@@ -1,4 +1,4 @@
-"""Attention in one kernel. Each block of keys updates a running softmax, so no matrix of scores is ever stored."""
+"""Flash attention. Each block of keys updates an online softmax, so no matrix of scores is ever stored."""
 
 import math
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class Mask(NamedTuple):
 @dataclass(frozen=True)
 class Problem:
     dtype: ckw.DType
-    # No depth is larger than this.
-    depth: int
+    # No head dimension is larger than this.
+    head_dim: int
     causal: bool
     mask: Mask | None
     # What a query that sees no key gives: NaN, as a softmax would, or else zeros.
-    blind_is_nan: bool = False
-    # Whether tensor cores take a second product, of what rounding the weights to halves left out.
+    fully_masked_is_nan: bool = False
+    # Whether tensor cores take a second product, of what rounding the weights to 16 bits left out.
     exact_weights: bool = False
     # Whether there are so many keys that their sums need compensation.
     is_long: bool = False
@@ -41,7 +41,7 @@ class Problem:
         return ckw.where((highest - top) * rate > 1, highest, top) if self.is_long else highest
 
     def inverse(self, total: ckw.Var) -> ckw.Tile:
-        return 1 / total if self.blind_is_nan else ckw.where(total == 0, 0, 1 / total)
+        return 1 / total if self.fully_masked_is_nan else ckw.where(total == 0, 0, 1 / total)
 
 
 class _Arguments:
@@ -56,7 +56,7 @@ class _Arguments:
             self.mask = w.input("mask", problem.mask.dtype, self._spanned(problem.mask, ("B", "H", "Q", "K"), 1))
         self.out = w.output("out", problem.dtype, ("B", "H", "Q", "E"))
         self.scale = w.scalar("scale", ckw.f64 if problem.dtype is ckw.f64 else ckw.f32)
-        w.require((w.dim("D") <= problem.depth) & (w.dim("E") <= problem.depth))
+        w.require((w.dim("D") <= problem.head_dim) & (w.dim("E") <= problem.head_dim))
         self.sharing = w.dim("H") // w.dim("G")
         self._w, self._problem = w, problem
 
@@ -95,23 +95,23 @@ def _masked(scores: ckw.Tile, mask: ckw.Tile) -> ckw.Tile:
 
 
 def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, prescale: bool) -> ckw.Kernel:
-    """For GPUs; halves use tensor cores. Without `prescale` the scale joins the exponent, and must be positive."""
+    """For GPUs, on tensor cores if it can. Without `prescale` the scale joins the exponent, and must be positive."""
     w = ckw.KernelWriter("attention", target)
-    given, depth = _Arguments(w, problem, problem.dtype), problem.depth
+    given, head_dim = _Arguments(w, problem, problem.dtype), problem.head_dim
     if problem.dtype is ckw.f32:
         # Each lane reads local memory four neighbours at a time. Rows of 32 lie there without bank conflicts.
         scores_layout, span = ckw.Layout.lanes(16, 8), 32
         out_layout = scores_layout * ckw.Layout.registers(1, 4)
     else:
-        scores_layout, out_layout, span = w.mma_layout((tq, tk)), w.mma_layout((tq, depth)), depth
+        scores_layout, out_layout, span = w.mma_layout((tq, tk)), w.mma_layout((tq, head_dim)), head_dim
     bulk = problem.dtype is not ckw.f32  # Multiply-adds need the registers that TMA's warp would take.
-    out = given.out.sampler((tq, depth), layout=out_layout)
+    out = given.out.sampler((tq, head_dim), layout=out_layout)
     b, h, place, _ = w.grid(out)
     # Late queries see the most keys, so they start first.
     i = ckw.maximum((w.dim("Q") - 1) // tq * tq - place, 0) if problem.causal else place
     g, rate = h // given.sharing, _LOG2_E if prescale else given.scale * _LOG2_E
 
-    queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1, bulk=bulk) for d in range(0, depth, span)}
+    queries = {d: given.q.sampler((tq, span)).stage((b, h, i, d), depth=1, bulk=bulk) for d in range(0, head_dim, span)}
     acc = w.var(0, like=out)
     top, total = (w.var(first, shape=(tq, 1), layout=out.layout) for first in (_LOWEST[ckw.f32], 0.0))
     summation = Summation(w, [acc, total], problem.is_long, count_roundings(target, problem.dtype, tk))
@@ -135,7 +135,7 @@ def staged(target: ckw.Target, problem: Problem, tq: int, tk: int, stages: int, 
         acc *= fade
         summation.scale_totals(fade)
         rounded = weights.astype(problem.dtype)
-        values = given.v.sampler((tk, depth)).stage((b, g, j, 0), depth=stages, bulk=bulk)
+        values = given.v.sampler((tk, head_dim)).stage((b, g, j, 0), depth=stages, bulk=bulk)
         acc.mma(rounded, values)
         if problem.exact_weights:
             acc.mma((weights - rounded).astype(problem.dtype), values)
@@ -153,24 +153,24 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
     w = ckw.KernelWriter("attention", target)
     real = ckw.f64 if problem.dtype is ckw.f64 else ckw.f32
     given, (rows, tq) = _Arguments(w, problem, real), layout.shape
-    depth, clamp = -(-problem.depth // rows) * rows, ckw.Edge.CLAMP
+    head_dim, clamp = -(-problem.head_dim // rows) * rows, ckw.Edge.CLAMP
 
     def shared(name: str, height: int) -> tuple[ckw.TensorSampler, ckw.TensorSampler]:
         tensor = w.local(name, real, (height, tq))
         return tuple(tensor.sampler((n, tq), layout=layout, edges=ckw.Edge.UNCHECKED) for n in (rows, 1))  # type: ignore[return-value]
 
     (_, query_row), (sums, sums_row), (block, block_row) = (
-        shared("queries", depth),
-        shared("sums", depth),
+        shared("queries", head_dim),
+        shared("sums", head_dim),
         shared("block", tk),
     )
-    remainders, remainders_row = shared("remainders", depth) if problem.is_long else (None, None)
+    remainders, remainders_row = shared("remainders", head_dim) if problem.is_long else (None, None)
     keys, values = given.k.sampler((rows, 1), y=clamp), given.v.sampler((1, rows))
     q, out = (tensor.sampler((tq, 1), layout=layout.T) for tensor in (given.q, given.out))
     b, h, i, _ = w.grid(out, axes=(0, 1, 2), group=layout.lane_count)
     g = h // given.sharing
 
-    for d in w.range(depth):
+    for d in w.range(head_dim):
         query_row.store((d, 0), q.load((b, h, i, d)).T * given.scale)
         sums_row.store((d, 0), 0)
         if remainders_row:
@@ -182,7 +182,7 @@ def portable(target: ckw.Target, problem: Problem, layout: ckw.Layout, tk: int) 
         new_top = w.var(top)
         for n in w.range(0, count, rows):
             scores = w.var(0, like=block)
-            over_depth = Summation(w, [scores], problem.depth > LONGEST_PLAIN)
+            over_depth = Summation(w, [scores], problem.head_dim > LONGEST_PLAIN)
             for d in over_depth.range(0, w.dim("D"), unroll=1):
                 scores.mma(keys.load((b, g, j + n, d)), query_row.load((d, 0)))
             over_depth.finish()

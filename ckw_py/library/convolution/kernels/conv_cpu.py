@@ -1,4 +1,4 @@
-"""Convolution for CPUs: matmul's register tile, whose rows are pixels that it reads straight from the picture."""
+"""Convolution for CPUs: matmul's register tile, whose rows are pixels that it reads straight from the feature map."""
 
 from collections.abc import Iterator
 
@@ -10,19 +10,21 @@ from ckw_py.library.reduction.kernels.summation import Summation
 
 
 def convolution(
-    sums_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool, is_long: bool = False
+    accumulator_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool, is_long: bool = False
 ) -> ckw.Kernel:
-    """The result's axes are group, picture, row, column and channel. `panels` has each tap's packed weights.
+    """The result's axes are group, image, row, column and channel. `panels` has each tap's packed weights.
 
-    `inside` vouches that no window leaves the picture, and `even` that the channels fill their panels.
+    `inside` vouches that no window leaves the feature map, and `even` that the channels fill their panels.
     Code for edges would take most of the time of a build. A sum that `is_long` skips taps in the padding.
     """
     w = ckw.KernelWriter("convolution")
     tm, tn = blocking.rows, blocking.columns
     edges = ckw.Edge.UNCHECKED if inside else ckw.Edge.fill(0)
-    x = w.input("x", sums_type, ("B0", "B1", "H", "W", "C")).sampler((1, 1), edges=edges)
+    x = w.input("x", accumulator_type, ("B0", "B1", "H", "W", "C")).sampler((1, 1), edges=edges)
     count = (w.dim("N") + (tn - 1)) // tn
-    panels = w.input("panels", sums_type, ("B0", count, "KH", "KW", "C", tn)).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
+    panels = w.input("panels", accumulator_type, ("B0", count, "KH", "KW", "C", tn)).sampler(
+        (1, tn), edges=ckw.Edge.UNCHECKED
+    )
     c = Output(w, result, (1, tn), even=even)
     placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
     pixel_count = w.dim("B1") * w.dim("B2") * w.dim("M")
@@ -32,9 +34,9 @@ def convolution(
     panel, block, group = (w.global_id(axis) for axis in range(3))
     for first in w.range(*blocking.rows_of(block, pixel_count), tm):
         pixels = list(_pixels_from(w, first, tm))
-        # Pixels past the last are read from the last picture, and their sums are never stored.
+        # Pixels past the last are read from the last image, and their sums are never stored.
         pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]
-        sums = [w.var(0, like=c.sampler, dtype=sums_type) for _ in pixels]
+        sums = [w.var(0, like=c.sampler, dtype=accumulator_type) for _ in pixels]
         summation = Summation(w, sums, is_long, blocking.unroll)
         rows, columns = (
             placement.taps_inside(n, [pixel[1 + n] for pixel in pixels], stride[n], size, x.tensor.shape[2 + n])
@@ -59,7 +61,7 @@ def convolution(
 
 
 def _pixels_from(w: ckw.KernelWriter, first: ckw.Tile, count: int) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
-    """The picture, row and column of each. Counting on is cheaper than dividing again."""
+    """The image, row and column of each. Counting on is cheaper than dividing again."""
     height, width = w.dim("B2"), w.dim("M")
     line, column = divmod(first, width)
     picture, row = divmod(line, height)

@@ -1,16 +1,16 @@
-"""Convolution for GPUs: a matmul whose left blocks are boxes of pixels, staged straight from the picture."""
+"""Convolution for GPUs: a matmul whose left blocks are boxes of pixels, staged straight from the feature map."""
 
 import ckw_py as ckw
 from ckw_py.library.convolution.kernels.windows import Pair, Placement
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
-from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, count_roundings, sums_layout
+from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, accumulator_layout, count_roundings
 from ckw_py.library.reduction.kernels.summation import Summation
 
 
 def convolution(
     target: ckw.Target,
     dtype: ckw.DType,
-    sums_type: ckw.DType,
+    accumulator_type: ckw.DType,
     size: Pair,
     stride: Pair,
     box: tuple[int, int, int],
@@ -19,7 +19,7 @@ def convolution(
     blocking: Blocking,
     is_long: bool = False,
 ) -> ckw.Kernel:
-    """The result's axes are group, picture, row, column and channel. A block's rows are a `box` of the middle three.
+    """The result's axes are group, image, row, column and channel. A block's rows are a `box` of the middle three.
 
     `weights` has a matrix for each tap: input by output channels, or the reverse if `transposed`.
     A sum that `is_long` skips taps in the padding.
@@ -29,14 +29,14 @@ def convolution(
     right = Factor((True,) * 3, transposed)
     x = w.input("x", dtype, ("B0", "B1", "H", "W", "C")).sampler((tm, tk), box=box)
     weights = w.input("weights", dtype, right.pick(("B0", *size), "C", "N")).sampler(right.pick((), tk, tn))
-    c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, Factor(), right), box)
+    c = Output(w, result, (tm, tn), accumulator_layout(w, dtype, blocking, Factor(), right), box)
     placement = Placement(w)
 
     for origin in (
         w.tiles(c.sampler, groups=w.scalar("groups", ckw.i32)) if blocking.persistent else [w.grid(c.sampler)]
     ):
         group, picture, *pixel, j = origin
-        acc = w.var(0, like=c.sampler, dtype=sums_type)
+        acc = w.var(0, like=c.sampler, dtype=accumulator_type)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
         (top, bottom), (left, right_end) = (
             placement.taps_inside(n, [at, at + box[1 + n] - 1], stride[n], size[n], x.tensor.shape[2 + n])

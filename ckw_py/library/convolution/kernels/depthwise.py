@@ -19,7 +19,7 @@ class Blocking:
     rows: int
     columns: int
     groups: int
-    # Rows of the picture that are loaded before they are needed.
+    # Rows of the feature map that are loaded before they are needed.
     ahead: int = 0
     group_size: int = 1
 
@@ -31,16 +31,16 @@ class StagedBlocking:
     team: tuple[int, int, int]
     # Blocks that are staged at once, and work-groups on each compute unit.
     depth: int
-    residents: int
+    groups_per_unit: int
 
 
-class _Sums:
+class _Accumulators:
     """A work-item's block of the result. Each pixel under it is loaded once, for all the outputs that it reaches."""
 
     def __init__(self, w: ckw.KernelWriter, c: Output, dtype: ckw.DType, rows: int, patch: Pair, stride: Pair) -> None:
         self._c, self._patch, self._stride, self._columns = c, patch, stride, c.sampler.layout.shape[0]
         self.rows = [w.var(0, like=c.sampler, dtype=dtype) for _ in range(rows)]
-        # The rows and columns of the picture that a patch of taps reads, counted from the first.
+        # The rows and columns of the feature map that a patch of taps reads, counted from the first.
         self.lines, self.places = (
             sorted({at * step + tap for at in range(count) for tap in range(taps)})
             for count, step, taps in zip((rows, self._columns), stride, patch, strict=True)
@@ -63,7 +63,7 @@ class _Sums:
 
 def convolution(
     dtype: ckw.DType,
-    sums_type: ckw.DType,
+    accumulator_type: ckw.DType,
     channels: int,
     patch: Pair,
     whole: bool,
@@ -73,32 +73,32 @@ def convolution(
     even: bool,
     is_long: bool = False,
 ) -> ckw.Kernel:
-    """The result's axes are channel in the group, picture, row, column and group; `x` has `channels` in each group.
+    """The result's axes are channel in the group, image, row, column and group; `x` has `channels` in each group.
 
     The window is walked in patches of adjacent taps, which divide it or are the `whole` of it.
     `even` says that the groups make whole vectors. A sum that `is_long` skips taps in the padding.
     """
     w = ckw.KernelWriter("depthwise_convolution")
-    rows, columns, lanes = blocking.rows, blocking.columns, blocking.groups
+    rows, columns, width = blocking.rows, blocking.columns, blocking.groups
     last_axis = ckw.Edge.UNCHECKED if even else ckw.Edge.fill(0)
     if even:
-        w.require(w.dim("N") % lanes == 0)
+        w.require(w.dim("N") % width == 0)
     w.require((w.dim("H") > 0) & (w.dim("W") > 0))
     rules: dict[str, Any] = {"x": last_axis, "edges": ckw.Edge.UNCHECKED}
-    x = w.input("x", dtype, (channels, "B1", "H", "W", "N")).sampler(lanes, **rules)
+    x = w.input("x", dtype, (channels, "B1", "H", "W", "N")).sampler(width, **rules)
     taps = w.input("weights", dtype, ("B0", channels, *(patch if whole else ("KH", "KW")), "N"))
-    weights = taps.sampler(lanes, **rules)
-    c = Output(w, result, (columns, lanes))
+    weights = taps.sampler(width, **rules)
+    c = Output(w, result, (columns, width))
     placement = Placement(w)
 
     output, picture, i, j, group = origin = _origin(w, blocking)
-    sums = _Sums(w, c, sums_type, rows, patch, stride)
+    sums = _Accumulators(w, c, accumulator_type, rows, patch, stride)
     lines, one_step = sums.lines, whole and channels == 1
 
     def add_patch(channel: Any, first_row: Any, first_column: Any) -> None:
         top, left = placement.tap((i, j), stride, (first_row, first_column))
         xs = {place: _clamped(left + place, w.dim("W")) for place in sums.places}
-        factors = _factors(weights, sums_type, patch, (output, channel, first_row, first_column, group))
+        factors = _factors(weights, accumulator_type, patch, (output, channel, first_row, first_column, group))
 
         def load(line: int) -> dict[int, tuple[ckw.Tile, ckw.Tile]]:
             """Loads are clamped and masked later. With no branch between them, a GPU has them all in flight at once."""
@@ -111,7 +111,8 @@ def convolution(
         for number, line in enumerate(lines):
             loaded += map(load, lines[number + blocking.ahead :][:1])
             pixels = {
-                place: ckw.where(inside, each.astype(sums_type), 0) for place, (each, inside) in loaded[number].items()
+                place: ckw.where(inside, each.astype(accumulator_type), 0)
+                for place, (each, inside) in loaded[number].items()
             }
             for row in sums.add(line, pixels, factors):
                 if one_step:
@@ -140,15 +141,15 @@ def convolution(
 def staged(
     target: ckw.Target,
     dtype: ckw.DType,
-    sums_type: ckw.DType,
+    accumulator_type: ckw.DType,
     size: Pair,
     stride: Pair,
     result: Result,
     blocking: StagedBlocking,
 ) -> ckw.Kernel:
-    """For groups of one channel and one output, with no dilation. Resident work-groups stage the pixels.
+    """For groups of one channel and one output, with no dilation. Persistent work-groups stage the pixels.
 
-    Where a copy engine does that, work-items neither wait for memory nor work out addresses and edges.
+    Where TMA does that, work-items neither wait for memory nor work out addresses and edges.
     """
     w, each, team = ckw.KernelWriter("depthwise_convolution", target), blocking.each, blocking.team
     rows, columns, groups = team[0] * each.rows, team[1] * each.columns, team[2] * each.groups
@@ -162,17 +163,19 @@ def staged(
 
     # Work-groups come in multiples of the blocks across N, so each keeps to the same channels and weights.
     count = ckw.maximum(w.dim("N") // groups, 1)
-    tiles = w.tiles(blocks, groups=ckw.maximum(target.compute_units * blocking.residents // count, 1) * count)
+    tiles = w.tiles(blocks, groups=ckw.maximum(target.compute_units * blocking.groups_per_unit // count, 1) * count)
     pixel, vector = divmod(w.local_id(), team[2])
     down, across, offset = pixel // team[1] * each.rows, pixel % team[1] * each.columns, vector * each.groups
     corner, group = down * stride[0] * width + across * stride[1], w.group_id() % count * groups + offset
-    factors = _factors(weights, sums_type, size, (0, 0, 0, 0, group))
+    factors = _factors(weights, accumulator_type, size, (0, 0, 0, 0, group))
     for _, picture, i, j, first in tiles:
         block = x.stage((0, picture, *placement.tap((i, j), stride, (0, 0)), first), depth=blocking.depth)
-        sums = _Sums(w, c, sums_type, each.rows, size, stride)
+        sums = _Accumulators(w, c, accumulator_type, each.rows, size, stride)
         for line in sums.lines:
             pixels = {
-                place: block.load_part((corner + (line * width + place), offset), (1, each.groups))[0].astype(sums_type)
+                place: block.load_part((corner + (line * width + place), offset), (1, each.groups))[0].astype(
+                    accumulator_type
+                )
                 for place in sums.places
             }
             for row in list(sums.add(line, pixels, factors)):

@@ -1,4 +1,4 @@
-"""What the kernels that slide a window over NHWC pictures share."""
+"""What the kernels that slide a window over NHWC feature maps share."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -10,7 +10,7 @@ Pair = tuple[int, int]
 
 
 class Placement:
-    """Where a window's taps lie in the picture. Declares top, left, row_gap and column_gap."""
+    """Where a window's taps lie in the feature map. Declares top, left, row_gap and column_gap."""
 
     def __init__(self, w: ckw.KernelWriter) -> None:
         self._top, self._left, self._row_gap, self._column_gap = (
@@ -32,8 +32,8 @@ class Placement:
         return start, ckw.maximum(ckw.minimum(-((lowest - extent) // gap), size), start)
 
 
-def pad_pictures(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int) -> ckw.Kernel:
-    """Copies pictures to (top, left) of zeros. A row of `padded` is that many neighbouring pixels.
+def pad_feature_maps(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int) -> ckw.Kernel:
+    """Copies feature maps to (top, left) of zeros. A row of `padded` is that many neighbouring pixels.
 
     With several `pixels`, each takes `channels` elements of the row, so that narrow pixels are stored as vectors.
     """

@@ -17,7 +17,7 @@ class Extra(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """c = epilogue(sums + bias, *operands). The bias, if there is one, is the first of `extras`."""
+    """c = epilogue(accumulator + bias, *operands). The bias, if there is one, is the first of `extras`."""
 
     dtype: ckw.DType
     batch_rank: int = 0

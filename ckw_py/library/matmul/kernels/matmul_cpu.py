@@ -32,7 +32,9 @@ class Blocking:
         return block * height, ckw.minimum((block + 1) * height, rows)
 
 
-def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
+def pack_panels(
+    dtype: ckw.DType, accumulator_type: ckw.DType, batch_rank: int, width: int, transposed: bool
+) -> ckw.Kernel:
     """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
     w = ckw.KernelWriter("pack_panels")
     dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
@@ -40,19 +42,19 @@ def pack_panels(dtype: ckw.DType, sums_type: ckw.DType, batch_rank: int, width: 
     height, deep, wide = (4, 1024, width) if transposed else (1, 16, 16 * width)
     source = w.input("source", dtype, stored.pick(dims, "K", "N"))
     count = (w.dim("N") + (width - 1)) // width
-    panels = w.output("panels", sums_type, [*dims, count, "K", width]).sampler((height, width))
+    panels = w.output("panels", accumulator_type, [*dims, count, "K", width]).sampler((height, width))
     pieces = source.sampler(stored.pick((), height, width))
     *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
     top, left = (column, row) if transposed else (row, column)
     for j in w.range(left, ckw.minimum(left + wide, w.dim("N")), width):
         for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
-            piece = pieces.load(stored.pick(batch, k, j)).astype(sums_type)
+            piece = pieces.load(stored.pick(batch, k, j)).astype(accumulator_type)
             panels.store((*batch, j // width, k, 0), piece.T if transposed else piece)
     return w.finish()
 
 
 def matmul(
-    sums_type: ckw.DType,
+    accumulator_type: ckw.DType,
     left: Factor,
     right: Factor,
     result: Result,
@@ -64,24 +66,24 @@ def matmul(
     w = ckw.KernelWriter("matmul")
     tm, tn = blocking.rows, blocking.columns
     # Clamped rows need no guard in the inner loop, and their sums are never stored.
-    a = w.input("a", sums_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, 1), y=ckw.Edge.CLAMP)
+    a = w.input("a", accumulator_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, 1), y=ckw.Edge.CLAMP)
     if unpacked:
         b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((1, tn))
     else:
         count = (w.dim("N") + (tn - 1)) // tn
-        b = w.input("b", sums_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((1, tn))
+        b = w.input("b", accumulator_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((1, tn))
     c = Output(w, result, (tm, tn))
     tallest, width = tm * blocking.tiles_down, tn * blocking.tiles_across
 
     *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, width)), group=1)
     for i in w.range(*blocking.rows_of(top // tallest, w.dim("M")), tm):
         for j in w.range(first, ckw.minimum(first + width, w.dim("N")), tn):
-            acc = w.var(0, like=c.sampler, dtype=sums_type)
+            acc = w.var(0, like=c.sampler, dtype=accumulator_type)
             panel = j // tn
             summation = Summation(w, [acc], is_long)
             for k in summation.range(0, w.dim("K"), unroll=blocking.unroll):
                 row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k), 0])
-                acc.mma(a.load(left.pick(batch, i, k)), row.astype(sums_type))
+                acc.mma(a.load(left.pick(batch, i, k)), row.astype(accumulator_type))
             summation.finish()
             c.store((*batch, i, j), acc[...])
     return w.finish()

@@ -12,7 +12,7 @@ from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN, Summation
 class Blocking:
     rows: int
     columns: int
-    # Of the summed axis, in one step.
+    # Of the reduction axis, in one step.
     inner: int
     # Steps that are staged at once.
     depth: int
@@ -29,7 +29,7 @@ class Blocking:
 def matmul(
     target: ckw.Target,
     dtype: ckw.DType,
-    sums_type: ckw.DType,
+    accumulator_type: ckw.DType,
     left: Factor,
     right: Factor,
     result: Result,
@@ -37,19 +37,19 @@ def matmul(
     split: bool,
     is_long: bool = False,
 ) -> ckw.Kernel:
-    """With `split`, the result's first batch axis counts parts of the summed axis, each `steps` long."""
+    """With `split`, the result's first batch axis counts parts of the reduction axis, each `steps` long."""
     w = ckw.KernelWriter("matmul", target)
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
     a = w.input("a", dtype, left.pick(result.batch_dims, "M", "K")).sampler(left.pick((), tm, tk))
     b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
-    c = Output(w, result, (tm, tn), sums_layout(w, dtype, blocking, left, right))
+    c = Output(w, result, (tm, tn), accumulator_layout(w, dtype, blocking, left, right))
     length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
 
     groups, band = w.scalar("groups", ckw.i32) if blocking.persistent else None, blocking.band
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0
-        acc, bias = w.var(0, like=c.sampler, dtype=sums_type), c.load_rows(origin)
+        acc, bias = w.var(0, like=c.sampler, dtype=accumulator_type), c.load_rows(origin)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
         for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
             lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
@@ -74,7 +74,9 @@ def is_long_sum(target: ckw.Target, dtype: ckw.DType, terms: int) -> bool:
     return dtype.kind == "f" and count_roundings(target, dtype, terms) > LONGEST_PLAIN
 
 
-def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor) -> ckw.Layout:
+def accumulator_layout(
+    w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor
+) -> ckw.Layout:
     if uses_tensor_cores(w.target, dtype):
         return w.mma_layout((blocking.rows, blocking.columns))
     # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
@@ -85,10 +87,10 @@ def sums_layout(w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left:
     return ckw.Layout.lanes(rows // down, across) * ckw.Layout.lanes(down, 8) * run
 
 
-def sum_parts(sums_type: ckw.DType, result: Result) -> ckw.Kernel:
+def sum_parts(accumulator_type: ckw.DType, result: Result) -> ckw.Kernel:
     """Adds up the parts of a split product, always in the same order, and applies the epilogue."""
     w = ckw.KernelWriter("sum_parts")
-    parts = w.input("parts", sums_type, ["S", *result.batch_dims, "M", "N"]).sampler((1, 4))
+    parts = w.input("parts", accumulator_type, ["S", *result.batch_dims, "M", "N"]).sampler((1, 4))
     c = Output(w, result, (1, 4))
     origin = w.grid(c.sampler)
     total = w.var(0, like=parts)

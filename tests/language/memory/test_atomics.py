@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-
-from .harness import extents, numbered, scrambled
+from tests.language.harness import extents, numbered, scrambled
 
 MODELS = {
     "add": np.add,

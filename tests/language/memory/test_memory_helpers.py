@@ -5,8 +5,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import Edge, MemoryOpBufferHelper, MemoryOpImage2dHelper
-
-from .harness import assert_same, numbered, shapes, window
+from tests.language.harness import assert_same, numbered, shapes, window
 
 HELPERS = {"buffer": MemoryOpBufferHelper, "image2d": MemoryOpImage2dHelper}
 

@@ -5,8 +5,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import Edge
-
-from .harness import Probe, canaries, extents, numbered, scrambled, shapes, window
+from tests.language.harness import Probe, canaries, extents, numbered, scrambled, shapes, window
 
 OFFSETS = [(0, 0), (-1, -1), (-3, -5), (1, 2), (2, -9), (40, 0), (0, -40)]
 
