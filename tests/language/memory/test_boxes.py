@@ -10,8 +10,7 @@ from ckw_py import Edge, Layout
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
 from ckw_py.testing import check
-
-from .refusal import refused
+from tests.language.refusal import refused
 
 H100 = ckw.Target.named("h100")
 PICTURES = ("N", "H", "W", "C")

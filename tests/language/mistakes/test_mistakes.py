@@ -7,8 +7,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import Edge, Layout
-
-from .refusal import Scene, assert_refused, refused
+from tests.language.refusal import Scene, assert_refused, refused
 
 SPREAD = Layout.lanes(2, 4)
 

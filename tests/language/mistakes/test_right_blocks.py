@@ -7,8 +7,7 @@ import textwrap
 import pytest
 
 import ckw_py as ckw
-
-from .refusal import Scene, accepted
+from tests.language.refusal import Scene, accepted
 
 
 @accepted

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-
-from .refusal import Scene, refused
+from tests.language.refusal import Scene, refused
 
 CARRIED, LEFT, DEAD = "w.var(", "w.break_()", "make a w.var before the block"
 global_offset = 0
