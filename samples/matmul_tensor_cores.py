@@ -35,7 +35,7 @@ def reference(x, weights, bias):
 def main():
     device = ckw.Device.default()
     # Only Hopper has the local memory for the large blocks.
-    blocks = {} if device.target.cuda_arch == 90 else {"tm": 64, "tn": 32, "tk": 32, "depth": 3}
+    blocks = {} if device.target.capabilities.async_products else {"tm": 64, "tn": 32, "tk": 32, "depth": 3}
     run = device.compile(linear(device.target, **blocks))
     rng = np.random.default_rng(0)
     x, weights, bias = (rng.standard_normal(shape).astype(np.float16) for shape in [(301, 200), (328, 200), (328,)])

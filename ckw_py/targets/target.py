@@ -26,8 +26,6 @@ class Target:
     """For each group. The default is the least that OpenCL promises."""
     vector_bytes: int = 16
     """The width of a CPU's SIMD registers, or of a GPU's widest access."""
-    sub_group_size: int = 32
-    """The work-items of a GPU that run in step, as a warp or a wavefront does. A power of two."""
     max_image_shape: tuple[int, int] = (8192, 8192)
     """Texels across and down; (0, 0) without image support."""
     fp64: bool = True
@@ -38,6 +36,8 @@ class Target:
     exact_division: bool = False
     cuda_arch: int = 0
     """NVIDIA's compute capability, such as 90; 0 where PTX cannot be used."""
+    sub_group_size: int = 32
+    """The work-items of a GPU that run in step, as a warp or a wavefront does. A power of two."""
     # Whether the driver is new enough for our TMA code.
     tma: bool = True
     # Whether vectors may be joined and sliced whole. Oclgrind 21.10 crashes on a join, and loses a slice's lane 11.

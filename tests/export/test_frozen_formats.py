@@ -51,8 +51,8 @@ def test_a_header_only_gains_declarations(fresh, name, count):
 @pytest.mark.parametrize(
     ("name", "contract", "gained"),
     [
-        ("scaled_sum", ["name", "dims", "arguments"], {".variants.cpu_only"}),
-        ("net", ["inputs", "outputs", "checks"], {".name", ".programs.cpu_only"}),
+        ("scaled_sum", ["name", "dims", "arguments"], {".variants.cpu_only", ".variants.private_bytes"}),
+        ("net", ["inputs", "outputs", "checks"], {".name", ".programs.cpu_only", ".programs.private_bytes"}),
     ],
 )
 def test_a_manifest_only_gains_keys_and_only_with_a_new_version(fresh, name, contract, gained):

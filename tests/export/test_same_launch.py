@@ -12,6 +12,7 @@ from retargeting import emitting_for
 
 import ckw_py as ckw
 from ckw_py import export
+from ckw_py.runtime.driver.build import Function
 
 from .harness import tensor
 from .spy import Spied
@@ -40,7 +41,17 @@ def launchers(request, device, tmp_path_factory):
         library.create(device)
     ctypes.c_int.in_dll(library.code, "skips_launches").value = 1
     buffers = [cl.Buffer(device.queue.context, cl.mem_flags.READ_WRITE, 4 * ELEMENTS) for _ in "xy"]
-    yield library, emitting_for(device, kind=kind, compute_units=units).compile(export.load(manifest)), buffers
+    # A program that was built from a cached binary does not know its source.
+    sources, build = {}, Function.__init__
+
+    def remember(self, context, device, source, *rest):
+        sources[self] = source
+        build(self, context, device, source, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Function, "__init__", remember)
+        run = emitting_for(device, kind=kind, compute_units=units).compile(export.load(manifest))
+        yield library, run, buffers, sources
     library.release()
 
 
@@ -64,7 +75,7 @@ def placed(shape, placement):
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(shape=st.tuples(extents, extents, extents), both=st.tuples(placements, placements))
 def test_both_launchers_make_one_choice(device, launchers, shape, both):
-    library, run, buffers = launchers
+    library, run, buffers, sources = launchers
     views = [(buffer, *placed(shape, each)) for buffer, each in zip(buffers, both, strict=True)]
     x, y = (tensor(*each) for each in views)
     library.enqueue(library.arguments(**dict(zip("HWC", shape, strict=True)), x=x, y=y)).wait()
@@ -80,7 +91,7 @@ def test_both_launchers_make_one_choice(device, launchers, shape, both):
         return tuple((kind * count).in_dll(library.code, name))
 
     ours = cl.Kernel.from_int_ptr(library.pointer("last_kernel"))
-    assert ours.program.source == call.function.kernel.program.source
+    assert ours.program.source == sources[call.function]
     assert (seen("last_items", ctypes.c_size_t, 3), seen("last_group", ctypes.c_size_t, 3)) == (call.items, call.group)
     passed = seen("last_arguments", ctypes.c_uint64, 64)
     assert [passed[at] for at, _ in call.numbers] == [int.from_bytes(data, "little") for _, data in call.numbers]

@@ -148,9 +148,10 @@ def test_the_staged_depthwise_kernel(oclgrind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("dtype", "channels", "stride"), [("f2", 32, 1), ("f2", 144, 1), ("f2", 192, 2), ("f4", 96, 1)]
+    ("dtype", "channels", "stride"),
+    [("f2", 32, 1), ("f2", 144, 1), ("f2", 192, 2), *(("f4", n, 1) for n in (16, 96, 240, 512))],
 )
-def test_depthwise_by_the_copy_engine(device, dtype, channels, stride):
+def test_depthwise_by_tma(device, dtype, channels, stride):
     x, w, bias = whole(40, 19, 13, channels, dtype=dtype), whole(channels, 3, 3, 1, dtype=dtype), whole(channels)
     options, residual = {"stride": stride, "padding": 1, "groups": channels}, whole(*x[:, ::stride, ::stride].shape)
     result = ops.conv2d(x, w, bias, **options, epilogue=lambda y, r: y + r, operands=(residual,), device=device)

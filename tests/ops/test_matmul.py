@@ -180,5 +180,5 @@ def test_every_blocking_on_the_gpu(device, arch, dtype, turned):
     if turned:
         a, b = (each.swapaxes(1, 2).copy().swapaxes(1, 2) for each in (a, b))
     choices = gpu_blockings.candidates(target, dtype, 2, 1301, 1656, 1040)
-    for choice in [*choices, choices[0]._replace(parts=2)]:
+    for choice in [*choices, choices[0]._replace(split_k=2)]:
         assert np.array_equal(planned(device, target, choice, a=a, b=b), expected), choice

@@ -14,6 +14,8 @@ from ckw_py.targets.target import Target
 
 # The most elements along an axis that TMA steps over at once.
 _LONGEST_SPAN = 256
+# Of f32 in a row of a depthwise block, so that two groups' blocks fit in local memory.
+_STAGED_ROW_ELEMENTS = 1152
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
 _TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, persistent=True),)
 _MORE_WITH_ASYNC_PRODUCTS = {
@@ -101,7 +103,11 @@ def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair
     width = next((count for count in (64, 48, 32) if groups % count == 0), None)
     if dtype in (f16, bf16) and stride in ((1, 1), (2, 2)) and width:
         return staged(each(4 // stride[0], 2 // stride[1], 4), (2, 4, width // 4), depth=2, groups_per_unit=4)
-    # Plain loads of f32 are as fast, unless a block has whole pixels. Two groups' blocks must fit in local memory.
-    if dtype is f32 and stride == (1, 1) and groups % 16 == 0 and 96 <= groups < 160:
-        return staged(each(7, 1, 4), (1, 8, groups // 4), depth=2, groups_per_unit=2)
+    if dtype is not f32 or stride != (1, 1):
+        return None
+    # The widest block that divides the channels, with as many columns as whole sub-groups and local memory allow.
+    for width in range(_LONGEST_SPAN, 0, -16):
+        columns = min(1 << (_STAGED_ROW_ELEMENTS // width).bit_length() - 1, 32)
+        if groups % width == 0 and columns * width // 4 % target.sub_group_size == 0:
+            return staged(each(7, 1, 4), (1, columns, width // 4), depth=2, groups_per_unit=2)
     return None
