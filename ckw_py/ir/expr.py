@@ -22,15 +22,19 @@ class Facts(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """A tensor argument's storage, or an array in local memory."""
+    """A tensor argument's storage, or an array in local or private memory."""
 
     name: str
     dtype: DType
     # Scratch is global memory that the host provides for each group.
-    space: Literal["global", "local", "image", "scratch"]
-    elements: int = 0  # Only local memory has a fixed size.
+    space: Literal["global", "local", "private", "image", "scratch"]
+    elements: int = 0  # Only an array has a fixed size.
     # A staging ring has up to this many times `elements`.
     slots: int = 1
+
+    @property
+    def is_array(self) -> bool:
+        return self.space in ("local", "private")
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,7 @@ def _unwrapped(name: str, args: Sequence[Expr]) -> Facts | None:
         lows, highs, multiples, _ = zip(*choices, strict=True)
         return Facts(min(lows), max(highs), gcd(*multiples))
     if name == "slice":
-        return Facts(*of(args[0])[:3])  # A element need not be below the other elements of a limit.
+        return Facts(*of(args[0])[:3])  # An element need not be below the other elements of a limit.
     if name in ("cast", "splat", "uniform"):
         return Facts(0, 1) if args[0].dtype is dtypes.bool_ else args[0].facts
     if name == "size":

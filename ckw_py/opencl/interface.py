@@ -13,6 +13,7 @@ from ckw_py.signature import Argument, TensorArgument
 from ckw_py.targets.capabilities import SecondBuild
 
 LOCAL_ALIGNMENT_BYTES = 128
+_PRIVATE_ALIGNMENT_BYTES = 64
 ALL_SLOTS = 2**31
 FAULTS, SCRATCH = "ckw_faults", "ckw_scratch"
 _KIND_ORDER = ("buffer", "image", "scalar", "offset", "stride", "dim")
@@ -24,16 +25,18 @@ class Interface:
     ) -> None:
         """`shares_writes` says that a work-item may see, or overwrite, what another wrote to a tensor."""
         self.local_arrays: dict[Memory, str] = {}
+        self.private_arrays: dict[Memory, str] = {}
         self._arguments = {argument.name: argument for argument in arguments}
         self._forms, self._names, self._shares_writes = forms, names, shares_writes
         self._identifiers = {argument.name: names.claim(argument.name) for argument in arguments}
         self._used: dict[Parameter, str] = {}
 
     def memory(self, memory: Memory) -> str:
-        if memory.space == "local":
-            if memory not in self.local_arrays:
-                self.local_arrays[memory] = self._names.claim(memory.name, outermost=True)
-            return self.local_arrays[memory]
+        if memory.is_array:
+            arrays = self.local_arrays if memory.space == "local" else self.private_arrays
+            if memory not in arrays:
+                arrays[memory] = self._names.claim(memory.name, outermost=True)
+            return arrays[memory]
         if memory.space == "scratch":
             return SCRATCH
         if memory.space == "global":
@@ -46,8 +49,8 @@ class Interface:
 
     def alignment(self, memory: Memory) -> int:
         """Of the first element, in bytes."""
-        if memory.space == "local":
-            return LOCAL_ALIGNMENT_BYTES
+        if memory.is_array:
+            return LOCAL_ALIGNMENT_BYTES if memory.space == "local" else _PRIVATE_ALIGNMENT_BYTES
         return ALIGNMENT_BYTES if self._forms[memory.name].aligned else memory.dtype.itemsize
 
     def parameters(self) -> list[Parameter]:
@@ -84,6 +87,9 @@ class Interface:
                 length = max(memory.elements * min(memory.slots, most_slots), 1)
                 lines.append(f"__local {scalar} {name}[{length}] __attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));")
             used += local_bytes([memory], most_slots)
+        for memory, name in self.private_arrays.items():
+            array = f"{type_name(dtypes.storage_type(memory.dtype))} {name}[{max(memory.elements, 1)}]"
+            lines.append(f"{array} __attribute__((aligned({_PRIVATE_ALIGNMENT_BYTES})));")
         for parameter in self.parameters():
             if parameter.kind == "buffer":
                 offset = self._used[Parameter("offset", parameter.name, dtypes.i64)]

@@ -78,7 +78,8 @@ def lower_kernel(
         parameters.append(Parameter("faults", FAULTS, dtypes.i64))
         declarations.append(f"__global long *{FAULTS}")
     needs = preamble.needs | {"images" for each in parameters if each.kind == "image"}
-    if dtypes.f64 in [each.dtype for each in parameters] + [each.dtype for each in interface.local_arrays]:
+    arrays = interface.local_arrays | interface.private_arrays
+    if dtypes.f64 in [each.dtype for each in parameters] + [each.dtype for each in arrays]:
         needs.add("fp64")
     if split:
         parameters.append(Parameter("scratch", SCRATCH, dtypes.u8))
@@ -115,7 +116,9 @@ def lower_kernel(
         needs=frozenset(needs),
         check_sites=tuple(code.check_sites),
         has_barriers=any(type(each) is Barrier or is_raw(each) for each in flatten(body)),
-        private_bytes=private_bytes(body, uses, prod(size or ())) if target.kind == "cpu" else 0,
+        private_bytes=private_bytes(body, uses, interface.private_arrays, prod(size or ()))
+        if target.kind == "cpu"
+        else 0,
         paths=capabilities.paths(preamble.intrinsics),
         extra_items=split.extra_items if split else 0,
         scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,

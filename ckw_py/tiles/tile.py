@@ -12,6 +12,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError, author_frame
 from ckw_py.static.array import NotOneValue, StaticallyIndexedArray
+from ckw_py.static.layout import Layout
 from ckw_py.tiles.device_value import DeviceValue
 from ckw_py.tiles.shapes import product_shape
 from ckw_py.tiles.types import TileValue, check_accumulator, check_view, common_type
@@ -153,6 +154,11 @@ class TileOperators(DeviceValue):
         check_view(self.dtype, as_dtype(dtype))
         value = self._rec.bitcast(self._read(self._rec), as_dtype(dtype))
         return traced(self._rec, value, "view", self, value.dtype)
+
+    def to_layout(self, layout: Layout) -> Tile:
+        """The same elements in another layout. If the tile has lanes, the whole group must come here together."""
+        self._rec.check_not_traced("a tile's layout")
+        return Tile(self._rec, self._rec.to_layout(self._read(self._rec), layout))
 
     def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Along one axis, or over all. Integers sum in 64 bits. Each lane that took part gets the result."""

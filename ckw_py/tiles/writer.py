@@ -12,6 +12,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError, Location
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Statement
+from ckw_py.static.layout import Layout
 from ckw_py.tiles.types import TileValue
 
 
@@ -75,6 +76,9 @@ class TileWriter(ABC):
                 f"{self.trace.name!r} must be elementwise, but uses {what}, which would depend on how the arrays "
                 "are cut into tiles; do that step with an operator of its own"
             )
+
+    @abstractmethod
+    def to_layout(self, value: Any, layout: Layout) -> TileValue: ...
 
     @abstractmethod
     def check_usable(self) -> None: ...

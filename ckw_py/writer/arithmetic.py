@@ -117,16 +117,16 @@ def bitcast(rec: Recorder, value: Value, dtype: DType) -> Value:
 
 def to_storage(rec: Recorder, vector: Expr, dtype: DType) -> Expr:
     """A register vector as memory of type `dtype` holds it."""
-    original = _before_widening(rec, vector, dtype) if dtype in dtypes.HALVES else None
+    original = before_widening(rec, vector, dtype) if dtype in dtypes.HALVES else None
     return original or build.cast(vector, dtypes.storage_type(dtype))
 
 
-def _before_widening(rec: Recorder, vector: Expr, dtype: DType) -> Expr | None:
+def before_widening(rec: Recorder, vector: Expr, dtype: DType) -> Expr | None:
     """The f16 or bf16 that all of these elements came from, if they have only been moved since."""
     if type(vector) is not Op or vector.name not in ("slice", "pack"):
         original = rec.widened.get(vector)
         return original if original and original.dtype is dtype else None
-    parts = tuple(part for arg in vector.args if (part := _before_widening(rec, arg, dtype)))
+    parts = tuple(part for arg in vector.args if (part := before_widening(rec, arg, dtype)))
     return (
         build.make(vector.name, dtype, vector.width, parts, vector.detail) if len(parts) == len(vector.args) else None
     )

@@ -71,23 +71,22 @@ class Declarations:
         extents = tuple(
             build.apply("size", each) if type(each) is not Param or each.kind != "dim" else each for each in extents
         )
-        if storage == "image2d":
-            return Tensor(
-                self._rec, Memory(name, dtype, "image"), extents, _image_strides(extents), access, init is not None
-            )
-        return Tensor(self._rec, Memory(name, dtype, "global"), extents, strides, access, init is not None)
+        memory = Memory(name, dtype, "image" if storage == "image2d" else "global")
+        strides = _image_strides(extents) if storage == "image2d" else strides
+        return Tensor(self._rec, memory, extents, strides, access, init is not None)
 
-    def local(self, name: str, dtype: DType, shape: Any) -> Tensor:
+    def array(self, name: str, dtype: DType, shape: Any, space: Literal["local", "private"]) -> Tensor:
         *outer, last = as_list(shape) or [1]
         if isinstance(last, ConstantMatrixDescriptor):
             matrix, inner = last, [last.rows, last.columns]
         else:
-            matrix, inner = ConstantMatrixDescriptor(1, static_size("an extent of local memory", last)), [last]
-        counts = [static_size("an extent of local memory", count) for count in outer]
+            matrix, inner = ConstantMatrixDescriptor(1, static_size(f"an extent of {space} memory", last)), [last]
+        counts = [static_size(f"an extent of {space} memory", count) for count in outer]
         limits.enforce("axes", len(counts) + len(inner), limits.RANK, "reshape the tensor")
         strides = [prod(counts[axis + 1 :]) * matrix.element_space for axis in range(len(counts))]
         strides += [matrix.row_stride, 1][-len(inner) :]
-        memory = self._rec.allocate(checked_name(name, "local memory"), dtype, prod(counts) * matrix.element_space)
+        allocate = self._rec.allocate if space == "local" else self._rec.allocate_private
+        memory = allocate(checked_name(name, f"{space} memory"), dtype, prod(counts) * matrix.element_space)
         return Tensor(self._rec, memory, _constants(counts + inner), _constants(strides), "inout")
 
     def finish(self) -> tuple[Argument, ...]:

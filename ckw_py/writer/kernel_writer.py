@@ -261,7 +261,11 @@ class KernelWriter:
 
     def local(self, name: str, dtype: DTypeLike, shape: LocalShape) -> Tensor:
         """A tensor that the group shares, undefined at first. A descriptor can stand for the last two axes."""
-        return self._declarations.local(name, as_dtype(dtype), shape)
+        return self._declarations.array(name, as_dtype(dtype), shape, "local")
+
+    def private(self, name: str, dtype: DTypeLike, shape: LocalShape) -> Tensor:
+        """A tensor of each work-item's own, undefined at first. Unlike a variable, it takes run-time indices."""
+        return self._declarations.array(name, as_dtype(dtype), shape, "private")
 
     def barrier(self) -> None:
         """Waits for the whole group, whose earlier stores, local and global, are then visible to it."""

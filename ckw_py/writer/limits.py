@@ -9,3 +9,5 @@ STATEMENTS = 200_000
 NESTING = 64
 UNROLL = 1024
 RANK = 32
+# Of arrays in each work-item. A CPU keeps them on a thread's stack.
+PRIVATE_BYTES = {"cpu": 2**22, "gpu": 2**16}

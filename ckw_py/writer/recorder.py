@@ -56,7 +56,7 @@ class Recorder(Builder, TileWriter):
         self.unfinished: list[AuthorError] = []
         # Checks of the globals that device blocks have rebound. Each says whether it is still needed.
         self.spoilt: list[Callable[[bool], bool]] = []
-        self._statement_count = self._repeated_count = 0
+        self._statement_count = self._repeated_count = self._private_bytes = 0
         self.accesses: Counter[Memory] = Counter()
         self._whole_writes: list[tuple[Memory, Symbol, Symbol]] = []
         self._local_names: Counter[str] = Counter()
@@ -126,11 +126,7 @@ class Recorder(Builder, TileWriter):
         self.scope = scope
 
     def allocate(self, name: str, dtype: DType, elements: int, slots: int = 1, optional: bool = False) -> Memory:
-        self._local_names[name] += 1
-        while (unique := name + f"_{self._local_names[name]}" * (self._local_names[name] > 1)) in self._local_taken:
-            self._local_names[name] += 1
-        self._local_taken.add(unique)
-        memory = Memory(unique, dtype, "local", elements, slots)
+        memory = Memory(self._unique(name), dtype, "local", elements, slots)
         if not optional:
             target = self.target or PORTABLE
             fix = "use smaller blocks" + ("" if self.target else ", or give KernelWriter a target that has more")
@@ -138,6 +134,19 @@ class Recorder(Builder, TileWriter):
             limits.enforce(f"bytes of local memory for target {target.name!r}", needed, target.local_memory_bytes, fix)
             self.local_arrays.append(memory)
         return memory
+
+    def allocate_private(self, name: str, dtype: DType, elements: int) -> Memory:
+        self._private_bytes += elements * dtype.itemsize
+        most = limits.PRIVATE_BYTES[(self.target or PORTABLE).kind]
+        limits.enforce("bytes of private arrays", self._private_bytes, most, "use smaller ones, or a tensor")
+        return Memory(self._unique(name), dtype, "private", elements)
+
+    def _unique(self, name: str) -> str:
+        self._local_names[name] += 1
+        while (unique := name + f"_{self._local_names[name]}" * (self._local_names[name] > 1)) in self._local_taken:
+            self._local_names[name] += 1
+        self._local_taken.add(unique)
+        return unique
 
     def local_bytes_left(self) -> int:
         return (self.target or PORTABLE).local_memory_bytes - local_bytes(self.local_arrays)

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from ckw_py.dtypes import DType
+from ckw_py.errors import AuthorError
 from ckw_py.ir.expr import Symbol
+from ckw_py.static.layout import Layout, fit
 from ckw_py.tiles.types import TileValue, common_type
 from ckw_py.writer import arithmetic, products, reductions, values, variables
 from ckw_py.writer.arithmetic import Operand
-from ckw_py.writer.memory import staged_products
+from ckw_py.writer.memory import relayout, staged_products
 from ckw_py.writer.memory.staged import LocalBlock
 from ckw_py.writer.operand import as_operand
 from ckw_py.writer.recorder import Recorder
@@ -19,6 +21,11 @@ from ckw_py.writer.values import Value
 class RegisterWriter(Recorder):
     def operand(self, given: Any) -> Operand:
         return as_operand(self, given)
+
+    def to_layout(self, value: Value, layout: Layout) -> TileValue:
+        if not isinstance(layout, Layout):
+            raise AuthorError(f"to_layout takes a ckw.Layout, such as sampler.layout, not {layout!r}")
+        return self._derive(value, lambda x: relayout.to_layout(self, x, fit(layout, *x.layout.shape)))
 
     def give_name(self, value: Value, name: str) -> None:
         firsts = list(value.registers)[:: value.registers.vector_width]

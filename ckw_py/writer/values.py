@@ -117,12 +117,14 @@ def common_frame(values: Sequence[Value]) -> tuple[Shape, Layout]:
             layouts = " and ".join(str(value.layout) for value in values if value.shape)
             raise AuthorError(
                 f"these tiles have different layouts, {layouts}; give their samplers the same layout=, "
-                "or pass one through w.local"
+                "or convert one with .to_layout"
             )
         axes.append(spread.pop() if spread else ())
     layout = Layout(axes[0], axes[1], max(value.layout.lane_count for value in values))
     if any(_overlap(row, column) for row in layout.row_digits for column in layout.column_digits):
-        raise AuthorError(f"the rows and the columns of {layout} would use the same lanes; pass a tile through w.local")
+        raise AuthorError(
+            f"the rows and the columns of {layout} would use the same lanes; convert a tile with .to_layout"
+        )
     check_size(layout)
     return shape, layout
 
@@ -193,7 +195,7 @@ def _pick(digits: Axis, key: Any) -> tuple[Axis, range]:
     if chosen.step != 1 or chosen.start % unit or chosen.stop % unit:
         raise AuthorError(
             f"this axis is spread over lanes, so a view must start and stop at multiples of {unit}; "
-            "pass the tile through w.local to take any other part"
+            "convert the tile with .to_layout to take any other part"
         )
     first, last = chosen.start // unit, chosen.stop // unit
     return tidy((Digit(last - first), *inner)), range(first * unit_held, last * unit_held)

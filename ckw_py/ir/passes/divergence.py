@@ -1,8 +1,10 @@
 """Which values differ between the work-items of a group, and whether all of them reach each barrier."""
 
+from collections.abc import Iterable
+
 from ckw_py.errors import Location
-from ckw_py.ir.expr import Expr, Op, Param, Symbol
-from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Product, Stage, flatten
+from ckw_py.ir.expr import Expr, Memory, Op, Param, Symbol
+from ckw_py.ir.statements import Assign, Block, Call, Check, For, If, Jump, Let, Product, Stage, Store, flatten
 
 
 class Divergence:
@@ -10,13 +12,14 @@ class Divergence:
 
     def __init__(self, body: Block) -> None:
         self._varying: set[int] = set()
+        self._varying_arrays: set[Memory] = set()
         self._ragged_loops: set[For] = set()
         # The first collective that only some of a group may reach.
         self.stranded: Location | None = None
         readers = self._readers(body)
         # A later assignment reaches an earlier read through a loop, so go on until nothing changes.
         known = -1
-        while known != (known := len(self._varying) + len(self._ragged_loops)):
+        while known != (known := len(self._varying) + len(self._varying_arrays) + len(self._ragged_loops)):
             self._block(body, split=False)
             # Following values at once spares a pass for each link of a chain that runs against the loop.
             reached = list(self._varying)
@@ -26,7 +29,9 @@ class Divergence:
 
     def varies(self, *roots: Expr) -> bool:
         return any(
-            (type(node) is Symbol and node.id in self._varying) or (type(node) is Param and node.kind in self.IDS)
+            (type(node) is Symbol and node.id in self._varying)
+            or (type(node) is Param and node.kind in self.IDS)
+            or (type(node) is Op and type(node.detail) is Memory and node.detail in self._varying_arrays)
             for node in self._sources(roots)
         )
 
@@ -58,9 +63,16 @@ class Divergence:
                 # What a call gives, such as an atomic's old value, is taken to be each work-item's own.
                 if differs or "global_id" in self.IDS:
                     self._varying.update(symbol.id for symbol in statement.outputs)
+                    self._vary_arrays_at(statement.args)
             elif differs or (parted and type(statement) is not Let):
                 self._varying.update(symbol.id for symbol in statement.writes)
+                self._vary_arrays_at([statement.address] if type(statement) is Store else [])
         return jumps
+
+    def _vary_arrays_at(self, addresses: Iterable[Expr]) -> None:
+        """A private array is like a variable: it differs once something that differs is written to it."""
+        memories = (each.detail for each in addresses if type(each) is Op and each.name == "address")
+        self._varying_arrays.update(each for each in memories if type(each) is Memory and each.space == "private")
 
     def _ends_at(self, node: Op) -> bool:
         return node.name == "uniform"

@@ -6,9 +6,10 @@ one region to another gets an array on the stack, with an element for each work-
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ckw_py.ir.expr import Op, Symbol, walk
+from ckw_py.ir.expr import Memory, Op, Symbol, walk
 from ckw_py.ir.statements import Barrier, Block, For, Let, Statement, flatten, is_raw
 
 _ADDRESS_BYTES = 8
@@ -28,10 +29,11 @@ class _Variable:
     versions: dict[int | Statement, int] = field(default_factory=dict)
 
 
-def private_bytes(body: Block, uses: Counter[int], group_size: int) -> int:
+def private_bytes(body: Block, uses: Counter[int], memories: Iterable[Memory], group_size: int) -> int:
     """Only the driver's compiler knows the true figure, which may be about twice as much, or far less."""
     raw = " ".join(word for each in flatten(body) if is_raw(each) for word in each.text)
     arrays = sum(_RAW_BYTES[t.lstrip("u")] * int(width or 1) * int(n) for t, width, n in _RAW_ARRAY.findall(raw))
+    arrays += sum(each.elements * each.dtype.itemsize for each in memories)
     if not _has_barrier(body):  # The work-items use the same memory in turn.
         held = (each.symbol for each in flatten(body) if type(each) is Let)
         return arrays + sum(each.width * each.dtype.itemsize for each in held if each.mutable or uses[each.id] > 1)

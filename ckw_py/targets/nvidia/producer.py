@@ -274,6 +274,6 @@ def _can_run_alone(producer: Block, body: Block, inputs: set[str]) -> bool:
             return False
         if type(node) is Op and node.name in ("load", "texel"):
             memory = node.args[0].detail if type(node.args[0]) is Op else None
-            if not isinstance(memory, Memory) or memory.space == "local" or memory.name not in inputs:
+            if not isinstance(memory, Memory) or memory.is_array or memory.name not in inputs:
                 return False
     return not _mentions(statements, "local_id")

@@ -32,7 +32,7 @@ class Segment(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Lanes of a segment that are to be moved, and where they are in memory."""
+    """Elements of a segment that are to be moved, and where they are in memory."""
 
     segment: Segment
     element: int

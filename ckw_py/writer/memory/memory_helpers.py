@@ -181,7 +181,7 @@ class MemoryOpHelper(ABC):
             sampler._y.for_access(rec, [(y, 1) for y in self._rows.values()], writing),
             sampler._x.for_access(rec, [(x, width) for _, x in xs], writing),
             [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, x in xs],
-            vouched=build.TRUE if writing or self._memory.space == "local" else rec.active,
+            vouched=build.TRUE if writing or self._memory.is_array else rec.active,
             padded=writing and self._memory.space == "image",
         )
 
@@ -200,7 +200,7 @@ class MemoryOpBufferHelper(MemoryOpHelper):
     Call `initialize`, then `write_row` for each row to be moved, then `finalize`, all in one device block.
     """
 
-    _SPACES = ("global", "local")
+    _SPACES = ("global", "local", "private")
 
     def _segment_width(self) -> int:
         return vector_width(self._sampler.layout)

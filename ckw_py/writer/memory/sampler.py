@@ -102,7 +102,9 @@ class Tensor(Storage):
         if layout is not None and not isinstance(layout, Layout):
             raise AuthorError(f"layout= takes a ckw.Layout, not {layout!r}")
 
-        if self._memory.space != "local":
+        if layout and layout.lane_count > 1 and self._memory.space == "private":
+            raise AuthorError(f"{self.name!r} is each work-item's own, so its tiles have no lanes; leave layout= out")
+        if not self._memory.is_array:
             self._rec.tiles[self.name, shape] = None
         rules = ([batch] * rank + [z, y, x])[3:]
         axes = [
@@ -223,7 +225,7 @@ class TensorSampler(Sampling):
         if operation not in get_args(AtomicOperation):
             raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
         needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
-        if self.dtype.itemsize < 4 or needs_integers or self.tensor._memory.space == "image":
+        if self.dtype.itemsize < 4 or needs_integers or self.tensor._memory.space in ("image", "private"):
             raise AuthorError(f"there is no atomic {operation} for {self}; use a buffer of a 32- or 64-bit type")
         old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation)
         return self._from_column(old) if self._indexes_x(step, rows) else old

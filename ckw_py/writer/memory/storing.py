@@ -35,7 +35,7 @@ def store(
         return build.any_of(values.join([flag]) for flag in mask_rows[row]) if mask_rows else build.TRUE
 
     terms = [rec.holds_first_copy(source.layout)]
-    if memory.space != "local" and rec.active != build.TRUE:
+    if not memory.is_array and rec.active != build.TRUE:
         terms.append(rec.active)
         place = [at.position() for segment in access.segments for _, at in access.places(segment, 0)]
         rest = [*source.vectors(), *(mask.vectors() if mask else ()), rec.witness([build.index(0)])]
