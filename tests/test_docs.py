@@ -48,7 +48,7 @@ def test_a_pages_links_lead_somewhere(page):
 
 def test_the_table_of_names_has_only_names_that_exist():
     owners = {"ckw": ckw, "ops": ckw.ops, "w": ckw.KernelWriter, "tile": ckw.Tile, "var": ckw.Var}
-    owners |= {"tensor": ckw.Tensor, "sampler": ckw.TensorSampler}
+    owners |= {"tensor": ckw.Tensor, "sampler": ckw.TensorSampler, "target": ckw.Target.named("h100")}
     page = (DOCS / "names.md").read_text(encoding="utf-8")
     names = re.findall(r"`(?!tl\.|triton\.|mma\.|cp\.)(\w+)\.([\w.]+)", page)
     assert names

@@ -48,7 +48,7 @@ def static_index(index: Any, length: int) -> int:
     if isinstance(index, bool) or not isinstance(index, int | np.integer):
         raise StaticIndexError(
             f"registers and static arrays take Python integers as indices, not {type(index).__name__}; "
-            "loop with Python's range, choose with ckw.where, or keep the data in w.local"
+            "loop with Python's range, choose with ckw.where, or keep the data in w.private"
         )
     if not -length <= index < length:
         raise StaticIndexError(f"index {index} is out of range for length {length}")
