@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckw_py.errors import ArgumentError
-from ckw_py.library import limits
 from ckw_py.library.fusion import Fusion, fuse
 from ckw_py.library.matmul.op import Matmul, biased_type
 from ckw_py.library.quantisation.matmul import QuantisedMatmul
@@ -40,7 +39,6 @@ def product_arguments(
     arrays = calling.with_operands(calling.as_arrays(factors, {"bias": bias}), epilogue, operands)
     if epilogue is None:
         return arrays, None
-    limits.check_operands(len(operands))
     types = [(name, calling.dtype_of(name, each)) for name, each in arrays.items()]
     own = len(types) - len(operands)
     return arrays, fuse("epilogue", epilogue, [biased_type(dict(types[:own])), *(each for _, each in types[own:])])

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckw_py.errors import ArgumentError
-from ckw_py.library import limits
 from ckw_py.library.fusion import fuse
 from ckw_py.library.normalisation.op import Normalise, normalised_type
 from ckw_py.ops import calling
@@ -67,7 +66,6 @@ def _call(
     own, fusion = len(arrays), None
     arrays = calling.with_operands(arrays, epilogue, operands)
     if epilogue is not None:
-        limits.check_operands(len(operands))
         types = {name: calling.dtype_of(name, each) for name, each in arrays.items()}
         fusion = fuse("epilogue", epilogue, [normalised_type(types), *list(types.values())[own:]])
     return calling.call(Normalise, arrays, out, device, kind, axes[0], eps, fusion)

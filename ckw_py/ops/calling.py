@@ -10,6 +10,7 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.library import limits
 from ckw_py.library.arrays import Array
 from ckw_py.library.op import Op
 from ckw_py.ops import tuned
@@ -38,7 +39,10 @@ def with_operands(arrays: dict[str, Any], epilogue: object, operands: Any) -> di
     """The arrays, followed by those that an epilogue reads."""
     if not isinstance(operands, (list, tuple)) or (operands and epilogue is None):
         raise ArgumentError("'operands' must be a tuple of arrays, and needs an 'epilogue' that takes their tiles")
-    return arrays | as_arrays({f"operands[{n}]": each for n, each in enumerate(operands)}, {}) if operands else arrays
+    if not operands:
+        return arrays
+    limits.check_operands(len(operands))
+    return arrays | as_arrays({f"operands[{n}]": each for n, each in enumerate(operands)}, {})
 
 
 def as_axes(name: str, given: Any, rank: int) -> tuple[int, ...]:
