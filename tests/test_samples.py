@@ -1,25 +1,10 @@
 import runpy
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from benchmarks.samples import KERNELS, SAMPLES
 from ckw_py.testing import check
-
-SAMPLES = Path(__file__).parents[1] / "samples"
-# Each portable sample's kernel function. Oclgrind is slow, so the largest get smaller tiles.
-KERNELS = {
-    "quickstart": ("matmul", {}),
-    "elementwise": ("scale_and_add", {}),
-    "blur": ("blur", {}),
-    "row_helper": ("roll_rows", {}),
-    "image2d": ("halve_height", {}),
-    "softmax": ("softmax", {"lanes": 32, "per_lane": 2}),
-    "histogram": ("histogram", {"lanes": 16, "per_lane": 2, "steps": 2}),
-    "convolution": ("convolution", {"pixels": 2}),
-    "matmul_registers": ("matmul", {}),
-    "matmul_local": ("matmul", {"side": 4, "per_lane": 2}),
-}
 
 
 @pytest.mark.parametrize("name", [*KERNELS, "matmul_tensor_cores"])

@@ -3,29 +3,17 @@
 import argparse
 import runpy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
 import ckw_py as ckw
 from benchmarks.planted import kernels, mistakes
+from benchmarks.samples import KERNELS, SAMPLES
 from ckw_py.launching.allowed import names_in, shapes_at
 from ckw_py.launching.shapes import tensors_of
 from ckw_py.testing import CheckError, check, oclgrind
 
-# Oclgrind is slow, so the largest get smaller tiles.
-SAMPLES = {
-    "quickstart": ("matmul", {}),
-    "elementwise": ("scale_and_add", {}),
-    "blur": ("blur", {}),
-    "row_helper": ("roll_rows", {}),
-    "image2d": ("halve_height", {}),
-    "softmax": ("softmax", {"lanes": 8, "per_lane": 2}),
-    "histogram": ("histogram", {"lanes": 16, "per_lane": 2, "steps": 2}),
-    "convolution": ("convolution", {"pixels": 2}),
-    "matmul_registers": ("matmul", {}),
-    "matmul_local": ("matmul", {"side": 4, "per_lane": 2}),
-}
+_SMALLER = {"softmax": ("softmax", {"lanes": 8, "per_lane": 2})}
 # For the verdict that is independent of `check`: the sizes that the dims take in turn, and the element that each
 # input's values lie around.
 _SIZES = [(1, 1, 1, 1), (3, 37, 2, 5), (37, 3, 19, 2), (2, 5, 37, 3), (16, 32, 8, 4), (5, 201, 3, 2), (150, 2, 3, 9)]
@@ -33,8 +21,8 @@ _CENTRES = 0, -120, 3
 
 
 def subjects():
-    for name, (function, settings) in SAMPLES.items():
-        sample = runpy.run_path(str(Path(__file__).parents[2] / "samples" / f"{name}.py"))
+    for name, (function, settings) in (KERNELS | _SMALLER).items():
+        sample = runpy.run_path(str(SAMPLES / f"{name}.py"))
         yield name, sample[function], settings, sample["reference"]
     for name, reference in vars(kernels).items():
         if name.endswith("_reference"):
