@@ -43,6 +43,8 @@ class SizeClass:
         self.bits, self.needs = {name: bits.get(name, COARSE) for name in examples}, dict[Hashable, int]()
         self._atoms: list[_Atom] = []
         self._sizes: dict[object, Size] = {}
+        # Planning asks the same few sums and comparisons for every step.
+        self._answers: dict[object, Any] = {}
         self._conditions: dict[str, None] = {}
         self._ranges: list[range] = []
         self.dims: dict[Hashable, int] = {}
@@ -96,14 +98,20 @@ class SizeClass:
 
 
 def _method(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Size, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
+    def apply(own: Any, other: Any) -> Any:
+        return function(other, own) if reflected else function(own, other)
+
+    def method(self: Size, other: Any) -> Any:
         if type(other) is float:  # Only an infinite one treats the whole class alike.
-            self = self.example if math.isinf(other) else int(self)
-        elif type(other) is not Size:
+            return apply(self.example if math.isinf(other) else int(self), other)
+        if type(other) is not Size:
             if not isinstance(other, Integral):
                 return NotImplemented
             other = int(other)
-        return function(other, self) if reflected else function(self, other)
+        answers, key = self.size_class._answers, (apply, self.code, other.code if type(other) is Size else other)
+        if key not in answers:
+            answers[key] = apply(self, other)
+        return answers[key]
 
     return method
 
