@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ckw_py as ckw
 from benchmarks import suites
-from benchmarks.harness import OURS, Bench, Row
+from benchmarks.harness import OURS, Bench, Row, plain_profile
 
 FORMAT_VERSION = 1
 
@@ -36,11 +36,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="turns that each contender gets")
     parser.add_argument("--json", type=Path, help="write the JSON here, in place of printing it")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
+    parser.add_argument("--plain", action="store_true", help="give an NVIDIA GPU the code that other GPUs get")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(known):
         parser.error(f"no suite is named {', '.join(unknown)}")
 
-    bench, rows = Bench(ckw.Device.default(), options.rounds, not options.no_compile), []
+    device = ckw.Device.default()
+    bench, rows = Bench(plain_profile(device) if options.plain else device, options.rounds, not options.no_compile), []
     driver = bench.device.queue.device.driver_version
     print(f"{bench.device.target.name}, driver {driver}\n")
     print("| Work | Ours | Peers | Our speed over the first peer's | Goal |\n|---|---|---|---|---|")

@@ -1,7 +1,7 @@
 """What every suite shares: data on both sides, the check against float64, and a row of results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +13,14 @@ import ckw_py as ckw
 from benchmarks.timing import Contender, CudaStream, OpenClStream, Stream, race
 
 OURS = "ckw_py"
+
+
+def plain_profile(device: ckw.Device) -> ckw.Device:
+    """An NVIDIA GPU that runs the code which other vendors' GPUs get."""
+    plain = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
+    limits = {"cuda_arch": 0, "max_group_size": 256, "local_memory_bytes": 48 * 1024}
+    plain._session.target = replace(device.target, name=f"{device.target.name}, plain profile", **limits)
+    return plain
 
 
 @dataclass
@@ -37,6 +45,8 @@ class Bench:
     def __init__(self, device: ckw.Device, rounds: int, compiled_peers: bool = True) -> None:
         self.compiled_peers = compiled_peers
         self.device, self.on_gpu, self.rounds = device, device.target.kind == "gpu", rounds
+        # Whether a GPU gets only the code that any vendor's would.
+        self.is_plain = self.on_gpu and not device.target.cuda_arch
         self.opencl = OpenClStream(device)
         self.host = Stream()
         self._random = np.random.default_rng(0)
@@ -60,6 +70,14 @@ class Bench:
         raw = tensor.view(torch.uint8).cpu().numpy()
         buffer = cl.Buffer(self.device.queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=raw)
         return pyopencl.array.Array(self.device.queue, shape, dtype.dtype, data=buffer), tensor
+
+    def both(self, array: Any) -> tuple[Any, Any]:
+        """As our array and as the peer's."""
+        if not self.on_gpu:
+            return array, array
+        import torch
+
+        return pyopencl.array.to_device(self.device.queue, array), torch.from_numpy(array).cuda()
 
     def poisoned(self, shape: tuple[int, ...], dtype: ckw.DType) -> Any:
         """An output for us, with every bit set, so that an unwritten float is NaN."""

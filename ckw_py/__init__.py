@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ckw_py.blocks.block_kernel import BlockKernel
+from ckw_py.blocks.recording.block_writer import BlockWriter
+from ckw_py.blocks.recording.samplers import BlockSampler, BlockTensor
 from ckw_py.dtypes import DType, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from ckw_py.errors import (
     ArgumentError,
@@ -68,7 +71,8 @@ if TYPE_CHECKING:
     from ckw_py.runtime import Device
 
 __all__ = [
-    "ArgumentError", "AuthorError", "BuildError", "CkwError", "ConstantMatrixDescriptor", "DType", "Device",
+    "ArgumentError", "AuthorError", "BlockKernel", "BlockSampler", "BlockTensor", "BlockWriter",
+    "BuildError", "CkwError", "ConstantMatrixDescriptor", "DType", "Device",
     "DeviceError", "Edge", "ExportError", "Kernel", "KernelWriter", "Layout", "LimitError", "MemoryOpBufferHelper",
     "MemoryOpImage2dHelper", "ModelError", "MultiIndex", "OutOfBoundsError", "StagedTile", "StaticBuffer",
     "StaticBufferTupleOfVector",

@@ -2,6 +2,9 @@
 
 import linecache
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
@@ -29,7 +32,22 @@ def author_frame() -> FrameType:
     return frame
 
 
+_replayed_line: ContextVar[Location | None] = ContextVar("replayed_line", default=None)
+
+
+@contextmanager
+def replaying(location: Location) -> Iterator[None]:
+    """For a step that is lowered long after the author's line has run."""
+    token = _replayed_line.set(location)
+    try:
+        yield
+    finally:
+        _replayed_line.reset(token)
+
+
 def author_location() -> Location:
+    if location := _replayed_line.get():
+        return location
     frame = author_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno)
 

@@ -1,9 +1,13 @@
 """The finished kernel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
+from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
+from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
@@ -12,9 +16,27 @@ from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
 from ckw_py.targets.target import PORTABLE, Target
 
 
+class Placement(NamedTuple):
+    """How an argument lies in memory, as far as that decides which kernels are fastest."""
+
+    # Whether its rows are contiguous, and each starts at an aligned address.
+    aligned: bool = True
+    # Whether it is contiguous along its second-last axis instead. Its rows then run along that.
+    turned: bool = False
+
+
+class Launches(NamedTuple):
+    """The kernels that do one call's work, in order. Each argument of theirs is the call's, or a temporary."""
+
+    kernels: tuple["Kernel", ...]
+    temporaries: tuple[TensorArgument, ...] = ()
+    # The tensors that they take with the last two axes swapped.
+    turned: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
-    """What `KernelWriter.finish` returns. It is frozen, can be pickled, and needs no driver."""
+    """What a writer's `finish` returns. It is frozen, can be pickled, and needs no driver."""
 
     name: str
     arguments: tuple[Argument, ...]
@@ -40,6 +62,19 @@ class Kernel:
         if not isinstance(target, Target):
             raise ArgumentError(f"emit takes a Target, such as device.target or Target.named('h100'), not {target!r}")
         return lower(self, target, Variant()).source
+
+    def _formulas(self) -> list[Expr]:
+        """Those that decide shapes, preconditions or the launches."""
+        extents = [extent for each in self.arguments if isinstance(each, TensorArgument) for extent in each.shape]
+        return [*extents, *self.launch.items, *(requirement.condition for requirement in self.requirements)]
+
+    def _fitted(self, target: Target) -> list["Kernel"]:
+        """Those that must fit a target, whatever a call's sizes are."""
+        return [self]
+
+    def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
+        """For a call with these dims and scalars, any of which may stand for a size class."""
+        return Launches((self,))
 
     def _useful(self, variant: Variant, target: Target) -> Variant:
         """Without the facts that are not worth a build of their own."""

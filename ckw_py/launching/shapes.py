@@ -22,8 +22,7 @@ def tensors_of(kernel: Kernel) -> list[TensorArgument]:
 
 def names_in_formulas(kernel: Kernel) -> set[str]:
     """The dims and scalars that decide shapes, preconditions or the launch size."""
-    extents = [extent for tensor in tensors_of(kernel) for extent in tensor.shape]
-    return _names([*extents, *kernel.launch.items, *(requirement.condition for requirement in kernel.requirements)])
+    return _names(kernel._formulas())
 
 
 def resolve(

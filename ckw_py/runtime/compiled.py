@@ -1,6 +1,7 @@
 """A kernel or plan that can be called."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from ckw_py.errors import ArgumentError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
+from ckw_py.launching.calls import placement_of, steps_of
 from ckw_py.launching.scalars import pack, read_scalar
-from ckw_py.plan import Operand, Plan, Step
+from ckw_py.plan import Binding, Operand, Plan, View
 from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.operands import check_operand
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session
 from ckw_py.signature import ScalarArgument
@@ -43,14 +46,16 @@ class CompiledKernel:
         self._fixed_scalars = [scalar for scalar in scalars if scalar.name in in_formulas]
         self._free_scalars = [scalar for scalar in scalars if scalar.name not in in_formulas]
         self._schedules: Kept[Schedule] = Kept(SCHEDULES_KEPT, _SCHEDULE_BYTES_KEPT)
-        kernels = [work] if isinstance(work, Kernel) else [step.kernel for step in work.steps]
+        steps = () if isinstance(work, Kernel) else work.steps
         # For a `Kept` that holds this: its own bytes, and the parts that others may share.
-        self._weight = STEP_BYTES * len(kernels), kernels
+        self._weight = (
+            STEP_BYTES * max(len(steps), 1),
+            [work] if isinstance(work, Kernel) else [x.kernel for x in steps],
+        )
         # A plan is compiled for one call, which checks the device's own limits anyway.
-        for target in (fits, session.target if isinstance(work, Kernel) else None):
-            for kernel in kernels:
-                if target is not None:
-                    limits.check_program(kernel, session.lower(kernel, target, Variant()), target)
+        for target in filter(None, (fits, session.target if isinstance(work, Kernel) else None)):
+            for kernel in work._fitted(target) if isinstance(work, Kernel) else self._weight[1]:
+                limits.check_program(kernel, session.lower(kernel, target, Variant()), target)
 
     def __repr__(self) -> str:
         return f"<{self._work.name}({', '.join(self._names)}) on {self._session.target.name}>"
@@ -142,13 +147,20 @@ class CompiledKernel:
         plan = self._work
         if isinstance(plan, Kernel):
             scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}
-            plan = _plan_for(plan, descriptions, scalars)
+            plan = _plan_for(plan, _within(self._session.target, self._fits), descriptions, scalars)
         free_scalars = tuple(scalar.name for scalar in self._free_scalars)
         return make_schedule(self._session, plan, descriptions, meetings, free_scalars, self._checked, self._fits)
 
 
-def _plan_for(kernel: Kernel, descriptions: tuple[Description | None, ...], scalars: dict[str, Number]) -> Plan:
-    """One call of a kernel, as a plan of one step."""
+def _within(target: Target, other: Target | None) -> Target:
+    limited = ("max_group_size", "local_memory_bytes")
+    return replace(target, **{x: min(getattr(target, x), getattr(other, x)) for x in limited}) if other else target
+
+
+def _plan_for(
+    kernel: Kernel, target: Target, descriptions: tuple[Description | None, ...], scalars: dict[str, Number]
+) -> Plan:
+    """One call of a kernel."""
     tensors = shapes.tensors_of(kernel)
     passed = [(tensor, each) for tensor, each in zip(tensors, descriptions, strict=True) if each]
     known = {tensor.name: tuple(map(int, each.shape)) for tensor, each in passed if each.kind != "image"}
@@ -158,7 +170,13 @@ def _plan_for(kernel: Kernel, descriptions: tuple[Description | None, ...], scal
                 raise ArgumentError(f"{tensor.name!r} is an image, where an array is needed")
             rows, lanes = each.shape
             known[tensor.name] = shapes.shape_of_image(tensor, rows, lanes, shapes.bind_dims(kernel, known) | scalars)
-    _, resolved = shapes.resolve(kernel, known, scalars)
-    operands = tuple(Operand(tensor.name, tensor.dtype, resolved[tensor.name], tensor.access) for tensor in tensors)
-    bindings = tuple(scalars.get(argument.name, argument.name) for argument in kernel.arguments)
-    return Plan(kernel.name, operands, (Step(kernel, bindings),))
+    values, resolved = shapes.resolve(kernel, known, scalars)
+    operands = [Operand(tensor.name, tensor.dtype, resolved[tensor.name], tensor.access) for tensor in tensors]
+    layouts = {x.name: check_operand(x, each, viewed=False) for x, each in zip(operands, descriptions, strict=True)}
+    launches = kernel._launches(target, values, {name: placement_of(layout) for name, layout in layouts.items()})
+    bindings: dict[str, Binding] = {name: name for name in layouts} | dict(scalars)
+    for name in launches.turned:
+        bindings[name] = View(name, layouts[name].shape, layouts[name].strides)
+    steps, temporaries = steps_of(launches, bindings, values)
+    operands = [replace(x, strides=layouts[x.name].strides) if x.name in launches.turned else x for x in operands]
+    return Plan(kernel.name, tuple(operands), tuple(steps), tuple(temporaries))

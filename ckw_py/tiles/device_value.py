@@ -23,15 +23,14 @@ class DeviceValue:
         return dtype
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
         self._rec.check_not_traced("a tile's shape")
-        return tuple(self._value.shape)
+        return self._rec.shape_of(self._value)
 
     @property
     def layout(self) -> Layout:
         self._rec.check_not_traced("a tile's layout")
-        layout: Layout = self._value.layout
-        return layout
+        return self._rec.layout_of(self._value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, shape={self._value.shape})"
@@ -63,7 +62,7 @@ class DeviceValue:
     def _storage(self, rec: TileWriter) -> Any:
         """The value itself, once it is certain that they may be used here."""
         if rec is not self._rec:
-            raise AuthorError("this value belongs to another KernelWriter; make it with the writer that uses it")
+            raise AuthorError("this value belongs to another writer; make it with the one that uses it")
         rec.check_usable()
         if not self._scope.is_open:
             raise AuthorError(

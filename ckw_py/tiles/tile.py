@@ -11,7 +11,7 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError, author_frame
-from ckw_py.static.array import NotOneValue, StaticallyIndexedArray
+from ckw_py.static.array import NotOneValue, StaticallyIndexedArray, static_axis
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.device_value import DeviceValue
 from ckw_py.tiles.shapes import product_shape
@@ -135,6 +135,8 @@ class TileOperators(DeviceValue):
     def __len__(self) -> int:
         if not self.shape:
             raise AuthorError("one value has no length and cannot be iterated over; to count up to it, use w.range")
+        if not isinstance(self.shape[0], int):
+            raise AuthorError("Python cannot count along a block size or a dim; use tile.shape[0], which is a tile")
         return self.shape[0]
 
     @property
@@ -175,6 +177,14 @@ class TileOperators(DeviceValue):
     def min(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """The smallest, in the manner of `sum`; NaN if any is."""
         return self._reduce("min", axis, keepdims)
+
+    def argmax(self, axis: int, *, keepdims: bool = False) -> Tile:
+        """The position of the first largest element along an axis, as an i64. NaN counts as the largest."""
+        return self._reduce("argmax", static_axis(axis, len(self.shape)), keepdims)
+
+    def argmin(self, axis: int, *, keepdims: bool = False) -> Tile:
+        """The position of the first smallest element, in the manner of `argmax`. NaN counts as the smallest."""
+        return self._reduce("argmin", static_axis(axis, len(self.shape)), keepdims)
 
     def any(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Whether any element is not zero, in the manner of `sum`."""

@@ -84,6 +84,8 @@ def signature(name: str, operands: Sequence[TileValue | Number], dtype: DType | 
 
 def reduced_type(kind: str, dtype: DType) -> DType:
     """Integers sum and multiply in 64 bits."""
+    if kind.startswith("arg"):
+        return dtypes.i64
     if kind in ("sum", "prod") and dtype.kind != "f":
         return dtypes.u64 if dtype.kind == "u" else dtypes.i64
     return dtype

@@ -77,6 +77,13 @@ class TileWriter(ABC):
                 "are cut into tiles; do that step with an operator of its own"
             )
 
+    def shape_of(self, value: Any) -> tuple[Any, ...]:
+        """As the author sees it."""
+        return tuple(value.shape)
+
+    @abstractmethod
+    def layout_of(self, value: Any) -> Layout: ...
+
     @abstractmethod
     def to_layout(self, value: Any, layout: Layout) -> TileValue: ...
 

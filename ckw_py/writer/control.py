@@ -17,7 +17,7 @@ from ckw_py.ir.statements import For, If, Jump
 from ckw_py.tiles import bytecode
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.writer import Chain, Scope
-from ckw_py.writer import limits, values
+from ckw_py.writer import limits
 from ckw_py.writer.checks import iteration
 from ckw_py.writer.checks.carried import Watch
 from ckw_py.writer.recorder import Recorder
@@ -64,7 +64,7 @@ class Range:
         scope.visits_each_tile, scope.copies = self._of_tiles, self._copies
         limits.enforce(_COPIES, prod(each.copies for each in scope.chain()), limits.UNROLL, "lower unroll=")
         try:
-            yield function(Tile(rec, replace(values.from_scalar(counter), loaded=self._loaded)))
+            yield function(Tile(rec, rec.counter(counter, self._loaded)))
         except GeneratorExit:
             rec.failure = rec.failure or AuthorError(_LEFT_EARLY, scope.location)
             raise

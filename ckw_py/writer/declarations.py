@@ -9,14 +9,15 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ZERO
+from ckw_py.ir.evaluate import describe
 from ckw_py.ir.expr import Expr, Memory, Param
 from ckw_py.ir.variant import SIZE_LIMIT
-from ckw_py.signature import Argument, ScalarArgument, TensorArgument
+from ckw_py.signature import Argument, Requirement, ScalarArgument, TensorArgument
 from ckw_py.static.array import as_list, static_size
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.writer import limits
 from ckw_py.writer.memory.sampler import Tensor
-from ckw_py.writer.operand import as_index, as_number, checked_formula
+from ckw_py.writer.operand import as_condition, as_index, as_number, checked_formula
 from ckw_py.writer.recorder import Recorder
 
 
@@ -33,10 +34,23 @@ class Declarations:
         self._rec = rec
         self._arguments: dict[str, Argument] = {}
         self._dims: dict[str, tuple[Param, Location]] = {}
+        self._block_sizes: set[str] = set()
+
+    def reserve(self, name: str) -> None:
+        """For a block size."""
+        self._check_unused(name)
+        self._block_sizes.add(name)
+
+    def requirement(self, condition: Any, message: str | None) -> Requirement:
+        formula = checked_formula(self._rec, as_condition(self._rec, condition), "a requirement")
+        if formula == build.FALSE:
+            raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
+        return Requirement(formula, message or describe(formula))
 
     def dim(self, name: str) -> Expr:
         if checked_name(name, "a dim") in self._arguments:
             raise AuthorError(f"{name!r} is an argument, so it cannot name a dim; to use a scalar, give its tile")
+        self._check_not_reserved(name)
         return self._dims.setdefault(name, (build.param("dim", name), author_location()))[0]
 
     def scalar(self, name: str, dtype: DType) -> Expr:
@@ -103,10 +117,18 @@ class Declarations:
         return tuple(self._arguments.values())
 
     def _add(self, argument: Argument) -> None:
-        self._rec.check_usable()
-        if checked_name(argument.name, "an argument") in self._arguments or argument.name in self._dims:
-            raise AuthorError(f"the name {argument.name!r} is already an argument's or a dim's; choose another")
+        self._check_unused(checked_name(argument.name, "an argument"))
         self._arguments[argument.name] = argument
+
+    def _check_unused(self, name: str) -> None:
+        self._rec.check_usable()
+        self._check_not_reserved(name)
+        if name in self._arguments or name in self._dims:
+            raise AuthorError(f"the name {name!r} is already an argument's or a dim's; choose another")
+
+    def _check_not_reserved(self, name: str) -> None:
+        if name in self._block_sizes:
+            raise AuthorError(f"the name {name!r} is already a block size's; choose another")
 
 
 def _constants(numbers: Sequence[int]) -> tuple[Expr, ...]:

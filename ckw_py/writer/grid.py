@@ -9,13 +9,13 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Jump
+from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.signature import Launch
 from ckw_py.static.array import static_axis
 from ckw_py.writer import limits
 from ckw_py.writer.memory.access import guarded
 from ckw_py.writer.memory.addressing import SampledAxis
 from ckw_py.writer.memory.edge import Edge
-from ckw_py.writer.memory.sampler import TensorSampler
 from ckw_py.writer.recorder import Recorder, Shift
 
 
@@ -60,16 +60,19 @@ def local_id(rec: Recorder, axis: int) -> Expr:
 
 
 class Tiling:
-    """The tiles that cover a sampler's tensor, numbered with the last axis running fastest.
+    """The tiles that cover some axes, numbered with the last axis running fastest.
 
     With a `band` above 1 they run down that many rows of tiles first, so that neighbours share more in the cache.
     """
 
-    def __init__(self, rec: Recorder, sampler: TensorSampler, axes: Sequence[int] | None, band: int) -> None:
-        rank = len(sampler._axes)
-        self._rec, self._axes, self._band = rec, sampler._axes, band
-        self._tile = ((1,) * rank + (*sampler._box, sampler.layout.shape[1]))[len(sampler._box) + 1 :]
-        self._spread = sorted({static_axis(axis, rank) for axis in (range(rank) if axes is None else axes)})
+    def __init__(
+        self, rec: Recorder, axes: Sequence[SampledAxis], tile: Sequence[int], spread: Sequence[int] | None, band: int
+    ) -> None:
+        """`tile` has the extents on the last axes."""
+        rank = len(axes)
+        self._rec, self._axes, self._band = rec, axes, band
+        self._tile = [*[1] * rank, *tile][len(tile) :]
+        self._spread = sorted({static_axis(axis, rank) for axis in (range(rank) if spread is None else spread)})
         self._counts = [build.ceil_divide(self._axes[axis].extent, self._tile[axis]) for axis in self._spread]
         self.total = reduce(lambda a, b: build.apply("scale", a, b), self._counts, ONE)
         if band > 1 and self._spread[-2:] != [rank - 2, rank - 1]:
@@ -117,6 +120,14 @@ class Tiling:
             limit = build.apply("where", build.apply("equal", symbol, 0), build.subtract(tile, spare), axis.extent)
             rec.shifts[symbol] = Shift(axis.extent, tile, rec.bind(build.apply("minimum", limit, axis.extent), "end"))
         return symbol
+
+
+def persistent(rec: Recorder, tiling: Tiling, lanes: int, groups: Expr) -> tuple[Expr, Expr, Expr]:
+    """Launches at most that many groups, and gives the bounds of each one's loop over the tiles' numbers."""
+    total = build.apply("minimum", tiling.total, COMPACT_LIMIT)
+    step = build.apply("maximum", build.apply("minimum", groups, COMPACT_LIMIT // 2), 1)
+    fix_launch(rec, [build.apply("scale", build.apply("minimum", total, step), lanes)], (lanes,))
+    return rec.bind(group_id(rec, 0)), total, step
 
 
 def grid(rec: Recorder, tiling: Tiling, lanes: int, group: int | None) -> list[Expr]:

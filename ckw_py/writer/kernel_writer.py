@@ -1,7 +1,6 @@
 """The writer that a kernel's function records into."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -10,14 +9,13 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.ir.evaluate import describe
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.passes.divergence import Divergence, has_collectives
 from ckw_py.ir.statements import Comment
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
 from ckw_py.signature import Requirement
-from ckw_py.static.array import MultiIndex, NotOneValue, as_list, static_size, static_sizes
+from ckw_py.static.array import MultiIndex, as_list, static_size, static_sizes
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
@@ -26,11 +24,12 @@ from ckw_py.tiles.tile import Tile, TileLike, TileOperators
 from ckw_py.tiles.types import number_type
 from ckw_py.tiles.variable import Var
 from ckw_py.writer import arithmetic, constants, control, grid, reductions, text, values
+from ckw_py.writer.base import GridOrigin, Indices, Writer
 from ckw_py.writer.checks import padding
 from ckw_py.writer.declarations import Declarations, checked_name
 from ckw_py.writer.grid import Tiling
 from ckw_py.writer.memory.sampler import Tensor, TensorSampler
-from ckw_py.writer.operand import as_condition, as_index, as_operand, checked_formula, is_loaded, scalar_tile
+from ckw_py.writer.operand import as_index, as_operand, scalar_tile
 from ckw_py.writer.registers import RegisterWriter
 from ckw_py.writer.values import Value
 
@@ -39,26 +38,10 @@ Storage: TypeAlias = Literal["buffer", "image2d"]
 LocalShape: TypeAlias = int | ConstantMatrixDescriptor | Sequence[int | ConstantMatrixDescriptor]
 
 
-class _Indices(NotOneValue, tuple[Tile, ...]):
-    __slots__ = ()
-    _FIX = "unpack it, as in `(columns,) = w.indices(...)`"
-
-
-class _Origin(MultiIndex):
-    """With one axis it stands for its coordinate, so `if origin:` must not ask whether it has axes."""
-
-    def __bool__(self) -> bool:
-        return bool(self[0] if len(self) == 1 else len(self))
-
-    def __getitem__(self, index: Any) -> Any:
-        return MultiIndex(self._items[index]) if isinstance(index, slice) else super().__getitem__(index)
-
-    def __repr__(self) -> str:
-        return repr(self[:])
-
-
-class KernelWriter:
+class KernelWriter(Writer):
     """Records what one work-item does. With no `target` the kernel is portable."""
+
+    _rec: RegisterWriter
 
     def __init__(self, name: str, target: Target | None = None) -> None:
         if target is not None and not isinstance(target, Target):
@@ -107,16 +90,8 @@ class KernelWriter:
 
         Call it outside all device blocks.
         """
-        self._rec.check_usable()
-        if self._rec.scope is not self._rec.root:
-            raise AuthorError(
-                "a requirement is checked before the launch, whichever device blocks then run; "
-                "move it out of this one, and join the block's condition to it with |"
-            )
-        formula = checked_formula(self._rec, as_condition(self._rec, condition), "a requirement")
-        if formula == build.FALSE:
-            raise AuthorError(f"this requirement can never hold{f': {message}' if message else ''}")
-        self._requirements.append(Requirement(formula, message or describe(formula)))
+        self._check_outside_blocks()
+        self._requirements.append(self._declarations.requirement(condition, message))
 
     # The launch
 
@@ -147,12 +122,7 @@ class KernelWriter:
         # Tiles are then numbered in 32 bits, which makes finding their origins several times cheaper.
         self.require(scalar_tile(rec, tiling.total) <= COMPACT_LIMIT, f"w.tiles takes at most {COMPACT_LIMIT} tiles")
         self.require(scalar_tile(rec, step) > 0, "w.tiles needs at least one group")
-        total = build.apply("minimum", tiling.total, COMPACT_LIMIT)
-        step = build.apply("maximum", build.apply("minimum", step, COMPACT_LIMIT // 2), 1)
-        grid.fix_launch(rec, [build.apply("scale", build.apply("minimum", total, step), lanes)], (lanes,))
-        numbers = control.Range(
-            rec, rec.bind(grid.group_id(rec, 0)), total, step, unroll=1, loaded=False, of_tiles=True
-        )
+        numbers = control.Range(rec, *grid.persistent(rec, tiling, lanes, step), unroll=1, loaded=False, of_tiles=True)
         return control.Mapped(lambda number: self._origin(tiling.origin(as_index(rec, number, "a tile"))), numbers)
 
     def mma_layout(self, shape: Sequence[int]) -> Layout:
@@ -191,7 +161,7 @@ class KernelWriter:
         """For each axis of a tile, the positions along it: i32 tiles that broadcast against it."""
         if not isinstance(like, TensorSampler | TileOperators):
             raise AuthorError(f"w.indices takes a sampler or a tile, not {like!r}")
-        return _Indices(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
+        return Indices(Tile(self._rec, each) for each in constants.indices(self._rec, like.shape, like.layout))
 
     def var(
         self,
@@ -220,42 +190,6 @@ class KernelWriter:
             frame = constants.frame(shape)
         values.check_size(frame[1])
         return Var(rec, rec.variable(values.broadcast_into(first, *frame, "the variable")))
-
-    # Control flow
-
-    def range(
-        self, start: TileLike, stop: TileLike | None = None, step: TileLike = 1, /, *, unroll: int = 0
-    ) -> Iterable[Tile]:
-        """A loop on the device, with the arguments of Python's range. Its body is recorded once."""
-        bounds = (0, start, step) if stop is None else (start, stop, step)
-        first, last, stride = (self._rec.bind(as_index(self._rec, each, "a loop's bound")) for each in bounds)
-        if build.value_of(stride) == 0:
-            raise AuthorError("a loop's step cannot be 0")
-        return control.Range(self._rec, first, last, stride, static_size("unroll", unroll), any(map(is_loaded, bounds)))
-
-    def when(self, condition: TileLike) -> AbstractContextManager[None]:
-        """`with w.when(condition):` runs its block on the device only if the condition holds."""
-        return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=False)
-
-    def elsewhen(self, condition: TileLike) -> AbstractContextManager[None]:
-        """Like `when`, but only if no earlier branch of its chain was taken."""
-        return control.Branch(self._rec, self._rec.bind(as_condition(self._rec, condition)), follows=True)
-
-    def otherwise(self) -> AbstractContextManager[None]:
-        """The block for when no branch of the chain was taken."""
-        return control.Branch(self._rec, None, follows=True)
-
-    def break_(self) -> None:
-        """Leaves the innermost device loop."""
-        control.jump(self._rec, "break")
-
-    def continue_(self) -> None:
-        """Goes on to the innermost device loop's next step."""
-        control.jump(self._rec, "continue")
-
-    def return_(self) -> None:
-        """Ends this work-item."""
-        control.jump(self._rec, "return")
 
     # Work-groups
 
@@ -301,11 +235,7 @@ class KernelWriter:
     def finish(self) -> Kernel:
         """Ends the recording, and gives the kernel."""
         rec = self._rec
-        rec.check_usable()
-        if rec.scope is not rec.root:
-            raise AuthorError("this device block is still open at finish(); let it run to its end", rec.scope.location)
-        for error in filter(None, [*rec.unfinished, *rec.lost_updates.values()]):
-            raise error
+        self._check_complete()
         launch = rec.require_launch("finish()")
         if rec.local_arrays:
             rec.require_group("local memory")
@@ -319,18 +249,17 @@ class KernelWriter:
         if rec.padded_writes:
             padding.check(rec.padded_writes, body, self._local_ids)
         arguments = self._declarations.finish()
-        for check in rec.spoilt:
-            check(True)
-        rec.root.is_open = False
+        self._close()
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
         return Kernel(self.name, arguments, launch, tuple(self._requirements), self.target, body, names, tiles)
 
     def _origin(self, coordinates: list[Expr]) -> MultiIndex:
-        return _Origin([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])
+        return GridOrigin([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])
 
     def _tiling(self, sampler: Any, axes: Any, band: int) -> Tiling:
         if not isinstance(sampler, TensorSampler) or sampler.tensor._rec is not self._rec:
             raise AuthorError(
                 f"a grid takes one of this writer's samplers, such as tensor.sampler((1, 4)), not {sampler!r}"
             )
-        return Tiling(self._rec, sampler, None if axes is None else as_list(axes), static_size("band", band, 1))
+        tile, spread = (*sampler._box, sampler.layout.shape[1]), None if axes is None else as_list(axes)
+        return Tiling(self._rec, sampler._axes, tile, spread, static_size("band", band, 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Layout, copy_digits
 from ckw_py.targets.target import PORTABLE, Target, recorded_capabilities
+from ckw_py.tiles.types import TileValue
 from ckw_py.tiles.writer import Scope, TileWriter
 from ckw_py.writer import limits
 from ckw_py.writer.checks import padding
@@ -67,7 +69,7 @@ class Recorder(Builder, TileWriter):
         if self.failure is not None:
             raise self.failure
         if not self.root.is_open:
-            raise AuthorError("this writer has finished; start a new KernelWriter")
+            raise AuthorError("this writer has finished; start a new one")
         if self.spoilt:
             self.spoilt = [check for check in self.spoilt if check(False)]
 
@@ -78,6 +80,10 @@ class Recorder(Builder, TileWriter):
         if location:
             self.scope.statements.append(Line(location))
         self.scope.statements.append(statement)
+
+    @abstractmethod
+    def counter(self, symbol: Symbol, loaded: bool) -> TileValue:
+        """Of the loop that has just been opened."""
 
     def count_statement(self) -> None:
         self._statement_count += 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from ckw_py.dtypes import DType, bool_
+from ckw_py.dtypes import INTEGER_RANGE, DType, bool_
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
@@ -41,6 +41,16 @@ def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: b
     layout = Layout(() if over_rows else row_digits, () if over_columns else column_digits, value.layout.lane_count)
     result = values.from_vectors(value.dtype, shape, layout, partial, value.loaded)
     return result if layout.shape == matrix_shape(shape) else values.transposed(result, shape)
+
+
+def first_position(
+    rec: Recorder, value: Value, extreme: Value, positions: Value, axis: int | None, keepdims: bool
+) -> Value:
+    """The least of the `positions` at which `value` is `extreme`, or is NaN."""
+    hits = arithmetic.apply(rec, "equal", value, extreme)
+    if value.dtype.kind == "f":
+        hits = arithmetic.apply(rec, "logical_or", hits, arithmetic.apply(rec, "not_equal", value, value))
+    return reduce(rec, arithmetic.where(rec, hits, positions, INTEGER_RANGE[positions.dtype][1]), "min", axis, keepdims)
 
 
 def reduce_over_group(rec: Recorder, value: Value, kind: str) -> Value:

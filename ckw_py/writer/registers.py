@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ckw_py.dtypes import DType
+from ckw_py.dtypes import DType, i64
 from ckw_py.errors import AuthorError
 from ckw_py.ir.expr import Symbol
 from ckw_py.static.layout import Layout, fit
 from ckw_py.tiles.types import TileValue, common_type
-from ckw_py.writer import arithmetic, products, reductions, values, variables
+from ckw_py.writer import arithmetic, constants, products, reductions, values, variables
 from ckw_py.writer.arithmetic import Operand
 from ckw_py.writer.memory import relayout, staged_products
 from ckw_py.writer.memory.staged import LocalBlock
@@ -21,6 +21,12 @@ from ckw_py.writer.values import Value
 class RegisterWriter(Recorder):
     def operand(self, given: Any) -> Operand:
         return as_operand(self, given)
+
+    def counter(self, symbol: Symbol, loaded: bool) -> TileValue:
+        return replace(values.from_scalar(symbol), loaded=loaded)
+
+    def layout_of(self, value: Value) -> Layout:
+        return value.layout
 
     def to_layout(self, value: Value, layout: Layout) -> TileValue:
         if not isinstance(layout, Layout):
@@ -49,6 +55,11 @@ class RegisterWriter(Recorder):
         return self._derive(value, lambda x: values.transposed(x, x.shape[::-1]) if len(x.shape) == 2 else x)
 
     def reduce(self, value: Value, kind: str, axis: int | None, keepdims: bool) -> TileValue:
+        if kind.startswith("arg"):
+            positions = constants.indices(self, value.shape, value.layout)[axis or 0]
+            extreme = reductions.reduce(self, value, kind.removeprefix("arg"), axis, keepdims=True)
+            found = reductions.first_position(self, value, extreme, positions, axis, keepdims)
+            return arithmetic.convert(self, found, i64)
         return self._derive(value, lambda x: reductions.reduce(self, x, kind, axis, keepdims))
 
     def matmul(self, left: Value, right: Value) -> TileValue:

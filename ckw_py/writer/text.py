@@ -80,7 +80,7 @@ def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:
 def _raw_operand(rec: Recorder, name: str, given: Any) -> Expr:
     if isinstance(given, Tensor):
         if given._rec is not rec:
-            raise AuthorError(f"{given} belongs to another KernelWriter")
+            raise AuthorError(f"{given} belongs to another writer")
         return build.address(given._memory, build.index(0))
     if not isinstance(given, DeviceValue):
         return as_scalar(rec, given, f"${name}")

@@ -113,7 +113,7 @@ def test_a_function_that_is_not_elementwise_is_refused(function):
 def test_a_tile_that_was_kept_from_an_earlier_call_is_refused():
     kept, x = [], np.ones(0, np.float32)
     ops.elementwise(lambda t: kept.append(t) or t, x)
-    with pytest.raises(ckw.AuthorError, match="another KernelWriter"):
+    with pytest.raises(ckw.AuthorError, match="another writer"):
         ops.elementwise(lambda t: t + kept[0], x)
     with pytest.raises(ckw.ArgumentError, match="made from its arguments"):
         ops.elementwise(lambda t: kept[0], x)

@@ -229,22 +229,21 @@ class _Splitter:
         return (*out, *self._release(stages), *map(self._advance, stages))
 
     def _worker_loop(self, loop: For) -> Sequence[Statement]:
-        """Where a step is one product and no more, it stays in flight while the next step starts."""
+        """Where a step is products and no more, they stay in flight while the next step starts."""
         stages = [each for each in loop.body if type(each) is Stage]
         body = self._workers(loop.body)
         effects = [each for each in loop.body if not (type(each) is Stage or _is_plain_value(each))]
-        only = effects[0] if len(effects) == 1 else None
         # An operand in registers would be overwritten while the product still reads it.
-        overlaps = type(only) is Product and only.wait and len(only.operands) == 2
-        if not (overlaps and stages and min(stage.ring.slots for stage in stages) > 1):
+        products = [each for each in effects if type(each) is Product and each.wait and len(each.operands) == 2]
+        if not (products and products == effects and stages and min(stage.ring.slots for stage in stages) > 1):
             return [replace(loop, body=body)]
-        assert isinstance(only, Product)
         before_release = body[: -len(self._release(stages)) - len(stages)]
-        work = [replace(only, wait=()) if each is only else each for each in before_release]
+        work = [replace(each, wait=()) if type(each) is Product else each for each in before_release]
         started = Symbol(build.TRUE.dtype, 1, None, next(self.ids), "in_flight", mutable=True)
-        finish_previous = ptx("wgmma_wait", PENDING=1), If(started, self._release(stages, steps_back=1))
+        finish_previous = ptx("wgmma_wait", PENDING=len(products)), If(started, self._release(stages, steps_back=1))
         body = (*work, *finish_previous, Assign(started, build.TRUE), *map(self._advance, stages))
-        finish_last = *only.wait, If(started, self._release(stages, steps_back=1))
+        waits = [wait for each in products for wait in each.wait]
+        finish_last = *waits, If(started, self._release(stages, steps_back=1))
         return [Let(started, build.FALSE), replace(loop, body=body, unroll=1), *finish_last]
 
 

@@ -46,10 +46,7 @@ class MemoryOpHelper(ABC):
         tensor = getattr(sampler, "tensor", None)
         if tensor is None or tensor._memory.space not in self._SPACES:
             raise AuthorError(f"{type(self).__name__} takes a sampler of {' or '.join(self._SPACES)} memory")
-        if operation == "store" and tensor._access == "input":
-            raise AuthorError(f"{tensor.name!r} is an input and cannot be written; declare it with w.inout")
-        if operation == "load" and tensor._access == "output":
-            raise AuthorError(f"{tensor.name!r} is an output and cannot be read; declare it with w.inout")
+        tensor._check_access(operation == "store")
         self._sampler, self._writing = sampler, operation == "store"
         self._tensor, self._memory, self._rec = tensor, tensor._memory, tensor._rec
         self._unfinished: AuthorError | None = None
@@ -116,7 +113,7 @@ class MemoryOpHelper(ABC):
         access, rec, dtype = self._finish(), self._rec, self._memory.dtype
         if self._writing:
             if self._scatters or (any(y.present for y in self._rows.values()) and not self._sampler._y.is_box):
-                self._require_defined_start("a scatter")
+                self._tensor._require_defined_start("a scatter")
 
             def write(piece: Piece, vector: Expr) -> Statement:
                 return self._write(piece, arithmetic.to_storage(rec, vector, dtype))
@@ -132,12 +129,7 @@ class MemoryOpHelper(ABC):
 
     def _finalize_atomic(self, operation: str) -> Tile:
         access = self._finish()
-        self._require_defined_start("atomics")
-        if self._scatters and self._mask is None:
-            raise AuthorError(
-                "these atomics are indexed by loaded data, so the fill past its edge would be counted too; "
-                "pass mask=sampler.valid(origin) of that load, or mask=True if no fill can occur"
-            )
+        self._tensor._check_atomic_writes(self._scatters and self._mask is None)
         old = storing.atomic(access, self._memory, self._source, self._mask, operation)
         return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
@@ -184,14 +176,6 @@ class MemoryOpHelper(ABC):
             vouched=build.TRUE if writing or self._memory.is_array else rec.active,
             padded=writing and self._memory.space == "image",
         )
-
-    def _require_defined_start(self, writes: str) -> None:
-        tensor = self._tensor
-        if tensor._access == "output" and not tensor._has_init:
-            raise AuthorError(
-                f"{writes} would leave the rest of {tensor.name!r} undefined; "
-                "declare it with w.output(..., init=0) or with w.inout"
-            )
 
 
 class MemoryOpBufferHelper(MemoryOpHelper):

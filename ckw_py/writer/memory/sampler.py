@@ -140,6 +140,13 @@ class Tensor(Storage):
             joined = build.const(dtypes.bool_, z.stride == build.apply("scale", y.extent, y.stride))
         return SampledAxis(build.apply("scale", z.extent, y.extent), y.stride, y.edge, (joined, y.extent, z.stride))
 
+    def _check_atomic(self, operation: str) -> None:
+        if operation not in get_args(AtomicOperation):
+            raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
+        needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
+        if self.dtype.itemsize < 4 or needs_integers or self._memory.space in ("image", "private"):
+            raise AuthorError(f"there is no atomic {operation} for {self}; use a buffer of a 32- or 64-bit type")
+
     def _component(self, value: Expr) -> int | Tile:
         fixed = build.value_of(value)
         return scalar_tile(self._rec, value, self._rec.root) if fixed is None else int(fixed)
@@ -222,11 +229,7 @@ class TensorSampler(Sampling):
 
         Of the lanes that hold copies of an element only one acts, and then the result cannot be used.
         """
-        if operation not in get_args(AtomicOperation):
-            raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
-        needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
-        if self.dtype.itemsize < 4 or needs_integers or self.tensor._memory.space in ("image", "private"):
-            raise AuthorError(f"there is no atomic {operation} for {self}; use a buffer of a 32- or 64-bit type")
+        self.tensor._check_atomic(operation)
         old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation)
         return self._from_column(old) if self._indexes_x(step, rows) else old
 

@@ -44,6 +44,27 @@ class Storage(NotOneValue):
     def dtype(self) -> DType:
         return self._memory.dtype
 
+    def _check_access(self, writing: bool) -> None:
+        if writing and self._access == "input":
+            raise AuthorError(f"{self.name!r} is an input and cannot be written; declare it with w.inout")
+        if not writing and self._access == "output":
+            raise AuthorError(f"{self.name!r} is an output and cannot be read; declare it with w.inout")
+
+    def _require_defined_start(self, writes: str) -> None:
+        if self._access == "output" and not self._has_init:
+            raise AuthorError(
+                f"{writes} would leave the rest of {self.name!r} undefined; "
+                "declare it with w.output(..., init=0) or with w.inout"
+            )
+
+    def _check_atomic_writes(self, scatters_unmasked: bool) -> None:
+        self._require_defined_start("atomics")
+        if scatters_unmasked:
+            raise AuthorError(
+                "these atomics are indexed by loaded data, so the fill past its edge would be counted too; "
+                "pass mask=sampler.valid(origin) of that load, or mask=True if no fill can occur"
+            )
+
 
 class Sampling(NotOneValue):
     def __init__(

@@ -14,10 +14,11 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import Symbol
 from ckw_py.ir.local import Arrangement
-from ckw_py.ir.statements import For, If
+from ckw_py.ir.statements import For, If, Intrinsic
 from ckw_py.static.layout import Digit, Layout, tidy
 from ckw_py.targets.capabilities import MatrixInstruction
 from ckw_py.writer import arithmetic, products
+from ckw_py.writer.memory.access import guarded
 from ckw_py.writer.memory.staged import LocalBlock
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
@@ -37,7 +38,7 @@ def accumulate(rec: Recorder, acc: Value, left: LocalBlock | Value, right: Local
         and right.shape[0] % instruction.k == 0
     )
     if isinstance(left, Value) and left.dtype is right.dtype and left.dtype not in known:
-        left = _spill(rec, left)  # Each lane needs whole rows, and no matrix instruction would gather them.
+        left = share(rec, left, True)  # Each lane needs whole rows, and no matrix instruction would gather them.
     if isinstance(left, Value) and not (suits and _is_operand_fragment(left, acc, known[right.dtype])):
         raise AuthorError(
             "a tile can multiply a staged block only if both have one type (use .astype), which is not i8. In f16 "
@@ -53,7 +54,8 @@ def accumulate(rec: Recorder, acc: Value, left: LocalBlock | Value, right: Local
     first = arithmetic.stored(rec, left, left.dtype) if isinstance(left, Value) else left
     feature, native = rec.capabilities.product(rec, registers, acc.layout, first, right)
     with rec.capture() as emulated:
-        _by_arithmetic(rec, acc, left if isinstance(left, LocalBlock) else _spill(rec, left), right, unrolled=False)
+        block = left if isinstance(left, LocalBlock) else share(rec, left, True)
+        _by_arithmetic(rec, acc, block, right, unrolled=False)
     rec.emit(If(build.feature(feature), (native,), tuple(emulated)))
 
 
@@ -63,12 +65,19 @@ def _is_operand_fragment(left: Value, acc: Value, instruction: MatrixInstruction
     return left.dtype in dtypes.HALVES and same_rows and repeats is not None and not repeats.column_digits
 
 
-def _spill(rec: Recorder, tile: Value) -> LocalBlock:
+def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
+    """The tile as a staged block. `optional` is for a path that only some targets take."""
     arrangement = Arrangement.of(tile.dtype, *tile.layout.shape)
-    memory = rec.allocate("fragments", tile.dtype, arrangement.slot_elements, optional=True)
+    memory = rec.allocate("fragments", tile.dtype, arrangement.slot_elements, optional=optional)
     block = LocalBlock(memory, ZERO, arrangement, rec=rec, scope=rec.scope)
     rec.barrier()
-    block.write(rec, arithmetic.stored(rec, tile, tile.dtype))
+    with rec.capture() as stores:
+        block.write(rec, arithmetic.stored(rec, tile, tile.dtype))
+    for statement in guarded(rec.holds_first_copy(tile.layout), stores):
+        rec.emit(statement)
+    if tile.dtype in rec.capabilities.matrix_instructions:
+        # An asynchronous product reads local memory by a path of its own, which no barrier orders without a fence.
+        rec.emit(If(build.feature("async_product"), (Intrinsic("proxy_fence"),)))
     rec.barrier()
     return block
 

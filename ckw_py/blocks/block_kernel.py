@@ -1,0 +1,132 @@
+"""The finished block kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from typing import Any
+
+from ckw_py.blocks import whole_products
+from ckw_py.blocks.lowering.launches import lower
+from ckw_py.blocks.program import Node, Program, is_whole, names_in
+from ckw_py.blocks.schedule import Schedule
+from ckw_py.blocks.scheduling import choosing
+from ckw_py.blocks.scheduling.workload import Workload
+from ckw_py.dtypes import Number
+from ckw_py.errors import ArgumentError, AuthorError, LimitError
+from ckw_py.ir.expr import Expr
+from ckw_py.kernel import Kernel, Launches, Placement
+from ckw_py.signature import Launch
+from ckw_py.static.limits import RecordingLimitError
+from ckw_py.targets.target import Target
+
+# For a dim that is not given: large enough to fill any device.
+_USUAL_DIM = 4096
+_SCHEDULES_TRIED, _LOWERINGS_KEPT = 12, 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockKernel(Kernel):
+    """What `BlockWriter.finish` returns. It goes wherever a Kernel does, and becomes one or more of those for each call."""
+
+    program: Program
+    # The block sizes that are not left to the scheduler.
+    pinned: Mapping[str, int] = field(default_factory=dict)
+
+    @staticmethod
+    def of(program: Program) -> BlockKernel:
+        return BlockKernel(
+            program.name, program.arguments, Launch((), None), program.requirements, None, (), (), (), program
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def explicit(self, target: Target, /, **sizes: Number) -> list[Kernel]:
+        """The kernels that a call would run on `target`, in order, for reading.
+
+        `sizes` gives dims, block sizes and scalars by name. A dim that is left out counts as 4096.
+        """
+        if not isinstance(target, Target):
+            raise ArgumentError(
+                f"explicit takes a Target, such as device.target or Target.named('h100'), not {target!r}"
+            )
+        kernel = self.with_block_sizes(**{name: sizes.pop(name) for name in self.program.block_sizes if name in sizes})
+        scalars = [each.name for each in self.arguments if each.name not in self.program.tensors]
+        for name, size in sizes.items():
+            if name not in (known := [*self.program.dims, *self.program.block_sizes, *scalars]):
+                raise ArgumentError(f"{self.name} has no dim, block size or scalar {name!r}, only {', '.join(known)}")
+            if name not in scalars:
+                sizes[name] = _count(name, size, 0)
+        return list(kernel._launches(target, self._usual_sizes() | sizes, {}).kernels)
+
+    def with_block_sizes(self, /, **sizes: int) -> BlockKernel:
+        """The same kernel, with these block sizes on every device."""
+        for name in sizes.keys() - self.program.block_sizes:
+            raise ArgumentError(f"{self.name} has no block size {name!r}, only {list(self.program.block_sizes)}")
+        return (
+            replace(self, pinned={**self.pinned, **{x: _count(x, n, 1) for x, n in sizes.items()}}) if sizes else self
+        )
+
+    def emit(self, target: Target) -> str:
+        """The sources of `explicit(target)`, one after another."""
+        return "\n".join(kernel.emit(target) for kernel in self.explicit(target))
+
+    def _fitted(self, target: Target) -> list[Kernel]:
+        return []
+
+    def _usual_sizes(self) -> dict[str, Number]:
+        return dict.fromkeys(names_in_all(self._formulas()), _USUAL_DIM)
+
+    def _formulas(self) -> list[Expr]:
+        wholes = [each.formula for each in self.program.extents if isinstance(each, Node) and is_whole(each)]
+        return [*super()._formulas(), *filter(None, wholes)]
+
+    def _schedules(
+        self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]
+    ) -> Iterator[tuple[Program, Schedule]]:
+        """Best first. Some may turn out not to fit."""
+        # Any other scalar may change under the same schedule.
+        sizes = {name: sizes[name] for name in self._usual_sizes()}
+        return choosing.schedules(Workload(self.program, target, sizes, placements, self.pinned), self._with_loops)
+
+    def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
+        errors: list[AuthorError] = []
+        for program, schedule in islice(self._schedules(target, sizes, placements), _SCHEDULES_TRIED):
+            try:
+                return self._lowered(program, schedule, target)
+            except AuthorError as error:
+                if not isinstance(error, LimitError):
+                    raise
+                errors.append(error)
+        places = [each.location for each in [*errors, *self.program.having("product"), self.program]]
+        reason = (
+            errors[0].args[0].partition(";")[0]
+            if errors
+            else "its products need too many registers or too much local memory"
+        )
+        raise RecordingLimitError(
+            f"{self.name} cannot be placed on {target.name} ({reason}); in place of a long fixed or whole extent, take one "
+            "from w.block_sizes and loop over it with w.range",
+            places[0],
+        )
+
+    @cached_property
+    def _with_loops(self) -> Any:
+        return lru_cache(partial(whole_products.with_loops, self.program))
+
+    @cached_property
+    def _lowered(self) -> Any:
+        return lru_cache(_LOWERINGS_KEPT)(lower)
+
+
+def names_in_all(formulas: list[Expr]) -> list[str]:
+    return sorted({name for each in formulas for name in names_in(each)})
+
+
+def _count(name: str, given: Any, least: int) -> int:
+    if isinstance(given, bool) or not hasattr(given, "__index__") or given < least:
+        raise ArgumentError(f"{name!r} must be an integer of at least {least}, not {given!r}")
+    return int(given)

@@ -1,0 +1,1 @@
+"""Carries out a schedule by driving a KernelWriter."""

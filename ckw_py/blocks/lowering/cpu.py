@@ -1,0 +1,193 @@
+"""On a CPU one work-item takes a large block, keeps it in private arrays, and loops over it a few vectors at a time."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from ckw_py.blocks.analysis import live_lengths, sources
+from ckw_py.blocks.lowering.holders import Holder, InArray
+from ckw_py.blocks.lowering.statements import Lowering
+from ckw_py.blocks.lowering.windows import Span, Window, runs_down
+from ckw_py.blocks.program import Extent, Frame, Node, is_whole
+from ckw_py.dtypes import DType, compute_type
+from ckw_py.ir import build
+from ckw_py.ir.expr import Expr
+from ckw_py.static.layout import Layout
+from ckw_py.targets.target import Target
+from ckw_py.tiles.tile import Tile
+from ckw_py.writer.memory.edge import Edge
+
+# The side of a square that is transposed in registers, and the rows that a reduction down columns takes at once.
+_SQUARE = _ROWS_AT_ONCE = 8
+# No piece is longer, so an array with this much to spare needs no guards.
+_LONGEST_PIECE = 128
+_CHEAP = frozenset(
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "multiply_add",
+        "negative",
+        "absolute",
+        "minimum",
+        "maximum",
+        "where",
+        "less",
+        "less_equal",
+        "equal",
+        "not_equal",
+        "logical_and",
+        "logical_or",
+        "logical_not",
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+        "invert",
+        "left_shift",
+        "right_shift",
+    ]
+)
+
+
+def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
+    """The accumulators of a product's innermost loop, for a block of this shape."""
+    vector = max(target.vector_bytes // max(dtype.itemsize, 4), 1)
+    if rows == 1:
+        return 1, 8 * vector
+    # AVX-512 has 32 registers. Elsewhere twelve accumulators fill sixteen: as 6 rows of 2, LLVM 14 spills them.
+    shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.vector_bytes >= 64 else [(4, 3), (4, 2), (8, 1)]
+    height, count = min(shapes, key=lambda x: -(-columns // (x[1] * vector)) * x[1] * (1 + 0.25 / x[1] ** 2))
+    return height, count * vector
+
+
+class _Panels(Holder):
+    """A product's right factor, in strips of the accumulators' width, so that the innermost loop reads one stream."""
+
+    def __init__(self, out: CpuLowering, dtype: DType, layout: Layout, frame: Frame, width: int) -> None:
+        super().__init__(out, dtype, layout)
+        rows, columns = (out.cuts[extent].most for extent in frame)
+        self._array, self._width = out.w.private("panels", dtype, (-(-columns // width), rows + _SQUARE, width)), width
+
+    def read(self, window: Window) -> Tile:
+        return self._array.sampler(window.layout.shape, edges=Edge.UNCHECKED).load(self._origin(window))
+
+    def write(self, window: Window, tile: Any) -> None:
+        self._array.sampler(window.layout.shape, edges=Edge.UNCHECKED).store(self._origin(window), tile)
+
+    def _origin(self, window: Window) -> list[Tile]:
+        panel, column = (build.apply(name, window.columns.start, self._width) for name in ("floor_divide", "remainder"))
+        return [*map(self.out.number, (panel, window.rows.start, column))]
+
+
+class CpuLowering(Lowering):
+    @cached_property
+    def _live(self) -> dict[Extent, tuple[Any, Expr]]:
+        return {extent: end for extent, end in live_lengths(self.program).items() if not is_whole(extent)}
+
+    @cached_property
+    def _packed(self) -> dict[object, Holder]:
+        return {}
+
+    def live_length(self, extent: Extent) -> Expr:
+        if extent not in self._live:
+            return self.length(extent)
+        start, end = self._live[extent]
+        return build.apply("minimum", build.subtract(end, self.index(start)), self.length(extent))
+
+    def layout_for(self, statement: Node) -> Layout:
+        if statement.op == "reduce":
+            (operand,), axis = statement.inputs, statement.detail[1]
+            return self._layout(operand.matrix, [operand], None, axis)
+        if statement.op in ("store", "atomic"):
+            turned = statement.access.sampler.tensor in self.schedule.turned
+            return self._layout(statement.matrix, [statement.access.value], turned)
+        if statement.op in ("assign", "declare"):
+            return self._layout(statement.matrix, statement.inputs, statement.matrix[1] == 1)
+        return self._layout(statement.matrix, [statement], None)
+
+    def _layout(self, frame: Frame, values: Any, down: bool | None, reduced: int | None = None) -> Layout:
+        """`down` says whether the result's elements lie in memory down its columns."""
+        ways = {self._lies_down(source) != flipped for value in values for source, flipped in sources(value)}
+        ways |= set() if down is None else {down}
+        along = int(frame[1] != 1 and (ways != {True} or frame[0] == 1))
+        sizes = [1, 1]
+        sizes[along] = self.cuts[frame[along]].piece
+        if len(ways) > 1 and 1 not in frame:
+            sizes = [_SQUARE, _SQUARE]
+        elif reduced == 1 - along:
+            sizes = [_ROWS_AT_ONCE if at == reduced else min(n, 16) for at, n in enumerate(sizes)]
+        cuts = [self.cuts[extent] for extent in frame]
+        if not cuts[1 - along].looped and cuts[1 - along].piece > 2:
+            sizes[along] = min(sizes[along], 16)
+        return Layout.registers(*(size if cut.looped else cut.piece for size, cut in zip(sizes, cuts, strict=True)))
+
+    def _lies_down(self, source: Node) -> bool:
+        if holder := self.holders.get(source):
+            return isinstance(holder, InArray) and runs_down(holder.layout)
+        return source.op == "load" and source.detail.tensor in self.schedule.turned
+
+    def long_holder(self, dtype: DType, frame: Frame, layout: Layout, name: str) -> Holder:
+        across = int(not runs_down(layout) or frame[0] == 1)
+        rows, columns = (
+            -(-cut.most // 16) * 16 + (_LONGEST_PIECE + 16 if at == across else 32) if cut.looped else cut.piece
+            for at, cut in enumerate(self.cuts[extent] for extent in frame)
+        )
+        return InArray(self, dtype, layout, (rows, columns), name)
+
+    def holder_of(self, node: Node) -> Holder | None:
+        """A costly value that several statements use is worked out once, where a block of fixed size can hold it."""
+        is_costly = node.op == "map" and node.detail not in _CHEAP and len(self.holding.sinks.get(node, ())) > 1
+        fits = not any(map(is_whole, node.matrix)) and any(self.cuts[extent].looped for extent in node.matrix)
+        if is_costly and fits and node not in self.holders and node not in self._packed:
+            self.holders[node] = self._in_array(node, node.dtype, node)
+        return super().holder_of(node)
+
+    def _in_array(self, node: Node, dtype: DType, key: object) -> Holder:
+        if key not in self._packed:
+            with self.hoisted(node):
+                layout = self._layout(node.matrix, [node], None if key is node else False)
+                name = self.program.names.get(node, "block")
+                self._packed[key] = holder = self.long_holder(dtype, node.matrix, layout, name)
+                self._copy(node, holder)
+        return self._packed[key]
+
+    def _copy(self, node: Node, holder: Holder) -> None:
+        for window in self.windows(node.matrix, holder.layout):
+            holder.write(window, self.whole_piece(node, window, False, holder.dtype))
+
+    def multiply(self, product: Node) -> None:
+        (start, left, right), total = product.operands, self.holders[product.detail]
+        dtype, (rows, columns) = compute_type(total.dtype), (self.cuts[extent] for extent in product.matrix)
+        height, width = register_tile(self.target, dtype, rows.most, columns.most)
+        if not rows.looped and rows.piece > height:
+            width = min(width, max(self.target.vector_bytes // dtype.itemsize, 1))
+        layout = Layout.registers(height if rows.looped else rows.piece, width if columns.looped else columns.piece)
+        held = self.holder_of(left)
+        is_ready = isinstance(held, InArray) and compute_type(held.dtype) is dtype
+        lefts = held if held and is_ready else self._in_array(left, dtype, (left, dtype))
+        # Packing would take as long as the product, where one tile of rows is all that shares it.
+        is_direct = not rows.looped and not any(self._lies_down(x) != flipped for x, flipped in sources(right))
+        rights = None if is_direct else self._in_panels(right, dtype, layout.shape[1])
+        for across in self.spans(product.matrix[1], layout.shape[1]):
+            for down in self.spans(product.matrix[0], layout.shape[0]):
+                window = Window(down, across, layout)
+                acc = self.w.var(
+                    total.read(window) if start is None else self.piece(start, window), layout=layout, dtype=dtype
+                )
+                with self.loop(build.ZERO, self.live_length(left.matrix[1]), build.ONE, unroll=1) as k:
+                    inner = Span(k, self.rec.scope)
+                    column, row = window.without(1)._replace(columns=inner), window.without(0)._replace(rows=inner)
+                    factor = rights.read(row) if rights else self.whole_piece(right, row, False, dtype)
+                    acc.mma(self.converted(lefts.read(column), dtype), factor)
+                total.write(window, acc[...])
+
+    def _in_panels(self, node: Node, dtype: DType, width: int) -> Holder:
+        if (key := (node, dtype, width)) not in self._packed:
+            with self.hoisted(node):
+                height, across = self._layout(node.matrix, [node], False).shape
+                if self.cuts[node.matrix[1]].looped:
+                    across = _SQUARE if height > 1 and width % _SQUARE == 0 else width
+                self._packed[key] = _Panels(self, dtype, Layout.registers(height, across), node.matrix, width)
+                self._copy(node, self._packed[key])
+        return self._packed[key]

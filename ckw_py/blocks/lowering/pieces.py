@@ -1,0 +1,222 @@
+"""Works out one window of a value, from the same window of its operands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ckw_py.blocks.analysis import axis_length, find_held
+from ckw_py.blocks.lowering.emitter import Emitter
+from ckw_py.blocks.lowering.holders import Holder, through_memory
+from ckw_py.blocks.lowering.windows import Span, Window, runs_down
+from ckw_py.blocks.program import ELEMENTWISE, Node, Program, Variable
+from ckw_py.blocks.schedule import Schedule
+from ckw_py.dtypes import i32, i64
+from ckw_py.errors import replaying
+from ckw_py.ir import build
+from ckw_py.ir.expr import Expr
+from ckw_py.static.layout import Layout
+from ckw_py.targets.target import Target
+from ckw_py.tiles.functions import where
+from ckw_py.tiles.tile import Tile, record
+from ckw_py.writer import values
+from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.sampler import TensorSampler
+from ckw_py.writer.memory.sampling import MISSING
+from ckw_py.writer.operand import as_index, as_scalar
+
+_ONE_VALUE = Window.whole(Layout.registers(1, 1))
+
+
+class _Wanted(NamedTuple):
+    node: Node
+    window: Window
+    # Whether the window is of the node's transpose. Transposing moves down to the loads, so vectors stay whole.
+    flipped: bool
+
+
+class Place(NamedTuple):
+    """What a KernelWriter needs for one window of an access."""
+
+    sampler: TensorSampler
+    origin: list[Any]
+    options: dict[str, Any]
+
+
+class Evaluator(Emitter, ABC):
+    def __init__(self, program: Program, schedule: Schedule, target: Target, name: str, is_last: bool) -> None:
+        super().__init__(program, schedule, target, name, is_last)
+        self.holding = find_held(program, {extent for extent, cut in self.cuts.items() if cut.looped})
+        self.holders: dict[Node | Variable, Holder] = {}
+        # The origins and the counters.
+        self.coordinates: dict[Node, Expr] = {}
+        self._pieces: dict[_Wanted, Tile] = {}
+
+    @abstractmethod
+    def reduced(self, node: Node, window: Window) -> Tile:
+        """Of a reduction that is not held."""
+
+    def holder_of(self, node: Node) -> Holder | None:
+        return self.holders.get(node) or (self.holders[node.detail] if node.op == "read" else None)
+
+    def loaded(self, node: Node, window: Window) -> Tile:
+        """The window lies as the tensor does."""
+        sampler, origin, options = self.place(node, window)
+        return sampler.load(origin, **options)
+
+    def piece(self, given: Any, window: Window, flipped: bool = False) -> Any:
+        """A number stays as it is. A tile has extent 1 on the axes where the value has."""
+        if not isinstance(given, Node):
+            return given
+        if turns := runs_down(window.layout):
+            window, flipped = window.T, not flipped
+        pending = [goal := _wanted(given, window, flipped)]
+        while pending:  # A chain of operations may be longer than Python's stack.
+            if self._is_ready(wanted := pending[-1]):
+                pending.pop()
+                continue
+            with replaying(wanted.node.location), self.hoisted(wanted.node, *wanted.window.spans):
+                holder = self.holder_of(wanted.node)
+                operands = [] if holder else self._operands(*wanted)
+                missing = [each for each in operands if isinstance(each, _Wanted) and not self._is_ready(each)]
+                if not missing:
+                    tiles = [self._pieces[each] if isinstance(each, _Wanted) else each for each in operands]
+                    self._pieces[wanted] = self._named(wanted.node, self._work_out(*wanted, holder, tiles))
+            pending += reversed(missing)
+        return self._pieces[goal].T if turns else self._pieces[goal]
+
+    def scalar(self, given: Any) -> Any:
+        return self.piece(given, _ONE_VALUE)
+
+    def index(self, given: Any) -> Expr:
+        return as_index(self.rec, self.scalar(given), "a coordinate")
+
+    def _is_ready(self, wanted: _Wanted) -> bool:
+        return wanted in self._pieces and self._pieces[wanted]._scope.is_open
+
+    def _operands(self, node: Node, window: Window, flipped: bool) -> list[Any]:
+        if node.op == "slice":
+            source, *starts = node.operands
+            moves = zip(window.spans, starts[:: -1 if flipped else 1], strict=True)
+            rows, columns = (Span(build.add(span.start, start), span.scope, True) for span, start in moves)
+            return [_wanted(source, Window(rows, columns, window.layout), flipped)]
+        if node.op not in (*ELEMENTWISE, "transpose"):
+            return []
+        flipped ^= node.op == "transpose"
+        return [_wanted(each, window, flipped) if isinstance(each, Node) else each for each in node.operands]
+
+    def _work_out(self, node: Node, window: Window, flipped: bool, holder: Holder | None, tiles: list[Any]) -> Tile:
+        own = window.T if flipped else window
+        if holder:
+            tile = holder.read(own)
+            return tile.T if flipped else tile
+        match node.op:
+            case "map":
+                return record(node.detail, *tiles)
+            case "astype":
+                return tiles[0].astype(node.dtype, saturate=node.detail)  # type: ignore[no-any-return]
+            case "convert":
+                return self.converted(tiles[0], node.dtype)
+            case "view":
+                return tiles[0].view(node.dtype)  # type: ignore[no-any-return]
+            case "reshape" | "transpose" | "slice":
+                return tiles[0][...]  # type: ignore[no-any-return]
+            case "load" | "valid":
+                flipped ^= (turned := node.detail.tensor in self.schedule.turned)
+                stored = own.T if turned else own
+                if node.op == "load":
+                    tile = self.loaded(node, stored)
+                else:
+                    sampler, origin, options = self.place(node, stored)
+                    tile = sampler.valid(origin, **options)
+            case "reduce":
+                tile = self.reduced(node, own)
+            case "indices":
+                axis = int(node.matrix[0] == 1)
+                self.require(build.apply("less_equal", self.length(node.matrix[axis]), 2**31), "w.indices are i32")
+                axis ^= flipped
+                return self.positions(window.layout, axis) + self.number(build.cast(window.spans[axis].start, i32))
+            case "constant":
+                tile = self.w.constant(*node.detail)
+                if node.matrix == (1, 1):
+                    return tile
+                tile = tile[None] if len(node.shape) == 1 else tile
+                fits = own.layout.shape == tile.shape and own.spans == (Span(), Span())
+                tile = tile.to_layout(own.layout) if fits else through_memory(self, tile, own)
+            case _:
+                return self._parameter(node)
+        return tile.T if flipped else tile
+
+    def _parameter(self, node: Node) -> Tile:
+        if node.op == "scalar":
+            return self.scalars[node.detail]
+        if node.op in ("stride", "offset"):
+            return self.number(build.param(node.op, node.detail[0], axis=node.detail[1]))  # type: ignore[arg-type]
+        return self.number(self.coordinates[node] if node.op in ("origin", "counter") else self.length(node))
+
+    def _named(self, node: Node, tile: Tile) -> Tile:
+        if node.matrix == (1, 1) and tile._value.shape:
+            # Every lane has it, so it may decide a branch around a barrier.
+            same = self.rec.bind(build.apply("uniform", as_scalar(self.rec, tile, "one value")))
+            tile = Tile(self.rec, values.from_scalar(same, tile.dtype)) if tile.layout.lane_count > 1 else tile[0, 0]
+        tile._is_named = True
+        if name := self.program.names.get(node):
+            self.rec.give_name(tile._value, name)
+        return tile
+
+    def place(self, node: Node, window: Window) -> Place:
+        """The window lies as the tensor does."""
+        (sampled, coordinates, step, rows, *_), writes = node.access, node.op in ("store", "atomic")
+        turned, tensor = sampled.tensor in self.schedule.turned, self.tensors[sampled.tensor]
+        origin, edges = [self.index(each) for each in coordinates], list(sampled.edges)
+        if turned:
+            origin[-2:], edges[-2:] = origin[:-3:-1], edges[:-3:-1]
+        axes = [
+            replace(x, edge=edge)
+            for x, edge in zip(tensor.sampler(collapse=sampled.collapse)._axes, edges, strict=True)
+        ]
+        options: dict[str, Any] = {} if step is None else {"step": self.scalar(step)}
+        mask: Any = None
+        for axis, span in enumerate(window.spans):
+            if (at := node.access.tensor_axis(axis)) is None:
+                continue
+            extent = sampled.matrix[axis ^ turned]
+            overhangs = self.overhangs(extent, window.layout.shape[axis])
+            if edges[at] == Edge.UNCHECKED and (overhangs or span.is_shifted or isinstance(extent, Node)):
+                axes[at] = replace(axes[at], edge=Edge.fill(0))
+            if axis == 0 and rows is not None:
+                options["rows"] = self._row_indices(rows, window)
+                continue
+            if writes and overhangs and axis == 0 and step is not None:
+                mask = self.inside(self.length(extent), window, 0)
+            elif writes and overhangs:
+                end = build.add(origin[at], self.length(extent))
+                if end != axis_length(self.program, node, axis ^ turned):
+                    axes[at] = replace(axes[at], extent=self.rec.bind(build.apply("minimum", axes[at].extent, end)))
+            stride = self.index(step) if axis == 0 and step is not None else 1
+            origin[at] = self.rec.bind(build.add(origin[at], build.multiply(span.start, stride)))
+        if writes:
+            given = self.piece(node.access.mask, window, turned)
+            options["mask"] = given if mask is None else mask if given is None else mask & given
+        sampler = TensorSampler(tensor, window.layout.shape, window.layout, [*axes, *[MISSING] * sampled.as_column])
+        if sampled.as_column:
+            sampler._reported_axes = slice(1)
+        return Place(sampler, [*map(self.number, origin), *[0] * sampled.as_column], options)
+
+    def _row_indices(self, rows: Node, window: Window) -> Tile:
+        """Those past the block's end are padding."""
+        extent, column = rows.matrix[0], window.without(1)
+        indices = self.piece(rows, column).astype(i64, saturate=True)
+        if self.overhangs(extent, window.layout.shape[0]) or self.live_length(extent) != self.length(extent):
+            indices = where(self.inside(self.live_length(extent), column, 0), indices, -1)
+        return indices if indices.shape else self.in_layout(indices, column.layout)
+
+
+def _wanted(node: Node, window: Window, flipped: bool) -> _Wanted:
+    if node.matrix == (1, 1):
+        return _Wanted(node, _ONE_VALUE, False)
+    for axis, extent in enumerate(node.matrix):
+        if extent == 1:
+            window = window.without(axis ^ flipped)
+    return _Wanted(node, window, flipped)

@@ -1,0 +1,1 @@
+"""From the calls on a BlockWriter to a block program."""

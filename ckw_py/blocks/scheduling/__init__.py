@@ -1,0 +1,1 @@
+"""Chooses block sizes, pieces and launches for a target and a size class."""

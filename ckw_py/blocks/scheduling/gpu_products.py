@@ -1,0 +1,329 @@
+"""Schedules for a GPU program with products: each choice of pieces that fits, in the order of an estimate of its time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice, product
+from math import prod
+from typing import NamedTuple
+
+from ckw_py.blocks.analysis import inside, is_pure, plain_load, sources
+from ckw_py.blocks.lowering.gpu_layouts import instruction_for, tensor_core_layout
+from ckw_py.blocks.program import Extent, Node, ancestors, is_whole, names_in
+from ckw_py.blocks.schedule import Cut, Packed, Schedule
+from ckw_py.blocks.scheduling import common
+from ckw_py.blocks.scheduling.workload import Workload, power_of_two
+from ckw_py.dtypes import compute_type
+from ckw_py.ir.variant import ALIGNMENT_BYTES
+
+# An H100's rates in each microsecond, for one compute unit but for the last. Only their ratios matter.
+_TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
+_MULTIPLY_ADDS = 2.0e5
+_FETCHED_BYTES = 9e4
+_STORED_ELEMENTS = 2.5e4
+_MEMORY_BYTES = 2.9e6
+_LAUNCH_MICROSECONDS, _SHORTEST_STEP = 2.0, 0.26
+# Terms of a sum that one part of a split takes at least.
+_SHORTEST_PART = 512
+# Products that a factor's elements must each take part in, for a packed copy to pay: one that is only transposed, and
+# one that spares working the factor out again.
+_WORTH_TURNING, _WORTH_COMPUTING = 1500, 512
+_MOST_PACKED_BYTES = 2**30
+_MOST_CHOICES = 4096
+_LONGEST_PIECE = 256
+
+
+class _Choice(NamedTuple):
+    microseconds: float
+    sizes: dict[str, int]
+    cuts: dict[Extent, Cut]
+    group: int
+    stages: int
+    # The groups that a split loop is shared among, or 0.
+    split_among: int
+
+
+def schedules(work: Workload) -> Iterator[tuple[float, Schedule]]:
+    return _Chooser(work).schedules()
+
+
+class _Chooser:
+    def __init__(self, work: Workload) -> None:
+        self._work, self._program, self._target = work, work.program, work.target
+        self._products = work.program.having("product")
+        self._instructions = {each: instruction_for(work.target, each) for each in self._products}
+        self._on_tensor_cores, self._has_reductions = (
+            any(self._instructions.values()),
+            bool(work.program.having("reduce")),
+        )
+        self._roles: dict[Extent, set[str]] = {}
+        for each in self._products:
+            for extent, role in zip((*each.matrix, each.operands[2].matrix[0]), "mnk", strict=True):
+                self._roles.setdefault(extent, set()).add(role)
+
+    def schedules(self) -> Iterator[tuple[float, Schedule]]:
+        work, choices = self._work, []
+        options: dict[str | Extent, list[int]] = {}
+        for extent in self._roles:
+            for key in work.free_in(extent) or [extent]:
+                options.setdefault(key, self._options(extent, key))
+        for pieces in islice(product(*options.values()), _MOST_CHOICES):
+            choices += self._estimate(dict(zip(options, pieces, strict=True)))
+        for choice in sorted(choices, key=lambda each: each.microseconds):
+            yield choice.microseconds, self._schedule(choice)
+
+    def _options(self, extent: Extent, key: str | Extent) -> list[int]:
+        """For a block size, or for the pieces of a fixed extent."""
+        work, roles, capabilities = self._work, self._roles[extent], self._target.capabilities
+        is_wide = self._on_tensor_cores and capabilities.async_products
+        itemsize = max(self._itemsize(each) for each in self._products)
+        if "k" in roles and "n" not in roles:
+            line = 128 // itemsize
+            sizes = (
+                [line, 2 * line] if is_wide else [line // 2, line] if self._on_tensor_cores else [line, line // 2, 8]
+            )
+        elif "k" in roles:
+            sizes = [128, 64, 32] if self._on_tensor_cores else [32, 16]
+        elif "m" in roles:
+            sizes = [128, 256, *[192] * (not self._on_tensor_cores), 64, 32, 16]
+        else:
+            sizes = [*[256, 192] * is_wide, 128, 64, 32, 16, 8]
+        reach, least = work.reach(extent), work.least_size(key) if isinstance(key, str) else 1
+        unit = 32 // itemsize if self._on_tensor_cores else 8
+        if isinstance(key, str):
+            # A wider block only where the narrowest is not enough.
+            sizes = [n for n in sizes if n % least == 0] or [least]
+            floor = 64 if "n" in roles and is_wide else 16
+            return [n for n in sizes if n < 2 * max(reach, floor)] or [min(sizes)]
+        if reach == 1 and not is_whole(extent):
+            return [1]
+        unit = (
+            64
+            if reach > 32 and "m" in roles
+            else 32
+            if reach > 16 and not self._on_tensor_cores
+            else max(unit, 16 * ("m" in roles))
+        )
+        whole = -(-max(reach, 1) // unit) * unit
+        return [whole] * (whole <= _LONGEST_PIECE) + [n for n in sizes if n < whole and (n >= 32 or whole > 32)][:3]
+
+    def _itemsize(self, each: Node) -> int:
+        """Of its factors in local memory."""
+        return (found.operand_type if (found := self._instructions[each]) else compute_type(each.dtype)).itemsize
+
+    def _estimate(self, pieces: Mapping[str | Extent, int]) -> list[_Choice]:
+        work, program, target = self._work, self._program, self._target
+        sizes = {name: pieces.get(name, 32) for name in program.block_sizes if name not in work.pinned}
+        cuts = {}
+        for extent in program.extents:
+            length = work.length(extent, sizes)
+            piece = length if work.is_free(extent) else pieces.get(extent) or power_of_two(length, _LONGEST_PIECE)
+            cuts[extent] = Cut(piece, looped=length > piece)
+        variables = {each.detail: prod(cuts[n].piece for n in each.matrix) for each in self._products}
+        words = sum(area * max(each.dtype.itemsize // 4, 1) for each, area in variables.items())
+        words *= 1 + any(common.long_sums(work, sizes))
+        group, local_bytes = self._group(cuts, words), target.local_memory_bytes
+        if words > self._most_words(group) * group:
+            return []
+
+        values, fixed, ring = work.typical(sizes), 0, 0
+        steps: dict[Node | None, list[float]] = {}
+        counted: set[Node] = set()
+        for each in self._products:
+            (rows, columns), inner = (cuts[n].piece for n in each.matrix), cuts[each.operands[2].matrix[0]].piece
+            extents = (*each.matrix, each.operands[2].matrix[0])
+            repeats = prod(-(-max(work.length(n, sizes), 1) // cuts[n].piece) for n in extents)
+            loop, instruction = (*[None], *program.loops_around[each])[-1], self._instructions[each]
+            if instruction and inner % instruction.k == 0 and tensor_core_layout(instruction, rows, columns, group):
+                rate = _TENSOR_CORE_BYTE_PRODUCTS / self._itemsize(each) * (1 if rows >= 64 else 0.6)
+            else:
+                # A lane reads a row and a column from local memory for each square of its accumulators.
+                rate = _MULTIPLY_ADDS * 1.23 / (1 + 1.3 * (rows + columns) * group**0.5 / (rows * columns))
+            step = steps.setdefault(loop, [0, 0, 0])
+            step[0] += repeats * rows * columns * inner / rate
+            step[2] += _SHORTEST_STEP * (repeats - 1)
+            for factor, area in zip(each.operands[1:], (rows * inner, inner * columns), strict=True):
+                if factor in counted or (instruction and factor is each.operands[1] and self._is_result(factor)):
+                    continue
+                counted.add(factor)
+                size, is_staged = (
+                    area * self._itemsize(each),
+                    plain_load(factor) and self._itemsize(each) == factor.dtype.itemsize,
+                )
+                raw = 0 if is_staged else sum(area * x.dtype.itemsize for x, _ in sources(factor) if x.op == "load")
+                moves = factor.depth >= each.depth > 0 or repeats > 1
+                step[1] += moves * repeats * (raw or size) / _FETCHED_BYTES
+                if self._packs(each, factor, sizes, cuts) is not None or is_staged:
+                    ring, fixed = (ring + size, fixed) if moves else (ring, fixed + size)
+                else:
+                    ring, fixed = ring + raw * moves, fixed + size
+                    step[2] += moves * repeats * 4 * area / _MULTIPLY_ADDS
+        # With TMA, the rest is for signals and for the result on its way out.
+        room = (
+            local_bytes - fixed - (local_bytes // 8 if target.capabilities.bulk_copies else 1024 * self._has_reductions)
+        )
+        most = (
+            2
+            if not target.capabilities.async_copies
+            else 8
+            if self._on_tensor_cores and not self._has_reductions
+            else 3
+        )
+        stages = min(room // ring, most) if ring else 1
+        if stages < 1 or fixed > local_bytes:
+            return []
+
+        in_block = 0.0
+        for loop, (multiplying, fetching, rest) in steps.items():
+            others = [
+                x.inputs[0] if x.op == "reduce" else x
+                for x in (loop.body if loop else ())
+                if x.op in ("assign", "reduce")
+            ]
+            rest += sum(4 * prod(cuts[n].piece for n in each.matrix) / _MULTIPLY_ADDS + 0.02 for each in others)
+            # The two overlap only in part.
+            step_time = max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching, _SHORTEST_STEP) + rest
+            shallow = {1: 1.5, 2: 1.1 if most > 2 and not others else 1, 3: 1.01 if most > 3 else 1}.get(stages, 1)
+            loops = (*program.loops_around[loop], loop) if loop else ()
+            in_block += step_time * (shallow if ring else 1) * prod(work.steps(each, values) for each in loops)
+        blocks, units, area = work.blocks(sizes), target.compute_units, sum(variables.values())
+        choices = []
+        for among in (0, units, 2 * units) if self._loop_to_split else (0,):
+            parts = 1
+            if among:
+                assert self._loop_to_split
+                parts = min(among // max(blocks, 1), work.steps(self._loop_to_split, values) // self._least_steps(cuts))
+            if parts > 1 or not among:
+                busy = -(-parts * blocks // units) * (in_block / parts + area / _STORED_ELEMENTS)
+                summing = _LAUNCH_MICROSECONDS + parts * area * max(4 * blocks / _MEMORY_BYTES, 4 / _FETCHED_BYTES)
+                total = max(busy, self._traffic) + 0.4 * min(busy, self._traffic) + summing * (parts > 1)
+                choices.append(_Choice(total, sizes, cuts, group, stages, among))
+        return choices
+
+    def _group(self, cuts: Mapping[Extent, Cut], words: int) -> int:
+        target, largest = self._target, max(self._products, key=lambda each: prod(cuts[n].piece for n in each.matrix))
+        rows, columns = (cuts[n].piece for n in largest.matrix)
+        if (found := self._instructions[largest]) and rows % found.accumulator.shape[
+            0
+        ] == columns % found.accumulator.shape[1] == 0:
+            group = target.capabilities.accumulator_layout(rows, columns).lane_count
+            if group <= target.max_group_size:
+                return group
+        roomy = 128 * (128 if target.capabilities.async_copies else 96)
+        wanted = 256 if words > roomy else 128 if words >= 64 * 32 else 64
+        return min(wanted, 1 << target.max_group_size.bit_length() - 1)
+
+    def _most_words(self, group: int) -> int:
+        """Of accumulators, in each lane's registers."""
+        capabilities = self._target.capabilities
+        return (
+            160
+            if capabilities.async_products and self._on_tensor_cores and group <= 256
+            else 128
+            if capabilities.async_copies
+            else 96
+        )
+
+    @cached_property
+    def _loop_to_split(self) -> Node | None:
+        loop = common.splittable_loop(self._work, dict.fromkeys(self._program.block_sizes, 64))
+        return loop if loop and set(self._products) <= set(inside(loop)) else None
+
+    def _least_steps(self, cuts: Mapping[Extent, Cut]) -> int:
+        return max(_SHORTEST_PART // cuts[self._products[0].operands[2].matrix[0]].piece, 1)
+
+    @cached_property
+    def _traffic(self) -> float:
+        work = self._work
+        read = [each for each in self._program.tensors.values() if each.access != "output"]
+        return sum(work.elements(each) * each.dtype.itemsize for each in read) / _MEMORY_BYTES
+
+    def _is_result(self, factor: Node) -> bool:
+        return any(each.op == "read" for each, _ in sources(factor))
+
+    def _packs(self, each: Node, factor: Node, sizes: Mapping[str, int], cuts: Mapping[Extent, Cut]) -> bool | None:
+        """None if a launch of its own would not pay, and otherwise whether that is to store it transposed."""
+        work, side = self._work, int(factor is not each.operands[1])
+        if (coordinates := self._coordinates(each, factor)) is None or any(cuts[n].looped for n in factor.matrix):
+            return None
+        origins, own, others = coordinates
+        values = work.typical(sizes)
+        uses = work.blocks(sizes, without=origins) * prod(work.steps(loop, values) for loop in others)
+        count = (
+            work.blocks(sizes) // max(work.blocks(sizes, without=origins), 1) * prod(work.steps(x, values) for x in own)
+        )
+        if count * prod(cuts[n].piece for n in factor.matrix) * self._itemsize(each) > _MOST_PACKED_BYTES:
+            return None
+        found, instruction = plain_load(factor), self._instructions[each]
+        products = uses * cuts[each.matrix[1 - side]].piece
+        loads = [(x, flipped != (x.detail.tensor in work.turned)) for x, flipped in sources(factor) if x.op == "load"]
+        is_transposed = loads[0][1] if loads else False
+        # Tensor cores read 8-bit factors only along the reduction axis. Multiply-adds are a tenth faster across it.
+        best = is_transposed if instruction and factor.dtype.itemsize > 1 else bool(side) if instruction else not side
+        if not found or factor.dtype.itemsize != self._itemsize(each):
+            return best if products >= _WORTH_COMPUTING and uses > 1 else None
+        if found[0].detail.tensor in work.unaligned and (uses > 1 or self._target.capabilities.bulk_copies):
+            return best
+        return (
+            best
+            if best != is_transposed and products >= (_WORTH_COMPUTING if instruction else _WORTH_TURNING)
+            else None
+        )
+
+    def _coordinates(self, each: Node, factor: Node) -> tuple[set[Node], list[Node], list[Node]] | None:
+        """If a factor can be packed: the origins and the loops that it depends on, and the other loops around it."""
+        if (key := (each, factor)) not in self._packable:
+            work, program, made_of = self._work, self._program, set(ancestors([factor]))
+            loops = program.loops_around[each]
+            own = [loop for loop in loops if loop.operands[3] in made_of]
+            counted = all(work.counts_on_host(loop, dict.fromkeys(program.block_sizes, 64)) for loop in own)
+            # Under a branch, the author may vouch for an access that another launch would make regardless.
+            is_plain = each.depth == len(loops) and not program.having("jump") and 1 not in factor.matrix
+            origins = {axis.origin for axis in program.grid if axis.origin in made_of and not is_whole(axis.block)}
+            is_known = origins == {x for x in made_of if x.op == "origin"} and is_pure(program, factor)
+            others = [loop for loop in loops[: factor.depth] if loop not in own]
+            self._packable[key] = (origins, own, others) if counted and is_plain and is_known else None
+        return self._packable[key]
+
+    @cached_property
+    def _packable(self) -> dict[object, tuple[set[Node], list[Node], list[Node]] | None]:
+        return {}
+
+    def _schedule(self, choice: _Choice) -> Schedule:
+        work, program, target = self._work, self._program, self._target
+        _, sizes, cuts, group, stages, among = choice
+        packed = {
+            (factor, 1 - side): Packed(factor, 1 - side, transposed)
+            for each in self._products
+            for side, factor in enumerate(each.operands[1:])
+            if (transposed := self._packs(each, factor, sizes, cuts)) is not None
+        }
+        # Multiply-adds between other work need the registers that TMA's warp would take.
+        bulk = self._on_tensor_cores or (not self._has_reductions and group >= 256)
+        is_even = all(work.counts_on_host(loop, sizes) for loop in program.having("loop")) and not program.having(
+            "jump"
+        )
+        is_staged = all(x.depth for each in self._products for x in each.operands[1:]) and not self._has_reductions
+        many = work.blocks(sizes) > target.compute_units or among > target.compute_units
+        rows, spread = cuts[self._products[0].matrix[0]].piece, [x for x in program.grid if x.origin]
+        in_matrix = len(spread) > 1 and all(names_in(x.block) or x.block != 1 for x in spread[-2:])
+        stores = [
+            each.dtype.itemsize for each in program.having("store") if each.access.sampler.tensor not in work.unaligned
+        ]
+        return common.settled(
+            work,
+            sizes,
+            cuts,
+            group,
+            unaligned=work.unaligned,
+            run=ALIGNMENT_BYTES // max(stores, default=ALIGNMENT_BYTES),
+            stages=stages,
+            bulk=bulk,
+            persistent=target.capabilities.bulk_copies and bulk and is_even and is_staged and many and rows >= 64,
+            band=max(2048 // rows, 1) if in_matrix else 1,
+            packed=tuple(packed.values()),
+            split=common.split_loop(self._loop_to_split, among, self._least_steps(cuts))
+            if among and self._loop_to_split
+            else None,
+        )
