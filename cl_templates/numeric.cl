@@ -127,6 +127,20 @@ static inline $T $NAME($T x) {
     return (rest * f + 1.0f) * as_$T(as_$U(shifted) << 23);
 }
 
+//: exp.f
+static inline $T $NAME($T x) {
+#pragma OPENCL FP_CONTRACT ON
+    const $T within = x < -104.0f ? ($T)(-104.0f) : x > 89.0f ? ($T)(89.0f) : x;
+    // Adding 1.5 * 2^23 + 254 rounds x / ln 2, and leaves twice its half's biased exponent in the low bits.
+    const $T shifted = within * 1.442695f + 12583166.0f, n = shifted - 12583166.0f;
+    const $T r = (within - n * 0.693359375f) + n * 0.00021219444f;
+    const $T rest = (((0.0013751314f * r + 0.008368942f) * r + 0.041669536f) * r + 0.16666518f) * r + 0.49999988f;
+    // Two factors reach the subnormal numbers. A plain 0 spares the slow way that some CPUs take to those.
+    const $U both = as_$U(shifted), first = both >> 1;
+    const $T second = x < -104.0f ? ($T)(0.0f) : as_$T((both - first) << 23);
+    return ((rest * (r * r) + r) + 1.0f) * as_$T(first << 23) * second;
+}
+
 //: saturate
 static inline $R $NAME($T x) {
     const $T low = ($T)($LOW), past = ($T)($PAST);

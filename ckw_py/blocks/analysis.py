@@ -1,6 +1,5 @@
 """Questions about a block program that both scheduling and lowering ask."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from ckw_py.blocks.program import ACCESSES, ELEMENTWISE, WRITES, Extent, Node, P
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 
+_WIDEST_HALO = 16
 _ACCUMULATING = {"add": "sum", "multiply_add": "sum", "maximum": "max", "minimum": "min"}
 
 
@@ -77,7 +77,7 @@ def inside(statement: Node) -> Iterator[Node]:
 
 def accumulators(program: Program, loop: Node) -> dict[Variable, str | None]:
     """The outer variables that a loop writes. One that only gathers terms has its "sum", "max" or "min"."""
-    statements, users = list(inside(loop)), Counter(operand for each in program.nodes for operand in each.inputs)
+    statements, users = list(inside(loop)), program.users
     own = {each.detail for each in statements if each.op == "declare"}
     kinds: dict[Variable, set[str | None]] = {}
     reads = {each for each in statements if each.op == "read"}
@@ -86,9 +86,9 @@ def accumulators(program: Program, loop: Node) -> dict[Variable, str | None]:
             value, kind = each.operands[0], None
             if each.op == "product" and value is None:
                 kind = "sum"
-            elif each.op == "assign" and isinstance(value, Node) and value.op == "map" and users[value] == 1:
+            elif each.op == "assign" and isinstance(value, Node) and value.op == "map" and len(users[value]) == 1:
                 terms = value.operands[2:] if value.detail == "multiply_add" else value.operands
-                if old := [x for x in terms if x in reads and x.detail is each.detail and users[x] == 1]:
+                if old := [x for x in terms if x in reads and x.detail is each.detail and len(users[x]) == 1]:
                     kind = _ACCUMULATING.get(value.detail)
                     reads.remove(old[0])
             kinds.setdefault(each.detail, set()).add(kind)
@@ -172,7 +172,7 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
             for axis, extent in enumerate(node.matrix):
                 at = node.access.tensor_axis(axis)
                 start = None if at is None else node.access.origin[at]
-                clipped = node.op == "store" and isinstance(start, Node) and start in origins and node.access.is_dense
+                clipped = node.op == "store" and isinstance(start, Node) and start in origins and (axis or node.access.is_dense)
                 ends[extent].add((start, axis_length(program, node, axis)) if clipped else None)
         elif node.op == "product":
             _, left, right = node.operands
@@ -186,3 +186,21 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
     stored = {extent for each in program.having("declare", "reduce") for extent in each.matrix}
     found = {extent: end for extent, each in ends.items() if len(each) == 1 and extent != 1 and (end := each.pop())}
     return {extent: end for extent, end in found.items() if end[0] in origins or extent not in stored}
+
+
+def row_reaches(program: Program) -> dict[Node, tuple[int, int]]:
+    """For each plain load of an input: how far above and below its rows lie those of loads that differ only in place."""
+    families: dict[object, list[tuple[Node, int, list[int]]]] = {}
+    for load in program.having("load"):
+        sampled, origin, *_ = load.access
+        y = origin[-2] if len(origin) > 1 and load.access.is_dense and load not in program.loops_around else None
+        if isinstance(y, Node) and y.formula and load.matrix[0] != 1:
+            base, height = build.split_constant(y.formula)
+            tops = [each.operands[1] if each.op == "slice" else 0 for each in program.users[load]]
+            families.setdefault((sampled, origin[:-2], base, load.depth), []).append((load, height, tops))
+    found = {}
+    for family in families.values():
+        heights = [height + top for _, height, tops in family for top in tops]
+        if heights and max(heights) - min(heights) <= _WIDEST_HALO:
+            found |= {load: (min(heights) - height, max(heights) - height) for load, height, _ in family}
+    return found

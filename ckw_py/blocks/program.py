@@ -6,6 +6,7 @@ Values have no effect, and are worked out wherever the lowering needs them. Afte
   stride, offset            ; the tensor's name, and the axis
   origin, counter           ; the grid's axis, or nothing
   constant                  ; an array, and its type if one was given
+  number                    the number, which has the node's type
   indices                   positions along the one axis that is longer than 1
   map                       operands, which broadcast; NumPy's name for the operation
   astype, convert, view     x; for astype, whether it saturates. convert does not round to f16 or bf16
@@ -168,6 +169,14 @@ class Program:
     def extents(self) -> tuple[Extent, ...]:
         frames = [each.matrix for each in self.nodes]
         return tuple(dict.fromkeys([1, *(n for frame in frames for n in frame), *(axis.block for axis in self.grid)]))
+
+    @cached_property
+    def users(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {each: [] for each in self.nodes}
+        for node in self.nodes:
+            for operand in node.inputs:
+                found[operand].append(node)
+        return found
 
     def having(self, *ops: str) -> list[Node]:
         return [each for each in self.nodes if each.op in ops]

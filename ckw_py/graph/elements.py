@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from ckw_py.blocks.functions import number
 from ckw_py.graph.values import Map, Value, number_in
 from ckw_py.library import fusion
 from ckw_py.library.elementwise.kernels import activations
@@ -38,8 +39,7 @@ def fuse(steps: Sequence[Map], arguments: Sequence[Value]) -> fusion.Fusion:
         tiles = dict(zip(arguments, given, strict=True))
         for step in steps:
             inputs = [
-                tiles[each] if each in tiles else fusion.constant(given[0], each.dtype, number_in(each))
-                for each in step.inputs
+                tiles[each] if each in tiles else number(given[0], each.dtype, number_in(each)) for each in step.inputs
             ]
             tiles[step] = STEPS[step.name](step, *inputs) if step.name in STEPS else record(step.name, *inputs)
         return tiles[steps[-1]]

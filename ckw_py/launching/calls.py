@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ckw_py.dtypes import Number
+from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.kernel import Launches, Placement
 from ckw_py.launching import shapes
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.plan import Binding, Step, Temporary, View
+from ckw_py.sizes import surely_equal, surely_multiple
 
 
 def placement_of(layout: MemoryLayout) -> Placement:
@@ -15,7 +17,15 @@ def placement_of(layout: MemoryLayout) -> Placement:
     turned = len(shape) > 1 and strides[-1] not in (0, 1) and strides[-2] == 1 and shape[-1] > 1 and shape[-2] > 1
     if turned:
         layout = layout._replace(shape=_swapped(shape), strides=_swapped(strides))
-    return Placement(layout.normalised().form().aligned, turned)
+    axes = zip(layout.shape[:-1], layout.byte_strides, strict=False)
+    starts = [
+        layout.skew,
+        layout.offset * layout.dtype.itemsize,
+        *(stride for n, stride in axes if not surely_equal(n, 1)),
+    ]
+    return Placement(
+        layout.strides[-1:] in ((), (1,)) and all(surely_multiple(x, ALIGNMENT_BYTES) for x in starts), turned
+    )
 
 
 def steps_of(

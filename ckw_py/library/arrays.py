@@ -146,16 +146,12 @@ def inverse_order(order: Sequence[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
-def as_lines(arrays: Sequence[Array], axis: int) -> tuple[bool, list[Array]]:
-    """For a walk along `axis`, which alone may differ in extent: whether it goes along rows, and the arrays so.
-
-    The other axes are merged. The axis becomes the last, unless the first array has a faster one.
-    """
+def as_lines(arrays: Sequence[Array], axis: int) -> list[Array]:
+    """With `axis`, which alone may differ in extent, as the last. The others are merged, and the fastest is next."""
     first = arrays[0]
     order = in_memory_order(first, (each for each, n in enumerate(first.shape) if n > 1 or each == axis))
     others = [each.with_rank(len(each.shape) or 1) for each in merged(arrays, (n for n in order if n != axis))]
-    lines = [
+    return [
         each._replace(shape=(*other.shape, each.shape[axis]), strides=(*other.strides, each.strides[axis]))
         for each, other in zip(arrays, others, strict=True)
     ]
-    return order[-1] == axis, lines if order[-1] == axis else [each.T for each in lines]

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 from ckw_py.dtypes import DType, Number
 from ckw_py.ir.variant import ALIGNMENT_BYTES
-from ckw_py.kernel import Kernel
-from ckw_py.library import tilings
+from ckw_py.kernel import Kernel, Placement
+from ckw_py.launching import shapes
+from ckw_py.launching.calls import placement_of, steps_of
+from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.library.arrays import Array, in_memory_order, merged
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
 from ckw_py.plan import Step, Temporary, View
@@ -21,8 +23,8 @@ from ckw_py.targets.target import Target
 _T = TypeVar("_T")
 # Rows of a temporary start on cache lines.
 _PITCH_BYTES = 128
-# Past these, an input that lies across the result is read with a stride, and not turned in local memory.
-_LEAST_TRANSPOSED, _MOST_TRANSPOSED = 8, 2
+# An input that lies across the result is worth a block's second axis only if it is this long both ways.
+_LEAST_TRANSPOSED = 8
 
 
 def source_of(array: Array) -> tuple[Source, Array]:
@@ -54,9 +56,7 @@ class Planner:
     steps: list[Step] = field(default_factory=list)
     # What else the tuner may try. Call it only once all steps are there.
     alternatives: Callable[[], Iterable[Any]] = tuple
-
-    def __post_init__(self) -> None:
-        self.tiler = tilings.Tiler(self.target, self.target.max_group_size)
+    _group_limit: GroupLimit | None = None
 
     def choose(self, default: _T, alternatives: Callable[[], Iterable[_T]]) -> _T:
         self.alternatives = alternatives
@@ -67,7 +67,7 @@ class Planner:
             largest = max(prod(step.kernel.launch.group or ()) for step in self.steps)
             return [GroupLimit(size) for size in (64, 128, 256, 512) if size < largest]
 
-        self.tiler = tilings.Tiler(self.target, *self.choose(GroupLimit(self.target.max_group_size), smaller))
+        self._group_limit = self.choose(None, smaller)
 
     def temporary(self, name: str, dtype: DType, shape: tuple[int, ...], pad_rows: bool = False) -> Array:
         stored = shape
@@ -83,7 +83,14 @@ class Planner:
             name: View(each.name, each.shape, each.strides, each.offset) if isinstance(each, Array) else each
             for name, each in bindings.items()
         }
-        self.steps.append(Step.of(kernel, **views))
+        Step.of(kernel, **views)
+        arrays = {name: each for name, each in bindings.items() if isinstance(each, Array)}
+        values = shapes.bind_dims(kernel, {name: each.shape for name, each in arrays.items()}) | views
+        target = replace(self.target, **self._group_limit._asdict()) if self._group_limit else self.target
+        launches = kernel._launches(target, values, _Placements(arrays))
+        steps, temporaries = steps_of(launches, views, values, suffix=f"_{len(self.temporaries)}")
+        self.steps += steps
+        self.temporaries += temporaries
 
     def copy(self, array: Array, dtype: DType) -> Array:
         """A copy of type `dtype` whose rows are contiguous and aligned."""
@@ -99,24 +106,26 @@ class Planner:
         every = merged(every, in_memory_order(out, range(len(out.shape))))
         every = [each.with_rank(max(len(each.shape), 2)) for each in every]
         out, *inputs = _with_other_fast_axis_as_rows(every)
-        tiler, (rows, columns) = self.tiler, map(capacity, out.shape[-2:])
-        sources, inputs = [source_of(each)[0] for each in inputs], [source_of(each)[1] for each in inputs]
-        turned = [number for number, each in enumerate(inputs) if _is_transposed(each)][:_MOST_TRANSPOSED]
-        streamed = [out, *(each for n, each in enumerate(inputs) if each.shape[-1] > 1 and n not in turned)]
-        widest = max(each.dtype.itemsize for each in streamed)
-        run = tilings.run_length(widest, all(each.moves_in_vectors for each in streamed))
-        if turned:
-            shape = tiler.for_transposing(rows, columns, widest, sum(inputs[n].dtype.itemsize for n in turned))
-            layout, steps = tiler.covering(*shape, run, widest), 1
-            for number in turned:
-                stored = inputs[number] = inputs[number].T
-                run = tilings.run_length(stored.dtype.itemsize, stored.moves_in_vectors)
-                reading = tiler.covering(*shape[::-1], run, widest)
-                sources[number] = sources[number]._replace(transposed=reading)
-        else:
-            layout, steps = tiler.for_elementwise(rows, columns, run)
-        settings = self.target, fusion or Fusion(out.dtype), tuple(sources), len(out.shape), layout, steps
-        self.run(recorded(elementwise, *settings), out=out, **{f"x{n}": each for n, each in enumerate(inputs)})
+        sources, inputs = zip(*map(source_of, inputs), strict=True)  # type: ignore[assignment]
+        kernel = recorded(elementwise, fusion or Fusion(out.dtype), sources, len(out.shape))
+        self.run(kernel, out=out, **{f"x{n}": each for n, each in enumerate(inputs)})
+
+
+class _Placements(Mapping[str, Placement]):
+    """Each is worked out only if it is asked for, since that may narrow a size class."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, name: str) -> Placement:
+        x = self._arrays[name]
+        return placement_of(MemoryLayout(x.dtype, x.shape, x.strides, offset=0, skew=int(not x.starts_aligned)))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
 
 
 def _is_transposed(array: Array) -> bool:

@@ -33,15 +33,8 @@ def record(name: str, *given: Any) -> Tile:
     rec = recorder_of(given)
     operands = [rec.operand(each) for each in given]
     if name in _MIRRORED:
-        name, given, operands = _MIRRORED[name], given[::-1], operands[::-1]
-    return traced(rec, rec.apply(name, *operands), name, *given)
-
-
-def traced(rec: TileWriter, value: TileValue, name: str, *given: Any) -> Tile:
-    tile = Tile(rec, value)
-    if rec.trace is not None:
-        rec.trace.calls.append((name, given, tile))
-    return tile
+        name, operands = _MIRRORED[name], operands[::-1]
+    return Tile(rec, rec.apply(name, *operands))
 
 
 def recorder_of(given: tuple[Any, ...]) -> TileWriter:
@@ -127,7 +120,7 @@ class TileOperators(DeviceValue):
     def __getitem__(self, key: Any) -> Tile:
         if key is not Ellipsis:
             self._rec.check_not_traced("part of a tile")
-        return traced(self._rec, self._rec.view(self._read(self._rec), key), "same", self)
+        return Tile(self._rec, self._rec.view(self._read(self._rec), key))
 
     def __iter__(self) -> Iterator[Tile]:
         return (self[at] for at in range(len(self)))
@@ -148,14 +141,12 @@ class TileOperators(DeviceValue):
 
     def astype(self, dtype: DTypeLike, *, saturate: bool = False) -> Tile:
         """To floats by rounding to nearest, to integers toward zero. `saturate` clamps to the type's range."""
-        value = self._rec.astype(self._read(self._rec), as_dtype(dtype), saturate)
-        return traced(self._rec, value, "astype", self, value.dtype, bool(saturate))
+        return Tile(self._rec, self._rec.astype(self._read(self._rec), as_dtype(dtype), saturate))
 
     def view(self, dtype: DTypeLike) -> Tile:
         """The same bits as another type of the same size."""
         check_view(self.dtype, as_dtype(dtype))
-        value = self._rec.bitcast(self._read(self._rec), as_dtype(dtype))
-        return traced(self._rec, value, "view", self, value.dtype)
+        return Tile(self._rec, self._rec.bitcast(self._read(self._rec), as_dtype(dtype)))
 
     def to_layout(self, layout: Layout) -> Tile:
         """The same elements in another layout. If the tile has lanes, the whole group must come here together."""

@@ -52,14 +52,6 @@ class Scope:
             scope = scope.parent
 
 
-@dataclass
-class Trace:
-    """The calls that a function makes on its tiles: each is a name, the arguments, and the tile that it gave."""
-
-    name: str
-    calls: list[tuple[str, tuple[object, ...], object]] = field(default_factory=list)
-
-
 class TileWriter(ABC):
     """Each value is the writer's own kind of TileValue. A `place` is the value of a variable."""
 
@@ -67,14 +59,14 @@ class TileWriter(ABC):
         self.root = self.scope = Scope()
         # For each line that updates a snapshot of a variable: its error, until one of its results is used.
         self.lost_updates: dict[tuple[CodeType, int], AuthorError | None] = {}
-        # Set while a function that must be elementwise is traced.
-        self.trace: Trace | None = None
+        # Its name, if all that is recorded is a function that must be elementwise.
+        self.elementwise_function: str | None = None
 
     def check_not_traced(self, what: str) -> None:
-        if self.trace is not None:
+        if self.elementwise_function is not None:
             raise AuthorError(
-                f"{self.trace.name!r} must be elementwise, but uses {what}, which would depend on how the arrays "
-                "are cut into tiles; do that step with an operator of its own"
+                f"{self.elementwise_function!r} must be elementwise, but uses {what}, which would depend on how the "
+                "arrays are cut into tiles; do that step with an operator of its own"
             )
 
     def shape_of(self, value: Any) -> tuple[Any, ...]:
@@ -103,6 +95,13 @@ class TileWriter(ABC):
 
     @abstractmethod
     def astype(self, value: Any, dtype: DType, saturate: bool) -> TileValue: ...
+
+    @abstractmethod
+    def convert(self, value: Any, dtype: DType) -> TileValue:
+        """Like `astype`, but without rounding to f16 or bf16."""
+
+    @abstractmethod
+    def number(self, value: Any, dtype: DType) -> TileValue: ...
 
     @abstractmethod
     def bitcast(self, value: Any, dtype: DType) -> TileValue: ...

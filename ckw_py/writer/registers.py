@@ -45,6 +45,12 @@ class RegisterWriter(Recorder):
     def astype(self, value: Value, dtype: DType, saturate: bool) -> TileValue:
         return arithmetic.astype(self, value, dtype, saturate)
 
+    def convert(self, value: Value, dtype: DType) -> TileValue:
+        return arithmetic.convert(self, value, dtype)
+
+    def number(self, value: Any, dtype: DType) -> TileValue:
+        return values.from_number(value, dtype)
+
     def bitcast(self, value: Value, dtype: DType) -> TileValue:
         return arithmetic.bitcast(self, value, dtype)
 

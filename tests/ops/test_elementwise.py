@@ -245,9 +245,8 @@ def test_activations_of_integers(device):
 
 
 def test_the_kernel_at_every_edge(device):
-    sources = Source(ckw.i32, transposed=ckw.Layout.registers(4, 2)), Source(ckw.i32, spans_columns=False)
-    kernel = elementwise(H100, Fusion(ckw.i32, np.subtract), sources, 2, ckw.Layout.registers(2, 4), 2)
-    check(kernel, lambda a, b: a.T - b, device=device)
+    kernel = elementwise(Fusion(ckw.i32, np.subtract), (Source(ckw.i32), Source(ckw.i32, spans_columns=False)), 2)
+    check(kernel, np.subtract, device=device)
 
 
 @pytest.mark.parametrize("target", [H100, ckw.Target.named("mali-g52")], ids=["h100", "mali"])

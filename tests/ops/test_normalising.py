@@ -8,7 +8,6 @@ from ckw_py.library.arrays import Array
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source
 from ckw_py.library.normalisation.kernels import Normalisation, normalise
 from ckw_py.library.normalisation.op import Normalise
-from ckw_py.library.reduction.kernels.lines import Walk
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
@@ -124,8 +123,8 @@ def test_row_lengths_share_kernels():
 
 
 def test_the_kernel_at_every_edge(device):
-    what, walk = Normalisation("layer_norm", Fusion(ckw.f32), has_weight=True), Walk(ckw.Layout.registers(2, 4), 1, 2)
-    kernel = normalise(H100, what, ckw.f32, [Source(ckw.f32, spans_rows=False)], 2, walk)
+    what = Normalisation("layer_norm", Fusion(ckw.f32), has_weight=True)
+    kernel = normalise(what, ckw.f32, [Source(ckw.f32, spans_rows=False)], 2)
     check(kernel, lambda x, weight, eps: layer_norm(x, eps) * weight, values={"eps": 0.5}, device=device)
 
 

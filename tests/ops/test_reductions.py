@@ -4,8 +4,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library.arrays import Array
-from ckw_py.library.reduction.kernels.lines import Walk
-from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
+from ckw_py.library.reduction.kernels.reductions import reduce
 from ckw_py.library.reduction.op import Reduce
 from ckw_py.testing import check
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
@@ -98,9 +97,7 @@ def test_sizes_share_kernels():
 
 
 def test_the_kernel_at_every_edge(device):
-    walk = Walk(ckw.Layout.registers(1, 4), axis=1, pieces=2)
-    kernel = reduce(H100, Reduction("max", ckw.f32), [("x", ckw.f32), ("y", ckw.f32)], 2, walk)
-    check(kernel, lambda x, steps, P: x.max(1, keepdims=True), sizes={"P": [1], "steps": [9]}, device=device)
+    check(reduce("max", ckw.f32, ckw.f32, ckw.f32, 2, divides=False), lambda x: x.max(1), device=device)
 
 
 @pytest.mark.parametrize(("name", "shape", "axis"), [("sum", (3, 1100), 1), ("argmax", (300, 24), 0)])

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ckw_py.blocks.analysis import live_lengths, sources
+from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.holders import Holder, InArray
 from ckw_py.blocks.lowering.statements import Lowering
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
@@ -179,7 +180,7 @@ class CpuLowering(Lowering):
                     inner = Span(k, self.rec.scope)
                     column, row = window.without(1)._replace(columns=inner), window.without(0)._replace(rows=inner)
                     factor = rights.read(row) if rights else self.whole_piece(right, row, False, dtype)
-                    acc.mma(self.converted(lefts.read(column), dtype), factor)
+                    acc.mma(converted(lefts.read(column), dtype), factor)
                 total.write(window, acc[...])
 
     def _in_panels(self, node: Node, dtype: DType, width: int) -> Holder:

@@ -22,7 +22,7 @@ from ckw_py.targets.target import Target
 from ckw_py.tiles.functions import where
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.writer import Scope
-from ckw_py.writer import arithmetic, constants, values
+from ckw_py.writer import constants, values
 from ckw_py.writer.kernel_writer import KernelWriter
 from ckw_py.writer.memory.sampler import Tensor
 from ckw_py.writer.operand import scalar_tile
@@ -96,10 +96,6 @@ class Emitter:
 
     def number(self, value: Expr) -> Tile:
         return scalar_tile(self.rec, value)
-
-    def converted(self, tile: Tile, dtype: DType) -> Tile:
-        """Without rounding to f16 or bf16."""
-        return Tile(self.rec, arithmetic.convert(self.rec, tile._read(self.rec), dtype))
 
     # Control flow, which needs none of the checks on an author's Python
 

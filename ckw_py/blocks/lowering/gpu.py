@@ -22,6 +22,7 @@ from ckw_py.static.layout import Layout
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.variable import Var
 from ckw_py.writer.memory import staged_products
+from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import Tensor
 from ckw_py.writer.memory.staged import StagedTile
 
@@ -124,7 +125,9 @@ class GpuLowering(Lowering):
         if packed := self._packing(product, side):
             with self.hoisted(factor) as scope:
                 tensor, number = self._packed(packed, dtype, "input")
-                sampler = tensor.sampler(tuple(tensor.shape[1:]))
+                # TMA takes only a fill. Any other copy is spared its guards.
+                edges = None if self.target.capabilities.bulk_copies and self.schedule.bulk else Edge.UNCHECKED
+                sampler = tensor.sampler(tuple(tensor.shape[1:]), edges=edges)
                 block = self._once(packed, lambda: sampler.stage((number, 0, 0), **self._staging(scope)))
             return block.T if packed.transposed else block
         if found := self._plain(product, side):

@@ -137,7 +137,7 @@ class Layouts:
         widths = [n for n in (8, 16, 32, 64, 128, 256, 4, 2, 1) if group % n == 0 == columns % n == rows % (group // n)]
         if not widths:
             return self.spread_over(rows, columns, 1)
-        across = min(widths, key=lambda n: rows * n // group + columns // n) if is_alone else widths[0]
+        across = min(widths, key=lambda n: (rows * n // group + columns // n, -n)) if is_alone else widths[0]
         down, narrow = group // across, min(across, 8)
         # Each lane reads local memory four neighbours at a time, whichever way the factor runs there.
         left_runs_down, right_runs_down = (self.is_stored_transposed(product, side) for side in (0, 1))

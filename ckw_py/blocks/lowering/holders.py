@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
+from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.windows import Window, runs_down
 from ckw_py.blocks.program import Frame
@@ -59,7 +60,7 @@ class InArray(Holder):
 
     def read(self, window: Window) -> Tile:
         sampler, origin = self._place(window.T if self._is_turned else window)
-        tile = self.out.converted(sampler.load(origin), self.dtype)
+        tile = converted(sampler.load(origin), self.dtype)
         return tile.T if self._is_turned else tile
 
     def write(self, window: Window, tile: Any) -> None:
@@ -87,7 +88,7 @@ class InPieces(Holder):
                 "keep the parts in variables of their own"
             )
         tile = self.out.in_layout(self._sampler.load(self._origin(window)), self.layout)
-        return self.out.converted(tile, self.dtype).to_layout(window.layout)
+        return converted(tile, self.dtype).to_layout(window.layout)
 
     def write(self, window: Window, tile: Any) -> None:
         whole = self.out.w.var(tile, layout=self.layout, dtype=self.dtype)
@@ -110,7 +111,7 @@ def through_memory(out: Emitter, tile: Tile, window: Window) -> Tile:
         out.rec.barrier()
     guarded = window._replace(rows=window.rows._replace(is_shifted=True))
     origin: list[Expr] = [span.start for span in window.spans]
-    return out.converted(_sampler(array, guarded).load([*map(out.number, origin)]), tile.dtype)
+    return converted(_sampler(array, guarded).load([*map(out.number, origin)]), tile.dtype)
 
 
 def _sampler(array: Tensor, window: Window) -> TensorSampler:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
-from ckw_py.blocks.analysis import axis_length, find_held
+from ckw_py.blocks.analysis import axis_length, find_held, row_reaches
+from ckw_py.blocks.functions import converted, elementwise
+from ckw_py.blocks.lowering import shortcuts
 from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.holders import Holder, through_memory
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
@@ -16,16 +19,18 @@ from ckw_py.dtypes import i32, i64
 from ckw_py.errors import replaying
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.static.layout import Layout
+from ckw_py.static.layout import Digit, Layout, lane_digits, register_shape
 from ckw_py.targets.target import Target
 from ckw_py.tiles.functions import where
-from ckw_py.tiles.tile import Tile, record
+from ckw_py.tiles.tile import Tile
 from ckw_py.writer import values
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import TensorSampler
 from ckw_py.writer.memory.sampling import MISSING
 from ckw_py.writer.operand import as_index, as_scalar
 
+# Elements in each work-item.
+_WORTH_A_BRANCH = 16
 _ONE_VALUE = Window.whole(Layout.registers(1, 1))
 
 
@@ -51,6 +56,11 @@ class Evaluator(Emitter, ABC):
         self.holders: dict[Node | Variable, Holder] = {}
         # The origins and the counters.
         self.coordinates: dict[Node, Expr] = {}
+        self.coarse = shortcuts.coarse_values(program)
+        self._reaches = {
+            x: reach for x, reach in row_reaches(program).items() if x.detail.tensor not in schedule.turned
+        }
+        self._shared: dict[object, Tile] = {}
         self._pieces: dict[_Wanted, Tile] = {}
 
     @abstractmethod
@@ -62,8 +72,24 @@ class Evaluator(Emitter, ABC):
 
     def loaded(self, node: Node, window: Window) -> Tile:
         """The window lies as the tensor does."""
-        sampler, origin, options = self.place(node, window)
-        return sampler.load(origin, **options)
+        (low, high), top, layout = self._reaches.get(node, (0, 0)), build.value_of(window.rows.start), window.layout
+        if (
+            low == high
+            or top is None
+            or not low <= top <= high
+            or layout.shape[0] == 1
+            or lane_digits(layout.row_digits)
+        ):
+            sampler, origin, options = self.place(node, window)
+            return sampler.load(origin, **options)
+        # A stencil's loads at different heights are rows of one taller tile. Those that nothing uses are dropped later.
+        taller = replace(layout, row_digits=(Digit(layout.shape[0] + high - low),))
+        sampler, origin, _ = self.place(node, Window(Span(build.index(low), None, True), window.columns, taller))
+        *outer, y, x = node.access.origin
+        key = node.detail, taller, tuple(outer), build.add(build.cast(y.formula, i64), low), x, window.columns
+        if key not in self._shared or not self._shared[key]._scope.is_open:
+            self._shared[key] = sampler.load(origin)
+        return self._shared[key][int(top) - low : int(top) - low + layout.shape[0]]
 
     def piece(self, given: Any, window: Window, flipped: bool = False) -> Any:
         """A number stays as it is. A tile has extent 1 on the axes where the value has."""
@@ -103,6 +129,8 @@ class Evaluator(Emitter, ABC):
             return [_wanted(source, Window(rows, columns, window.layout), flipped)]
         if node.op not in (*ELEMENTWISE, "transpose"):
             return []
+        if (usual := self._usual_outcome(node, window)) is not None:
+            return [_wanted(node.operands[1 if usual else 2], window, flipped)]
         flipped ^= node.op == "transpose"
         return [_wanted(each, window, flipped) if isinstance(each, Node) else each for each in node.operands]
 
@@ -113,13 +141,13 @@ class Evaluator(Emitter, ABC):
             return tile.T if flipped else tile
         match node.op:
             case "map":
-                return record(node.detail, *tiles)
-            case "astype":
-                return tiles[0].astype(node.dtype, saturate=node.detail)  # type: ignore[no-any-return]
-            case "convert":
-                return self.converted(tiles[0], node.dtype)
-            case "view":
-                return tiles[0].view(node.dtype)  # type: ignore[no-any-return]
+                if (usual := self._usual_outcome(node, window)) is not None:
+                    return self._masked_at_edges(node, window, flipped, usual, tiles[0])
+                return shortcuts.mapped(self, node, *tiles)
+            case "astype" | "convert" | "view":
+                return elementwise(node, *tiles)
+            case "number":
+                return Tile(self.rec, self.rec.number(*node.operands, node.dtype))
             case "reshape" | "transpose" | "slice":
                 return tiles[0][...]  # type: ignore[no-any-return]
             case "load" | "valid":
@@ -147,6 +175,20 @@ class Evaluator(Emitter, ABC):
             case _:
                 return self._parameter(node)
         return tile.T if flipped else tile
+
+    def _usual_outcome(self, node: Node, window: Window) -> bool | None:
+        return shortcuts.usual_outcome(node) if prod(register_shape(window.layout)) >= _WORTH_A_BRANCH else None
+
+    def _masked_at_edges(self, node: Node, window: Window, flipped: bool, usual: bool, tile: Tile) -> Tile:
+        """Most windows lie wholly on one side of a mask, and need not work it out."""
+        condition, other = node.operands[0], self.piece(node.operands[2 if usual else 1], window, flipped)
+        is_plain = shortcuts.is_everywhere(self, condition, usual, window, flipped)
+        result = self.w.var(converted(tile, node.dtype))
+        with self.branch(build.apply("logical_not", is_plain)):
+            scopes, self.scopes = self.scopes, [self.rec.scope]
+            result[...] = where(self.piece(condition, window, flipped), *((tile, other) if usual else (other, tile)))
+            self.scopes = scopes
+        return converted(result[...], node.dtype)
 
     def _parameter(self, node: Node) -> Tile:
         if node.op == "scalar":

@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckw_py.blocks.analysis import is_zero_past_end
-from ckw_py.blocks.lowering import folds
+from ckw_py.blocks.functions import converted
+from ckw_py.blocks.lowering import folds, shortcuts
 from ckw_py.blocks.lowering.folds import Fold
 from ckw_py.blocks.lowering.holders import Holder, InRegisters
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
@@ -18,7 +19,7 @@ from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Digit, Layout, extent, tidy
 from ckw_py.tiles.functions import where
-from ckw_py.tiles.tile import Tile, record
+from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.sampler import TensorSampler
 
 if TYPE_CHECKING:
@@ -84,7 +85,9 @@ class Pass:
 
     def _find_tasks(self, nodes: list[Node]) -> Iterator[_Task]:
         schedule, looped = self._out.schedule, self._out.cuts[self._along].looped
-        online = {peak: (total, exp) for total in nodes if (found := softmax_of(total)) for peak, exp in [found]}
+        online = {
+            peak: (total, exp) for total in nodes if (found := softmax_of(self._out, total)) for peak, exp in [found]
+        }
         online = {peak: each for peak, each in online.items() if peak in nodes}
         for node in (each for each in nodes if all(each is not total for total, _ in online.values())):
             (kind, _), (operand,), dtype = node.detail, node.inputs, compute_type(node.dtype)
@@ -192,7 +195,7 @@ class Pass:
         out.holders |= holders
 
     def _final(self, tile: Tile, node: Any) -> Tile:
-        return self._out.converted(tile.T if self._flipped else tile, node.dtype)
+        return converted(tile.T if self._flipped else tile, node.dtype)
 
     def _result_types(self, task: _Task) -> list[tuple[Any, Any]]:
         return task.fold.starts[: len(task.nodes)]
@@ -210,8 +213,8 @@ class Pass:
         return [*map(self._out.number, (block, *((kept, part) if self._axis else (part, kept))))]
 
 
-def softmax_of(total: Node) -> tuple[Node, Callable[[Tile], Tile]] | None:
-    """If `total` sums exp(c * (x - x.max())) along the maximum's axis: the maximum, and that function of a difference."""
+def softmax_of(out: Lowering, total: Node) -> tuple[Node, Callable[[Tile], Tile]] | None:
+    """If `total` sums exp(c * (x - x.max())) along that axis: the maximum, and that function of a difference."""
     (kind, axis), (power,) = total.detail, total.inputs
     if kind != "sum" or power.op != "map" or power.detail not in ("exp", "exp2", "fast_exp", "fast_exp2"):
         return None
@@ -227,4 +230,4 @@ def softmax_of(total: Node) -> tuple[Node, Callable[[Tile], Tile]] | None:
     is_peak = peak.op == "reduce" and peak.detail == ("max", axis) and peak.inputs == (x,) and not flipped
     if not is_peak or x.dtype.kind != "f" or not (rate is None or 0 < rate < 1e30):
         return None
-    return peak, lambda tile: record(power.detail, tile if rate is None else tile * rate)
+    return peak, lambda tile: shortcuts.mapped(out, power, tile if rate is None else tile * rate)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from math import prod
 from typing import Any
 
 from ckw_py.blocks.analysis import accumulators
+from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering import folds
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.pieces import Evaluator
@@ -20,7 +22,7 @@ from ckw_py.errors import replaying
 from ckw_py.ir import build
 from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
-from ckw_py.static.layout import Layout, copy_digits
+from ckw_py.static.layout import Layout, copy_digits, register_shape
 from ckw_py.targets.target import Target
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer import control, values
@@ -58,7 +60,7 @@ class Lowering(Evaluator):
 
     def whole_piece(self, node: Node, window: Window, flipped: bool, dtype: DType) -> Tile:
         """With the window's own shape and layout."""
-        value = self.converted(self.piece(node, window, flipped), dtype)._read(self.rec)
+        value = converted(self.piece(node, window, flipped), dtype)._read(self.rec)
         return Tile(self.rec, values.broadcast_into(value, window.layout.shape, window.layout, "a piece"))
 
     def reduced(self, node: Node, window: Window) -> Tile:
@@ -96,7 +98,7 @@ class Lowering(Evaluator):
             )
             if alike and each in self.holding.held and each not in self._done:
                 needs = later.intersection(ancestors(each.inputs))
-                is_softmax = is_online and needs == {first} and (softmax_of(each) or [None])[0] is first
+                is_softmax = is_online and needs == {first} and (softmax_of(self, each) or [None])[0] is first
                 is_online &= not is_softmax
                 joined += [each] * (is_softmax or not needs)
         return joined
@@ -192,6 +194,8 @@ class Lowering(Evaluator):
         ):
             return False, False
         loops = self.program.loops_around[write]
+        if others == [write] and all(_moves_on(write, loop) for loop in loops):
+            return False, False
         is_read = any(x.op == "load" and (loops or others.index(x) > others.index(write)) for x in others)
         return bool(loops) or others[0] is not write, is_read
 
@@ -276,7 +280,8 @@ class Lowering(Evaluator):
 
     def _combine_parts(self, loop: Node) -> None:
         for number, (variable, kind, holder) in enumerate(self._accumulators(loop)):
-            with self.loop(ZERO, self.part_count, ONE) as part:
+            is_small = prod(register_shape(holder.layout)) <= 16
+            with self.loop(ZERO, self.part_count, ONE, unroll=8 if is_small else 1) as part:
                 for window in self.windows(variable.matrix, holder.layout):
                     sampler, origin = self._partial(number, variable, window, part, "input")
                     holder.write(window, folds.combined(kind, [holder.read(window), sampler.load(origin)]))
@@ -296,6 +301,15 @@ class Lowering(Evaluator):
     def room(self, extent: Extent) -> Expr:
         """What a temporary needs along it."""
         return self.length(extent) if self.cuts[extent].looped else build.index(self.cuts[extent].piece)
+
+
+def _moves_on(write: Node, loop: Node) -> bool:
+    """Whether each step of the loop writes a block of its own."""
+    access, (step, counter) = write.access, loop.operands[2:]
+    extents = {access.tensor_axis(axis): extent for axis, extent in enumerate(write.matrix)}
+    return access.is_dense and any(
+        x is counter and extents.get(at, 1) in (1, step) for at, x in enumerate(access.origin)
+    )
 
 
 def ceil_quotient(a: Expr, b: Expr) -> Expr:

@@ -206,6 +206,9 @@ class BlockRecorder(Recorder):
             return value
         return self.elementwise("convert", None, lambda x: arithmetic.convert(self.host, x, dtype), value)
 
+    def number(self, value: Any, dtype: DType) -> Node:
+        return self.value("number", dtype, (), value, formula=values.from_number(value, dtype).vectors()[0])
+
     def bitcast(self, value: Node, dtype: DType) -> Node:
         return self.elementwise("view", None, lambda x: self.host.bitcast(x, dtype), value)
 

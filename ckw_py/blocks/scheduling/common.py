@@ -112,8 +112,9 @@ def _roundings(work: Workload, product: Node, sizes: Mapping[str, int]) -> int:
 
 def can_split(program: Program) -> bool:
     """Whether its effects can all wait for the last launch."""
-    used = {operand for each in program.nodes for operand in each.inputs}
-    return not any(x.op in ("load", "jump", "print") or (x.op == "atomic" and x in used) for x in program.statements)
+    return not any(
+        x.op in ("load", "jump", "print") or (x.op == "atomic" and program.users[x]) for x in program.statements
+    )
 
 
 def splittable_loop(work: Workload, sizes: Mapping[str, int]) -> Node | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, product
 from math import prod
@@ -34,36 +34,40 @@ def schedules(work: Workload) -> Iterator[tuple[float, Schedule]]:
         yield 0, _streaming(work, shrink)
 
 
-def _cuts(work: Workload, sizes: Mapping[str, int]) -> dict[Extent, Cut]:
-    cuts = {}
+def _cuts(work: Workload, sizes: Mapping[str, int], looped: Container[Extent] = ()) -> dict[Extent, Cut]:
+    cuts, reduced = {}, {each.inputs[0].matrix[each.detail[1]] for each in work.program.having("reduce")}
     for extent in work.program.extents:
         length = work.length(extent, sizes)
-        is_resident = length <= _RESIDENT and not is_whole(extent)
-        cuts[extent] = (
-            Cut(length) if is_resident else Cut(32 if is_whole(extent) or length % 32 == 0 else 16, looped=True)
-        )
+        is_resident = length <= _RESIDENT and not is_whole(extent) and (extent not in looped or length == 1)
+        # A reduction takes two vectors in a step, so that each waits less for the last.
+        piece = 32 if extent in reduced and (is_whole(extent) or length % 32 == 0) else 16
+        cuts[extent] = Cut(length) if is_resident else Cut(piece, looped=True)
     return cuts
 
 
 def _streaming(work: Workload, shrink: int) -> Schedule:
     program, shape, units = work.program, common.main_shape(work), work.target.compute_units
     rows, columns = shape.frame
-    is_narrow = work.reach(columns) <= 128
+    gridded = {axis.block for axis in program.grid}
+    live, looped = live_lengths(program), []
     if shape.transposes:
         wanted = 64, 64
     elif shape.reduced[0]:
-        wanted = 64, 128 if is_narrow else _STREAMED
+        wanted = 64, _STREAMED
     elif shape.reduced[1]:
-        wanted = 1, 32 if is_narrow else 256
+        wanted = 1, 256
+    elif any(program.loops_around[each] for each in program.having("assign")) and {rows, columns} <= gridded | {1}:
+        # What a loop carries had best stay in registers.
+        wanted = (1 if columns != 1 or work.reach(rows) < 4 else 4), 16
     else:
-        wanted = (16, 64) if is_narrow else (1, _STREAMED)
+        wanted, looped = (8, _STREAMED), [each for each in shape.frame if work.free_in(each)]
     sizes = dict.fromkeys(program.block_sizes, 32)
     for extent, size in zip(shape.frame, wanted, strict=True):
         for name in work.free_in(extent):
             # Only a live length keeps a long block from costing its whole length on a short axis.
-            size = size if extent in live_lengths(program) or size < 256 else 256
+            size = size if extent in live else min(size, 64 if work.reach(extent) <= 128 else 256)
             sizes[name] = max(size // shrink, work.least_size(name))
-    cuts = _cuts(work, sizes)
+    cuts = _cuts(work, sizes, looped)
     has_arrays = any(cuts[n].looped for each in program.having("declare", "reduce") for n in each.matrix)
     schedule = common.settled(work, sizes, cuts, int(has_arrays))
     if work.blocks(sizes) >= 2 * units or units == 1:

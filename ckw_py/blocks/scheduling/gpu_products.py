@@ -140,6 +140,7 @@ class _Chooser:
             else:
                 # A lane reads a row and a column from local memory for each square of its accumulators.
                 rate = _MULTIPLY_ADDS * 1.23 / (1 + 1.3 * (rows + columns) * group**0.5 / (rows * columns))
+                rate *= 0.94 if target.capabilities.bulk_copies and not self._takes_bulk(group) else 1
             step = steps.setdefault(loop, [0, 0, 0])
             step[0] += repeats * rows * columns * inner / rate
             step[2] += _SHORTEST_STEP * (repeats - 1)
@@ -187,6 +188,7 @@ class _Chooser:
             shallow = {1: 1.5, 2: 1.1 if most > 2 and not others else 1, 3: 1.01 if most > 3 else 1}.get(stages, 1)
             loops = (*program.loops_around[loop], loop) if loop else ()
             in_block += step_time * (shallow if ring else 1) * prod(work.steps(each, values) for each in loops)
+        in_block *= 1.2 if words > 128 * group else 1  # Some registers will spill.
         blocks, units, area = work.blocks(sizes), target.compute_units, sum(variables.values())
         choices = []
         for among in (0, units, 2 * units) if self._loop_to_split else (0,):
@@ -214,9 +216,15 @@ class _Chooser:
         wanted = 256 if words > roomy else 128 if words >= 64 * 32 else 64
         return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
+    def _takes_bulk(self, group: int) -> bool:
+        """Multiply-adds in a small group, or between other work, need the registers that TMA's warp would take."""
+        return self._on_tensor_cores or (not self._has_reductions and group >= 256)
+
     def _most_words(self, group: int) -> int:
         """Of accumulators, in each lane's registers."""
         capabilities = self._target.capabilities
+        if self._has_reductions and not self._on_tensor_cores:
+            return 96
         return (
             160
             if capabilities.async_products and self._on_tensor_cores and group <= 256
@@ -299,8 +307,7 @@ class _Chooser:
             for side, factor in enumerate(each.operands[1:])
             if (transposed := self._packs(each, factor, sizes, cuts)) is not None
         }
-        # Multiply-adds between other work need the registers that TMA's warp would take.
-        bulk = self._on_tensor_cores or (not self._has_reductions and group >= 256)
+        bulk = self._takes_bulk(group)
         is_even = all(work.counts_on_host(loop, sizes) for loop in program.having("loop")) and not program.having(
             "jump"
         )

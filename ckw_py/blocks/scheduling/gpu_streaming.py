@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ckw_py.blocks.analysis import row_reaches
 from ckw_py.blocks.program import Extent, is_whole
 from ckw_py.blocks.schedule import Cut, Schedule
 from ckw_py.blocks.scheduling.common import main_shape, settled, split_if_few
@@ -16,6 +17,7 @@ _SMALL_GROUP, _GROUP, _LARGE_GROUP = 128, 256, 1024
 _TURNED_BYTES = 20 * 1024
 # Of any one piece, in each lane.
 _MOST_ELEMENTS = 64
+K: dict = {}
 _PARTS_PER_UNIT, _LEAST_STEPS = 16, 4
 
 
@@ -40,6 +42,7 @@ class _Tiler:
         # Unaligned neighbours are moved singly, so lanes had better share them out.
         is_aligned = not any(x.access.sampler.tensor in work.unaligned or x.op == "atomic" for x in full)
         self._run = ALIGNMENT_BYTES // self._itemsize if is_aligned else 1
+        self._run = K.get("run", self._run)
         self._has_images = any(each.storage == "image2d" for each in work.program.tensors.values())
         self._run = 4 if self._has_images else self._run
 
@@ -59,7 +62,10 @@ class _Tiler:
         schedule = settled(work, sizes, found, group, unaligned=work.unaligned, run=self._run)
         units = work.target.compute_units
         if work.blocks(sizes) < (1 if shape.is_revisited else _PARTS_PER_UNIT // 2) * units:
-            return replace(schedule, split=split_if_few(work, sizes, found, _PARTS_PER_UNIT * units, _LEAST_STEPS))
+            split = split_if_few(work, sizes, found, _PARTS_PER_UNIT * units, _LEAST_STEPS)
+            if split and split.extent is None:  # Whole accumulators are stored, and one group adds up each block's.
+                split = split._replace(groups=K.get("units", 4) * units)
+            return replace(schedule, split=split)
         return schedule
 
     def _group(self, wanted: int) -> int:
@@ -68,7 +74,13 @@ class _Tiler:
     def _elementwise(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         run = self._run
         group, count = (self._group(_GROUP), 2) if run > 1 else (self._group(_SMALL_GROUP), 16)
+        group, count = K.get("ew", (group, count))
         runs = -(-columns // run)
+        if rows >= 8 and any(low != high for low, high in row_reaches(self._work.program).values()):
+            # Where a lane holds neighbouring rows, loads at different heights share their registers.
+            group, rows, wide = K.get("st", (128, 8, 2))
+            group = max(power_of_two(runs, self._group(group)), self._sub_group)
+            return group, (Cut(rows), Cut(group * run * (wide if run == 1 and runs >= 8 * wide * group else 1)))
         if rows < count or runs >= 8 * group * count:
             if self._shape.frame[0] == 1 and self._work.program.grid[:-1]:  # Each row has groups of its own.
                 group = max(power_of_two(-(-runs // count), group), self._sub_group)
@@ -76,7 +88,7 @@ class _Tiler:
             return group, (Cut(1), Cut(count * group * run))
         across = power_of_two(runs, min(group, self._sub_group))
         # Wider, as long as there are eight blocks to a row, of which the last may be nearly empty.
-        wide = power_of_two(runs // (8 * across), count)
+        wide = K.get("wide") or power_of_two(runs // (8 * across), count)
         return group, (Cut(count // wide * (group // across)), Cut(wide * across * run, lanes=across))
 
     def _transposing(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
@@ -85,6 +97,8 @@ class _Tiler:
             size //= 2
         short = power_of_two(max(min(rows, columns), 16), min(64, power_of_two(int(size**0.5) // 2 + 1)))
         height, width = (short, size // short) if rows < columns else (size // short, short)
+        if self._run == 1 and self._itemsize == 2 and min(rows, columns) >= 128:  # Single elements need many in flight.
+            return self._group(_GROUP), (Cut(height, lanes=self._sub_group), Cut(2 * width, lanes=self._sub_group))
         return self._group(_SMALL_GROUP if self._itemsize < 4 else _GROUP), (Cut(height), Cut(width))
 
     @property
@@ -98,19 +112,24 @@ class _Tiler:
         group, runs = self._group(_SMALL_GROUP if revisited else _GROUP), max(-(-columns // run), 1)
         # Few lanes to a row have little to exchange, but a short row needs several for accesses to coalesce.
         enough = power_of_two(-(-runs // self._most_runs), self._group(_LARGE_GROUP) if revisited else group)
-        across = max(enough, power_of_two(-(-runs // 4), self._sub_group))
+        across = max(
+            enough, power_of_two(max(-(-runs // 5), min(runs, 4)) if run == 1 else -(-runs // 4), self._sub_group)
+        )
         down = power_of_two(rows, max(1, group // across))
         across = max(across, power_of_two(runs, self._sub_group // down))
         cut = self._cut(-(-runs // across), across * run, min(max(16 // run, 2), 8))._replace(lanes=across)
         # A lane with little of one row takes a part of several.
-        repeats = 1 if cut.looped else power_of_two(8 // (cut.piece // across) + 1, 4)
+        repeats = 1 if cut.looped else power_of_two((16 if self._itemsize < 4 else 8) // (cut.piece // across) + 1, 4)
         return down * across, (Cut(power_of_two(rows, down * repeats)), cut)
 
     def _down_columns(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         run, group = self._run, self._group(_GROUP)
         across = power_of_two(-(-columns // run), max(self._sub_group, group // power_of_two(rows // 4, group)))
         down = group // across
-        cut = self._cut(max(-(-rows // down), 1), down, min(max(16 // run, 2 if self._shape.is_revisited else 4), 8))
+        count = min(max(16 // run, 2 if self._shape.is_revisited else 4), 8)
+        if self._work.free_in(self._shape.frame[0]):  # Each block ends in an exchange between lanes.
+            count = K.get("loopcount", min(_MOST_ELEMENTS // run, 16))
+        cut = self._cut(max(-(-rows // down), 1), down, count)
         return group, (cut, Cut(across * run, lanes=across))
 
     def _cut(self, needed: int, unit: int, in_a_step: int) -> Cut:

@@ -20,36 +20,29 @@ PAD_MODES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def pad(dtype: ckw.DType, mode: str, padded: Sequence[bool], width: int) -> ckw.Kernel:
-    """Each `padded` axis has a scalar, before0 and so on, that says where `x` starts in `out`."""
-    w = ckw.KernelWriter("pad")
-    x = w.input("x", dtype, [f"{'X' if each else 'D'}{axis}" for axis, each in enumerate(padded)])
-    out = w.output("out", dtype, [f"D{axis}" for axis in range(len(padded))])
+def pad(dtype: ckw.DType, mode: str, padded: Sequence[bool]) -> ckw.Kernel:
+    """Each `padded` axis has a scalar, before0 and so on, that says where `x` starts in `out`.
+
+    There are at least two axes. The last may be padded only with a constant.
+    """
+    w = ckw.BlockWriter("pad")
+    block = w.block_sizes("m", "n")
+    x = w.input("x", dtype, [f"{'X' if each else 'D'}{axis}" for axis, each in enumerate(padded)]).sampler(block)
+    out = w.output("out", dtype, [f"D{axis}" for axis in range(len(padded))]).sampler(block)
     shifts = [w.scalar(f"before{axis}", ckw.i64) if each else 0 for axis, each in enumerate(padded)]
     value = w.scalar("value", dtype)
-    *outer, first = w.grid(out.sampler(width))
+    *outer, i, j = at = w.grid(out)
 
     def source(axis: int, place: Any) -> Any:
-        return PAD_MODES[mode](place - shifts[axis], x.shape[axis]) if padded[axis] else place
+        return PAD_MODES[mode](place - shifts[axis], x.tensor.shape[axis]) if padded[axis] else place
 
-    row = [source(axis, place) for axis, place in enumerate(outer)]
-
-    def move(count: int, column: Any, fetched: Any) -> None:
-        elements, origin = x.sampler(count), (*row, fetched)
-        tile = elements.load(origin)
-        if mode == "constant":
-            tile = ckw.where(elements.valid(origin), tile, value)
-        out.sampler(count).store((*outer, column), tile)
-
-    start = first - shifts[-1]
-    if mode == "constant" or not padded[-1]:
-        move(width, first, start)
-        return w.finish()
-    with w.when((start >= 0) & (start + width <= x.shape[-1])):
-        move(width, first, start)
-    with w.otherwise():
-        for column in w.range(first, ckw.minimum(first + width, out.shape[-1]), unroll=1):
-            move(1, column, source(-1, column))
+    if mode == "constant":
+        origin = [source(axis, place) for axis, place in enumerate(at)]
+        out.store(at, ckw.where(x.valid(origin), x.load(origin), value))
+    else:
+        origin = [*(source(axis, place) for axis, place in enumerate(outer)), 0, j]
+        rows = ckw.where(out.tensor.shape[-2] > (rows := i + w.indices(out)[0]), source(-2, rows), -1)
+        out.store(at, x.load(origin, rows=rows))
     return w.finish()
 
 
@@ -59,48 +52,48 @@ def _from_front(index: ckw.Tile, extent: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
     return ckw.where(index < 0, index + extent, index), (index >= -extent) & (index < extent)
 
 
-def gather(dtype: ckw.DType, index_type: ckw.DType, ranks: tuple[int, int, int], width: int) -> ckw.Kernel:
-    """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a, i and b have `ranks` axes."""
-    w = ckw.KernelWriter("gather")
-    before, chosen, after = ([f"{name}{n}" for n in range(rank)] for name, rank in zip("AIB", ranks, strict=True))
-    x = w.input("x", dtype, [*before, "V", *after]).sampler(width)
-    indices = w.input("indices", index_type, chosen).sampler()
-    out = w.output("out", dtype, [*before, *chosen, *after]).sampler(width)
-    fill = w.scalar("fill", dtype)
-    origin = list(w.grid(out))
-    start, end = len(before), len(before) + len(chosen)
-    place, exists = _from_front(indices.load(origin[start:end]), w.dim("V"))
-    with w.when(exists):
-        out.store(origin, x.load([*origin[:start], place, *origin[end:]]))
-    with w.otherwise():
-        out.store(origin, fill)
+def gather(dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int) -> ckw.Kernel:
+    """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a and i have that many axes."""
+    w = ckw.BlockWriter("gather")
+    m, n = w.block_sizes("m", "n")
+    others, chosen = [f"A{axis}" for axis in range(other_rank)], [f"I{axis}" for axis in range(index_rank)]
+    x = w.input("x", dtype, [*others, "V", "B"]).sampler((m, n))
+    indices = w.input("indices", index_type, chosen).sampler(m)
+    out = w.output("out", dtype, [*others, *chosen, "B"]).sampler((m, n))
+    *outer, j = at = w.grid(out)
+    places, exist = _from_front(indices.load(outer[other_rank:])[:, None], w.dim("V"))
+    rows = x.load((*outer[:other_rank], 0, j), rows=ckw.where(exist, places, -1))
+    out.store(at, ckw.where(exist, rows, w.scalar("fill", dtype)))
     return w.finish()
 
 
-def scatter(dtype: ckw.DType, width: int) -> ckw.Kernel:
+def scatter(dtype: ckw.DType) -> ckw.Kernel:
     """out[indices[i]] = updates[i], for rows. An index out of range writes nothing; of equal ones, any may win."""
-    w = ckw.KernelWriter("scatter")
-    indices = w.input("indices", ckw.i64, "I").sampler()
-    updates = w.input("updates", dtype, ("I", "N")).sampler(width)
-    out = w.inout("out", dtype, ("V", "N")).sampler(width)
+    w = ckw.BlockWriter("scatter")
+    m, n = w.block_sizes("m", "n")
+    indices = w.input("indices", ckw.i64, "I").sampler(m, edges=ckw.Edge.fill(-1))
+    updates = w.input("updates", dtype, ("I", "N")).sampler((m, n))
+    out = w.inout("out", dtype, ("V", "N")).sampler((m, n))
     i, j = w.grid(updates)
-    out.store((indices.load(i), j), updates.load((i, j)))
+    rows = indices.load(i)
+    out.store((0, j), updates.load((i, j)), rows=ckw.where((rows >= 0) & (rows < w.dim("V")), rows, -1))
     return w.finish()
 
 
 def find_out_of_range(index_type: ckw.DType, rank: int) -> ckw.Kernel:
     """`found` is 1 if some index is out of range for an axis of that `extent`, and otherwise 0."""
-    w = ckw.KernelWriter("find_out_of_range")
-    indices = w.input("indices", index_type, [f"I{axis}" for axis in range(rank)]).sampler()
+    w = ckw.BlockWriter("find_out_of_range")
+    indices = w.input("indices", index_type, [f"I{axis}" for axis in range(rank)])
+    block = indices.sampler(w.block_sizes("m", "n")[2 - min(rank, 2) :])
     found, extent = w.output("found", ckw.i32, (), init=0).sampler(), w.scalar("extent", ckw.i64)
-    _, exists = _from_front(indices.load(w.grid(indices)), extent)
-    found.atomic("max", (), 1, mask=~exists)
+    at = w.grid(block)
+    found.atomic("max", (), 1, mask=(block.valid(at) & ~_from_front(block.load(at), extent)[1]).any())
     return w.finish()
 
 
 def write_number(dtype: ckw.DType) -> ckw.Kernel:
     """Puts a number that is passed at launch into memory."""
-    w = ckw.KernelWriter("write_number")
+    w = ckw.BlockWriter("write_number")
     out = w.output("out", dtype, ()).sampler()
     out.store(w.grid(out), w.scalar("value", dtype))
     return w.finish()

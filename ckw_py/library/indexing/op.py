@@ -9,8 +9,9 @@ from ckw_py.library.arrays import Array, Arrays, common_type, merged
 from ckw_py.library.indexing import kernels
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.library.tilings import row_tile
-from ckw_py.sizes import surely_equal
+from ckw_py.sizes import capacity, surely_equal
+
+_FEW_INDICES = 32
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,23 @@ class Pad(Op):
             return
         for axis in reversed(range(1, len(out.shape))):
             x, out, shifts = _joined(x, out, shifts, axis, into_padded=self.mode == "constant")
-        padded = tuple(own != n for own, n in zip(x.shape, out.shape, strict=True))
-        kernel = recorded(kernels.pad, x.dtype, self.mode, padded, row_tile(planner.target, out))
+        if self.mode == "constant" or x.shape[-1] == out.shape[-1]:
+            self._run(planner, x, out, shifts)
+            return
+        # Only rows can be looked up, so the margins of the last axis are taken as rows of one element.
+        start, stop, rows = shifts[-1], shifts[-1] + x.shape[-1], [*range(len(x.shape)), None]
+        self._run(planner, x, out.part(-1, start, stop), [*shifts[:-1], 0])
+        for first, last in ((0, start), (stop, out.shape[-1])):
+            if last > first:
+                margin = out.part(-1, first, last).take(rows)
+                self._run(planner, x.take(rows), margin, [*shifts[:-1], start - first, 0])
+
+    def _run(self, planner: Planner, x: Array, out: Array, shifts: list[int]) -> None:
+        rank = max(len(x.shape), 2)
+        x, out, shifts = x.with_rank(rank), out.with_rank(rank), [0, *shifts][-rank:]
+        padded = tuple(own != n or shift != 0 for own, n, shift in zip(x.shape, out.shape, shifts, strict=True))
         befores = {f"before{axis}": shift for axis, shift in enumerate(shifts) if padded[axis]}
-        planner.run(kernel, x=x, out=out, value=self.fill, **befores)
+        planner.run(recorded(kernels.pad, x.dtype, self.mode, padded), x=x, out=out, value=self.fill, **befores)
 
     def _cropped(self, x: Array) -> Array:
         for axis, (before, after) in enumerate(self.widths):
@@ -92,11 +106,16 @@ class Gather(Op):
         x_before, out_before = merged([x, out], range(axis))
         indices, out_chosen = merged([indices, out.take([*range(axis, end)])], range(end - axis))
         x_after, out_after = merged([x, out], range(axis + 1 - len(x.shape), 0))
-        x, out = _chained(x_before, x.take([axis]), x_after), _chained(out_before, out_chosen, out_after)
-        ranks = len(x_before.shape), len(indices.shape), len(x_after.shape)
-        kernel = recorded(
-            kernels.gather, x.dtype, indices.dtype, ranks, row_tile(planner.target, out) if ranks[2] else 1
+        indices, out_chosen = (each.with_rank(len(each.shape) or 1) for each in (indices, out_chosen))
+        # A block's rows are the chosen ones. They run along the last axis after, or for want of many, the one before.
+        has_columns = bool(x_after.shape) or (bool(x_before.shape) and capacity(indices.shape[-1]) < _FEW_INDICES)
+        others = [_chained(x_before, x_after), _chained(out_before, out_after)]
+        count = len(others[0].shape) - has_columns
+        x, out = (
+            _chained(each.take([*range(count)]), rows, each.take([count if has_columns else None]))
+            for each, rows in zip(others, (x.take([axis]), out_chosen), strict=True)
         )
+        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape))
         planner.run(kernel, x=x, indices=indices, out=out, fill=self.fill)
 
 
@@ -109,7 +128,7 @@ class Scatter(Op):
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
         planner.map(out, arrays["x"])
-        kernel = recorded(kernels.scatter, out.dtype, row_tile(planner.target, out))
+        kernel = recorded(kernels.scatter, out.dtype)
         planner.run(kernel, indices=arrays["indices"], updates=arrays["updates"], out=out)
 
 

@@ -5,16 +5,11 @@ from typing import Literal
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.library import tilings
 from ckw_py.library.arrays import Array, Arrays, as_lines, common_type
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.normalisation.kernels import Normalisation, normalise
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded, source_of
-from ckw_py.sizes import capacity
-
-# Of a softmax that takes its maximum and its sum in one pass, with no compensation.
-_MOST_PLAIN_STEPS = 1024
 
 
 @dataclass(frozen=True)
@@ -40,15 +35,10 @@ class Normalise(Op):
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
         planner.choose_group_limit()
         x, *extras = (each.broadcast_to(out.shape) for each in arrays.values())
-        along, (x, out, *extras) = as_lines([x, out, *extras], self.axis)
+        x, out, *extras = as_lines([x, out, *extras], self.axis)
         sources, extras = [source_of(each)[0] for each in extras], [source_of(each)[1] for each in extras]
-        run = tilings.run_length(max(x.dtype.itemsize, out.dtype.itemsize), x.moves_in_vectors and out.moves_in_vectors)
-        walk = planner.tiler.for_lines(along, x.shape[-2:], run, x.dtype, is_reduction=False)
-        is_long = self.kind == "softmax" and capacity(x.shape[walk.axis - 2]) > _MOST_PLAIN_STEPS * walk.step
-        what = Normalisation(
-            self.kind, self.epilogue or Fusion(out.dtype), "weight" in arrays, "bias" in arrays, is_long
-        )
-        kernel = recorded(normalise, planner.target, what, x.dtype, tuple(sources), len(x.shape), walk)
+        what = Normalisation(self.kind, self.epilogue or Fusion(out.dtype), "weight" in arrays, "bias" in arrays)
+        kernel = recorded(normalise, what, x.dtype, tuple(sources), len(x.shape))
         scalars = {} if self.kind == "softmax" else {"eps": self.eps}
         planner.run(kernel, x=x, out=out, **{f"extra{n}": each for n, each in enumerate(extras)}, **scalars)
 

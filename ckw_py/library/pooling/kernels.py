@@ -12,11 +12,10 @@ from ckw_py.library.reduction.kernels.summation import add_with_remainder
 Pooling = Literal["max", "mean", "padded_mean"]
 
 
-def pool(
-    kind: Pooling, dtype: ckw.DType, result_type: ckw.DType, tile: tuple[int, int], is_large: bool = False
-) -> ckw.Kernel:
-    """Each work-item takes a `tile` of one column and some channels. A window that `is_large` skips the padding."""
-    w = ckw.KernelWriter(f"{kind}_pool")
+def pool(kind: Pooling, dtype: ckw.DType, result_type: ckw.DType, is_large: bool = False) -> ckw.Kernel:
+    """A block is some columns of one row, with some of their channels. A window that `is_large` skips the padding."""
+    w = ckw.BlockWriter(f"{kind}_pool")
+    tile = w.block_sizes("m", "n")
     neutral = _lowest(dtype) if kind == "max" else 0
     x = w.input("x", dtype, ("N", "H", "W", "C")).sampler(tile, edges=ckw.Edge.fill(neutral))
     out = w.output("out", result_type, ("N", "rows", "columns", "C")).sampler(tile)
@@ -27,8 +26,9 @@ def pool(
     picture, *pixel, channel = origin = w.grid(out)
     total, count = w.var(neutral, like=out), w.var(0, like=first_channel, dtype=ckw.i64 if is_large else ckw.i32)
     lost = w.var(0, like=out)
+    ends = [pixel[0]], [pixel[1], ckw.minimum(pixel[1] + tile[0], w.dim("columns")) - 1]
     rows, columns = (
-        placement.taps_inside(n, [pixel[n]], stride[n], size, x.tensor.shape[1 + n]) if is_large else (0, size)
+        placement.taps_inside(n, ends[n], stride[n], size, x.tensor.shape[1 + n]) if is_large else (0, size)
         for n, size in enumerate((height, width))
     )
     for down in w.range(*rows):

@@ -29,7 +29,6 @@ class Pool2d(Op):
         return single(x.dtype if self.kind == "max" or x.dtype.kind == "f" else dtypes.f32, shape)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        target, x, window, (height, width) = planner.target, arrays["x"], self.window, self.size
-        tile = (1, 16 if target.kind == "cpu" else min(8, target.vector_bytes // x.dtype.itemsize))
-        kernel = recorded(kernels.pool, self.kind, x.dtype, out.dtype, tile, height * width > _LARGE_WINDOW)
+        x, window, (height, width) = arrays["x"], self.window, self.size
+        kernel = recorded(kernels.pool, self.kind, x.dtype, out.dtype, height * width > _LARGE_WINDOW)
         planner.run(kernel, x=x, out=out, **window.placement, height=height, width=width, **window.strides)

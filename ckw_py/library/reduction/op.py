@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
-from ckw_py.library import tilings
 from ckw_py.library.arrays import (
     Array,
     Arrays,
@@ -17,8 +16,8 @@ from ckw_py.library.arrays import (
 )
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.library.reduction.kernels.reductions import Reduction, reduce
-from ckw_py.sizes import capacity, maximum
+from ckw_py.library.reduction.kernels.reductions import reduce
+from ckw_py.sizes import capacity
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,10 @@ class Reduce(Op):
             x = copy
         x = _with_merged_tail(x, len(others))
         out = out.take([*range(len(others)), *[None] * (len(x.shape) - len(others))])
-        index_type = (dtypes.i32 if count < 2**30 else dtypes.i64) if finds else None
-        kind = {"mean": "sum"}.get(self.kind, self.kind.removeprefix("arg"))
-        reduction = Reduction(kind, dtypes.compute_type(self._value_type(x.dtype)), index_type=index_type)
-        _passes(planner, reduction, {"x": x}, out, count if self.kind == "mean" else None)
+        dtype = dtypes.compute_type(x.dtype if finds else self._value_type(x.dtype))
+        _passes(
+            planner, {"mean": "sum"}.get(self.kind, self.kind), dtype, x, out, count if self.kind == "mean" else None
+        )
 
     def _kept(self, x: Array) -> list[int]:
         return [axis for axis in range(len(x.shape)) if self.keepdims or axis not in self.axes]
@@ -73,41 +72,26 @@ def _with_merged_tail(x: Array, first: int) -> Array:
     return x._replace(shape=x.shape[:first] + (tail.shape or (1,)), strides=x.strides[:first] + (tail.strides or (0,)))
 
 
-def _passes(planner: Planner, reduction: Reduction, inputs: dict[str, Array], out: Array, count: int | None) -> None:
-    """Each pass takes the longest axis that is left, and cuts it into parts if there would be too few lines."""
+def _passes(planner: Planner, kind: str, dtype: DType, x: Array, out: Array, count: int | None) -> None:
+    """Each takes the longest axis that is left."""
     while True:
-        x = inputs["x"]
         left = [axis for axis, extent in enumerate(x.shape) if extent != out.shape[axis]] or [len(x.shape) - 1]
         axis = max(left, key=lambda axis: capacity(x.shape[axis]) or math.inf)
         if x.shape[axis] == 0:
-            x = inputs["x"] = x._replace(shape=(*out.shape[:axis], 0, *out.shape[axis + 1 :]))
-            left = [axis]
-        along, (lines, *_) = as_lines([x, out] if len(left) == 1 else [x], axis)
-        run = tilings.run_length(x.dtype.itemsize, lines.moves_in_vectors)
-        walk = planner.tiler.for_lines(along, lines.shape[-2:], run, reduction.dtype, is_reduction=True)
-        steps = planner.tiler.steps_in_a_part(walk, lines.shape)
-        parts = maximum(1, -(-x.shape[axis] // (steps * walk.step)))
-        scalars, is_last = {"steps": steps}, parts == 1 and len(left) == 1
-        if is_last:
-            outputs = {"y_index" if reduction.index_type else "y": out}
-            if count is not None:
-                reduction, scalars["count"] = reduction._replace(divides=True), count
-        else:
-            types = {"y": reduction.dtype} | ({"y_index": reduction.index_type} if reduction.index_type else {})
-            outputs = {name: _partial(planner, dtype, x, axis, parts) for name, dtype in types.items()}
-        tensors = inputs | outputs
-        views = dict(zip(tensors, as_lines(list(tensors.values()), axis)[1], strict=True))
-        listed = tuple((name, each.dtype) for name, each in views.items())
-        kernel = recorded(reduce, planner.target, reduction, listed, len(views["x"].shape), walk)
-        planner.run(kernel, **views, **scalars)
-        if is_last:
+            x, left = x._replace(shape=(*out.shape[:axis], 0, *out.shape[axis + 1 :])), [axis]
+        result = out if len(left) == 1 else _partial(planner, dtype, x, axis)
+        scalars = {"count": count} if result is out and count is not None else {}
+        lines, y = as_lines([x, result], axis)
+        kernel = recorded(reduce, kind, x.dtype, dtype, y.dtype, len(lines.shape), bool(scalars))
+        planner.run(kernel, x=lines, y=y.take([*range(len(y.shape) - 1)]), **scalars)
+        if result is out:
             return
-        inputs = {name.replace("y", "x", 1): each for name, each in outputs.items()}
+        x = result
 
 
-def _partial(planner: Planner, dtype: DType, x: Array, axis: int, parts: int) -> Array:
-    """Like `x`, and with its axes in the same order in memory, but with `parts` along `axis`."""
+def _partial(planner: Planner, dtype: DType, x: Array, axis: int) -> Array:
+    """Like `x`, and with its axes in the same order in memory, but with extent 1 along `axis`."""
     order = in_memory_order(x, range(len(x.shape)))
-    shape = tuple(parts if each == axis else x.shape[each] for each in order)
+    shape = tuple(1 if each == axis else x.shape[each] for each in order)
     partial = planner.temporary("parts", dtype, shape)
     return partial.take([*inverse_order(order)])

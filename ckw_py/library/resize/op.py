@@ -16,7 +16,6 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.resize import kernels
-from ckw_py.library.tilings import row_tile
 
 _HALF = Fraction(1, 2)
 # A scale is taken for the nearest fraction with a denominator up to this, so that 0.6 is 3/5.
@@ -67,7 +66,7 @@ class Resize(Op):
         for name, axis, old in zip("yx", (self.rows, self.columns), x.shape[1:3], strict=True):
             step, start, unit = _in_integers(axis, self.rounding or "floor", old)
             scalars |= {f"{name}_step": step, f"{name}_start": start, f"{name}_unit": unit}
-        kernel = recorded(kernels.resize, x.dtype, out.dtype, self.rounding is None, row_tile(planner.target, out))
+        kernel = recorded(kernels.resize, x.dtype, out.dtype, self.rounding is None)
         planner.run(kernel, x=x, out=out, **scalars)
 
 

@@ -9,10 +9,10 @@ Kind = Literal["sum", "prod"]
 
 
 def scan(kind: Kind, dtype: ckw.DType, rank: int, exclusive: bool) -> ckw.Kernel:
-    """One work-item walks each line. An `exclusive` result leaves out the element at its own place."""
-    w = ckw.KernelWriter(f"running_{kind}")
-    dims = [f"D{axis}" for axis in range(rank)]
-    x, out = w.input("x", dtype, dims).sampler(), w.output("out", dtype, dims).sampler()
+    """Many lines are walked side by side. An `exclusive` result leaves out the element at its own place."""
+    w = ckw.BlockWriter(f"running_{kind}")
+    dims, column = [f"D{axis}" for axis in range(rank)], (w.block_sizes("lines"), 1)
+    x, out = w.input("x", dtype, dims).sampler(column), w.output("out", dtype, dims).sampler(column)
     *line, _ = w.grid(out, axes=range(rank - 1))
     total, remainder = w.var(0 if kind == "sum" else 1, like=out), w.var(0, like=out)
     for place in w.range(w.dim(dims[-1])):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.arrays import Array, Arrays, as_lines
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.scan import kernels
@@ -19,6 +19,5 @@ class Scan(Op):
         return single(arrays["x"].dtype, arrays["x"].shape)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        order: list[int | None] = [*(axis for axis in range(len(out.shape)) if axis != self.axis), None, self.axis]
-        kernel = recorded(kernels.scan, self.kind, out.dtype, len(order), self.exclusive)
-        planner.run(kernel, x=arrays["x"].take(order), out=out.take(order))
+        x, out = as_lines([arrays["x"], out], self.axis)
+        planner.run(recorded(kernels.scan, self.kind, out.dtype, len(x.shape), self.exclusive), x=x, out=out)

@@ -12,7 +12,7 @@ Pair = tuple[int, int]
 class Placement:
     """Where a window's taps lie in the feature map. Declares top, left, row_gap and column_gap."""
 
-    def __init__(self, w: ckw.KernelWriter) -> None:
+    def __init__(self, w: ckw.KernelWriter | ckw.BlockWriter) -> None:
         self._top, self._left, self._row_gap, self._column_gap = (
             w.scalar(name, ckw.i32).astype(ckw.i64) for name in ("top", "left", "row_gap", "column_gap")
         )
