@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
+from ckw_py.ir.build import TRUE
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
@@ -32,6 +33,16 @@ class Launches(NamedTuple):
     temporaries: tuple[TensorArgument, ...] = ()
     # The tensors that they take with the last two axes swapped.
     turned: frozenset[str] = frozenset()
+
+
+class KernelPlan(NamedTuple):
+    """The launches for each call in which `condition` holds and the tensors named by `aligned` are so."""
+
+    launches: Launches
+    condition: Expr = TRUE
+    aligned: frozenset[str] = frozenset()
+    # The tensors and temporaries that are nearly always aligned in such a call; None if any mix is likely.
+    usually_aligned: frozenset[str] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +86,10 @@ class Kernel:
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
         """For a call with these dims and scalars, any of which may stand for a size class."""
         return Launches((self,))
+
+    def _plans(self, target: Target) -> list[KernelPlan]:
+        """For an export. A call takes the first that applies. The last needs no alignment, and none turns a tensor."""
+        return [KernelPlan(Launches((self,)))]
 
     def _useful(self, variant: Variant, target: Target) -> Variant:
         """Without the facts that are not worth a build of their own."""

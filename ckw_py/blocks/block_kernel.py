@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from ckw_py.blocks import whole_products
+from ckw_py.blocks import size_classes, whole_products
 from ckw_py.blocks.lowering.launches import lower
 from ckw_py.blocks.program import Node, Program, is_whole, names_in
 from ckw_py.blocks.schedule import Schedule
@@ -17,7 +17,7 @@ from ckw_py.blocks.scheduling.workload import Workload
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, AuthorError, LimitError
 from ckw_py.ir.expr import Expr
-from ckw_py.kernel import Kernel, Launches, Placement
+from ckw_py.kernel import Kernel, KernelPlan, Launches, Placement
 from ckw_py.signature import Launch
 from ckw_py.static.limits import RecordingLimitError
 from ckw_py.targets.target import Target
@@ -93,8 +93,14 @@ class BlockKernel(Kernel):
         return choosing.schedules(Workload(self.program, target, sizes, placements, self.pinned), self._with_loops)
 
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
+        return self._first_that_fits(self._schedules(target, sizes, placements), target)
+
+    def _plans(self, target: Target) -> list[KernelPlan]:
+        return size_classes.plans(self, target)
+
+    def _first_that_fits(self, schedules: Iterator[tuple[Program, Schedule]], target: Target) -> Launches:
         errors: list[AuthorError] = []
-        for program, schedule in islice(self._schedules(target, sizes, placements), _SCHEDULES_TRIED):
+        for program, schedule in islice(schedules, _SCHEDULES_TRIED):
             try:
                 return self._lowered(program, schedule, target)
             except AuthorError as error:

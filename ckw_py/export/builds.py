@@ -11,6 +11,7 @@ from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.launching import limits, shapes
 from ckw_py.opencl.program import EXACT_DIVISION, Program
+from ckw_py.signature import TensorArgument
 from ckw_py.targets.nvidia import cuda
 from ckw_py.targets.target import Target
 
@@ -33,7 +34,8 @@ class Build(NamedTuple):
         program = lower(kernel, target, variant)
         limits.check_program(kernel, program, target)
         # Even with no PTX in it, code for NVIDIA may leave out what avoids another driver's fault.
-        if not target.cuda_arch or program == lower(kernel, replace(target, cuda_arch=0), variant):
+        plain = replace(target, cuda_arch=0)
+        if not target.cuda_arch or (not program.paths and program == lower(kernel, plain, variant)):
             return Build(program, None, variant, cpu_only=target.kind == "cpu")
         return Build(program, cuda.archs_that_run(target.cuda_arch, program.paths, bool(program.second_build)), variant)
 
@@ -43,15 +45,15 @@ class Build(NamedTuple):
         return all(holds or not assumed for assumed, holds in [*flags, (self.assumes.compact, variant.compact)])
 
 
-def choose_builds(kernel: Kernel, target: Target) -> list[Build]:
-    """Fastest first. The last assumes nothing."""
+def choose_builds(kernel: Kernel, target: Target, usually_aligned: frozenset[str] | None) -> list[Build]:
+    """Fastest first. The last assumes nothing. `usually_aligned` is as in KernelPlan."""
 
     @cache
     def build(variant: Variant) -> Build:
         return Build.of(kernel, target, variant)
 
     # Assumptions that the fastest code makes no use of are dropped from all, so that more launches qualify.
-    variants = list(_variants(kernel, target))
+    variants = list(_variants(kernel, target, usually_aligned))
     for at, form in enumerate(variants[0].forms):
         for flag in ("joined", "forward", "whole_chunks", "aligned"):
             if getattr(form, flag) and build(_without(variants[0], at, flag)).program == build(variants[0]).program:
@@ -78,25 +80,34 @@ def _without(variant: Variant, tensor: int, flag: str) -> Variant:
     return variant._replace(forms=tuple(forms))
 
 
-def _variants(kernel: Kernel, target: Target) -> Iterator[Variant]:
-    tensors = shapes.tensors_of(kernel)
+def _variants(kernel: Kernel, target: Target, usually_aligned: frozenset[str] | None) -> Iterator[Variant]:
+    tensors, bulk = shapes.tensors_of(kernel), target.capabilities.bulk_copies
     buffers = [each for each in tensors if each.storage == "buffer"]
-    matrices = [each.name for each in buffers if len(each.shape) > 1]
-    unaligned: list[tuple[str, ...]] = [()]
-    # A CPU gains little from alignment. On a GPU, an odd width often leaves just some of the tensors unaligned.
-    if target.kind == "gpu" and len(matrices) <= _MOST_MIXED:
-        unaligned += [names for count in range(1, len(matrices)) for names in combinations(matrices, count)]
-    elif target.kind == "gpu":
-        unaligned.append(tuple(each.name for each in buffers if each.access != "input"))
-    for names in [*unaligned, tuple(each.name for each in buffers)]:
+    if usually_aligned is None:
+        choices = [({each.name for each in buffers} - set(names), bulk) for names in _unaligned(buffers, target)]
+    else:
+        # Rows that are padded or broadcast are aligned too, but not all bulk copies take them.
+        choices = [(set(usually_aligned), bulk), (set(usually_aligned), False)]
+    for names, copied in choices:
         forms = []
         for each in tensors:
-            aligned = each in buffers and each.name not in names
-            copied = aligned and target.capabilities.bulk_copies
-            forms.append(TensorForm(True, aligned, each in buffers and len(each.shape) > 2, copied, copied))
+            aligned = each in buffers and each.name in names
+            forms.append(TensorForm(True, aligned, each in buffers and len(each.shape) > 2, *[aligned and copied] * 2))
         yield Variant(tuple(forms), compact=True)
     yield Variant((TensorForm(),) * len(tensors))
     yield Variant((ANY_STRIDES,) * len(tensors))
+
+
+def _unaligned(buffers: list[TensorArgument], target: Target) -> list[tuple[str, ...]]:
+    """The sets of unaligned tensors that are worth a variant, from none to all."""
+    matrices = [each.name for each in buffers if len(each.shape) > 1]
+    mixed: list[tuple[str, ...]] = []
+    # A CPU gains little from alignment. On a GPU, an odd width often leaves just some of the tensors unaligned.
+    if target.kind == "gpu" and len(matrices) <= _MOST_MIXED:
+        mixed += [names for count in range(1, len(matrices)) for names in combinations(matrices, count)]
+    elif target.kind == "gpu":
+        mixed.append(tuple(each.name for each in buffers if each.access != "input"))
+    return [(), *mixed, tuple(each.name for each in buffers)]
 
 
 @dataclass(frozen=True, eq=False)

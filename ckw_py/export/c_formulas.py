@@ -88,17 +88,6 @@ class Statements:
         value = self.value(expr)
         return f"ckw_{c_type(expr.dtype)}_bits({value})" if expr.dtype.kind == "f" else f"(uint64_t){value}"
 
-    def helpers(self) -> list[str]:
-        """What the lines need before them."""
-        text, needed = "\n".join(self.lines), []
-        # A helper calls only those before it.
-        for name, helper in reversed(templates("host/formulas.c").items()):
-            if f"{name}(" in text:
-                needed.append(helper.template)
-                text += helper.template
-        uses_math = re.search(r"\b(floor|ceil|trunc|rint|fabs|isnan|INFINITY|NAN)\b", text)
-        return ["#include <math.h>"] * bool(uses_math) + needed[::-1]
-
     def _spell(self, expr: Expr) -> str:
         if isinstance(expr, Param):
             return f"arguments->{self._fields[expr.name]}"
@@ -119,6 +108,18 @@ class Statements:
         by_type = _ON_FLOATS if expr.dtype.kind == "f" else _ON_U64 if expr.dtype is dtypes.u64 else _ON_INTEGERS
         flag = "&overflow" if expr.dtype is dtypes.i64 else "&wrapped"
         return (_ON_ANY | by_type)[expr.name].format(*args, a=ordered[0], b=ordered[-1], flag=flag)
+
+
+def helpers(lines: list[str]) -> list[str]:
+    """What the lines of some `Statements` need before them."""
+    text, needed = "\n".join(lines), []
+    # A helper calls only those before it.
+    for name, helper in reversed(templates("host/formulas.c").items()):
+        if f"{name}(" in text:
+            needed.append(helper.template)
+            text += helper.template
+    uses_math = re.search(r"\b(floor|ceil|trunc|rint|fabs|isnan|INFINITY|NAN)\b", text)
+    return ["#include <math.h>"] * bool(uses_math) + needed[::-1]
 
 
 def _convert(value: str, source: DType, result: DType, saturate: bool) -> str:

@@ -13,7 +13,7 @@ from ckw_py.export.builds import Build
 from ckw_py.export.formulas import TYPES, type_name
 from ckw_py.opencl.program import Parameter, Program
 
-FORMAT, VERSION = "ckw_py export", 2
+FORMAT, VERSION = "ckw_py export", 3
 _FILE_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
 _EXTENSIONS = {
     "fp64": ["cl_khr_fp64"],

@@ -95,7 +95,7 @@ $fields
 /* One thread at a time may use each of these. */
 typedef struct ${name}_kernel ${name}_kernel;
 
-/* Checks the device and builds the fastest variant. Others are built when a run first needs them. */
+/* Checks the device and, if there is just one plan, builds its fastest code. A run builds any other that it needs. */
 ckw_status ${name}_create(cl_context context, cl_device_id device, ${name}_kernel **kernel, ckw_error *error);
 
 /* Checks the arguments, then enqueues the work and does not wait. Events are as in clEnqueueNDRangeKernel. */

@@ -4,12 +4,14 @@
 /* ---- The kernel, as data ---- */
 
 #define CKW_COMPACT_LIMIT INT64_C($compact_limit)
-enum { CKW_TENSORS = $tensor_count, CKW_VARIANTS = $variant_count, CKW_AXES = $axes };
+enum { CKW_TENSORS = $tensor_count, CKW_PROGRAMS = $program_count, CKW_PLANS = $plan_count };
+/* The most of any plan. A run's views are the caller's tensors, and then its plan's temporaries. */
+enum { CKW_STEPS = $most_launches, CKW_TEMPORARIES = $most_temporaries, CKW_VIEWS = CKW_TENSORS + CKW_TEMPORARIES };
 /* What a variant may assume of a tensor. */
 enum { CKW_CONTIGUOUS = 1, CKW_ALIGNED = 2, CKW_JOINED = 4, CKW_FORWARD = 8, CKW_WHOLE_CHUNKS = 16 };
 enum { CKW_END, CKW_MEMORY, CKW_OFFSET, CKW_STRIDE, CKW_NUMBER, CKW_SCRATCH };
 
-/* `index` is that of a tensor or a number. */
+/* `index` is that of a view or a number. */
 typedef struct ckw_parameter {
     int kind, index, axis;
     size_t size;
@@ -17,8 +19,14 @@ typedef struct ckw_parameter {
 
 typedef struct ckw_variant {
     const ckw_parameter *parameters;
-    int compact, forms[CKW_TENSORS + 1];
+    int program, compact, forms[CKW_VIEWS + 1];
 } ckw_variant;
+
+/* One launch of a plan, with a flag for each view that it takes. */
+typedef struct ckw_step {
+    const ckw_variant *variants;
+    int variant_count, axes, takes[CKW_VIEWS + 1];
+} ckw_step;
 
 typedef struct ckw_declaration {
     const char *name;
@@ -26,33 +34,62 @@ typedef struct ckw_declaration {
     uint64_t init; /* an element's bits, or for an image a float's */
 } ckw_declaration;
 
-/* One run's arguments, worked out. Spare elements keep arrays from being empty. */
+typedef struct ckw_plan {
+    const ckw_step *steps;
+    const ckw_declaration *temporaries;
+    int step_count, temporary_count;
+} ckw_plan;
+
+/* One run, worked out. Spare elements keep arrays from being empty. */
 typedef struct ckw_call {
     const ckw_tensor *tensors[CKW_TENSORS + 1];
-    ckw_view views[CKW_TENSORS + 1];
+    ckw_view views[CKW_VIEWS + 1];
+    int forms[CKW_VIEWS + 1];
     uint64_t numbers[$number_count + 1];
-    int64_t items[3];
+    const ckw_plan *plan;
+    /* For each step. One with no work has no variant. */
+    int64_t items[CKW_STEPS][3];
+    const ckw_variant *variants[CKW_STEPS];
+    ckw_geometry geometries[CKW_STEPS];
 } ckw_call;
 
 $tables
 
 $helpers
 
-/* Sets the numbers, shapes and work-items, and checks the preconditions. */
+static ckw_status ckw_overflow(ckw_error *error) {
+    return ckw_fail(error, CKW_TOO_LARGE, "a formula of the sizes overflows 64 bits");
+}
+
+/* Sets the numbers and the tensors' shapes, and checks the preconditions. */
 static ckw_status ckw_evaluate(const ${name}_arguments *arguments, ckw_call *call, ckw_error *error) {
     int overflow = 0, wrapped = 0;
 $evaluation
     (void)arguments, (void)call, (void)wrapped;
-    return overflow ? ckw_fail(error, CKW_TOO_LARGE, "a formula of the sizes overflows 64 bits") : CKW_OK;
+    return overflow ? ckw_overflow(error) : CKW_OK;
+}
+
+/* The first plan that applies, or NULL if a formula overflows. Sets its temporaries' shapes and its work-items. */
+static const ckw_plan *ckw_choose_plan(const ${name}_arguments *arguments, ckw_call *call) {
+    int overflow = 0, wrapped = 0;
+    (void)arguments, (void)call, (void)wrapped;
+$choice
+    return NULL;
 }
 
 /* ---- The launcher ---- */
 
+/* Memory of our own. It grows to the most that any run has needed. */
+typedef struct ckw_store {
+    cl_mem memory;
+    int64_t bytes;
+} ckw_store;
+
 struct ${name}_kernel {
     ckw_device device;
-    ckw_function functions[CKW_VARIANTS];
-    cl_mem scratch, empty_image;
-    int64_t scratch_bytes;
+    ckw_function functions[CKW_PROGRAMS];
+    ckw_store scratch, temporaries[CKW_TEMPORARIES + 1];
+    cl_mem empty_image;
     ckw_history history;
 };
 
@@ -69,46 +106,75 @@ static int ckw_form(const ckw_view *view) {
         | (x >= 0 && shape[x] * view->itemsize % CKW_ALIGNMENT == 0) * CKW_WHOLE_CHUNKS;
 }
 
-static int ckw_driver_takes(const ckw_device *device, int variant) { return device->tma || !ckw_programs[variant].tma; }
+static int ckw_driver_takes(const ckw_device *device, const ckw_variant *variant) {
+    return device->tma || !ckw_programs[variant->program].tma;
+}
 
 /* The first variant whose assumptions hold. The last assumes nothing, and has no TMA. */
-static int ckw_choose_variant(const ckw_device *device, const ckw_call *call) {
-    int64_t largest = ckw_most(call->items[0], ckw_most(call->items[1], call->items[2]));
-    int forms[CKW_TENSORS + 1], variant, at, axis;
-    for (at = 0; at < CKW_TENSORS; at++) {
+static const ckw_variant *ckw_choose_variant(
+    const ckw_device *device, const ckw_call *call, const ckw_step *step, int64_t most_items) {
+    const ckw_variant *variant;
+    int64_t largest = most_items;
+    int at, axis;
+    for (at = 0; at < CKW_VIEWS; at++) {
         const ckw_view *view = &call->views[at];
-        forms[at] = ckw_form(view);
+        if (!step->takes[at]) continue;
         largest = ckw_most(largest, view->high);
         for (axis = 0; axis < view->rank; axis++)
             largest = ckw_most(largest, ckw_most(view->shape[axis], ckw_magnitude(view->strides[axis])));
     }
-    for (variant = 0; variant < CKW_VARIANTS - 1; variant++) {
-        int holds = !ckw_variants[variant].compact || largest <= CKW_COMPACT_LIMIT;
-        for (at = 0; at < CKW_TENSORS; at++) holds &= !(ckw_variants[variant].forms[at] & ~forms[at]);
+    for (variant = step->variants; variant < step->variants + step->variant_count - 1; variant++) {
+        int holds = !variant->compact || largest <= CKW_COMPACT_LIMIT;
+        for (at = 0; at < CKW_VIEWS; at++) holds &= !(variant->forms[at] & ~call->forms[at]);
         if (holds && ckw_driver_takes(device, variant)) break;
     }
     return variant;
 }
 
+static ckw_view *ckw_declare(ckw_view *view, const ckw_declaration *declaration) {
+    view->name = declaration->name;
+    view->access = declaration->access;
+    view->is_image = declaration->is_image;
+    view->itemsize = declaration->itemsize;
+    view->rank = declaration->rank;
+    return view;
+}
+
 static ckw_status ckw_read_call(
     const ckw_device *device, const ${name}_arguments *arguments, ckw_call *call, ckw_error *error) {
+    const ckw_tensor in_c_order = {NULL, 0, NULL};
     int at;
     memset(call, 0, sizeof *call);
-    call->items[0] = call->items[1] = call->items[2] = 1;
     CKW_TRY(ckw_evaluate(arguments, call, error));
     for (at = 0; at < CKW_TENSORS; at++) {
-        ckw_view *view = &call->views[at];
-        view->name = ckw_declarations[at].name;
-        view->access = ckw_declarations[at].access;
-        view->is_image = ckw_declarations[at].is_image;
-        view->itemsize = ckw_declarations[at].itemsize;
-        view->rank = ckw_declarations[at].rank;
-        CKW_TRY(ckw_place(device, view, call->tensors[at], error));
+        CKW_TRY(ckw_place(device, ckw_declare(&call->views[at], &ckw_declarations[at]), call->tensors[at], error));
+        call->forms[at] = ckw_form(&call->views[at]);
     }
-    for (at = 0; at < 3; at++)
-        if (call->items[at] > CKW_SIZE_LIMIT)
-            return ckw_fail(error, CKW_TOO_LARGE, "%lld work-items are too many", (long long)call->items[at]);
+    for (at = 0; at < CKW_STEPS; at++) call->items[at][0] = call->items[at][1] = call->items[at][2] = 1;
+    if (!(call->plan = ckw_choose_plan(arguments, call))) return ckw_overflow(error);
+    for (at = 0; at < call->plan->temporary_count; at++) {
+        ckw_view *view = ckw_declare(&call->views[CKW_TENSORS + at], &call->plan->temporaries[at]);
+        CKW_TRY(ckw_measure(view, &in_c_order, error));
+        call->forms[CKW_TENSORS + at] = ckw_form(view);
+    }
+    for (at = 0; at < call->plan->step_count; at++) {
+        const int64_t *items = call->items[at], most = ckw_most(items[0], ckw_most(items[1], items[2]));
+        if (most > CKW_SIZE_LIMIT) return ckw_fail(error, CKW_TOO_LARGE, "%lld work-items are too many", (long long)most);
+        if (items[0] > 0 && items[1] > 0 && items[2] > 0)
+            call->variants[at] = ckw_choose_variant(device, call, &call->plan->steps[at], most);
+    }
     return ckw_check_overlaps(call->views, CKW_TENSORS, error);
+}
+
+/* Runs that are under way keep the smaller buffer alive. */
+static ckw_status ckw_reserve(const ckw_device *device, ckw_store *store, int64_t bytes, ckw_error *error) {
+    cl_mem larger = NULL;
+    if (bytes <= store->bytes) return CKW_OK;
+    CKW_TRY(ckw_allocate(device, (uint64_t)bytes, &larger, error));
+    if (store->memory) clReleaseMemObject(store->memory);
+    store->memory = larger;
+    store->bytes = bytes;
+    return CKW_OK;
 }
 
 /* An empty tensor may have no memory, but OpenCL takes no NULL for an image. */
@@ -125,27 +191,15 @@ static ckw_status ckw_empty_image(${name}_kernel *self, cl_mem *image, ckw_error
     return ckw_opencl(code, "clCreateImage", error);
 }
 
-/* Builds a variant if need be, and sets its arguments. */
-static ckw_status ckw_prepare(
-    ${name}_kernel *self, int variant, const ckw_call *call, ckw_geometry *geometry, ckw_error *error) {
-    const ckw_program *program = &ckw_programs[variant];
-    const ckw_parameter *parameter = ckw_variants[variant].parameters;
-    ckw_function *function = &self->functions[variant];
+static ckw_status ckw_set_arguments(
+    ${name}_kernel *self, const ckw_variant *variant, const ckw_call *call, ckw_error *error) {
+    const ckw_parameter *parameter = variant->parameters;
+    const ckw_function *function = &self->functions[variant->program];
     cl_uint position;
-    CKW_TRY(ckw_build(&self->device, program, function, error));
-    CKW_TRY(ckw_lay_out(&self->device, program, function, CKW_AXES, call->items, geometry, error));
-    if (geometry->groups * program->scratch_bytes_per_group > self->scratch_bytes) {
-        cl_mem larger = NULL;
-        const int64_t bytes = geometry->groups * program->scratch_bytes_per_group;
-        CKW_TRY(ckw_allocate(&self->device, (uint64_t)bytes, &larger, error));
-        if (self->scratch) clReleaseMemObject(self->scratch);
-        self->scratch = larger;
-        self->scratch_bytes = bytes;
-    }
     for (position = 0; parameter->kind != CKW_END; position++, parameter++) {
         const int kind = parameter->kind, at = parameter->index;
         if (kind == CKW_MEMORY || kind == CKW_SCRATCH) {
-            cl_mem memory = kind == CKW_MEMORY ? call->views[at].memory : self->scratch;
+            cl_mem memory = kind == CKW_MEMORY ? call->views[at].memory : self->scratch.memory;
             if (kind == CKW_MEMORY && call->views[at].is_image && !memory) CKW_TRY(ckw_empty_image(self, &memory, error));
             CKW_CL(clSetKernelArg(function->kernel, position, sizeof memory, &memory));
         } else {
@@ -155,6 +209,30 @@ static ckw_status ckw_prepare(
             CKW_CL(clSetKernelArg(function->kernel, position, parameter->size, &number));
         }
     }
+    return CKW_OK;
+}
+
+/* All that can refuse a run whose arguments are sound: its builds, its launch sizes and its memory. */
+static ckw_status ckw_prepare(${name}_kernel *self, ckw_call *call, ckw_error *error) {
+    int64_t scratch_bytes = 0;
+    int at;
+    for (at = 0; at < CKW_STEPS; at++)
+        if (call->variants[at]) {
+            const ckw_program *program = &ckw_programs[call->variants[at]->program];
+            ckw_function *function = &self->functions[call->variants[at]->program];
+            CKW_TRY(ckw_build(&self->device, program, function, error));
+            CKW_TRY(ckw_lay_out(&self->device, program, function, (cl_uint)call->plan->steps[at].axes, call->items[at],
+                &call->geometries[at], error));
+            scratch_bytes = ckw_most(scratch_bytes, call->geometries[at].groups * program->scratch_bytes_per_group);
+        }
+    CKW_TRY(ckw_reserve(&self->device, &self->scratch, scratch_bytes, error));
+    for (at = 0; at < call->plan->temporary_count; at++) {
+        ckw_view *view = &call->views[CKW_TENSORS + at];
+        CKW_TRY(ckw_reserve(&self->device, &self->temporaries[at], view->size * view->itemsize, error));
+        view->memory = self->temporaries[at].memory;
+    }
+    for (at = 0; at < CKW_STEPS; at++)
+        if (call->variants[at]) CKW_TRY(ckw_set_arguments(self, call->variants[at], call, error));
     return CKW_OK;
 }
 
@@ -169,28 +247,40 @@ static ckw_status ckw_initialise(ckw_chain *chain, const ckw_view *view, uint64_
     return CKW_ENQUEUE(chain, clEnqueueFillImage, view->memory, texel, origin, region);
 }
 
-static ckw_status ckw_enqueue(
-    ${name}_kernel *self, int variant, const ckw_call *call, ckw_chain *chain, ckw_error *error) {
-    const int has_work = call->items[0] > 0 && call->items[1] > 0 && call->items[2] > 0;
-    ckw_geometry geometry;
+static ckw_status ckw_enqueue(${name}_kernel *self, ckw_call *call, ckw_chain *chain, ckw_error *error) {
     int at;
-    if (has_work) CKW_TRY(ckw_prepare(self, variant, call, &geometry, error));
+    CKW_TRY(ckw_prepare(self, call, error));
     for (at = 0; at < CKW_TENSORS; at++)
         if (ckw_declarations[at].has_init && call->views[at].size)
             CKW_TRY(ckw_initialise(chain, &call->views[at], ckw_declarations[at].init, error));
-    return has_work ? ckw_launch(chain, self->functions[variant].kernel, &geometry, error) : CKW_OK;
+    for (at = 0; at < CKW_STEPS; at++)
+        if (call->variants[at])
+            CKW_TRY(ckw_launch(chain, self->functions[call->variants[at]->program].kernel, &call->geometries[at], error));
+    return CKW_OK;
+}
+
+/* Checks the fastest variant of each launch. Among several plans, only a run can tell which is worth building. */
+static ckw_status ckw_set_up(${name}_kernel *self, ckw_error *error) {
+    const ckw_plan *plan;
+    int at;
+    for (plan = ckw_plans; plan < ckw_plans + CKW_PLANS; plan++)
+        for (at = 0; at < plan->step_count; at++) {
+            const ckw_variant *variant = plan->steps[at].variants;
+            while (!ckw_driver_takes(&self->device, variant)) variant++;
+            CKW_TRY(CKW_PLANS > 1 ? ckw_check_program(&self->device, &ckw_programs[variant->program], error)
+                : ckw_build(&self->device, &ckw_programs[variant->program], &self->functions[variant->program], error));
+        }
+    return CKW_OK;
 }
 
 ckw_status ${name}_create(cl_context context, cl_device_id device, ${name}_kernel **kernel, ckw_error *error) {
     ${name}_kernel *self;
     ckw_status status;
-    int first = 0;
     if (!kernel) return ckw_fail(error, CKW_BAD_ARGUMENT, "the place for the kernel is NULL");
     *kernel = NULL;
     if (!(self = (${name}_kernel *)calloc(1, sizeof *self))) return ckw_no_memory(error);
     status = ckw_open_device(&self->device, context, device, error);
-    while (first < CKW_VARIANTS - 1 && !ckw_driver_takes(&self->device, first)) first++;
-    if (status == CKW_OK) status = ckw_build(&self->device, &ckw_programs[first], &self->functions[first], error);
+    if (status == CKW_OK) status = ckw_set_up(self, error);
     if (status == CKW_OK) *kernel = self;
     else ${name}_release(self);
     return status;
@@ -200,22 +290,24 @@ ckw_status ${name}_run(${name}_kernel *kernel, cl_command_queue queue, const ${n
     cl_uint wait_count, const cl_event *wait_list, cl_event *event, ckw_error *error) {
     ckw_call call;
     ckw_chain chain;
-    ckw_history *history;
-    int variant;
+    int at, shares_memory;
     if (!kernel || !arguments) return ckw_fail(error, CKW_BAD_ARGUMENT, "the kernel or its arguments are NULL");
     CKW_TRY(ckw_read_call(&kernel->device, arguments, &call, error));
-    variant = ckw_choose_variant(&kernel->device, &call);
-    history = ckw_programs[variant].scratch_bytes_per_group ? &kernel->history : NULL;
-    CKW_TRY(ckw_begin(&chain, &kernel->device, history, queue, wait_count, wait_list, error));
-    return ckw_end(&chain, ckw_enqueue(kernel, variant, &call, &chain, error), event, error);
+    shares_memory = call.plan->temporary_count > 0;
+    for (at = 0; at < CKW_STEPS; at++)
+        shares_memory |= call.variants[at] && ckw_programs[call.variants[at]->program].scratch_bytes_per_group;
+    CKW_TRY(ckw_begin(&chain, &kernel->device, shares_memory ? &kernel->history : NULL, queue, wait_count, wait_list, error));
+    return ckw_end(&chain, ckw_enqueue(kernel, &call, &chain, error), event, error);
 }
 
 void ${name}_release(${name}_kernel *kernel) {
     int at;
     if (!kernel) return;
-    for (at = 0; at < CKW_VARIANTS; at++)
+    for (at = 0; at < CKW_PROGRAMS; at++)
         if (kernel->functions[at].kernel) clReleaseKernel(kernel->functions[at].kernel);
-    if (kernel->scratch) clReleaseMemObject(kernel->scratch);
+    for (at = 0; at < CKW_TEMPORARIES; at++)
+        if (kernel->temporaries[at].memory) clReleaseMemObject(kernel->temporaries[at].memory);
+    if (kernel->scratch.memory) clReleaseMemObject(kernel->scratch.memory);
     if (kernel->empty_image) clReleaseMemObject(kernel->empty_image);
     ckw_forget(&kernel->history);
     if (kernel->device.context) clReleaseContext(kernel->device.context);

@@ -15,7 +15,7 @@ struct { size_t what, size; char value[256]; } answers[16];
 char planted_source[256], last_options[512];
 size_t last_items[3], last_group[3];
 long long last_arguments[64];
-int skips_launches;
+int skips_launches, buffers_made, buffers_alive;
 cl_kernel last_kernel;
 cl_command_queue last_flushed;
 static int answer(cl_uint what, void *to, size_t *size) {
@@ -56,10 +56,15 @@ WRAP(cl_int, clSetKernelArg, cl_kernel k, cl_uint at, size_t size, const void *v
     memcpy(&last_arguments[at], value, size);
     return __real_clSetKernelArg(k, at, size, value);
 }
+WRAP(cl_mem, clCreateBuffer, cl_context c, cl_mem_flags flags, size_t size, void *host, cl_int *e) {
+    buffers_made++, buffers_alive++;
+    return __real_clCreateBuffer(c, flags, size, host, e);
+}
+WRAP(cl_int, clReleaseMemObject, cl_mem memory) { return buffers_alive--, __real_clReleaseMemObject(memory); }
 WRAP(cl_int, clFlush, cl_command_queue q) { return __real_clFlush(last_flushed = q); }
 """
 WRAPPED = "clGetDeviceInfo clGetPlatformInfo clCreateProgramWithSource clBuildProgram clEnqueueNDRangeKernel clFlush"
-WRAPPED += " clSetKernelArg"
+WRAPPED += " clSetKernelArg clCreateBuffer clReleaseMemObject"
 
 
 class _Answer(ctypes.Structure):

@@ -11,7 +11,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py import export
 from ckw_py.export import c_text
-from ckw_py.export.c_formulas import Statements
+from ckw_py.export.c_formulas import Statements, helpers
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.expr import Const, Op
 from ckw_py.ir.semantics import compute
@@ -245,7 +245,7 @@ def test_formulas_mean_the_same_in_c(tmp_path):
         value = f"({'double' if each.dtype.kind == 'f' else 'long long'}){statements.value(each)}"
         statements.lines.append(f'printf("%d {form}\\n", overflow, {value});')
     write_source(tmp_path, "formulas.h", c_text.header("types"))
-    opening = [c_text.support("formulas", 1), *statements.helpers(), "int main(void) { int overflow, wrapped = 0;"]
+    opening = [c_text.support("formulas", 1), *helpers(statements.lines), "int main(void) { int overflow, wrapped = 0;"]
     source = write_source(tmp_path, "formulas.c", "\n".join([*opening, *statements.lines, "return 0; }\n"]))
     printed = run(build(tmp_path / "formulas", source, "-Wno-unused-function")).splitlines()
     exact = {"add": lambda a, b: a + b, "subtract": lambda a, b: a - b, "multiply": lambda a, b: a * b}

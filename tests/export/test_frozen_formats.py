@@ -57,7 +57,7 @@ def test_a_header_only_gains_declarations(fresh, name, count):
 )
 def test_a_manifest_only_gains_keys_and_only_with_a_new_version(fresh, name, contract, gained):
     old, new = (manifest.read(folder / f"{name}.json") | {"files": {}} for folder in (FIRST_VERSION, fresh))
-    assert (old["version"], new["version"]) == (1, 2)
+    assert (old["version"], new["version"]) == (1, 3)
     assert key_paths(new) == key_paths(old) | gained
     for key in ("format", "kind", "c_name", "target", *contract):
         assert new[key] == old[key]

@@ -16,16 +16,19 @@ from ckw_py.export import manifest
 from .kernels import scaled_sum, scaled_sum_reference
 
 HERE = Path(__file__).parent
-# Written by the first release. Every later one must load and run it, so never write it again.
-FIRST_VERSION = HERE / "version_1"
+# Written by earlier releases. Every later one must load and run them, so never write them again.
+FIRST_VERSION, SECOND_VERSION = HERE / "version_1", HERE / "version_2"
 
 
 def contents(folder):
     return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
-def test_a_manifest_of_version_1_runs_in_every_variant(device):
-    kernel = pickle.loads(pickle.dumps(export.load(FIRST_VERSION / "scaled_sum.json")))
+@pytest.mark.parametrize("folder", [FIRST_VERSION, SECOND_VERSION], ids=["1", "2"])
+def test_a_manifest_of_an_earlier_version_runs_in_every_variant(device, folder):
+    if folder == SECOND_VERSION and device.target.kind != "cpu":
+        pytest.skip("it was exported for CPUs")
+    kernel = pickle.loads(pickle.dumps(export.load(folder / "scaled_sum.json")))
     run, random = device.compile(kernel), np.random.default_rng(0)
     for x in (random.standard_normal(shape, np.float32) for shape in [(6, 8), (7, 13)]):
         for view in (x, x[:, ::-1]):
@@ -72,12 +75,13 @@ def resealed(change):
         (lambda folder: os.remove(folder / "scaled_sum.json"), "cannot be read: No such file"),
         (lambda folder: os.truncate(folder / "scaled_sum.json", 500), "is not JSON"),
         (lambda folder: (folder / "scaled_sum.json").write_text("[]"), "is no manifest"),
-        (edit('"version": 1', '"version": 3'), "has version 3, but this ckw_py reads up to 2; upgrade"),
+        (edit('"version": 1', '"version": 4'), "has version 4, but this ckw_py reads up to 3; upgrade"),
         (edit('"version": 1', '"version": "1"'), "its version is '1'"),
         (edit('"value": 2', '"value": 3'), "was edited: its checksum is wrong"),
         (lambda folder: os.remove(folder / "scaled_sum.1.cl"), r"1\.cl, which scaled_sum\.json needs, cannot be read"),
         (edit("alpha", "beta", "scaled_sum.0.cl"), r"0\.cl was altered"),
         (resealed(lambda record: record.update(version=2)), "'cpu_only' is missing"),
+        (resealed(lambda record: record.update(version=3, plans=[])), "the last plan must take every call"),
         (resealed(lambda record: record.pop("launch")), "'launch' is missing or unknown"),
         (resealed(lambda record: record["preconditions"][0]["condition"].update(op="eval")), "'eval' is missing"),
         (resealed(lambda record: record["variants"].pop()), "the last variant must assume nothing"),
