@@ -52,7 +52,8 @@ def embedding(target):
         renamed(product, "first", a="rows", b="turned", out="hidden"),
         renamed(product, "second", a="hidden", b="turned", out="y"),
     ]
-    check = Step.of(find_out_of_range(ckw.i64, 1), indices="ids", found=View(FAULTS, (), (), 1), extent=11)
+    (finder,) = find_out_of_range(ckw.i64, 1).explicit(target)
+    check = Step.of(finder, indices="ids", found=View(FAULTS, (), (), 1), extent=11)
     operands = (
         Operand("ids", ckw.i64, (5,)),
         Operand("y", ckw.f32, (5, 24), "output"),
