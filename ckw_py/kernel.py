@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
@@ -33,6 +33,8 @@ class Launches(NamedTuple):
     temporaries: tuple[TensorArgument, ...] = ()
     # The tensors that they take with the last two axes swapped.
     turned: frozenset[str] = frozenset()
+    # Those of a block kernel that they were made with.
+    block_sizes: tuple[tuple[str, int], ...] = ()
 
 
 class KernelPlan(NamedTuple):
@@ -60,6 +62,9 @@ class Kernel:
     # Each sampled tensor's name with a tile shape, which tells a test where the edges are.
     tiles: tuple[tuple[str, tuple[int, ...]], ...]
 
+    # Whether it becomes other kernels for each target and call.
+    _adapts: ClassVar[bool] = False
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(argument.name for argument in self.arguments)})>"
 
@@ -79,9 +84,19 @@ class Kernel:
         extents = [extent for each in self.arguments if isinstance(each, TensorArgument) for extent in each.shape]
         return [*extents, *self.launch.items, *(requirement.condition for requirement in self.requirements)]
 
-    def _fitted(self, target: Target) -> list["Kernel"]:
-        """Those that must fit a target, whatever a call's sizes are."""
-        return [self]
+    def _smallest(self, target: Target) -> tuple["Kernel", ...]:
+        """The kernels for the least sizes. If these do not fit a target, no call does."""
+        return (self,)
+
+    def _summary(self) -> str:
+        """Tells it from other block kernels of the same name, however it is lowered."""
+        return ""
+
+    def _candidates(
+        self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]
+    ) -> list[tuple[dict[str, int], "Kernel"]]:
+        """Block sizes that are worth timing, each with the kernel that has them."""
+        return []
 
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
         """For a call with these dims and scalars, any of which may stand for a size class."""

@@ -318,9 +318,9 @@ def test_bad_candidates_are_refused(candidates):
 
 def test_an_operator_takes_up_its_winner(oclgrind, monkeypatch):
     a, b = np.ones((5, 3), np.float32), np.ones((3, 4), np.float32)
-    total, plans, compile_plan = np.ones((5, 4), np.float32), [], oclgrind.compile
+    total, plans, compile_plan = np.ones((5, 4), np.float32), [], oclgrind._compile
     monkeypatch.setattr(
-        oclgrind, "compile", lambda plan, **options: plans.append(plan) or compile_plan(plan, **options)
+        oclgrind, "_compile", lambda plan, *rest, **options: plans.append(plan) or compile_plan(plan, *rest, **options)
     )
     assert (ops.matmul(a, b, bias=total, out=total, device=oclgrind) == 4).all()
     report = search(ops.matmul, a, b, bias=total, out=total, device=oclgrind)
@@ -396,7 +396,7 @@ if __name__ == "__main__":
         (["matmul", "4x4:f32", "4x4"], "'4x4' is neither a shape and type"),
         (["matmul", "4x4:f32", "absent.npy"], "absent.npy cannot be used"),
         (["matmul", "4x4:f32", "5x4:f32"], "'b' has shape (5, 4)"),
-        (["pad", "0:f32", "0"], "no operator that has a choice"),
+        (["pad", "0:f32", "0"], "no operator or block kernel that has a choice"),
     ],
 )
 def test_the_command_says_in_one_line_what_is_wrong(arguments, message, capsys):

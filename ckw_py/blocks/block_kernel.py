@@ -6,17 +6,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from ckw_py.blocks import size_classes, whole_products
 from ckw_py.blocks.lowering.launches import lower
 from ckw_py.blocks.program import Node, Program, is_whole, names_in
 from ckw_py.blocks.schedule import Schedule
 from ckw_py.blocks.scheduling import choosing
+from ckw_py.blocks.scheduling.candidates import candidates
 from ckw_py.blocks.scheduling.workload import Workload
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, AuthorError, LimitError
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, KernelPlan, Launches, Placement
 from ckw_py.signature import Launch
 from ckw_py.static.limits import RecordingLimitError
@@ -34,6 +36,8 @@ class BlockKernel(Kernel):
     program: Program
     # The block sizes that are not left to the scheduler.
     pinned: Mapping[str, int] = field(default_factory=dict)
+
+    _adapts = True
 
     @staticmethod
     def of(program: Program) -> BlockKernel:
@@ -74,8 +78,19 @@ class BlockKernel(Kernel):
         """The sources of `explicit(target)`, one after another."""
         return "\n".join(kernel.emit(target) for kernel in self.explicit(target))
 
-    def _fitted(self, target: Target) -> list[Kernel]:
-        return []
+    def _smallest(self, target: Target) -> tuple[Kernel, ...]:
+        return self._launches(target, dict.fromkeys(self._usual_sizes(), 1), {}).kernels
+
+    def _summary(self) -> str:
+        steps = [each.detail if each.op == "map" else each.op for each in self.program.nodes]
+        return repr((sorted(self.pinned.items()), steps))
+
+    def _candidates(
+        self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]
+    ) -> list[tuple[dict[str, int], Kernel]]:
+        work = Workload(self.program, target, sizes, placements, self.pinned)
+        schedules = (schedule for _, schedule in self._schedules(target, sizes, placements))
+        return [(each, self.with_block_sizes(**each)) for each in candidates(work, schedules)]
 
     def _usual_sizes(self) -> dict[str, Number]:
         return dict.fromkeys(names_in_all(self._formulas()), _USUAL_DIM)
@@ -98,11 +113,14 @@ class BlockKernel(Kernel):
     def _plans(self, target: Target) -> list[KernelPlan]:
         return size_classes.plans(self, target)
 
+    def _lower(self, target: Target, variant: Variant) -> NoReturn:
+        raise TypeError(f"{self.name} is a block kernel: only its launches can be lowered")
+
     def _first_that_fits(self, schedules: Iterator[tuple[Program, Schedule]], target: Target) -> Launches:
         errors: list[AuthorError] = []
         for program, schedule in islice(schedules, _SCHEDULES_TRIED):
             try:
-                return self._lowered(program, schedule, target)
+                return self._lowered(program, schedule, target)._replace(block_sizes=schedule.block_sizes)
             except AuthorError as error:
                 if not isinstance(error, LimitError):
                     raise
@@ -114,8 +132,8 @@ class BlockKernel(Kernel):
             else "its products need too many registers or too much local memory"
         )
         raise RecordingLimitError(
-            f"{self.name} cannot be placed on {target.name} ({reason}); in place of a long fixed or whole extent, take one "
-            "from w.block_sizes and loop over it with w.range",
+            f"{self.name} cannot be placed on {target.name} ({reason}); in place of a long fixed or whole extent, "
+            "take one from w.block_sizes and loop over it with w.range",
             places[0],
         )
 

@@ -29,5 +29,7 @@ def run(function: str, arguments: list[str], file: str | None, quiet: bool) -> i
     with tuning.search(progress=not quiet) as reports:
         call()
     if not reports:
-        raise TuningError(f"{function} called no Tunable, and no operator that has a choice of kernels for this work")
+        raise TuningError(
+            f"{function} called no Tunable, and no operator or block kernel that has a choice of kernels for this work"
+        )
     return 0

@@ -1,29 +1,30 @@
 """A kernel or plan that can be called."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from ckw_py.dtypes import Number
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
-from ckw_py.launching.calls import placement_of, steps_of
 from ckw_py.launching.scalars import pack, read_scalar
-from ckw_py.plan import Binding, Operand, Plan, View
+from ckw_py.plan import Plan
 from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.kept import STEP_BYTES, Kept
+from ckw_py.runtime.kernel_call import KernelCall
 from ckw_py.runtime.launch import BoundLaunch
-from ckw_py.runtime.operands import check_operand
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session
 from ckw_py.signature import ScalarArgument
 from ckw_py.targets.target import Target
+
+# A candidate that raises one of these does not suit the device or the arguments.
+MISFITS = (LimitError, ArgumentError, AuthorError, BuildError)
 
 SCHEDULES_KEPT = 1024
 _SCHEDULE_BYTES_KEPT = 32 * 2**20
@@ -52,10 +53,10 @@ class CompiledKernel:
             STEP_BYTES * max(len(steps), 1),
             [work] if isinstance(work, Kernel) else [x.kernel for x in steps],
         )
-        # A plan is compiled for one call, which checks the device's own limits anyway.
-        for target in filter(None, (fits, session.target if isinstance(work, Kernel) else None)):
-            for kernel in work._fitted(target) if isinstance(work, Kernel) else self._weight[1]:
-                limits.check_program(kernel, session.lower(kernel, target, Variant()), target)
+        # A plan is compiled for one call, which checks the device's own limits anyway. So is a block kernel placed.
+        is_final = isinstance(work, Kernel) and not work._adapts
+        for target in filter(None, (fits, session.target if is_final else None)):
+            self._check_limits(self._weight[1], target)
 
     def __repr__(self) -> str:
         return f"<{self._work.name}({', '.join(self._names)}) on {self._session.target.name}>"
@@ -69,6 +70,10 @@ class CompiledKernel:
     def bind(self, /, *positional: Any, **arguments: Any) -> BoundLaunch:
         """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
         return self._bind(positional, arguments, at_once=False)
+
+    def _check_limits(self, kernels: Iterable[Kernel], target: Target) -> None:
+        for kernel in kernels:
+            limits.check_program(kernel, self._session.lower(kernel, target, Variant()), target)
 
     def _repeater(self, arrays: dict[str, Any]) -> Callable[[dict[str, Any]], Any]:
         """For work with no scalars: a call that checks nothing, for arrays with the `fingerprint` of these."""
@@ -114,6 +119,7 @@ class CompiledKernel:
             signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
         schedule = self._schedules.get(signature)
         if schedule is None:
+            pinning.workers.release()  # PoCL compiles at the first launch.
             try:
                 schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
             except cl.Error as error:
@@ -143,40 +149,29 @@ class CompiledKernel:
     def _make_schedule(
         self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
     ) -> Schedule:
-        pinning.workers.release()  # PoCL compiles at the first launch.
         plan = self._work
         if isinstance(plan, Kernel):
-            scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}
-            plan = _plan_for(plan, _within(self._session.target, self._fits), descriptions, scalars)
+            call = self._call(descriptions, arguments)
+            plan = call.plan(call.launches(self._session.target))
+        return self._schedule_of(plan, descriptions, meetings)
+
+    def _schedule_of(
+        self, plan: Plan, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...]
+    ) -> Schedule:
         free_scalars = tuple(scalar.name for scalar in self._free_scalars)
         return make_schedule(self._session, plan, descriptions, meetings, free_scalars, self._checked, self._fits)
 
+    def _call(self, descriptions: tuple[Description | None, ...], arguments: dict[str, Any]) -> KernelCall:
+        assert isinstance(self._work, Kernel)
+        scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}
+        return KernelCall(self._work, descriptions, scalars)
 
-def _within(target: Target, other: Target | None) -> Target:
-    limited = ("max_group_size", "local_memory_bytes")
-    return replace(target, **{x: min(getattr(target, x), getattr(other, x)) for x in limited}) if other else target
-
-
-def _plan_for(
-    kernel: Kernel, target: Target, descriptions: tuple[Description | None, ...], scalars: dict[str, Number]
-) -> Plan:
-    """One call of a kernel."""
-    tensors = shapes.tensors_of(kernel)
-    passed = [(tensor, each) for tensor, each in zip(tensors, descriptions, strict=True) if each]
-    known = {tensor.name: tuple(map(int, each.shape)) for tensor, each in passed if each.kind != "image"}
-    for tensor, each in passed:
-        if each.kind == "image":
-            if tensor.storage != "image2d":
-                raise ArgumentError(f"{tensor.name!r} is an image, where an array is needed")
-            rows, lanes = each.shape
-            known[tensor.name] = shapes.shape_of_image(tensor, rows, lanes, shapes.bind_dims(kernel, known) | scalars)
-    values, resolved = shapes.resolve(kernel, known, scalars)
-    operands = [Operand(tensor.name, tensor.dtype, resolved[tensor.name], tensor.access) for tensor in tensors]
-    layouts = {x.name: check_operand(x, each, viewed=False) for x, each in zip(operands, descriptions, strict=True)}
-    launches = kernel._launches(target, values, {name: placement_of(layout) for name, layout in layouts.items()})
-    bindings: dict[str, Binding] = {name: name for name in layouts} | dict(scalars)
-    for name in launches.turned:
-        bindings[name] = View(name, layouts[name].shape, layouts[name].strides)
-    steps, temporaries = steps_of(launches, bindings, values)
-    operands = [replace(x, strides=layouts[x.name].strides) if x.name in launches.turned else x for x in operands]
-    return Plan(kernel.name, tuple(operands), tuple(steps), tuple(temporaries))
+    def _call_with(self, arguments: dict[str, Any]) -> KernelCall:
+        """What a call of a kernel with these arguments is. This builds nothing."""
+        descriptions: list[Description | None] = []
+        for _, name, access in self._tensors:
+            if (array := arguments.get(name)) is None and access != "output":
+                raise self._missing(name)
+            array = np.asarray(array) if isinstance(array, np.generic) else array
+            descriptions.append(None if array is None else describe_array(name, array, self._session.context)[0])
+        return self._call(tuple(descriptions), arguments)

@@ -15,6 +15,7 @@ from ckw_py.errors import ArgumentError, DeviceError, LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
 from ckw_py.runtime.compiled import CompiledKernel
+from ckw_py.runtime.compiled_blocks import CompiledBlockKernel
 from ckw_py.runtime.driver import discovery, forks, health, pinning, pocl, pocl_wheel
 from ckw_py.runtime.session import Session, _sessions, _settle
 from ckw_py.targets.target import Target
@@ -80,10 +81,18 @@ class Device:
         A `checked` build skips unguarded accesses that fall outside a tensor, and raises OutOfBoundsError.
         The limits of `fits` are enforced as well as the device's own.
         """
+        return self._compile(kernel, checked, fits, tuned=True)
+
+    def _compile(
+        self, kernel: Kernel | Plan, checked: bool = False, fits: Target | None = None, *, tuned: bool
+    ) -> CompiledKernel:
+        """A block kernel that is not `tuned` neither searches nor reads the tuning file."""
         if not isinstance(kernel, Kernel | Plan):
             raise ArgumentError(f"compile takes the Kernel that w.finish() returns, not {type(kernel).__name__}")
         if not isinstance(fits, Target | None):
             raise ArgumentError(f"fits must be a Target, not {type(fits).__name__}")
+        if isinstance(kernel, Kernel) and kernel._adapts:
+            return CompiledBlockKernel(self._session, kernel, checked, fits, tuned)
         return CompiledKernel(self._session, kernel, checked, fits)
 
     def __repr__(self) -> str:

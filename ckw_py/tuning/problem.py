@@ -1,7 +1,5 @@
-"""One piece of work with its candidates, and how it is named in the tuning file."""
+"""One piece of work with its candidates."""
 
-import hashlib
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
@@ -14,14 +12,11 @@ from ckw_py import dtypes
 from ckw_py.kernel import Kernel
 from ckw_py.plan import Plan
 from ckw_py.runtime.device import Device
-from ckw_py.signature import ScalarArgument
+from ckw_py.runtime.identity import Identity, accesses_of, size_class
+from ckw_py.runtime.winners import Entry, Key
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
-from ckw_py.tuning import winners
-from ckw_py.tuning.winners import Key, key_of
 from ckw_py.writer.memory.edge import Edge
-
-_reported: set[tuple[Path, Key]] = set()
 
 
 @dataclass
@@ -40,6 +35,10 @@ class Problem:
     work: str
     reference: Callable[..., Any] | None = None
     rtol: float | None = None
+    # Gives the OpenCL C that stands for the default, where that changes with the sizes.
+    source: Callable[[], str] | None = None
+    # Whether the call goes ahead if no candidate is left.
+    is_optional: bool = False
 
     @property
     def device(self) -> Device:
@@ -49,68 +48,29 @@ class Problem:
     @property
     def accesses(self) -> dict[str, str]:
         """For each argument in declared order: "input", "output", "inout" or "scalar"."""
-        declared = self.default.arguments if isinstance(self.default, Kernel) else self.default.operands
-        return {each.name: "scalar" if isinstance(each, ScalarArgument) else each.access for each in declared}
+        return accesses_of(self.default)
 
     @cached_property
-    def sizes(self) -> str:
-        """The size class: each extent, rounded up to a power of two. Outputs count only if nothing is read."""
-        passed = {name: access for name, access in self.accesses.items() if hasattr(self.arguments.get(name), "shape")}
-        read = [name for name, access in passed.items() if access in ("input", "inout")]
-        parts = []
-        for name in read or [name for name, access in passed.items() if access == "output"]:
-            array = self.arguments[name]
-            extents = "x".join(str(rounded_up(int(n))) for n in array.shape)
-            parts.append(f"{name} {dtypes.BY_NUMPY.get(array.dtype, array.dtype)}[{extents}]")
-        return ", ".join(parts)
-
-    @cached_property
-    def key(self) -> Key:
-        kernels = [self.default] if isinstance(self.default, Kernel) else [step.kernel for step in self.default.steps]
-        target = self.where if isinstance(self.where, Target) else self.where.target
-        return Key(*self._setting, _digest("".join(kernel.emit(target) for kernel in kernels)))
-
-    def entry(self, winner: Any, seconds: float) -> winners.Entry:
-        found = {"settings": as_data(winner), "microseconds": round(seconds * 1e6, 1), "work": _digest(self.work)}
-        return self.key._asdict() | found
+    def identity(self) -> Identity:
+        where = self.where if isinstance(self.where, Target) else self.where.queue.device
+        sizes = size_class(self.default, self.arguments)
+        return Identity(self.default.name, sizes, where, self.source or self._emit, self.work, self.file)
 
     @property
-    def _setting(self) -> tuple[str, str, str, str]:
-        if isinstance(self.where, Target):
-            return self.default.name.strip(), self.sizes, self.where.name, ""
-        device = self.where.queue.device
-        driver = f"{device.platform.name} {device.driver_version}"
-        return self.default.name.strip(), self.sizes, device.name.strip(), driver.strip()
+    def key(self) -> Key:
+        return self.identity.key
 
-    def stored(self, warn_if_missing: bool) -> winners.Entry | None:
-        """For a target, the winner of any device that had the same source, and first that of its own name."""
-        setting = self._setting[: 2 if isinstance(self.where, Target) else 4]
-        # The source is the slow part of the key, so it is emitted only if some entry matches the rest.
-        near = [each for each in winners.entries(self.file, warn_if_missing) if key_of(each)[: len(setting)] == setting]
-        if same := [each for each in near if key_of(each).source == self.key.source]:
-            return min(same, key=lambda each: key_of(each).device != self.key.device)
-        for each in near:
-            is_ours = each.get("work") in (None, _digest(self.work)) and key_of(each).device == self.key.device
-            if is_ours and (self.file, key_of(each)) not in _reported:
-                _reported.add((self.file, key_of(each)))
-                warnings.warn(
-                    f"the kernel of {each['name']} ({each['sizes']}) has changed since its winner in {self.file} was "
-                    "found, so the default is used; search again",
-                    stacklevel=2,
-                )
-        return None
+    def stored(self, warn_if_missing: bool) -> Entry | None:
+        return self.identity.stored(warn_if_missing)
+
+    def _emit(self) -> str:
+        kernels = [self.default] if isinstance(self.default, Kernel) else [step.kernel for step in self.default.steps]
+        target = self.where if isinstance(self.where, Target) else self.where.target
+        return "".join(kernel.emit(target) for kernel in kernels)
 
     def named(self, settings: Any) -> list[Any]:
         """The candidate that is written so in the file, if there is one."""
         return [each for each in self.candidates() if as_data(each) == settings][:1]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def rounded_up(extent: int) -> int:
-    return extent and 1 << (extent - 1).bit_length()
 
 
 def as_data(settings: Any) -> Any:

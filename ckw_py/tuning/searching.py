@@ -12,11 +12,13 @@ from typing import Any
 
 from ckw_py.errors import OutOfBoundsError, TuningError
 from ckw_py.kernel import Kernel
+from ckw_py.runtime import winners
+from ckw_py.runtime.compiled_blocks import CompiledBlockKernel, before_call
+from ckw_py.runtime.device import device_of
 from ckw_py.runtime.launch import BoundLaunch
-from ckw_py.tuning import winners
 from ckw_py.tuning.problem import Problem, as_data
 from ckw_py.tuning.size_class import mistake_in_class
-from ckw_py.tuning.trials import MISFITS, Scratch
+from ckw_py.tuning.trials import MISFITS, Scratch, can_copy
 
 _ROUNDS = 5
 # Within this factor of the fastest, a candidate is timed again in turns with the others.
@@ -30,7 +32,10 @@ class Trial:
     """How one candidate fared."""
 
     settings: Any
-    """A Tunable's keyword arguments. For an operator, plain data whose fields may change, or None for its default."""
+    """A Tunable's keyword arguments, with any "block_sizes".
+
+    For an operator, plain data whose fields may change, or None for its default.
+    """
     seconds: float | None
     """For one launch. None if the candidate was passed over, and then `problem` says why."""
     problem: str | None = None
@@ -59,7 +64,7 @@ class Search:
             return
         winners.read(problem.file)  # A damaged file is better found before the search than after.
         candidates, scratch = problem.candidates(), Scratch(problem)
-        self._say(f"{problem.key.name} on {problem.key.device}: {problem.sizes}")
+        self._say(f"{problem.key.name} on {problem.key.device}: {problem.key.sizes}")
         trials: list[Trial] = []
         launches: dict[int, BoundLaunch] = {}
         times: dict[int, float] = {}
@@ -87,17 +92,45 @@ class Search:
             self._say(f"  {_text(candidates[best])}: {trials[best].problem}")
             del times[best]
         else:
+            if problem.is_optional:
+                self.done.add((problem.file, problem.key))
+                self._say("  no candidate is left, so nothing is stored")
+                return
             reasons = "".join(f"\n  {_text(each.settings)}: {each.problem}" for each in trials)
             raise TuningError(f"no candidate for {problem.key.name} both fits and gives the right result:{reasons}")
 
         for number, seconds in times.items():
             trials[number] = replace(trials[number], seconds=seconds)
         first = min(times)
-        winners.store(problem.file, problem.entry(candidates[best], times[best]))
+        winners.store(problem.file, problem.identity.entry(as_data(candidates[best]), times[best]))
         self.done.add((problem.file, problem.key))
-        self.reports.append(Report(problem.key.name, problem.sizes, trials[best].settings, trials))
+        self.reports.append(Report(problem.key.name, problem.key.sizes, trials[best].settings, trials))
         gain = f"{times[first] / times[best]:.2f} times the speed of {_text(candidates[first])}"
         self._say(f"  best: {_text(candidates[best])}: {_time(times[best])}, {gain}; stored in {problem.file}")
+
+    def tune_block_sizes(self, compiled: CompiledBlockKernel, arguments: dict[str, Any]) -> None:
+        """For a plain call. Nobody offered it for tuning, so it is passed over where it cannot be tuned."""
+        call = compiled._call_with(arguments)
+        identity, choices = compiled._identity(call), compiled._choices_for(call)
+        arrays = [arguments[name] for name in call.operands if arguments.get(name) is not None]
+        if (identity.file, identity.key) in self.done or not all(map(can_copy, arrays)):
+            return
+        if others := choices.others(call):
+            device, offered = device_of(compiled._session.queue), [({}, call.kernel), *others]
+            device._compile(call.kernel, tuned=False).bind(**arguments)  # Wrong arguments are no misfit.
+            kernels = {id(settings): kernel for settings, kernel in offered}
+            problem = Problem(
+                device,
+                call.kernel,
+                arguments,
+                lambda: [settings for settings, _ in offered],
+                lambda settings: kernels[id(settings)],
+                identity.file,
+                identity.work,
+                is_optional=True,
+            )
+            problem.identity = identity
+            self.tune(problem)
 
     def _say(self, line: str) -> None:
         if self.progress:
@@ -109,14 +142,16 @@ active: ContextVar[Search | None] = ContextVar("search", default=None)
 
 @contextmanager
 def search(*, progress: bool = True) -> Iterator[list[Report]]:
-    """In this block, a call of an operator or a Tunable first finds and stores the winner for its size class.
+    """In this block, a call of an operator, a block kernel or a Tunable first finds and stores its class's winner.
 
     The call itself then runs once, as it would outside. The list gets a report on each search.
     """
     token = active.set(started := Search(progress))
+    hook = before_call.set(started.tune_block_sizes)
     try:
         yield started.reports
     finally:
+        before_call.reset(hook)
         active.reset(token)
 
 
@@ -148,7 +183,7 @@ def _fastest(scratch: Scratch, launches: dict[int, BoundLaunch], times: dict[int
 
 
 def _text(candidate: Any) -> str:
-    return "the default" if candidate is None else json.dumps(as_data(candidate)).replace('"', "")
+    return "the default" if candidate in (None, {}) else json.dumps(as_data(candidate)).replace('"', "")
 
 
 def _time(seconds: float) -> str:

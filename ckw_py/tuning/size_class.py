@@ -14,7 +14,8 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching.allowed import Sizes, conditions_of, nearest_allowed, shapes_at
 from ckw_py.launching.shapes import bind_dims, tensors_of
 from ckw_py.runtime.guarded import MARGIN, GuardedArray, overwritten
-from ckw_py.tuning.problem import Problem, rounded_up
+from ckw_py.runtime.identity import rounded_up
+from ckw_py.tuning.problem import Problem
 from ckw_py.tuning.trials import MISFITS, first_difference, poison
 
 
@@ -100,7 +101,8 @@ class _Edge:
             for each in self._tensors
         }
         try:
-            device.compile(kernel, checked=True)(**self._contents | {n: each.array for n, each in guarded.items()})
+            run = device._compile(kernel, checked=True, tuned=False)
+            run(**self._contents | {name: each.array for name, each in guarded.items()})
         except OutOfBoundsError as error:
             return str(error)
         results = {}

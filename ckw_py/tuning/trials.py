@@ -9,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import comparison
-from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError
+from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
 from ckw_py.launching.shapes import bind_dims
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
+from ckw_py.runtime.compiled import MISFITS as MISFITS
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.tuning.problem import Problem
-
-# A candidate that raises one of these does not suit the device or the arguments.
-MISFITS = (LimitError, ArgumentError, AuthorError, BuildError)
 
 _BATCH_SECONDS = 0.005
 _MOST_LAUNCHES = 200
@@ -37,7 +35,7 @@ class Scratch:
         for name, access in problem.accesses.items():
             value = self._arguments.get(name)
             if access != "scalar" and value is not None:
-                if not isinstance(value, np.ndarray | np.generic) and not hasattr(value, "base_data"):
+                if not can_copy(value):
                     raise ArgumentError(f"{name!r} must be a NumPy array or a pyopencl.array.Array to be tuned with")
                 offset, value = getattr(value, "offset", 0), mirror.to_host(self._queue, value)
                 if any(stride % value.itemsize for stride in value.strides):
@@ -49,7 +47,7 @@ class Scratch:
         self._expected = None if problem.reference is None else self._ask_reference(problem.reference)
 
     def bind(self, work: Kernel | Plan, checked: bool = False) -> BoundLaunch:
-        launch = self._problem.device.compile(work, checked=checked).bind(**self._arguments)
+        launch = self._problem.device._compile(work, checked, tuned=False).bind(**self._arguments)
         for name, array in zip(self._written, _as_tuple(launch.outputs), strict=True):
             if name not in self._starts:
                 self._starts[name] = poison(array.dtype, array.shape)
@@ -88,6 +86,10 @@ class Scratch:
         assert isinstance(kernel, Kernel)
         dims = bind_dims(kernel, {name: np.shape(value) for name, value in contents.items() if value is not None})
         return comparison.ask(reference, kernel, contents, dims)
+
+
+def can_copy(array: Any) -> bool:
+    return isinstance(array, np.ndarray | np.generic) or hasattr(array, "base_data")
 
 
 def poison(dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:

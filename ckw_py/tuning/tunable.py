@@ -5,19 +5,27 @@ import json
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ckw_py.errors import ArgumentError, CkwError
 from ckw_py.kernel import Kernel
+from ckw_py.runtime import winners
+from ckw_py.runtime.block_choices import BLOCK_SIZES, BlockChoices
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
-from ckw_py.tuning import searching, winners
+from ckw_py.runtime.kernel_call import KernelCall
+from ckw_py.tuning import searching
 from ckw_py.tuning.problem import Problem, as_data
 from ckw_py.tuning.trials import MISFITS
 
 _T = TypeVar("_T")
 _SHAPES_KEPT = 1024
+# A factory's candidates share this many sets of block sizes, but each has at least a few.
+_BLOCK_CANDIDATES, _FEWEST_EACH = 16, 3
 
 _every: weakref.WeakSet["Tunable"] = weakref.WeakSet()
 
@@ -36,26 +44,35 @@ class Tunable:
     `candidates` are keyword arguments for `factory`: a list of dicts, or a dict of lists that stands for every
     combination. A search checks each against `reference`, which is as for `ckw_py.testing.check`, or else against
     the first that fits. `file` is a tuning file for this kernel alone, such as one that ships beside it.
+
+    A block kernel's block sizes are searched too, so it needs no `candidates`, and may stand in place of `factory`.
     """
 
     def __init__(
         self,
-        factory: Callable[..., Kernel],
-        candidates: Sequence[Mapping[str, Any]] | Mapping[str, Sequence[Any]],
+        factory: Callable[..., Kernel] | Kernel,
+        candidates: Sequence[Mapping[str, Any]] | Mapping[str, Sequence[Any]] | None = None,
         *,
         reference: Callable[..., Any] | None = None,
         rtol: float | None = None,
         device: Device | None = None,
         file: winners.PathLike | None = None,
     ) -> None:
+        if isinstance(kernel := factory, Kernel):
+            if candidates is not None:
+                raise ArgumentError(
+                    "'candidates' are a factory's keyword arguments, so pass the factory, not its Kernel"
+                )
+            factory = lambda: kernel  # noqa: E731
         if not callable(factory) or not (reference is None or callable(reference)):
             raise ArgumentError("'factory' must be a function that returns a Kernel, and 'reference' a function")
         if not isinstance(device, Device | None):
             raise ArgumentError(f"'device' must be a ckw.Device, not {type(device).__name__}")
-        self._factory, self._candidates = factory, _listed(candidates)
+        self._factory, self._candidates = factory, [{}] if candidates is None else _listed(candidates)
         self._reference, self._rtol, self._device = reference, rtol, device
         self._file = None if file is None else Path(file).absolute()
         self._kernels: dict[int, Kernel] = {}
+        self._choices: dict[BlockChoices, BlockChoices] = {}
         self._chosen: dict[object, CompiledKernel] = {}
         _every.add(self)
 
@@ -66,15 +83,16 @@ class Tunable:
         device = self._device or (Device.default() if queue is None else device_of(queue))
         if search := searching.active.get():
             problem = self._problem(device, positional, arguments)
-            self._first_to_bind(device, self._candidates, positional, arguments)  # Wrong arguments are no misfit.
+            kernels = (partial(self._kernel, each) for each in self._candidates)
+            _first_to_bind(device, kernels, positional, arguments)  # Wrong arguments are no misfit.
             search.tune(problem)
-        shapes = (device, *arguments, *[getattr(each, "shape", None) for each in given])
+        shapes = (device, *arguments, *[(getattr(x, "shape", None), getattr(x, "strides", None)) for x in given])
         if run := self._chosen.get(shapes):
             try:
                 return run(*positional, **arguments)
             except MISFITS:  # Nothing has been written, and another may take these scalars or strides.
                 pass
-        run = self._first_to_bind(device, self._in_order(device, positional, arguments), positional, arguments)
+        run = _first_to_bind(device, self._in_order(device, positional, arguments), positional, arguments)
         if len(self._chosen) >= _SHAPES_KEPT:
             self._chosen.clear()
         self._chosen[shapes] = run
@@ -91,33 +109,87 @@ class Tunable:
     def _problem(self, device: Device, positional: tuple[Any, ...], arguments: dict[str, Any]) -> Problem:
         default = _first_that_fits(self._kernel, self._candidates)
         named = dict(zip((each.name for each in default.arguments), positional, strict=False)) | arguments
-        file = self._file or winners.current()
-        work = json.dumps(as_data(self._candidates))
-        return Problem(
-            device, default, named, lambda: self._candidates, self._kernel, file, work, self._reference, self._rtol
-        )
+        file, work = self._file or winners.current(), json.dumps(as_data(self._candidates))
+        pinned: dict[int, Kernel] = {}
 
-    def _in_order(self, device: Device, positional: tuple[Any, ...], arguments: dict[str, Any]) -> Iterator[Any]:
+        @cache
+        def candidates() -> list[dict[str, Any]]:
+            offered = list(self._candidates)
+            for own in self._candidates:
+                with suppress(*MISFITS):  # Its own trial says why.
+                    others = self._block_candidates(own, device, named, for_search=True)
+                    offered += [settings for settings, _ in others]
+                    pinned.update((id(settings), kernel) for settings, kernel in others)
+            return offered
+
+        def build(candidate: dict[str, Any]) -> Kernel:
+            return pinned.get(id(candidate)) or self._kernel(candidate)
+
+        problem = Problem(device, default, named, candidates, build, file, work, self._reference, self._rtol)
+        if default._adapts:
+            choices = self._choices_for(default, device, named)[1]
+            # With no settings of its own, it shares its winners with plain calls of the kernel.
+            names = "".join(sorted({name for each in self._candidates for name in each}))
+            problem.source, problem.work = lambda: choices.source + names, choices.work + work * bool(names)
+        return problem
+
+    def _choices_for(self, kernel: Kernel, device: Device, named: dict[str, Any]) -> tuple[KernelCall, BlockChoices]:
+        # A size class is the same whichever of its sizes a candidate refuses.
+        call = device._compile(replace(kernel, requirements=()), tuned=False)._call_with(named)
+        call.kernel = kernel
+        choices = BlockChoices.of(call, device.target)
+        if len(self._choices) >= _SHAPES_KEPT:
+            self._choices.clear()
+        return call, self._choices.setdefault(choices, choices)
+
+    def _block_candidates(
+        self, own: dict[str, Any], device: Device, named: dict[str, Any], for_search: bool
+    ) -> list[tuple[dict[str, Any], Kernel]]:
+        """One of the factory's candidates with other block sizes, unless it sets those itself."""
+        if BLOCK_SIZES in own or not (kernel := self._kernel(own))._adapts:
+            return []
+        call, choices = self._choices_for(kernel, device, named)
+        share = max(_BLOCK_CANDIDATES // len(self._candidates), _FEWEST_EACH)
+        offered = choices.others(call)[:share] if for_search else choices.candidates
+        return [(own | settings, pinned) for settings, pinned in offered]
+
+    def _in_order(
+        self, device: Device, positional: tuple[Any, ...], arguments: dict[str, Any]
+    ) -> Iterator[Callable[[], Kernel]]:
+        """Each records a kernel only when it is called."""
         problem = self._problem(device, positional, arguments)
-        if entry := problem.stored(warn_if_missing=True):
-            if not (winner := problem.named(entry["settings"])):
-                warnings.warn(
-                    f"{problem.file} names {json.dumps(entry['settings'])} for {entry['name']}, which is not one of "
-                    "its candidates, so the default is used",
-                    stacklevel=5,
-                )
-            yield from winner
-        yield from self._candidates
+        with suppress(*MISFITS):
+            if entry := problem.stored(warn_if_missing=True):
+                if winner := self._named_in_file(entry["settings"], problem):
+                    yield lambda: winner
+                else:
+                    warnings.warn(
+                        f"{problem.file} names {json.dumps(entry['settings'])} for {entry['name']}, which is not one "
+                        "of its candidates, so the default is used",
+                        stacklevel=5,
+                    )
+        yield from (partial(self._kernel, each) for each in self._candidates)
 
-    def _first_to_bind(
-        self, device: Device, candidates: Iterable[Any], positional: tuple[Any, ...], arguments: dict[str, Any]
-    ) -> CompiledKernel:
-        def bound(candidate: dict[str, Any]) -> CompiledKernel:
-            run = device.compile(self._kernel(candidate))
-            run.bind(*positional, **arguments)
-            return run
+    def _named_in_file(self, settings: Any, problem: Problem) -> Kernel | None:
+        for own in self._candidates:
+            if as_data(own) == settings:
+                return self._kernel(own)
+            if isinstance(settings, dict) and as_data(own) | {BLOCK_SIZES: settings.get(BLOCK_SIZES)} == settings:
+                for each, kernel in self._block_candidates(own, problem.device, problem.arguments, for_search=False):
+                    if as_data(each) == settings:
+                        return kernel
+        return None
 
-        return _first_that_fits(bound, candidates)
+
+def _first_to_bind(
+    device: Device, kernels: Iterable[Callable[[], Kernel]], positional: tuple[Any, ...], arguments: dict[str, Any]
+) -> CompiledKernel:
+    def bound(kernel: Callable[[], Kernel]) -> CompiledKernel:
+        run = device._compile(kernel(), tuned=False)
+        run.bind(*positional, **arguments)
+        return run
+
+    return _first_that_fits(bound, kernels)
 
 
 def _first_that_fits(attempt: Callable[[Any], _T], candidates: Iterable[Any]) -> _T:
