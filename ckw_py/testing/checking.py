@@ -1,29 +1,36 @@
 """One call that checks a kernel against a NumPy function."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import comparison, dtypes
+from ckw_py.blocks.block_kernel import BlockKernel
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.kernel import Kernel
 from ckw_py.launching.allowed import Sizes
 from ckw_py.launching.shapes import tensors_of
 from ckw_py.runtime import Device
+from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.driver.discovery import is_simulator
 from ckw_py.runtime.guarded import MARGIN, GuardedArray, View, bits, overwritten
 from ckw_py.signature import ScalarArgument, TensorArgument
 from ckw_py.targets.target import Target
-from ckw_py.testing import data, report, simulator
+from ckw_py.testing import block_sizes, data, report, simulator
 from ckw_py.testing.extents import Extents, tiles_of
 from ckw_py.testing.inputs import InputMaker, Inputs, Values
 
 # The share of `rtol` that goes to elements which cancel.
 _SLACK = 0.1
+# A block kernel's weight is that of a CPU's vectors. On Oclgrind a whole group does the work of each.
+_LIGHT_BLOCK_WORK = 1 / 16
+
+# By whether it is checked.
+_Builds: TypeAlias = Mapping[bool, CompiledKernel]
 
 
 class _Trial(NamedTuple):
@@ -40,6 +47,8 @@ _TRIALS = (
     _Trial("strided", "positive", checked=True),
     _Trial("aligned", "mixed", checked=False),
 )
+# For a block kernel as the device schedules it, where each case takes two builds of its own.
+_SCHEDULED_TRIALS = (_Trial("aligned", "mixed", checked=True), _Trial("aligned", "negative", checked=True), _TRIALS[-1])
 
 
 def check(
@@ -60,6 +69,7 @@ def check(
     have. It returns what a call of the kernel would. `sizes` replaces the values tried for a dim or scalar.
     `values` gives an argument's contents, or a function of (rng, shape, sizes) that does. Every size of every dim
     is tried, then other combinations up to `cases` in all: by default 125, and none further on Oclgrind.
+    A block kernel runs these with small blocks, and then a few cases with the blocks that the device gets.
     Returns the dims and scalars that were tried, with a dict for each combination.
     """
     if not isinstance(kernel, Kernel):
@@ -69,15 +79,47 @@ def check(
     device = Device.default() if device is None else device
     if not isinstance(device, Device):
         raise ArgumentError(f"device must be a Device, not {type(device).__name__}")
-    extents = Extents(kernel, _given_sizes(kernel, sizes or {}), values or {})
-    checker = _Checker(kernel, device, fits, extents, InputMaker(kernel, reference, values or {}, extents), rtol, atol)
-    count = cases if cases is not None else 0 if checker.simulated else 125
-    for case in extents.cases(count, np.random.default_rng(0)):
-        if failure := checker.failure(case):
-            while smaller := next(((each, f) for each in extents.smaller(case) if (f := checker.failure(each))), None):
-                case, failure = smaller
-            raise report.CheckError(failure)
+    given, values = _given_sizes(kernel, sizes or {}), values or {}
+    is_simulated, runs = is_simulator(device.queue.device), _builds(kernel, device, fits)
+    small = block_sizes.with_small_blocks(kernel, device.target) if isinstance(kernel, BlockKernel) else None
+    extents = Extents(block_sizes.outline(small) if small else kernel, given, values)
+    checker = _Checker(kernel, device, extents, InputMaker(kernel, reference, values, extents), rtol, atol)
+    chosen = extents.cases(cases if cases is not None else 0 if is_simulated else 125, np.random.default_rng(0))
+    if small:
+        _check_blocks(checker, extents, chosen, small, runs)
+    else:
+        checker.check(runs, chosen, lambda case: _TRIALS[:1] if is_simulated and extents.weight(case) > 1 else _TRIALS)
     return list(checker.tried.values())
+
+
+def _check_blocks(checker: "_Checker", extents: Extents, cases: list[Sizes], small: BlockKernel, runs: _Builds) -> None:
+    """All `cases` with `small` blocks, and then a few with those that the device gets."""
+    kernel = checker.kernel
+    assert isinstance(kernel, BlockKernel)
+    scheduled = block_sizes.DeviceCases(kernel, checker.device.target, extents).cases()
+    if checker.simulated:
+        batch = block_sizes.batch_dims(kernel)
+        # Batches multiply the work, so Oclgrind has them in one small case alone.
+        several = [extents.moved(cases[0], {name: 2 + at % 2 for at, name in enumerate(batch)})] * bool(batch)
+        cases = block_sizes.lightened(kernel, extents, cases) + several
+        scheduled = [extents.moved(each, dict.fromkeys(batch, 1)) for each in scheduled]
+
+    def trials(case: Sizes) -> Sequence[_Trial]:
+        if checker.simulated:
+            return _TRIALS[:1] if extents.weight(case) > _LIGHT_BLOCK_WORK else _TRIALS
+        # To spare builds: dense arrays are aligned at some sizes, and strided ones are contiguous at a width of 1.
+        kept = ("aligned",) if 1 in (case[name] for name in kernel.program.dims) else ("aligned", "strided")
+        return [each if each.view in kept else each._replace(view="offset") for each in _TRIALS]
+
+    checker.check(_builds(small, checker.device, None), cases, trials)
+    for case in scheduled:
+        if failure := checker.failure(runs, case, _SCHEDULED_TRIALS[: 1 if checker.simulated else None]):
+            raise report.CheckError(failure)
+
+
+def _builds(kernel: Kernel, device: Device, fits: Target | None) -> _Builds:
+    """A verdict must not depend on the tuning file."""
+    return {checked: device._compile(kernel, checked, fits, tuned=False) for checked in (True, False)}
 
 
 def _given_sizes(kernel: Kernel, sizes: Mapping[str, Any]) -> dict[str, list[Number]]:
@@ -98,7 +140,6 @@ def _given_sizes(kernel: Kernel, sizes: Mapping[str, Any]) -> dict[str, list[Num
 class _Checker:
     kernel: Kernel
     device: Device
-    fits: Target | None
     _extents: Extents
     _inputs: InputMaker
     rtol: float | None
@@ -106,7 +147,6 @@ class _Checker:
 
     def __post_init__(self) -> None:
         self.simulated = is_simulator(self.device.queue.device)
-        self._runs = {each: self.device.compile(self.kernel, checked=each, fits=self.fits) for each in (True, False)}
         self._tensors = tensors_of(self.kernel)
         self._written = [tensor for tensor in self._tensors if tensor.access != "input"]
         self.tried: dict[object, Sizes] = {}
@@ -114,25 +154,38 @@ class _Checker:
             raise ArgumentError(f"{self.kernel.name} has no output, so there is nothing to check")
         simulator.raise_findings()  # Those of earlier launches are not this kernel's.
 
-    def failure(self, case: Sizes) -> str | None:
+    def check(self, runs: _Builds, cases: Iterable[Sizes], trials: Callable[[Sizes], Sequence[_Trial]]) -> None:
+        """Raises for the smallest sizes that fail."""
+
+        def failure_at(case: Sizes) -> str | None:
+            return self.failure(runs, case, trials(case))
+
+        for case in cases:
+            if failure := failure_at(case):
+                while smaller := next(((x, f) for x in self._extents.smaller(case) if (f := failure_at(x))), None):
+                    case, failure = smaller
+                raise report.CheckError(failure)
+
+    def failure(self, runs: _Builds, case: Sizes, trials: Sequence[_Trial]) -> str | None:
         """The report on the first trial that fails at these sizes."""
-        weight = self._extents.weight(case) if self.simulated else 0
-        for trial in _TRIALS[:1] if weight > 1 else _TRIALS:
+        for trial in trials:
             sizes = self._extents.scalars.signed(case, trial.signs)
             try:
                 inputs = self._inputs.within_reach(sizes, trial.signs)
                 sizes = inputs.sizes
-                problems = self._problems(inputs, trial)
+                problems, blocks = self._problems(runs[trial.checked], inputs, trial)
             except Exception as error:
                 error.add_note(f"while checking {self.kernel.name} at {_setting(sizes, trial)}")
                 raise
             if problems:
-                headline = f"{self.kernel.name} fails at {_setting(sizes, trial)}, on {self.device.target.name}"
+                setting = _setting(sizes, trial) + f", in blocks of {_listed(blocks)}" * bool(blocks)
+                headline = f"{self.kernel.name} fails at {setting}, on {self.device.target.name}"
                 return "\n".join([headline, *problems])
             self.tried[tuple(sizes.items())] = sizes
         return None
 
-    def _problems(self, inputs: Inputs, trial: _Trial) -> list[str]:
+    def _problems(self, run: CompiledKernel, inputs: Inputs, trial: _Trial) -> tuple[list[str], dict[str, int]]:
+        """With the block sizes that the run had."""
         rng = np.random.default_rng(0)
         with np.errstate(all="ignore"):
             poison = {each.name: data.poison(each.dtype, inputs.expected[each.name]) for each in self._written}
@@ -143,20 +196,27 @@ class _Checker:
         guarded = {
             each.name: GuardedArray(queue, contents[each.name], trial.view, margin, rng) for each in self._tensors
         }
+        arguments, tiled, blocks = contents | {name: each.array for name, each in guarded.items()}, self.kernel, {}
+        if isinstance(self.kernel, BlockKernel):
+            call = run._call_with(arguments)
+            blocks = block_sizes.named(self.kernel, call.launches(self.device.target))
+            tiled = block_sizes.sampled(self.kernel, blocks, call.values)
         try:
-            self._runs[trial.checked](**contents | {name: each.array for name, each in guarded.items()})
+            run(**arguments)
         except OutOfBoundsError as error:
             simulator.take_findings()  # They follow from the skipped access.
-            return [str(error)]
+            return [str(error)], blocks
         problems = [simulator.take_findings()]
         for tensor in self._tensors:
             got, strays = guarded[tensor.name].fetch()
             if strays:
                 problems.append(overwritten(tensor.name, strays))
-            problems.append(self._compare(tensor, got, contents[tensor.name], inputs))
-        return list(filter(None, problems))
+            problems.append(self._compare(tensor, tiles_of(tiled, tensor)[0], got, contents[tensor.name], inputs))
+        return list(filter(None, problems)), blocks
 
-    def _compare(self, tensor: TensorArgument, got: NDArray[Any], before: NDArray[Any], inputs: Inputs) -> str:
+    def _compare(
+        self, tensor: TensorArgument, tile: Sequence[int], got: NDArray[Any], before: NDArray[Any], inputs: Inputs
+    ) -> str:
         unchanged = np.asarray(bits(got) == bits(before))
         if (expected := inputs.expected.get(tensor.name)) is None:
             return "" if unchanged.all() else f"the input {tensor.name!r} was written"
@@ -168,10 +228,12 @@ class _Checker:
                 error = np.abs(got.astype(np.float64) - expected.astype(np.float64))
                 wrong = wrong & ~(error <= self._inputs.rounding_error(inputs, tensor.name, share))
         wrong = np.asarray(wrong | unwritten)
-        tile = tiles_of(self.kernel, tensor)[0]
         return report.wrong_elements(tensor.name, tile, got, expected, wrong, unwritten) if wrong.any() else ""
 
 
 def _setting(sizes: Sizes, trial: _Trial) -> str:
-    where = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "its fixed sizes"
-    return f"{where}, with {trial.view} arrays of {trial.signs} values"
+    return f"{_listed(sizes) or 'its fixed sizes'}, with {trial.view} arrays of {trial.signs} values"
+
+
+def _listed(sizes: Mapping[str, Number]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -33,6 +34,13 @@ def tiles_of(kernel: Kernel, tensor: TensorArgument) -> list[tuple[int, ...]]:
     rank = len(tensor.shape)
     shapes = [shape for name, shape in kernel.tiles if name == tensor.name] or [()]
     return [((1,) * rank + shape)[len(shape) :] for shape in shapes]
+
+
+def tile_edges(kernel: Kernel) -> Iterator[tuple[Expr, int]]:
+    """Each tensor's extents, with the length of each tile along them."""
+    for tensor in tensors_of(kernel):
+        for tile in tiles_of(kernel, tensor):
+            yield from zip(tensor.shape, tile, strict=True)
 
 
 class Extents:
@@ -104,6 +112,31 @@ class Extents:
         allowed = [each for each in map(self._allowed, lowered) if each is not None]
         return sorted((each for each in allowed if self._order(each) < self._order(case)), key=self._order)
 
+    def starts(self) -> list[Sizes]:
+        """Small cases that between them have each size that the caller gave."""
+        longest = max(map(len, self._given.values()), default=1)
+        steps = [
+            {x: sorted(each)[at * len(each) // longest] for x, each in self._given.items()} for at in range(longest)
+        ]
+        return [case for each in steps if (case := self._allowed(self._base | each)) is not None]
+
+    def moved(self, case: Sizes, sizes: Sizes) -> Sizes:
+        """With those of these sizes that the caller left open, if the requirements allow."""
+        return self._allowed(case | {name: size for name, size in sizes.items() if name not in self._given}) or case
+
+    def grown(self, case: Sizes, formula: Expr, goal: int) -> Sizes:
+        """With the formula at `goal` or beyond, if a name that the caller left open can take it there."""
+
+        def value_with(name: str, size: int) -> int:
+            return int(evaluate(formula, case | {name: size}))
+
+        for name in (each for each in names_in(formula) if each not in self._given):
+            sizes = range(int(case[name]), _MOST_ELEMENTS)
+            at = bisect.bisect_left(sizes, goal, key=partial(value_with, name))
+            if at < len(sizes) and (moved := self._allowed(case | {name: sizes[at]})) and self._is_possible(moved):
+                return moved
+        return case
+
     def weight(self, case: Sizes) -> float:
         """Up to 1, a case is light: it is quick even on Oclgrind."""
         return max(self._elements(case) / _LIGHT_ELEMENTS, self._outcome(case).work / _LIGHT_WORK)
@@ -131,15 +164,15 @@ class Extents:
         dims = [name for name in free if name not in self.scalars.types]
         ways = [([name], size) for name in free if (size := self._least([name], goal, goal.amount))]
         ways = ways or [(names, size) for names in (dims, free) if (size := self._least(names, goal, goal.amount))]
-        ways.sort(key=lambda way: self._elements(self._moved(*way)))
+        ways.sort(key=lambda way: self._elements(self._from_base(*way)))
         cases = []
         for names, size in ways if goal.guessed else ways[:1]:
             edges: Sequence[int] = size - 1, size
             if goal.value is None:  # One whole trip, a little more, and a third that is not whole.
                 second = self._least(names, goal, 2) or size
-                size += 2 * self._meets(self._moved(names, size + 2), goal)
+                size += 2 * self._meets(self._from_base(names, size + 2), goal)
                 edges = second - 1, second, size
-            case = self._allowed(self._moved(names, size))
+            case = self._allowed(self._from_base(names, size))
             assert case is not None
             is_scalar = names[0] in self.scalars.types
             light = self.weight(case) <= 1
@@ -152,19 +185,19 @@ class Extents:
         """The least size for these names that takes the goal to `amount`."""
 
         def enough(size: int) -> bool:
-            case = self._allowed(self._moved(names, size))
+            case = self._allowed(self._from_base(names, size))
             return case is not None and self._outcome(case).reached[goal] >= amount
 
         below = 0
         for size in _LADDER:
-            if not self._is_possible(self._moved(names, size)):
+            if not self._is_possible(self._from_base(names, size)):
                 break
             if enough(size):
                 return bisect.bisect_left(range(size), True, below + 1, key=enough)
             below = size
         return None
 
-    def _moved(self, names: list[str], size: int) -> Sizes:
+    def _from_base(self, names: list[str], size: int) -> Sizes:
         return self._base | dict.fromkeys(names, size)
 
     def _is_possible(self, case: Sizes) -> bool:
@@ -187,10 +220,8 @@ class Extents:
 
     def _edges(self) -> Iterator[tuple[Expr, list[str], int]]:
         """A formula, the names that move it, and the length of the blocks that divide it."""
-        for tensor in tensors_of(self._kernel):
-            for tile in tiles_of(self._kernel, tensor):
-                for extent, length in zip(tensor.shape, tile, strict=True):
-                    yield from ((extent, [name], length) for name in names_in(extent))
+        for extent, length in tile_edges(self._kernel):
+            yield from ((extent, [name], length) for name in names_in(extent))
         launch = self._kernel.launch
         for items, length in zip(launch.items, launch.group or (), strict=False):
             yield items, names_in(items), length
