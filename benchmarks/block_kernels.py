@@ -1,8 +1,12 @@
 """Block kernels as an author would write them. The benchmarks time them, and the tests check them."""
 
-import math
+import runpy
 
 import ckw_py as ckw
+from benchmarks.samples import SAMPLES
+
+attention = runpy.run_path(str(SAMPLES / "block_attention.py"))["attention"]
+layer_norm = runpy.run_path(str(SAMPLES / "block_layer_norm.py"))["layer_norm"]
 
 
 def matmul(dtype, left_transposed=False, right_transposed=False, batch=(), epilogue=lambda acc: acc):
@@ -31,19 +35,6 @@ def softmax(dtype):
     return w.finish()
 
 
-def layer_norm(dtype):
-    w = ckw.BlockWriter("layer_norm")
-    rows = w.block_sizes("rows"), w.dim("N")
-    x = w.input("x", dtype, ("M", "N")).sampler(rows)
-    weight, bias = (w.input(name, dtype, "N").sampler("N") for name in ("weight", "bias"))
-    y = w.output("y", dtype, ("M", "N")).sampler(rows)
-    at = w.grid(y)
-    centred = x.load(at) - x.load(at).sum(axis=1, keepdims=True) / w.dim("N")
-    scale = ckw.rsqrt((centred * centred).sum(axis=1, keepdims=True) / w.dim("N") + 1e-5)
-    y.store(at, centred * scale * weight.load(0) + bias.load(0))
-    return w.finish()
-
-
 def cross_entropy(dtype):
     w = ckw.BlockWriter("cross_entropy")
     rows = w.block_sizes("rows")
@@ -54,28 +45,6 @@ def cross_entropy(dtype):
     top = logits.max(axis=1, keepdims=True)
     picked = ckw.where(w.indices(x)[1] == labels.load(i)[:, None], logits, 0).sum(axis=1)
     loss.store(i, ckw.log(ckw.exp(logits - top).sum(axis=1)) + top[:, 0] - picked)
-    return w.finish()
-
-
-def attention(dtype, head_dim, causal=False):
-    w = ckw.BlockWriter("attention")
-    m, n = w.block_sizes("m", "n")
-    q = w.input("q", dtype, ("B", "H", "L", head_dim)).sampler((m, head_dim))
-    k, v = (w.input(name, dtype, ("B", "H", "S", head_dim)).sampler((n, head_dim)) for name in "kv")
-    out = w.output("out", dtype, ("B", "H", "L", head_dim)).sampler((m, head_dim))
-    b, h, i, _ = at = w.grid(out)
-    queries, keys = q.load(at), w.dim("S")
-    acc, top, total = w.var(0, like=out), w.var(-math.inf, shape=(m, 1)), w.var(0.0, shape=(m, 1))
-    for j in w.range(0, ckw.minimum(i + m, keys) if causal else keys, n):
-        scores = queries @ k.load((b, h, j, 0)).T * head_dim**-0.5
-        rows, columns = w.indices(scores)
-        seen = (j + columns < keys) & (j + columns <= i + rows) if causal else j + columns < keys
-        scores = ckw.where(seen, scores, -math.inf)
-        new_top = ckw.maximum(top, scores.max(axis=1, keepdims=True))
-        weights, fade = ckw.exp(scores - new_top), ckw.exp(top - new_top)
-        top[...], total[...] = new_top, total * fade + weights.sum(axis=1, keepdims=True)
-        acc[...] = acc * fade + weights.astype(dtype) @ v.load((b, h, j, 0))
-    out.store(at, acc / total)
     return w.finish()
 
 

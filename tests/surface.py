@@ -28,6 +28,9 @@ RETURNED = {
 # Members that only the package's own layers may use. With "__init__", users do not call the class.
 INTERNAL = {
     "AuthorError": "__init__",
+    "BlockKernel": "__init__ arguments body launch names of pinned program requirements target tiles",
+    "BlockSampler": "__init__ stage",
+    "BlockTensor": "__init__ __getitem__ __setitem__",
     "BoundLaunch": "__init__",
     "CompiledKernel": "__init__",
     "DType": "__init__",

@@ -3,11 +3,28 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from ckw_py.blocks.program import ACCESSES, ELEMENTWISE, WRITES, Extent, Node, Program, Variable, ancestors, is_whole
+from ckw_py.blocks.program import (
+    ACCESSES,
+    ELEMENTWISE,
+    HIDDEN,
+    WRITES,
+    Extent,
+    Node,
+    Program,
+    Variable,
+    ancestors,
+    is_whole,
+    names_in,
+)
+from ckw_py.dtypes import HALVES, f32
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 
 _WIDEST_HALO = 16
+_CHEAP = """
+    add subtract multiply multiply_add negative absolute minimum maximum where less less_equal equal not_equal
+    logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+"""
 _ACCUMULATING = {"add": "sum", "multiply_add": "sum", "maximum": "max", "minimum": "min"}
 
 
@@ -20,7 +37,7 @@ def plain_load(node: Node, through: Collection[str] = ()) -> tuple[Node, bool] |
 
 
 def sources(node: Any) -> Iterator[tuple[Node, bool]]:
-    """The loads and statements that a matrix is made from elementwise, each with whether it is transposed on the way."""
+    """The loads and statements that a matrix is made from elementwise, and whether each is transposed on the way."""
     pending, seen = [(node, False)] * isinstance(node, Node), set()
     for each, flipped in pending:
         if (each, flipped) in seen or 1 in each.matrix:
@@ -75,6 +92,19 @@ def inside(statement: Node) -> Iterator[Node]:
         yield from inside(each)
 
 
+def is_of_dims(program: Program, given: Any) -> bool:
+    """Whether a number follows from dims and block sizes alone."""
+    known = {*program.dims, *(HIDDEN + name for name in program.block_sizes)}
+    return not isinstance(given, Node) or (given.formula is not None and names_in(given) <= known)
+
+
+def furthest_stop(program: Program, loop: Node) -> Any:
+    """A formula of dims that no block's loop passes, or None."""
+    stop = loop.operands[1]
+    is_least = isinstance(stop, Node) and stop.op == "map" and stop.detail == "minimum"
+    return next((each for each in (stop, *(stop.operands if is_least else ())) if is_of_dims(program, each)), None)
+
+
 def accumulators(program: Program, loop: Node) -> dict[Variable, str | None]:
     """The outer variables that a loop writes. One that only gathers terms has its "sum", "max" or "min"."""
     statements, users = list(inside(loop)), program.users
@@ -101,6 +131,10 @@ class Holding(NamedTuple):
     held: frozenset[Node]
     # For each value: the statements that it is worked out for.
     sinks: dict[Node, set[Node]]
+
+    def is_worth_keeping(self, node: Node) -> bool:
+        """Whether several statements use it, and it costs more to work out again than to read."""
+        return node.op == "map" and node.detail not in _CHEAP.split() and len(self.sinks[node]) > 1
 
 
 def find_held(program: Program, looped: Collection[Extent]) -> Holding:
@@ -172,7 +206,12 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
             for axis, extent in enumerate(node.matrix):
                 at = node.access.tensor_axis(axis)
                 start = None if at is None else node.access.origin[at]
-                clipped = node.op == "store" and isinstance(start, Node) and start in origins and (axis or node.access.is_dense)
+                clipped = (
+                    node.op == "store"
+                    and isinstance(start, Node)
+                    and start in origins
+                    and (axis or node.access.is_dense)
+                )
                 ends[extent].add((start, axis_length(program, node, axis)) if clipped else None)
         elif node.op == "product":
             _, left, right = node.operands
@@ -198,9 +237,18 @@ def row_reaches(program: Program) -> dict[Node, tuple[int, int]]:
             base, height = build.split_constant(y.formula)
             tops = [each.operands[1] if each.op == "slice" else 0 for each in program.users[load]]
             families.setdefault((sampled, origin[:-2], base, load.depth), []).append((load, height, tops))
-    found = {}
+    found: dict[Node, tuple[int, int]] = {}
     for family in families.values():
         heights = [height + top for _, height, tops in family for top in tops]
         if heights and max(heights) - min(heights) <= _WIDEST_HALO:
             found |= {load: (min(heights) - height, max(heights) - height) for load, height, _ in family}
     return found
+
+
+def coarse_values(program: Program) -> set[Node]:
+    """Those of f16 or bf16, and those made from a product, whose last digits depend on the device anyway."""
+    found: set[object] = {each.detail for each in program.having("product") if each.dtype is f32}
+    for node in program.nodes * 2:
+        if (node.op == "read" and node.detail in found) or not found.isdisjoint(node.inputs):
+            found.add(node.detail if node.op in WRITES else node)
+    return {each for each in program.nodes if each.dtype in HALVES or (each in found and each.dtype is f32)}

@@ -1,6 +1,6 @@
 """A block program: what happens to whole blocks, with no word of where their elements are held.
 
-Values have no effect, and are worked out wherever the lowering needs them. After each `op` come its operands and `detail`.
+Values have no effect, and are worked out wherever they are needed. After each `op` come its operands; then `detail`.
 
   dim, scalar, block_size   ; the name
   stride, offset            ; the tensor's name, and the axis
@@ -19,7 +19,7 @@ Values have no effect, and are worked out wherever the lowering needs them. Afte
 Statements stand in order in a body. So does each read, reduce and load of a tensor that is also written.
 
   declare, assign           x; a `Variable`
-  product                   start, left, right; the `Variable` that becomes start + left @ right. With no start, it is added to
+  product                   start, left, right; the `Variable` that becomes start + left @ right. No start means itself
   store, atomic             an `Access`, then x and a mask. An atomic is also the value that was there
   loop                      start, stop, step, the counter; how often to unroll
   branch                    the condition

@@ -1,9 +1,15 @@
 """What the kernels of benchmarks/block_kernels.py compute, in NumPy, with arguments to try them on."""
 
+import runpy
+
 import numpy as np
 
 import ckw_py as ckw
 from benchmarks import block_kernels as kernels
+from benchmarks.samples import SAMPLES
+
+attention = runpy.run_path(str(SAMPLES / "block_attention.py"))["reference"]
+layer_norm = runpy.run_path(str(SAMPLES / "block_layer_norm.py"))["reference"]
 
 
 def softmax(x):
@@ -11,17 +17,8 @@ def softmax(x):
     return powers / powers.sum(-1, keepdims=True)
 
 
-def layer_norm(x, weight, bias):
-    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * weight + bias
-
-
 def cross_entropy(x, labels):
     return -np.log(softmax(x)[np.arange(len(x)), labels])
-
-
-def attention(q, k, v, causal=False):
-    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])
-    return softmax(np.where(np.tri(*scores.shape[-2:], dtype=bool) | (not causal), scores, -np.inf)) @ v
 
 
 def gated_mlp(x, gate, up):

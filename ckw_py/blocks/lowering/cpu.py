@@ -8,9 +8,11 @@ from typing import Any
 from ckw_py.blocks.analysis import live_lengths, sources
 from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.holders import Holder, InArray
+from ckw_py.blocks.lowering.packing import packed_block
 from ckw_py.blocks.lowering.statements import Lowering
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
-from ckw_py.blocks.program import Extent, Frame, Node, is_whole
+from ckw_py.blocks.program import Extent, Frame, Node, ancestors, is_whole
+from ckw_py.blocks.schedule import Packed
 from ckw_py.dtypes import DType, compute_type
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
@@ -18,37 +20,14 @@ from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.sampler import Tensor
 
 # The side of a square that is transposed in registers, and the rows that a reduction down columns takes at once.
 _SQUARE = _ROWS_AT_ONCE = 8
 # No piece is longer, so an array with this much to spare needs no guards.
 _LONGEST_PIECE = 128
-_CHEAP = frozenset(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "multiply_add",
-        "negative",
-        "absolute",
-        "minimum",
-        "maximum",
-        "where",
-        "less",
-        "less_equal",
-        "equal",
-        "not_equal",
-        "logical_and",
-        "logical_or",
-        "logical_not",
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "invert",
-        "left_shift",
-        "right_shift",
-    ]
-)
+# Elements of a value that is stored only to spare working it out again.
+MOST_KEPT = 2**16
 
 
 def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
@@ -65,10 +44,10 @@ def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tupl
 class _Panels(Holder):
     """A product's right factor, in strips of the accumulators' width, so that the innermost loop reads one stream."""
 
-    def __init__(self, out: CpuLowering, dtype: DType, layout: Layout, frame: Frame, width: int) -> None:
-        super().__init__(out, dtype, layout)
-        rows, columns = (out.cuts[extent].most for extent in frame)
-        self._array, self._width = out.w.private("panels", dtype, (-(-columns // width), rows + _SQUARE, width)), width
+    def __init__(self, out: CpuLowering, layout: Layout, array: Tensor, *outer: Tile) -> None:
+        """`outer` has the coordinates of the axes of `array` before the panels'."""
+        super().__init__(out, array.dtype, layout)
+        self._array, self._outer, self._width = array, outer, array.shape[-1]
 
     def read(self, window: Window) -> Tile:
         return self._array.sampler(window.layout.shape, edges=Edge.UNCHECKED).load(self._origin(window))
@@ -78,7 +57,7 @@ class _Panels(Holder):
 
     def _origin(self, window: Window) -> list[Tile]:
         panel, column = (build.apply(name, window.columns.start, self._width) for name in ("floor_divide", "remainder"))
-        return [*map(self.out.number, (panel, window.rows.start, column))]
+        return [*self._outer, *map(self.out.number, (panel, window.rows.start, column))]
 
 
 class CpuLowering(Lowering):
@@ -94,6 +73,8 @@ class CpuLowering(Lowering):
         if extent not in self._live:
             return self.length(extent)
         start, end = self._live[extent]
+        if any(each.op in ("origin", "counter") and each not in self.coordinates for each in ancestors([start])):
+            return self.length(extent)  # A packed block that serves them all.
         return build.apply("minimum", build.subtract(end, self.index(start)), self.length(extent))
 
     def layout_for(self, statement: Node) -> Layout:
@@ -137,10 +118,10 @@ class CpuLowering(Lowering):
         return InArray(self, dtype, layout, (rows, columns), name)
 
     def holder_of(self, node: Node) -> Holder | None:
-        """A costly value that several statements use is worked out once, where a block of fixed size can hold it."""
-        is_costly = node.op == "map" and node.detail not in _CHEAP and len(self.holding.sinks.get(node, ())) > 1
-        fits = not any(map(is_whole, node.matrix)) and any(self.cuts[extent].looped for extent in node.matrix)
-        if is_costly and fits and node not in self.holders and node not in self._packed:
+        """A costly value is worked out once, if a core's cache can hold it."""
+        cuts = [self.cuts[extent] for extent in node.matrix]
+        fits = 0 < cuts[0].most * cuts[1].most <= MOST_KEPT and any(cut.looped for cut in cuts)
+        if fits and self.holding.is_worth_keeping(node) and node not in self.holders and node not in self._packed:
             self.holders[node] = self._in_array(node, node.dtype, node)
         return super().holder_of(node)
 
@@ -159,17 +140,15 @@ class CpuLowering(Lowering):
 
     def multiply(self, product: Node) -> None:
         (start, left, right), total = product.operands, self.holders[product.detail]
-        dtype, (rows, columns) = compute_type(total.dtype), (self.cuts[extent] for extent in product.matrix)
-        height, width = register_tile(self.target, dtype, rows.most, columns.most)
-        if not rows.looped and rows.piece > height:
-            width = min(width, max(self.target.vector_bytes // dtype.itemsize, 1))
-        layout = Layout.registers(height if rows.looped else rows.piece, width if columns.looped else columns.piece)
+        dtype, layout = compute_type(product.dtype), self._product_layout(product)
+        while left.op in ("astype", "convert") and left.dtype is left.inputs[0].dtype is dtype:
+            left = left.inputs[0]
         held = self.holder_of(left)
         is_ready = isinstance(held, InArray) and compute_type(held.dtype) is dtype
         lefts = held if held and is_ready else self._in_array(left, dtype, (left, dtype))
         # Packing would take as long as the product, where one tile of rows is all that shares it.
-        is_direct = not rows.looped and not any(self._lies_down(x) != flipped for x, flipped in sources(right))
-        rights = None if is_direct else self._in_panels(right, dtype, layout.shape[1])
+        is_turned = any(self._lies_down(x) != flipped for x, flipped in sources(right))
+        rights = self._in_panels(product) if self.cuts[product.matrix[0]].looped or is_turned else None
         for across in self.spans(product.matrix[1], layout.shape[1]):
             for down in self.spans(product.matrix[0], layout.shape[0]):
                 window = Window(down, across, layout)
@@ -183,12 +162,34 @@ class CpuLowering(Lowering):
                     acc.mma(converted(lefts.read(column), dtype), factor)
                 total.write(window, acc[...])
 
-    def _in_panels(self, node: Node, dtype: DType, width: int) -> Holder:
+    def _product_layout(self, product: Node) -> Layout:
+        dtype, (rows, columns) = compute_type(product.dtype), (self.cuts[extent] for extent in product.matrix)
+        height, width = register_tile(self.target, dtype, rows.most, columns.most)
+        if not rows.looped and rows.piece > height:
+            width = min(width, max(self.target.vector_bytes // dtype.itemsize, 1))
+        return Layout.registers(height if rows.looped else rows.piece, width if columns.looped else columns.piece)
+
+    def _in_panels(self, product: Node, packs: bool = False) -> Holder:
+        """Its right factor. One that has a launch of its own is only filled by that, which `packs`."""
+        node, dtype, width = product.operands[2], compute_type(product.dtype), self._product_layout(product).shape[1]
         if (key := (node, dtype, width)) not in self._packed:
             with self.hoisted(node):
                 height, across = self._layout(node.matrix, [node], False).shape
                 if self.cuts[node.matrix[1]].looped:
                     across = _SQUARE if height > 1 and width % _SQUARE == 0 else width
-                self._packed[key] = _Panels(self, dtype, Layout.registers(height, across), node.matrix, width)
-                self._copy(node, self._packed[key])
+                rows, columns = (self.cuts[extent].most for extent in node.matrix)
+                shape, layout = (
+                    (-(-columns // width), -(-rows // height) * height, width),
+                    Layout.registers(height, across),
+                )
+                if packed := self.packing(product, 1):
+                    place = packed_block(self, packed, dtype, shape, "output" if packs else "input")
+                    self._packed[key] = _Panels(self, layout, *place)
+                else:
+                    self._packed[key] = _Panels(self, layout, self.w.private("panels", dtype, shape))
+                if packs or not packed:
+                    self._copy(node, self._packed[key])
         return self._packed[key]
+
+    def pack(self, packed: Packed) -> None:
+        self._in_panels(next(x for x in self.program.having("product") if x.operands[2] is packed.factor), packs=True)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from ckw_py.blocks.analysis import coarse_values
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
 from ckw_py.blocks.program import HIDDEN, Extent, Frame, Node, Program
 from ckw_py.blocks.schedule import Schedule
 from ckw_py.dtypes import DType, i32, i64
 from ckw_py.errors import author_location
 from ckw_py.ir import build, facts
-from ckw_py.ir.build import ZERO
+from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr, Param, Symbol
 from ckw_py.ir.passes.rewrite import Rewriter
 from ckw_py.ir.statements import For, If
@@ -25,10 +27,10 @@ from ckw_py.tiles.writer import Scope
 from ckw_py.writer import constants, values
 from ckw_py.writer.kernel_writer import KernelWriter
 from ckw_py.writer.memory.sampler import Tensor
-from ckw_py.writer.operand import scalar_tile
+from ckw_py.writer.operand import as_index, scalar_tile
 
 
-class Emitter:
+class Emitter(ABC):
     def __init__(self, program: Program, schedule: Schedule, target: Target, name: str, is_last: bool) -> None:
         """Only the last of a call's kernels writes its outputs."""
         self.program, self.schedule, self.target, self.cuts = program, schedule, target, schedule.cuts
@@ -38,6 +40,12 @@ class Emitter:
         self.scopes = [self.rec.root]
         # Where a loop over an extent's pieces is to run over only some of them.
         self.ranges: dict[Extent, tuple[Expr, Expr]] = {}
+        # For a split: how many blocks and parts there are, and which this group has.
+        self.block_count = self.part_count = ONE
+        self.block_number = self.part = ZERO
+        # The origins and the counters.
+        self.coordinates: dict[Node, Expr] = {}
+        self.coarse = coarse_values(program)
         self.scalars: dict[str, Tile] = {}
         self.tensors: dict[str, Tensor] = {}
         sizes = {HIDDEN + name: build.index(size) for name, size in schedule.block_sizes}
@@ -94,6 +102,13 @@ class Emitter:
         assert given.formula
         return build.cast(self._sized.expr(given.formula), i64)
 
+    @abstractmethod
+    def scalar(self, given: Any) -> Any:
+        """One value as a tile, or a Python number as it is."""
+
+    def index(self, given: Any) -> Expr:
+        return as_index(self.rec, self.scalar(given), "a coordinate")
+
     def number(self, value: Expr) -> Tile:
         return scalar_tile(self.rec, value)
 
@@ -131,6 +146,10 @@ class Emitter:
     def live_length(self, extent: Extent) -> Expr:
         """Elements past this cannot matter."""
         return self.length(extent)
+
+    def room(self, extent: Extent) -> Expr:
+        """What a temporary needs along it."""
+        return self.length(extent) if self.cuts[extent].looped else build.index(self.cuts[extent].piece)
 
     def spans(self, extent: Extent, size: int, unroll: int = 0) -> Iterator[Span]:
         """In a loop on the device, if there may be several."""
@@ -178,3 +197,12 @@ class Emitter:
         """The same registers, taken to lie so."""
         value: Any = tile._read(self.rec)
         return Tile(self.rec, values.from_registers(value.dtype, layout.shape, layout, list(value.registers)))
+
+
+def ceil_quotient(a: Expr, b: Expr) -> Expr:
+    return build.apply("floor_divide", build.add(a, build.subtract(b, 1)), b)
+
+
+def count_steps(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """Of a loop that counts upwards."""
+    return build.apply("maximum", ceil_quotient(build.subtract(stop, start), step), 0)

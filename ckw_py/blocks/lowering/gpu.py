@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.blocks.analysis import is_zero_past_end, plain_load, sources
 from ckw_py.blocks.lowering.gpu_layouts import Layouts, instruction_for
 from ckw_py.blocks.lowering.holders import Holder, InPieces, InRegisters
-from ckw_py.blocks.lowering.statements import Lowering, ceil_quotient, count_steps
+from ckw_py.blocks.lowering.packing import packed_block
+from ckw_py.blocks.lowering.statements import Lowering
 from ckw_py.blocks.lowering.windows import Window
-from ckw_py.blocks.program import Frame, Node, ancestors
+from ckw_py.blocks.program import Frame, Node
 from ckw_py.blocks.schedule import Packed
 from ckw_py.dtypes import DType, compute_type
 from ckw_py.ir import build
-from ckw_py.ir.build import ONE, ZERO
-from ckw_py.ir.expr import Expr
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.tile import Tile
@@ -106,14 +105,10 @@ class GpuLowering(Lowering):
             return instruction.operand_type
         return compute_type(product.dtype)
 
-    def _packing(self, product: Node, side: int) -> Packed | None:
-        key = product.operands[1 + side], 1 - side
-        return next((each for each in self.schedule.packed if (each.factor, each.inner) == key), None)
-
     def _plain(self, product: Node, side: int) -> tuple[Node, bool] | None:
         """The load that can be staged as this factor, and whether it is transposed."""
         factor, inner = product.operands[1 + side], product.operands[2].matrix[0]
-        found = None if self._packing(product, side) else plain_load(factor)
+        found = None if self.packing(product, side) else plain_load(factor)
         if not found or factor.dtype is not self._factor_type(product) or not self._can_stage(found[0]):
             return None
         is_exact = not self.overhangs(inner, self.cuts[inner].piece) or is_zero_past_end(self.program, factor, 1 - side)
@@ -122,7 +117,7 @@ class GpuLowering(Lowering):
     def _factor(self, product: Node, side: int, window: Window) -> Tile | StagedTile:
         """Only the window's shape counts, and not its layout."""
         factor, dtype = product.operands[1 + side], self._factor_type(product)
-        if packed := self._packing(product, side):
+        if packed := self.packing(product, side):
             with self.hoisted(factor) as scope:
                 tensor, number = self._packed(packed, dtype, "input")
                 # TMA takes only a fill. Any other copy is spared its guards.
@@ -139,7 +134,7 @@ class GpuLowering(Lowering):
             return self._exact(factor, 1, window._replace(layout=home), False, dtype)
         flipped = self.layouts.is_stored_transposed(product, side)
         if not home:
-            shape = window.layout.shape[:: -1 if flipped else 1]
+            shape = (window.T if flipped else window).layout.shape
             spread = self.layouts.spread_over(*shape, self._run_for(factor, dtype))
             home = spread.T if flipped else spread
 
@@ -200,18 +195,6 @@ class GpuLowering(Lowering):
 
     # Packing
 
-    def coordinates_of(self, factor: Node) -> list[tuple[Node, Expr, Expr, Expr]]:
-        """The origins and counters that it depends on, each with its first value, its step and its count."""
-        needed, found = set(ancestors([factor])), []
-        for length, block, origin in self.program.grid:
-            if origin in needed:
-                found.append((origin, ZERO, self.length(block), ceil_quotient(length, self.length(block))))
-        for loop in self.program.statements:
-            if loop.op == "loop" and loop.operands[3] in needed:
-                start, stop, step = map(self.length, loop.operands[:3])
-                found.append((loop.operands[3], start, step, count_steps(start, stop, step)))
-        return found
-
     def pack(self, packed: Packed) -> None:
         factor, inner, transposed = packed
         product = next(each for each in self.program.having("product") if each.operands[2 - inner] is factor)
@@ -226,14 +209,5 @@ class GpuLowering(Lowering):
         tensor.sampler(tile.shape, layout=tile.layout).store((number, 0, 0), tile)
 
     def _packed(self, packed: Packed, dtype: DType, access: Any) -> tuple[Tensor, Tile]:
-        """The temporary, and the number of the present block in it."""
-        ranges, number = self.coordinates_of(packed.factor), ZERO
-        for node, start, step, count in ranges:
-            place = build.apply("floor_divide", build.subtract(self.coordinates[node], start), step)
-            number = build.add(build.apply("scale", number, count), place)
-        total = reduce(partial(build.apply, "scale"), [count for *_, count in ranges], ONE)
-        shape = [
-            build.index(self.cuts[extent].piece) for extent in packed.factor.matrix[:: -1 if packed.transposed else 1]
-        ]
-        tensor = self.temporary(f"packed_{self.schedule.packed.index(packed)}", dtype, [total, *shape], access)
-        return tensor, self.number(self.rec.bind(number, "packed_at"))
+        rows, columns = (self.cuts[extent].piece for extent in packed.factor.matrix)
+        return packed_block(self, packed, dtype, (columns, rows) if packed.transposed else (rows, columns), access)

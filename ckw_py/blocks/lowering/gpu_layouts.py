@@ -1,4 +1,7 @@
-"""Layout inference for a GPU. Products anchor layouts, then reductions; all else takes its user's, or one that coalesces."""
+"""Layout inference for a GPU.
+
+Products anchor layouts, and then reductions. Any other value takes its user's layout, or one that coalesces.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ def instruction_for(target: Target, product: Node) -> MatrixInstruction | None:
 
 
 def tensor_core_layout(instruction: MatrixInstruction, rows: int, columns: int, group: int) -> Layout | None:
-    """Where it can, each sub-group holds whole rows, so that they are reduced within it and can feed another product."""
+    """Where it can, a sub-group holds whole rows, which are then reduced within it and can feed another product."""
     fragment = instruction.accumulator
     (height, width), sub_groups = fragment.shape, group // fragment.lane_count
     if rows % height or group % fragment.lane_count:
@@ -91,9 +94,8 @@ class Layouts:
 
     def spread(self, frame: Frame, run: int | None = None) -> Layout:
         """Neighbouring lanes take neighbouring runs of a row."""
-        return self.spread_over(
-            *(self._schedule.cuts[x].piece for x in frame), run, self._schedule.cuts[frame[1]].lanes
-        )
+        rows, columns = (self._schedule.cuts[extent] for extent in frame)
+        return self.spread_over(rows.piece, columns.piece, run, columns.lanes)
 
     def spread_over(self, rows: int, columns: int, run: int | None, most_across: int = 1024) -> Layout:
         group, run = self._schedule.group, gcd(run or self._schedule.run, columns)

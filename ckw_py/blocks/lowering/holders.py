@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from itertools import product
 from typing import Any, Literal
 
 from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.emitter import Emitter
-from ckw_py.blocks.lowering.windows import Window, runs_down
+from ckw_py.blocks.lowering.windows import Span, Window, runs_down
 from ckw_py.blocks.program import Frame
 from ckw_py.dtypes import DType, compute_type
-from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Layout, register_shape
+from ckw_py.tiles.functions import where
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.variable import Var
 from ckw_py.writer.memory.edge import Edge
@@ -80,15 +81,32 @@ class InPieces(Holder):
         self._own = Layout.registers(*register_shape(layout))
         array = out.w.private(name, compute_type(dtype), (*counts, *self._own.shape))
         self._sampler = array.sampler(self._own.shape, edges=Edge.UNCHECKED)
+        self._guarded, self._counts = array.sampler(self._own.shape), counts
 
     def read(self, window: Window) -> Tile:
-        if window.layout.shape != self.layout.shape or any(span.is_shifted for span in window.spans):
-            raise AuthorError(
-                "a GPU cannot take part of a variable or a product that is too long for its registers; "
-                "keep the parts in variables of their own"
-            )
-        tile = self.out.in_layout(self._sampler.load(self._origin(window)), self.layout)
-        return converted(tile, self.dtype).to_layout(window.layout)
+        if window.layout.shape == self.layout.shape and not any(span.is_shifted for span in window.spans):
+            return self._piece(self._sampler, window).to_layout(window.layout)
+        out, result = self.out, None
+        for starts in product(*(self._starts_under(window, axis) for axis in (0, 1))):
+            piece = self._piece(self._guarded, Window(*map(Span, starts), self.layout))
+            offsets = [out.rec.bind(build.subtract(x.start, n)) for x, n in zip(window.spans, starts, strict=True)]
+            part = through_memory(out, piece, Window(*map(Span, offsets), window.layout))
+            rows, columns = (out.positions(window.layout, axis) + out.number(offsets[axis]) for axis in (0, 1))
+            result = part if result is None else where((rows >= 0) & (columns >= 0), part, result)
+        assert result is not None
+        return result
+
+    def _piece(self, sampler: TensorSampler, window: Window) -> Tile:
+        return converted(self.out.in_layout(sampler.load(self._origin(window)), self.layout), self.dtype)
+
+    def _starts_under(self, window: Window, axis: int) -> list[Expr]:
+        """Of the pieces that the window may overlap."""
+        if self._counts[axis] == 1:
+            return [ZERO]
+        size, span, length = self.layout.shape[axis], window.spans[axis], window.layout.shape[axis]
+        first = build.multiply(build.apply("floor_divide", span.start, size), size)
+        count = 1 if length == size and not span.is_shifted else 1 + -(-(length - 1) // size)
+        return [build.add(first, at * size) for at in range(count)]
 
     def write(self, window: Window, tile: Any) -> None:
         whole = self.out.w.var(tile, layout=self.layout, dtype=self.dtype)

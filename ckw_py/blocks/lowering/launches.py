@@ -6,8 +6,10 @@ from functools import partial, reduce
 
 from ckw_py.blocks.analysis import inside
 from ckw_py.blocks.lowering.cpu import CpuLowering
+from ckw_py.blocks.lowering.emitter import ceil_quotient, count_steps
 from ckw_py.blocks.lowering.gpu import GpuLowering
-from ckw_py.blocks.lowering.statements import Lowering, ceil_quotient, count_steps
+from ckw_py.blocks.lowering.packing import ranges_of
+from ckw_py.blocks.lowering.statements import Lowering
 from ckw_py.blocks.program import Node, Program, ancestors
 from ckw_py.blocks.schedule import Packed, Schedule
 from ckw_py.errors import replaying
@@ -127,8 +129,8 @@ def _launch(
 
 
 def _pack(program: Program, schedule: Schedule, target: Target, packed: Packed) -> Kernel:
-    out = GpuLowering(program, schedule, target, f"{program.name}_pack", is_last=False)
-    ranges = out.coordinates_of(packed.factor)
+    out = _start(program, schedule, target, f"{program.name}_pack", is_last=False)
+    ranges = ranges_of(out, packed.factor)
     with replaying(packed.factor.location), _launch(out, [count for *_, count in ranges], [1] * len(ranges)) as places:
         for (node, start, step, _), place in zip(ranges, places, strict=True):
             out.coordinates[node] = out.rec.bind(build.add(start, build.multiply(place, step)))

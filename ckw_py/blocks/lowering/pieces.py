@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -11,14 +11,13 @@ from ckw_py.blocks.analysis import axis_length, find_held, row_reaches
 from ckw_py.blocks.functions import converted, elementwise
 from ckw_py.blocks.lowering import shortcuts
 from ckw_py.blocks.lowering.emitter import Emitter
-from ckw_py.blocks.lowering.holders import Holder, through_memory
+from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
-from ckw_py.blocks.program import ELEMENTWISE, Node, Program, Variable
+from ckw_py.blocks.program import ELEMENTWISE, Frame, Node, Program, Variable
 from ckw_py.blocks.schedule import Schedule
-from ckw_py.dtypes import i32, i64
+from ckw_py.dtypes import DType, i32, i64
 from ckw_py.errors import replaying
 from ckw_py.ir import build
-from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Digit, Layout, lane_digits, register_shape
 from ckw_py.targets.target import Target
 from ckw_py.tiles.functions import where
@@ -27,7 +26,7 @@ from ckw_py.writer import values
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import TensorSampler
 from ckw_py.writer.memory.sampling import MISSING
-from ckw_py.writer.operand import as_index, as_scalar
+from ckw_py.writer.operand import as_scalar
 
 # Elements in each work-item.
 _WORTH_A_BRANCH = 16
@@ -49,14 +48,11 @@ class Place(NamedTuple):
     options: dict[str, Any]
 
 
-class Evaluator(Emitter, ABC):
+class Evaluator(Emitter):
     def __init__(self, program: Program, schedule: Schedule, target: Target, name: str, is_last: bool) -> None:
         super().__init__(program, schedule, target, name, is_last)
         self.holding = find_held(program, {extent for extent, cut in self.cuts.items() if cut.looped})
         self.holders: dict[Node | Variable, Holder] = {}
-        # The origins and the counters.
-        self.coordinates: dict[Node, Expr] = {}
-        self.coarse = shortcuts.coarse_values(program)
         self._reaches = {
             x: reach for x, reach in row_reaches(program).items() if x.detail.tensor not in schedule.turned
         }
@@ -66,6 +62,24 @@ class Evaluator(Emitter, ABC):
     @abstractmethod
     def reduced(self, node: Node, window: Window) -> Tile:
         """Of a reduction that is not held."""
+
+    @abstractmethod
+    def long_holder(self, dtype: DType, frame: Frame, layout: Layout, name: str) -> Holder:
+        """For a block of several pieces."""
+
+    def holder(self, dtype: DType, frame: Frame, layout: Layout, name: Node | Variable | str) -> Holder:
+        name = name if isinstance(name, str) else self.program.names.get(name, "held")
+        if any(self.cuts[extent].looped for extent in frame):
+            return self.long_holder(dtype, frame, layout, name)
+        var = self.w.var(False, layout=layout, dtype=dtype)
+        var._is_named = True
+        self.rec.give_name(var._value, name)
+        return InRegisters(self, var)
+
+    def whole_piece(self, node: Node, window: Window, flipped: bool, dtype: DType) -> Tile:
+        """With the window's own shape and layout."""
+        value = converted(self.piece(node, window, flipped), dtype)._read(self.rec)
+        return Tile(self.rec, values.broadcast_into(value, window.layout.shape, window.layout, "a piece"))
 
     def holder_of(self, node: Node) -> Holder | None:
         return self.holders.get(node) or (self.holders[node.detail] if node.op == "read" else None)
@@ -115,17 +129,18 @@ class Evaluator(Emitter, ABC):
     def scalar(self, given: Any) -> Any:
         return self.piece(given, _ONE_VALUE)
 
-    def index(self, given: Any) -> Expr:
-        return as_index(self.rec, self.scalar(given), "a coordinate")
-
     def _is_ready(self, wanted: _Wanted) -> bool:
         return wanted in self._pieces and self._pieces[wanted]._scope.is_open
 
     def _operands(self, node: Node, window: Window, flipped: bool) -> list[Any]:
         if node.op == "slice":
             source, *starts = node.operands
-            moves = zip(window.spans, starts[:: -1 if flipped else 1], strict=True)
-            rows, columns = (Span(build.add(span.start, start), span.scope, True) for span, start in moves)
+            rows, columns = (
+                span
+                if node.matrix[axis] == source.matrix[axis]
+                else Span(build.add(span.start, starts[axis]), span.scope, True)
+                for span, axis in zip(window.spans, (flipped, not flipped), strict=True)
+            )
             return [_wanted(source, Window(rows, columns, window.layout), flipped)]
         if node.op not in (*ELEMENTWISE, "transpose"):
             return []
@@ -147,7 +162,7 @@ class Evaluator(Emitter, ABC):
             case "astype" | "convert" | "view":
                 return elementwise(node, *tiles)
             case "number":
-                return Tile(self.rec, self.rec.number(*node.operands, node.dtype))
+                return Tile(self.rec, self.rec.number(node.operands[0], node.dtype))
             case "reshape" | "transpose" | "slice":
                 return tiles[0][...]  # type: ignore[no-any-return]
             case "load" | "valid":
@@ -201,7 +216,7 @@ class Evaluator(Emitter, ABC):
         if node.matrix == (1, 1) and tile._value.shape:
             # Every lane has it, so it may decide a branch around a barrier.
             same = self.rec.bind(build.apply("uniform", as_scalar(self.rec, tile, "one value")))
-            tile = Tile(self.rec, values.from_scalar(same, tile.dtype)) if tile.layout.lane_count > 1 else tile[0, 0]
+            tile = Tile(self.rec, values.from_scalar(same, tile.dtype)) if self.schedule.group > 1 else tile[0, 0]
         tile._is_named = True
         if name := self.program.names.get(node):
             self.rec.give_name(tile._value, name)

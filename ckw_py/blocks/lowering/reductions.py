@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ckw_py.blocks.analysis import is_zero_past_end
 from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering import folds, shortcuts
 from ckw_py.blocks.lowering.folds import Fold
 from ckw_py.blocks.lowering.holders import Holder, InRegisters
+from ckw_py.blocks.lowering.pieces import Evaluator
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
 from ckw_py.blocks.program import Node
 from ckw_py.dtypes import compute_type, i32, i64
@@ -21,9 +22,6 @@ from ckw_py.static.layout import Digit, Layout, extent, tidy
 from ckw_py.tiles.functions import where
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.sampler import TensorSampler
-
-if TYPE_CHECKING:
-    from ckw_py.blocks.lowering.statements import Lowering
 
 # The terms of each fold, for a window.
 Terms = Callable[[Window], list[list[Tile]]]
@@ -39,7 +37,7 @@ class _Task(NamedTuple):
 class Pass:
     """All here is in the orientation of the layout's vectors, which may be the operands' transposed."""
 
-    def __init__(self, out: Lowering, nodes: list[Node], layout: Layout) -> None:
+    def __init__(self, out: Evaluator, nodes: list[Node], layout: Layout) -> None:
         self._out, self._flipped = out, runs_down(layout)
         self._layout, self._axis = layout.T if self._flipped else layout, nodes[0].detail[1] ^ self._flipped
         self._frame = nodes[0].inputs[0].matrix[:: -1 if self._flipped else 1]
@@ -140,7 +138,7 @@ class Pass:
     def _along_rows(
         self, terms: Terms, spans: Callable[[int], Iterator[Span]]
     ) -> Iterator[tuple[Window, list[list[Tile]]]]:
-        """Walking down one strip after another would use little of each cache line and page. So all strips keep step."""
+        """All strips of columns keep step, since one strip alone would use little of each page."""
         out, unit, frame = self._out, self._unit(), (1, self._kept)
         running = [[out.holder(dtype, frame, unit, "running") for dtype, _ in task.fold.starts] for task in self._tasks]
         for window in out.windows(frame, unit):
@@ -192,7 +190,7 @@ class Pass:
                         holders[node].write(window.T if self._flipped else window, self._final(tile, node))
                     elif node:
                         out.holders[node] = InRegisters(out, self._final(tile, node))
-        out.holders |= holders
+        out.holders.update(holders.items())
 
     def _final(self, tile: Tile, node: Any) -> Tile:
         return converted(tile.T if self._flipped else tile, node.dtype)
@@ -213,7 +211,7 @@ class Pass:
         return [*map(self._out.number, (block, *((kept, part) if self._axis else (part, kept))))]
 
 
-def softmax_of(out: Lowering, total: Node) -> tuple[Node, Callable[[Tile], Tile]] | None:
+def softmax_of(out: Evaluator, total: Node) -> tuple[Node, Callable[[Tile], Tile]] | None:
     """If `total` sums exp(c * (x - x.max())) along that axis: the maximum, and that function of a difference."""
     (kind, axis), (power,) = total.detail, total.inputs
     if kind != "sum" or power.op != "map" or power.detail not in ("exp", "exp2", "fast_exp", "fast_exp2"):

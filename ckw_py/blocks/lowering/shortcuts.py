@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.blocks.functions import converted
+from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.windows import Window
-from ckw_py.blocks.program import WRITES, Node, Program
+from ckw_py.blocks.program import Node, Program
 from ckw_py.dtypes import f32, i32, i64
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
@@ -17,23 +18,11 @@ from ckw_py.tiles.functions import abs, where
 from ckw_py.tiles.tile import Tile, record
 from ckw_py.writer.operand import as_condition
 
-if TYPE_CHECKING:
-    from ckw_py.blocks.lowering.pieces import Evaluator
-
 _LOG2_E = math.log2(math.e)
 _LONGEST_CONDITION = 64
 
 
-def coarse_values(program: Program) -> set[Node]:
-    """Those of f16 or bf16, and those made from a product, whose last digits depend on the device anyway."""
-    found: set[object] = {each.detail for each in program.having("product") if each.dtype is f32}
-    for node in program.nodes * 2:
-        if (node.op == "read" and node.detail in found) or not found.isdisjoint(node.inputs):
-            found.add(node.detail if node.op in WRITES else node)
-    return {each for each in program.nodes if each.dtype in dtypes.HALVES or (each in found and each.dtype is f32)}
-
-
-def mapped(out: Evaluator, node: Node, *tiles: Any) -> Tile:
+def mapped(out: Emitter, node: Node, *tiles: Any) -> Tile:
     if node.detail == "exp" and node in out.coarse:
         # Rounding the product is like one more rounding of the argument.
         is_trusted = out.target.kind == "cpu" or "fast_exp2" in out.target.capabilities.single_instructions
@@ -105,7 +94,7 @@ def _is_test(node: Node) -> bool:
     return is_logic and all(isinstance(each, Node) and each.dtype.kind == "b" for each in node.operands)
 
 
-def is_everywhere(out: Evaluator, condition: Node, outcome: bool, window: Window, flipped: bool) -> Expr:
+def is_everywhere(out: Emitter, condition: Node, outcome: bool, window: Window, flipped: bool) -> Expr:
     """True only if the condition has that outcome throughout the window."""
     if condition.matrix == (1, 1):
         value = as_condition(out.rec, out.scalar(condition))
@@ -126,7 +115,7 @@ def is_everywhere(out: Evaluator, condition: Node, outcome: bool, window: Window
     return (build.all_of if condition.detail.endswith("and") == outcome else build.any_of)(terms)
 
 
-def _bounds(out: Evaluator, given: Any, window: Window, flipped: bool, exact: list[Expr]) -> tuple[Expr, Expr]:
+def _bounds(out: Emitter, given: Any, window: Window, flipped: bool, exact: list[Expr]) -> tuple[Expr, Expr]:
     """Of an integer over the window. They hold if all in `exact` does, which rules out wrapping."""
     if not isinstance(given, Node) or given.matrix == (1, 1):
         value = out.index(given)

@@ -1,4 +1,4 @@
-"""A block program's statements, in order. A subclass for each kind of device says how blocks are laid out and multiplied."""
+"""A block program's statements, in order. Each kind of device says how blocks are laid out and multiplied."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from math import prod
 from typing import Any
 
 from ckw_py.blocks.analysis import accumulators
-from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering import folds
+from ckw_py.blocks.lowering.emitter import ceil_quotient, count_steps
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.pieces import Evaluator
 from ckw_py.blocks.lowering.reductions import Pass, softmax_of
 from ckw_py.blocks.lowering.windows import Window
-from ckw_py.blocks.program import ACCESSES, Extent, Frame, Node, Program, Variable, ancestors
-from ckw_py.blocks.schedule import Schedule
-from ckw_py.dtypes import DType, compute_type
+from ckw_py.blocks.program import ACCESSES, Frame, Node, Program, Variable, ancestors
+from ckw_py.blocks.schedule import Packed, Schedule
+from ckw_py.dtypes import compute_type
 from ckw_py.errors import replaying
 from ckw_py.ir import build
 from ckw_py.ir.build import ONE, ZERO
@@ -25,7 +25,7 @@ from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Layout, copy_digits, register_shape
 from ckw_py.targets.target import Target
 from ckw_py.tiles.tile import Tile
-from ckw_py.writer import control, values
+from ckw_py.writer import control
 from ckw_py.writer.operand import as_condition
 
 
@@ -33,9 +33,6 @@ class Lowering(Evaluator):
     def __init__(self, program: Program, schedule: Schedule, target: Target, name: str, is_last: bool) -> None:
         super().__init__(program, schedule, target, name, is_last)
         self._is_last = is_last
-        # For a split: how many blocks and parts there are, and which this group has.
-        self.block_count = self.part_count = ONE
-        self.block_number = self.part = ZERO
         self._done: set[Node] = set()
 
     @abstractmethod
@@ -43,25 +40,15 @@ class Lowering(Evaluator):
         """Of the windows in which it is carried out. A reduction's is that of its operand."""
 
     @abstractmethod
-    def long_holder(self, dtype: DType, frame: Frame, layout: Layout, name: str) -> Holder:
-        """For a block of several pieces."""
-
-    @abstractmethod
     def multiply(self, product: Node) -> None: ...
 
-    def holder(self, dtype: DType, frame: Frame, layout: Layout, name: Node | Variable | str) -> Holder:
-        name = name if isinstance(name, str) else self.program.names.get(name, "held")
-        if any(self.cuts[extent].looped for extent in frame):
-            return self.long_holder(dtype, frame, layout, name)
-        var = self.w.var(False, layout=layout, dtype=dtype)
-        var._is_named = True
-        self.rec.give_name(var._value, name)
-        return InRegisters(self, var)
+    @abstractmethod
+    def pack(self, packed: Packed) -> None:
+        """Works out the factor's block at the present coordinates, and stores it."""
 
-    def whole_piece(self, node: Node, window: Window, flipped: bool, dtype: DType) -> Tile:
-        """With the window's own shape and layout."""
-        value = converted(self.piece(node, window, flipped), dtype)._read(self.rec)
-        return Tile(self.rec, values.broadcast_into(value, window.layout.shape, window.layout, "a piece"))
+    def packing(self, product: Node, side: int) -> Packed | None:
+        key = product.operands[1 + side], 1 - side
+        return next((each for each in self.schedule.packed if (each.factor, each.inner) == key), None)
 
     def reduced(self, node: Node, window: Window) -> Tile:
         layout, axis = self.layout_for(node), node.detail[1]
@@ -298,10 +285,6 @@ class Lowering(Evaluator):
         origin = self.block_number, part, window.rows.start, window.columns.start
         return tensor.sampler(window.layout.shape, layout=window.layout), [*map(self.number, origin)]
 
-    def room(self, extent: Extent) -> Expr:
-        """What a temporary needs along it."""
-        return self.length(extent) if self.cuts[extent].looped else build.index(self.cuts[extent].piece)
-
 
 def _moves_on(write: Node, loop: Node) -> bool:
     """Whether each step of the loop writes a block of its own."""
@@ -310,12 +293,3 @@ def _moves_on(write: Node, loop: Node) -> bool:
     return access.is_dense and any(
         x is counter and extents.get(at, 1) in (1, step) for at, x in enumerate(access.origin)
     )
-
-
-def ceil_quotient(a: Expr, b: Expr) -> Expr:
-    return build.apply("floor_divide", build.add(a, build.subtract(b, 1)), b)
-
-
-def count_steps(start: Expr, stop: Expr, step: Expr) -> Expr:
-    """Of a loop that counts upwards."""
-    return build.apply("maximum", ceil_quotient(build.subtract(stop, start), step), 0)

@@ -47,4 +47,5 @@ class Window(NamedTuple):
 
 def runs_down(layout: Layout) -> bool:
     """Whether work in this layout is better done on the transpose, since vectors lie along rows."""
-    return run_length(layout.row_digits) > 1 == run_length(layout.column_digits)
+    down, across = run_length(layout.row_digits), run_length(layout.column_digits)
+    return down > across and (across == 1 or down >= 16)

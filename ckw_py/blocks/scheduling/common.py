@@ -40,7 +40,7 @@ def main_shape(work: Workload) -> Shape:
             if x.op == "load"
         ]
         turns[:0] = [node.access.sampler.tensor in work.turned] if node.op in ("store", "atomic") else []
-        ways |= dict.fromkeys(frame[:: -1 if each else 1] for each in turns)
+        ways |= dict.fromkeys((frame[1], frame[0]) if each else (frame[0], frame[1]) for each in turns)
         if not turns and frame[::-1] not in ways:
             ways[frame] = None
     frame = max(ways, key=lambda x: (1 not in x, work.reach(x[0]) * work.reach(x[1])), default=(1, 1))
@@ -68,7 +68,7 @@ def settled(work: Workload, chosen: Mapping[str, int], cuts: Mapping[Extent, Cut
                 )
             cut = cut._replace(least=length, most=length)
         elif cut.looped:
-            cut = cut._replace(least=0, most=power_of_two(max(length, 64)) * (extent in stored))
+            cut = cut._replace(least=0, most=cut.most or power_of_two(max(length, 64)) * (extent in stored))
         else:
             cut = cut._replace(least=max(min(cut.least, work.shortest(extent)), 0), most=cut.piece)
         extents.append((extent, cut))

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, product
 from math import prod
 
-from ckw_py.blocks.analysis import inside, live_lengths
-from ckw_py.blocks.lowering.cpu import register_tile
+from ckw_py.blocks.analysis import find_held, inside, live_lengths
+from ckw_py.blocks.lowering.cpu import MOST_KEPT, register_tile
 from ckw_py.blocks.program import Extent, Node, is_whole
-from ckw_py.blocks.schedule import Cut, Schedule
+from ckw_py.blocks.schedule import Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
-from ckw_py.blocks.scheduling.workload import Workload, power_of_two
+from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
 from ckw_py.dtypes import compute_type
 
 # An extent of up to this is held in registers.
 _RESIDENT = 16
+_SHORT_ROW = 128
 # Elements of a block that only streams through, and of one part of a split.
 _STREAMED, _LEAST_PART = 1024, 2**15
 # A product's blocks should stay in a core's own cache.
 _CACHE_BYTES = 768 * 1024
-# Costs in multiply-adds: of packing or updating an element, and of starting a block.
-_PACKING, _UPDATING, _STARTING = 12, 3, 1e5
+# Costs in multiply-adds: of packing an element, of streaming a packed one, of updating one, and of starting a block.
+_PACKING, _STREAMING, _UPDATING, _STARTING = 30, 6, 3, 1e5
+_NEGLIGIBLE = 2e6
+# Bytes that blocks would pack by themselves.
+_WORTH_A_LAUNCH = 2**22
+# Each is a multiple of the register tiles' sides. A reduction axis with a live length costs nothing for being long.
+_BLOCK_SIZES = {"m": (1, 4, 96, 192, 384, 48), "n": (192, 384, 768, 96, 64), "k": (256,), "any": (64, 128, 256, 32)}
 _MOST_CHOICES = 512
 
 
@@ -55,7 +62,9 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
     elif shape.reduced[0]:
         wanted = 64, _STREAMED
     elif shape.reduced[1]:
-        wanted = 1, 256
+        # Short rows go several at a time, so that the steps across each one's vectors overlap.
+        is_short = shape.is_revisited and is_whole(columns) and work.reach(columns) <= _SHORT_ROW
+        wanted, looped = (16 if is_short else 1, 256), [rows] * bool(work.free_in(rows))
     elif any(program.loops_around[each] for each in program.having("assign")) and {rows, columns} <= gridded | {1}:
         # What a loop carries had best stay in registers.
         wanted = (1 if columns != 1 or work.reach(rows) < 4 else 4), 16
@@ -68,7 +77,11 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
             size = size if extent in live else min(size, 64 if work.reach(extent) <= 128 else 256)
             sizes[name] = max(size // shrink, work.least_size(name))
     cuts = _cuts(work, sizes, looped)
-    has_arrays = any(cuts[n].looped for each in program.having("declare", "reduce") for n in each.matrix)
+    holding = find_held(program, {extent for extent, cut in cuts.items() if cut.looped})
+    keeps = any(holding.is_worth_keeping(each) and columns in each.matrix for each in program.nodes)
+    if keeps := keeps and is_whole(columns) and work.reach(columns) <= MOST_KEPT:
+        cuts[columns] = cuts[columns]._replace(most=_SHORT_ROW if work.reach(columns) <= _SHORT_ROW else MOST_KEPT)
+    has_arrays = keeps or any(cuts[n].looped for each in program.having("declare", "reduce") for n in each.matrix)
     schedule = common.settled(work, sizes, cuts, int(has_arrays))
     if work.blocks(sizes) >= 2 * units or units == 1:
         return schedule
@@ -82,35 +95,44 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
 
 
 def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
-    program, products = work.program, work.program.having("product")
+    program, units, live = work.program, work.target.compute_units, live_lengths(work.program)
     options: dict[str, list[int]] = {name: [32] for name in program.block_sizes if name not in work.pinned}
-    roles: dict[str, set[int]] = {}
-    for each in products:
-        for role, extent in enumerate((*each.matrix, each.operands[2].matrix[0])):
+    roles: dict[str, str] = {}
+    for each in program.having("product"):
+        for role, extent in zip("mnk", (*each.matrix, each.operands[2].matrix[0]), strict=True):
             for name in work.free_in(extent):
-                roles.setdefault(name, set()).add(role)
-                sizes = (
-                    [96, 192, 384, 48, 4, 1]
-                    if roles[name] == {0}
-                    else [192, 384, 96, 64]
-                    if roles[name] == {1}
-                    else [256, 128, 64, 32]
-                )
-                sizes = [n for n in sizes if n % work.least_size(name) == 0 and (n > 4 or work.reach(extent) <= n)]
-                # Small problems share one build.
-                options[name] = sizes[:1] if roles[name] == {2} and extent in live_lengths(program) else sizes
+                roles[name] = role if roles.get(name, role) == role and (role != "k" or extent in live) else "any"
+                fitting = (n for n in _BLOCK_SIZES[roles[name]] if n % work.least_size(name) == 0)
+                options[name] = [n for n in fitting if n > 4 or work.reach(extent) <= n]
     loop = common.splittable_loop(work, dict.fromkeys(program.block_sizes, 64))
     choices = [dict(zip(options, each, strict=True)) for each in islice(product(*options.values()), _MOST_CHOICES)]
-    for cost, number in sorted((_cost(work, products, sizes), number) for number, sizes in enumerate(choices)):
-        sizes, split = choices[number], None
-        if loop and work.blocks(sizes) < work.target.compute_units and work.steps(loop, work.typical(sizes)) >= 16:
-            split = common.split_loop(loop, 2 * work.target.compute_units, 4)
-        yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split)
+    # Small problems all cost the same, and so share a build.
+    costs = [max(_cost(work, sizes, live), _NEGLIGIBLE) for sizes in choices]
+    for cost, sizes in sorted(zip(costs, choices, strict=True), key=lambda each: each[0]):
+        split = None
+        if loop and work.blocks(sizes) < units and work.steps(loop, work.typical(sizes)) >= 16:
+            split = common.split_loop(loop, 2 * units, 4)
+        packed = tuple(Packed(factor, 0, False) for factor in _packed(work, sizes))
+        yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split, packed=packed)
 
 
-def _cost(work: Workload, products: list[Node], sizes: Mapping[str, int]) -> float:
+def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
+    """The right factors that so many blocks share that a launch had better put them in panels, once."""
+    products, found = work.program.having("product"), []
+    for each in products:
+        factor, rows = each.operands[2], work.length(each.matrix[0], sizes)
+        count, uses = work.packing(each, factor, sizes) or (0, 0)
+        size = count * prod(work.length(n, sizes) for n in factor.matrix) * compute_type(each.dtype).itemsize
+        is_alike = all((x.matrix, x.dtype) == (each.matrix, each.dtype) for x in products if x.operands[2] is factor)
+        if uses > 2 and rows > _RESIDENT and size * uses >= _WORTH_A_LAUNCH and size <= MOST_PACKED_BYTES and is_alike:
+            found.append(factor)
+    return list(dict.fromkeys(found))
+
+
+def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:
     """In multiply-adds of one core."""
-    program, values, live = work.program, work.typical(sizes), live_lengths(work.program)
+    program, products, values = work.program, work.program.having("product"), work.typical(sizes)
+    packed = _packed(work, sizes)
 
     def mean(extent: Extent) -> float:
         """Loops stop at a live length, so the last block is short."""
@@ -128,13 +150,18 @@ def _cost(work: Workload, products: list[Node], sizes: Mapping[str, int]) -> flo
         height, width = register_tile(work.target, dtype, *(work.length(n, sizes) for n in each.matrix))
         rows, columns = (-(-mean(n) // tile) * tile for n, tile in zip(each.matrix, (height, width), strict=True))
         block += steps(each, each.depth) * rows * columns * (mean(right.matrix[0]) + _UPDATING)
-        block += sum(steps(each, x.depth) * _PACKING * prod(map(mean, x.matrix)) for x in (left, right))
+        for factor in (left, right):
+            block += (
+                steps(each, factor.depth)
+                * prod(map(mean, factor.matrix))
+                * (_STREAMING if factor in packed else _PACKING)
+            )
         for key, frame in ((each.detail, each.matrix), (left, left.matrix), (right, right.matrix)):
-            held[key] = prod(work.length(n, sizes) for n in frame) * dtype.itemsize
+            held[key] = (key not in packed) * prod(work.length(n, sizes) for n in frame) * dtype.itemsize
     for each in (x for loop in program.having("loop") for x in inside(loop) if x.op in ("assign", "reduce")):
         # A reduction ends in steps across a vector, for each row.
         block += steps(each, each.depth) * prod(map(mean, each.matrix)) * (300 if each.op == "reduce" else _UPDATING)
     blocks, units = work.blocks(sizes), work.target.compute_units
     # Cores take blocks as they come free, and seldom finish together.
     waves = max(-(-blocks // units), blocks / units + 0.3 * (blocks > 1))
-    return waves * block * max(sum(held.values()) / _CACHE_BYTES, 1) ** 0.25
+    return waves * block * math.pow(max(sum(held.values()) / _CACHE_BYTES, 1), 0.25)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import prod
 from typing import NamedTuple
 
-from ckw_py.blocks.analysis import inside, is_pure, plain_load, sources
+from ckw_py.blocks.analysis import inside, plain_load, sources
 from ckw_py.blocks.lowering.gpu_layouts import instruction_for, tensor_core_layout
-from ckw_py.blocks.program import Extent, Node, ancestors, is_whole, names_in
+from ckw_py.blocks.program import Extent, Node, is_whole, names_in
 from ckw_py.blocks.schedule import Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
-from ckw_py.blocks.scheduling.workload import Workload, power_of_two
+from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
 from ckw_py.dtypes import compute_type
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 
@@ -29,8 +29,7 @@ _SHORTEST_PART = 512
 # Products that a factor's elements must each take part in, for a packed copy to pay: one that is only transposed, and
 # one that spares working the factor out again.
 _WORTH_TURNING, _WORTH_COMPUTING = 1500, 512
-_MOST_PACKED_BYTES = 2**30
-_MOST_CHOICES = 4096
+_MOST_CHOICES, _BEFORE_LAST_RESORTS = 4096, 8
 _LONGEST_PIECE = 256
 
 
@@ -66,12 +65,22 @@ class _Chooser:
         work, choices = self._work, []
         options: dict[str | Extent, list[int]] = {}
         for extent in self._roles:
-            for key in work.free_in(extent) or [extent]:
+            keys: list[str | Extent] = [*work.free_in(extent)] or [extent]
+            for key in keys:
                 options.setdefault(key, self._options(extent, key))
         for pieces in islice(product(*options.values()), _MOST_CHOICES):
             choices += self._estimate(dict(zip(options, pieces, strict=True)))
-        for choice in sorted(choices, key=lambda each: each.microseconds):
+        choices.sort(key=lambda each: each.microseconds)
+        for choice in chain(choices[:_BEFORE_LAST_RESORTS], self._last_resorts(), choices[_BEFORE_LAST_RESORTS:]):
             yield choice.microseconds, self._schedule(choice)
+
+    def _last_resorts(self) -> Iterator[_Choice]:
+        """Small pieces of every extent."""
+        work = self._work
+        for most in (64, 32, 16, 8):
+            sizes = {x: max(most, work.least_size(x)) for x in self._program.block_sizes if x not in work.pinned}
+            pieces = {x: power_of_two(work.length(x, sizes), most) for x in self._program.extents}
+            yield from self._estimate({**sizes, **pieces})[:1]
 
     def _options(self, extent: Extent, key: str | Extent) -> list[int]:
         """For a block size, or for the pieces of a fixed extent."""
@@ -253,15 +262,9 @@ class _Chooser:
     def _packs(self, each: Node, factor: Node, sizes: Mapping[str, int], cuts: Mapping[Extent, Cut]) -> bool | None:
         """None if a launch of its own would not pay, and otherwise whether that is to store it transposed."""
         work, side = self._work, int(factor is not each.operands[1])
-        if (coordinates := self._coordinates(each, factor)) is None or any(cuts[n].looped for n in factor.matrix):
-            return None
-        origins, own, others = coordinates
-        values = work.typical(sizes)
-        uses = work.blocks(sizes, without=origins) * prod(work.steps(loop, values) for loop in others)
-        count = (
-            work.blocks(sizes) // max(work.blocks(sizes, without=origins), 1) * prod(work.steps(x, values) for x in own)
-        )
-        if count * prod(cuts[n].piece for n in factor.matrix) * self._itemsize(each) > _MOST_PACKED_BYTES:
+        count, uses = work.packing(each, factor, sizes) or (0, 0)
+        size = count * prod(cuts[n].piece for n in factor.matrix) * self._itemsize(each)
+        if not 0 < size <= MOST_PACKED_BYTES or any(cuts[n].looped for n in factor.matrix):
             return None
         found, instruction = plain_load(factor), self._instructions[each]
         products = uses * cuts[each.matrix[1 - side]].piece
@@ -278,25 +281,6 @@ class _Chooser:
             if best != is_transposed and products >= (_WORTH_COMPUTING if instruction else _WORTH_TURNING)
             else None
         )
-
-    def _coordinates(self, each: Node, factor: Node) -> tuple[set[Node], list[Node], list[Node]] | None:
-        """If a factor can be packed: the origins and the loops that it depends on, and the other loops around it."""
-        if (key := (each, factor)) not in self._packable:
-            work, program, made_of = self._work, self._program, set(ancestors([factor]))
-            loops = program.loops_around[each]
-            own = [loop for loop in loops if loop.operands[3] in made_of]
-            counted = all(work.counts_on_host(loop, dict.fromkeys(program.block_sizes, 64)) for loop in own)
-            # Under a branch, the author may vouch for an access that another launch would make regardless.
-            is_plain = each.depth == len(loops) and not program.having("jump") and 1 not in factor.matrix
-            origins = {axis.origin for axis in program.grid if axis.origin in made_of and not is_whole(axis.block)}
-            is_known = origins == {x for x in made_of if x.op == "origin"} and is_pure(program, factor)
-            others = [loop for loop in loops[: factor.depth] if loop not in own]
-            self._packable[key] = (origins, own, others) if counted and is_plain and is_known else None
-        return self._packable[key]
-
-    @cached_property
-    def _packable(self) -> dict[object, tuple[set[Node], list[Node], list[Node]] | None]:
-        return {}
 
     def _schedule(self, choice: _Choice) -> Schedule:
         work, program, target = self._work, self._program, self._target

@@ -8,8 +8,8 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
-from ckw_py.blocks.analysis import axis_length
-from ckw_py.blocks.program import ACCESSES, HIDDEN, Extent, Node, Program, block_sizes_in, is_whole, names_in
+from ckw_py.blocks.analysis import axis_length, furthest_stop, is_of_dims, is_pure
+from ckw_py.blocks.program import ACCESSES, HIDDEN, Extent, Node, Program, ancestors, block_sizes_in, is_whole, names_in
 from ckw_py.dtypes import Number
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.variant import ALIGNMENT_BYTES
@@ -17,9 +17,11 @@ from ckw_py.kernel import Placement
 from ckw_py.signature import TensorArgument
 from ckw_py.sizes import capacity, least
 from ckw_py.targets.target import Target
+from ckw_py.writer.memory.edge import Edge
 
 # Stands for a length or a count of steps that the host cannot work out.
 _UNKNOWN_LENGTH, _UNKNOWN_STEPS = 4096, 16
+MOST_PACKED_BYTES = 2**30
 # A block size from which an extent is worked out, as in k // 2, is a multiple of this.
 DIVISIBLE_BY = 32
 
@@ -122,10 +124,41 @@ class Workload:
 
     def counts_on_host(self, loop: Node, chosen: Mapping[str, int]) -> bool:
         """Whether every block takes the same steps upwards, and the host can count them from dims."""
-        known = {*self.program.dims, *(HIDDEN + name for name in self.program.block_sizes)}
-        bounds, step = loop.operands[:3], loop.operands[2]
-        is_formula = all(not isinstance(x, Node) or (x.formula and names_in(x) <= known) for x in bounds)
-        return is_formula and not is_whole(step) and self.length(step, chosen) > 0
+        return is_of_dims(self.program, loop.operands[1]) and self._steps_upwards(loop, chosen)
+
+    def _steps_upwards(self, loop: Node, chosen: Mapping[str, int]) -> bool:
+        start, _, step, _ = loop.operands
+        is_known = is_of_dims(self.program, start) and is_of_dims(self.program, step) and not is_whole(step)
+        return is_known and self.length(step, chosen) > 0
+
+    def packing(self, product: Node, factor: Node, chosen: Mapping[str, int]) -> tuple[int, int] | None:
+        """If a launch of its own can work a factor out: how many blocks it has, and how often each is used."""
+        if (product, factor) not in self._packable:
+            self._packable[product, factor] = self._coordinates(product, factor)
+        if (found := self._packable[product, factor]) is None:
+            return None
+        (origins, own, others), values = found, self.typical(chosen)
+        sharing = self.blocks(chosen, without=origins)
+        count = self.blocks(chosen) // max(sharing, 1) * prod(self.steps(loop, values) for loop in own)
+        return count, sharing * prod(self.steps(loop, values) for loop in others)
+
+    @cached_property
+    def _packable(self) -> dict[object, tuple[set[Node], list[Node], list[Node]] | None]:
+        return {}
+
+    def _coordinates(self, product: Node, factor: Node) -> tuple[set[Node], list[Node], list[Node]] | None:
+        """The origins and the loops that it depends on, and the other loops around it."""
+        program, made_of, loops = self.program, set(ancestors([factor])), self.program.loops_around[product]
+        own, sizes = [loop for loop in loops if loop.operands[3] in made_of], dict.fromkeys(program.block_sizes, 64)
+        origins = {axis.origin for axis in program.grid if axis.origin in made_of and not is_whole(axis.block)}
+        if not all(self._steps_upwards(loop, sizes) and furthest_stop(program, loop) is not None for loop in own):
+            return None
+        if origins != {x for x in made_of if x.op == "origin"} or not is_pure(program, factor) or 1 in factor.matrix:
+            return None
+        # The author vouches for an unchecked access only where the program makes it.
+        if any(x.op == "load" and Edge.UNCHECKED in x.detail.edges for x in made_of):
+            return None
+        return {each for each in origins if each}, own, [loop for loop in loops[: factor.depth] if loop not in own]
 
     @cached_property
     def turned(self) -> frozenset[str]:
