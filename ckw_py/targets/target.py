@@ -44,6 +44,10 @@ class Target:
     vector_swizzles: bool = True
     # All of a kernel's parameters together. The default is the least that OpenCL's full profile promises.
     max_parameter_bytes: int = 1024
+    real_local_memory: bool = True
+    """False where local memory is ordinary memory behind the same cache, so that staging only adds copies."""
+    prefers_images: bool = False
+    """Whether a product reads its weights faster from an image than from a buffer."""
     # On a CPU, the most that a program's `private_bytes` may be.
     group_private_bytes: int = GROUP_PRIVATE_BYTES
 
