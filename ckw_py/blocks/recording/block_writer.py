@@ -29,6 +29,10 @@ from ckw_py.writer.kernel_writer import Size, Storage
 _LOWER_LEVEL = "barrier global_id group_id group_reduce launch local local_id mma_layout private raw tiles"
 
 
+class _LowerLevelError(AuthorError, AttributeError):
+    """`hasattr` needs an AttributeError."""
+
+
 class BlockWriter(Writer):
     """Records what happens to one block. Block sizes, layouts, staging and launches are chosen for each device."""
 
@@ -40,8 +44,10 @@ class BlockWriter(Writer):
         self._requirements: list[Requirement] = []
 
     def __getattr__(self, name: str) -> NoReturn:
-        advice = "; it places data by itself, and a KernelWriter leaves that to you" * (name in _LOWER_LEVEL.split())
-        raise AttributeError(f"a BlockWriter has no {name!r}{advice}")
+        missing = f"a BlockWriter has no {name!r}"
+        if name in _LOWER_LEVEL.split():
+            raise _LowerLevelError(f"{missing}; it places data by itself, and a KernelWriter leaves that to you")
+        raise AttributeError(missing)
 
     # Arguments
 
@@ -117,7 +123,7 @@ class BlockWriter(Writer):
             name = f"{HIDDEN}{HIDDEN}origin {axis}"
             node = rec.parameter("origin", axis, build.param("dim", name)) if axis in spread and not is_single else None
             rec.grid += [GridAxis(length, block, node)] * (axis in spread)
-            origin.append(0 if node is None else Tile(rec, node))
+            origin.append(Tile(rec, node or rec.constant(0, i64)) if axis in spread else 0)
         return GridOrigin(origin)
 
     # Values
@@ -196,10 +202,9 @@ class BlockWriter(Writer):
     def _on_host(self, operand: Any, what: str) -> Any:
         if not isinstance(operand, Node):
             return operand
-        if block_sizes_in(operand):
-            raise AuthorError(
-                f"{what} must be known before block sizes are chosen; use only arithmetic on dims and scalar arguments"
-            )
+        if hidden := set(block_sizes_in(operand)):
+            moment = "block sizes are chosen" if hidden <= set(self._rec.block_sizes) else "the launch"
+            raise AuthorError(f"{what} must be known before {moment}; use only arithmetic on dims and scalar arguments")
         element: Any = self._rec.element(operand)
         return Tile(self._rec.host, element)
 
@@ -212,7 +217,7 @@ class BlockWriter(Writer):
                 yield self._rec.scalar(item, "what a BlockWriter prints", "biuf") if is_tile else str(item)
 
     def _index(self, given: Any, what: str) -> Expr:
-        return self._rec.symbol(self._rec.scalar(given, what), i64)
+        return self._rec.symbol(self._rec.index(given, what), i64)
 
     def _condition(self, given: Any) -> Expr:
         return self._rec.symbol(self._rec.scalar(given, "a condition", "biuf"), bool_)

@@ -141,6 +141,12 @@ class BlockRecorder(Recorder):
         check_fits(operand, dtype)
         return self.with_shape(operand, ()) if isinstance(operand, Node) else operand
 
+    def index(self, given: Any, what: str) -> Any:
+        """A constant becomes a Python integer, which is how the analyses know one."""
+        operand = self.scalar(given, what)
+        is_constant = isinstance(operand, Node) and isinstance(operand.formula, Const)
+        return operand.formula.value if is_constant and operand.dtype is i64 else operand
+
     def extent(self, given: Any) -> Extent:
         if not isinstance(given, Tile):
             return static_size("a tile's extent", given, 1)

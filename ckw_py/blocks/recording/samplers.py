@@ -11,12 +11,14 @@ from ckw_py.blocks.program import Extent, Node, Sampler
 from ckw_py.blocks.recording.recorder import BlockRecorder
 from ckw_py.dtypes import DType, bool_, i64
 from ckw_py.errors import AuthorError
+from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.static.array import MultiIndex, NotOneValue, as_list
 from ckw_py.tiles.shapes import Shape, check_broadcasts_into, matrix_shape
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.tiles.types import check_fits
 from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.memory_helpers import TEXEL
 from ckw_py.writer.memory.sampler import AtomicOperation, Tensor
 from ckw_py.writer.memory.sampling import Origin
 
@@ -79,6 +81,11 @@ class BlockTensor(NotOneValue):
         sampled = Sampler(self.name, matrix_shape(shape), rules, bool(collapse))
         return BlockSampler(self, shape, sampled, [axis.extent for axis in axes])
 
+    @property
+    def _memory(self) -> NoReturn:
+        """Only a memory helper asks."""
+        raise AuthorError("a memory helper needs a KernelWriter; to give each row a place of its own, use rows=")
+
     def _component(self, op: str, axis: int) -> Tile:
         return Tile(self._rec, self._rec.value(op, i64, (), detail=(self.name, axis), depth=0), self._rec.root)
 
@@ -129,6 +136,10 @@ class BlockSampler(NotOneValue):
     ) -> None:
         """Writes `tile`, broadcast to the sampler's shape, but not outside the tensor or where `mask` is false."""
         sampled, operands, scatters = self._written(origin, tile, step, rows, mask)
+        width = sampled.matrix[1]
+        is_ragged = isinstance(width, int) and width % TEXEL and build.value_of(self._lengths[-1]) != width
+        if is_ragged and self.tensor._declared._memory.space == "image":
+            raise AuthorError("an image is written in whole texels; make the tile's width a multiple of 4")
         if scatters or rows is not None:
             self.tensor._declared._require_defined_start("a scatter")
         self._rec.statement("store", self.dtype, sampled.matrix, *operands, detail=sampled)
@@ -171,8 +182,8 @@ class BlockSampler(NotOneValue):
             if self.tensor._declared._memory.space == "image":
                 raise AuthorError("step= and rows= need an image of at least two axes")
             sampled = replace(sampled, matrix=sampled.matrix[::-1], as_column=True)
-        place = [rec.scalar(each, "a coordinate") for each in coordinates]
-        step = None if step is None else rec.scalar(step, "step")
+        place = [rec.index(each, "a coordinate") for each in coordinates]
+        step = None if step is None else rec.index(step, "step")
         return sampled, [*place, step, None if rows is None else self._column(rows, sampled.matrix[0])]
 
     def _column(self, rows: Any, height: Extent) -> Node:

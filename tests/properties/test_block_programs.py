@@ -1,0 +1,97 @@
+"""Random block programs give the same numbers as their NumPy model, on the CPU's lowering and on the GPU's.
+
+effort.py says how to run more. With POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable, a long run is several times as fast.
+"""
+
+import contextlib
+import re
+
+import pytest
+
+import ckw_py as ckw
+from tests.retargeting import emitting_for
+
+from . import effort
+from .block_harness import Recorded, difference
+from .block_model import Inexact
+from .block_programs import program
+
+GPU = {"kind": "gpu", "local_memory_bytes": 48 * 1024, "vector_bytes": 16}
+# Small groups make short rows take the looped paths, and many compute units bring in splits.
+LOWERINGS = {
+    "cpu": {"kind": "cpu", "compute_units": 1},
+    "cpu of many cores": {"kind": "cpu", "compute_units": 16, "vector_bytes": 32},
+    "gpu": GPU | {"max_group_size": 64, "compute_units": 4},
+    "gpu of many units": GPU | {"max_group_size": 256, "compute_units": 64},
+}
+TARGETS = ("h100", "a100", "portable", "mali-g52", "cpu")
+SHARD = 5
+# Each program takes a build of its own, so a plain run has few, and short ones.
+SHARDS = -(-effort.PROGRAMS // SHARD) if effort.IS_LONG else len(LOWERINGS)
+MOST_LINES = 60 if effort.IS_LONG else 32
+# A block that is too large to place is refused, and a sum may outgrow the integers that f32 holds.
+UNCOMPARED = (ckw.LimitError, Inexact)
+
+
+def shard_of_programs(name, **options):
+    return [program(f"{effort.SEED}:{name}:{number}", MOST_LINES, **options) for number in range(SHARD)]
+
+
+def without_unused(lines):
+    for line in reversed(lines):
+        name = re.match(r"\s*([stvxy]\d+) = (?!.*atomic)", line)
+        if name and not any(re.search(rf"\b{name[1]}\b", other) for other in lines if other is not line):
+            lines = [other for other in lines if other is not line]
+    return lines
+
+
+def shrink(device, text, report):
+    """Drops each statement, and replaces each value by an operand, where the numbers stay wrong."""
+    lines = text.splitlines()
+    for line in reversed(text.splitlines()):
+        value = re.match(r"(\s*t\d+ = )(.*)", line)
+        for simpler in [[value[1] + name] for name in re.findall(r"\bt\d+\b", value[2])] if value else [[]]:
+            if line in lines:
+                at = lines.index(line)
+                fewer = without_unused([*lines[:at], *simpler, *lines[at + 1 :]])
+                with contextlib.suppress(Exception):
+                    if found := difference(device, "\n".join(fewer)):
+                        lines, report = fewer, found
+    return "\n".join([f"{report}:", "", *lines])
+
+
+def count_matches(device, programs):
+    matches = 0
+    for text in programs:
+        print(text, end="\n\n")  # pytest shows it if the lowering raises, or Oclgrind finds something.
+        with contextlib.suppress(*UNCOMPARED):
+            if report := difference(device, text):
+                pytest.fail(shrink(device, text, report), pytrace=False)
+            matches += 1
+    assert matches >= len(programs) // 2
+    return matches
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_random_block_programs_match_the_model(device, shard, record_property):
+    changes = list(LOWERINGS.values())[shard % len(LOWERINGS)]
+    changes = {name: min(n, device.target.max_group_size) if "group" in name else n for name, n in changes.items()}
+    record_property("programs", count_matches(emitting_for(device, **changes), shard_of_programs(shard)))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS // 4))
+def test_random_block_programs_have_no_races(oclgrind, shard, record_property):
+    simulated = emitting_for(oclgrind, max_group_size=(16, 64)[shard % 2], compute_units=4)
+    record_property("programs", count_matches(simulated, shard_of_programs(f"races {shard}", may_be_long=False)))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS * 2))
+def test_random_block_programs_lower_for_other_targets(shard):
+    placed = 0
+    for text, name in zip(shard_of_programs(f"lowering {shard}"), TARGETS, strict=True):
+        print(text, end="\n\n")
+        recorded, target = Recorded(text), ckw.Target.named(name)
+        with contextlib.suppress(ckw.LimitError):
+            assert all("__kernel" in each.emit(target) for each in recorded.kernel.explicit(target, **recorded.sizes))
+            placed += 1
+    assert placed >= SHARD // 2
