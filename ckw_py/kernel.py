@@ -24,6 +24,8 @@ class Placement(NamedTuple):
     aligned: bool = True
     # Whether it is contiguous along its second-last axis instead. Its rows then run along that.
     turned: bool = False
+    # Whether it is contiguous along neither.
+    strided: bool = False
 
 
 class Launches(NamedTuple):

@@ -23,9 +23,9 @@ def placement_of(layout: MemoryLayout) -> Placement:
         layout.offset * layout.dtype.itemsize,
         *(stride for n, stride in axes if not surely_equal(n, 1)),
     ]
-    return Placement(
-        layout.strides[-1:] in ((), (1,)) and all(surely_multiple(x, ALIGNMENT_BYTES) for x in starts), turned
-    )
+    is_contiguous = layout.strides[-1:] in ((), (1,))
+    is_aligned = is_contiguous and all(surely_multiple(x, ALIGNMENT_BYTES) for x in starts)
+    return Placement(is_aligned, turned, strided=not is_contiguous and layout.strides[-1] != 0)
 
 
 def steps_of(

@@ -27,7 +27,7 @@ _SQUARE = _ROWS_AT_ONCE = 8
 # No piece is longer, so an array with this much to spare needs no guards.
 _LONGEST_PIECE = 128
 # Elements of a value that is stored only to spare working it out again.
-MOST_KEPT = 2**16
+MOST_KEPT = 2**18
 
 
 def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
@@ -96,7 +96,7 @@ class CpuLowering(Lowering):
         sizes = [1, 1]
         sizes[along] = self.cuts[frame[along]].piece
         if len(ways) > 1 and 1 not in frame:
-            sizes = [_SQUARE, _SQUARE]
+            sizes = [min([_SQUARE, *(self.cuts[x].piece for x in frame if self.cuts[x].looped)])] * 2
         elif reduced == 1 - along:
             sizes = [_ROWS_AT_ONCE if at == reduced else min(n, 16) for at, n in enumerate(sizes)]
         cuts = [self.cuts[extent] for extent in frame]

@@ -74,6 +74,9 @@ class Layouts:
         if statement.op == "load":
             return self.coalescing(statement.matrix, statement)
         turned = statement.access.sampler.tensor in self._schedule.turned
+        rows, columns = (self._schedule.cuts[extent].piece for extent in statement.matrix)
+        if self._program.tensors[statement.access.sampler.tensor].storage == "image2d" and columns % 4 == 0:
+            return self.spread_over(rows, columns // 4, 1) * Layout.registers(1, 4)
         home = self._home(statement.access.value, statement.matrix)
         if home and self.is_coalesced(home.T if turned else home, statement):
             return home

@@ -247,9 +247,10 @@ class Evaluator(Emitter):
                 continue
             if writes and overhangs and axis == 0 and step is not None:
                 mask = self.inside(self.length(extent), window, 0)
-            elif writes and overhangs:
+            elif overhangs and (writes or (tensor._access == "inout" and (axis or step is None))):
                 end = build.add(origin[at], self.length(extent))
                 if end != axis_length(self.program, node, axis ^ turned):
+                    end = build.apply("maximum", end, 1) if edges[at] == Edge.CLAMP and not writes else end
                     axes[at] = replace(axes[at], extent=self.rec.bind(build.apply("minimum", axes[at].extent, end)))
             stride = self.index(step) if axis == 0 and step is not None else 1
             origin[at] = self.rec.bind(build.add(origin[at], build.multiply(span.start, stride)))

@@ -25,6 +25,7 @@ from ckw_py.writer.memory.sampler import TensorSampler
 
 # The terms of each fold, for a window.
 Terms = Callable[[Window], list[list[Tile]]]
+_FEW_STEPS = 16
 
 
 class _Task(NamedTuple):
@@ -82,7 +83,8 @@ class Pass:
         self._keep(self._results(terms, spans))
 
     def _find_tasks(self, nodes: list[Node]) -> Iterator[_Task]:
-        schedule, looped = self._out.schedule, self._out.cuts[self._along].looped
+        schedule, cut = self._out.schedule, self._out.cuts[self._along]
+        has_many_steps = cut.looped and not 0 < cut.most <= _FEW_STEPS * cut.piece
         online = {
             peak: (total, exp) for total in nodes if (found := softmax_of(self._out, total)) for peak, exp in [found]
         }
@@ -97,7 +99,7 @@ class Pass:
                     folds.FirstExtreme(kind[3:], compute_type(operand.dtype), index_type), operand, [None, node]
                 )
             else:
-                is_long = looped and kind == "sum" and dtype.kind == "f"
+                is_long = has_many_steps and kind == "sum" and dtype.kind == "f"
                 yield _Task((folds.CompensatedSum if is_long else Fold)(kind, dtype), operand, [node])
 
     def _terms(self, window: Window) -> list[list[Tile]]:

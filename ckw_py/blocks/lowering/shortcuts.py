@@ -23,20 +23,31 @@ _LONGEST_CONDITION = 64
 
 
 def mapped(out: Emitter, node: Node, *tiles: Any) -> Tile:
-    if node.detail == "exp" and node in out.coarse:
+    if node.detail == "exp" and (node in out.coarse or _is_below_peak(node)):
         # Rounding the product is like one more rounding of the argument.
         is_trusted = out.target.kind == "cpu" or "fast_exp2" in out.target.capabilities.single_instructions
         return record("fast_exp2" if is_trusted else "exp2", tiles[0] * _LOG2_E)
     if node.detail == "divide" and _takes_reciprocal(out.program, node):
         divisor = converted(tiles[1], f32)
-        # The reciprocal of a very small number would overflow.
-        gain = where(abs(divisor) < 2.0**-100, 2.0**50, 1.0)
+        # The reciprocal of a very small number would overflow, and that of a very large one lose digits.
+        gain = where(abs(divisor) < 2.0**-100, 2.0**50, where(abs(divisor) > 2.0**100, 2.0**-50, 1.0))
         return converted(tiles[0] * gain * (1 / (divisor * gain)), node.dtype)
     return record(node.detail, *tiles)
 
 
+def _is_below_peak(power: Node) -> bool:
+    """Whether it is exp(x - x.max()), whose argument is only large where it is itself negligible."""
+    (difference,) = power.inputs
+    if power.dtype is not f32 or difference.op != "map" or difference.detail != "subtract":
+        return False
+    x, peak = difference.operands
+    while isinstance(peak, Node) and peak.op == "reshape":
+        (peak,) = peak.inputs
+    return isinstance(peak, Node) and peak.op == "reduce" and peak.detail[0] == "max" and peak.inputs == (x,)
+
+
 def _takes_reciprocal(program: Program, quotient: Node) -> bool:
-    """Where many elements share a divisor, and the quotients are only ever rounded to 16 bits and stored."""
+    """Where many elements share a divisor, and they come from exp or are only rounded to 16 bits and stored."""
     dividend, divisor = quotient.operands
     if not isinstance(dividend, Node) or not isinstance(divisor, Node) or divisor.matrix == quotient.matrix:
         return False
@@ -46,9 +57,9 @@ def _takes_reciprocal(program: Program, quotient: Node) -> bool:
         for each in users
         for x in (program.users[each] if each.op == "astype" and each.dtype in dtypes.HALVES else [each])
     ]
-    return dtypes.compute_type(quotient.dtype) is f32 and all(
-        x.op == "store" and x.dtype in dtypes.HALVES for x in users
-    )
+    is_inexact = dividend.op == "map" and dividend.detail in ("exp", "exp2", "fast_exp", "fast_exp2")
+    is_narrowed = all(x.op == "store" and x.dtype in dtypes.HALVES for x in users)
+    return dtypes.compute_type(quotient.dtype) is f32 and (is_inexact or is_narrowed)
 
 
 def usual_outcome(choice: Node) -> bool | None:

@@ -94,7 +94,7 @@ def long_sums(work: Workload, sizes: Mapping[str, int]) -> Iterator[tuple[Node, 
     """The loops that add up so many floats that the error would grow, each with the steps between two compensations."""
     program, values = work.program, None
     for loop in program.having("loop"):
-        values = values or work.typical(sizes, last=True)
+        values = values or work.typical(sizes, along=1)
         products = [each for each in inside(loop) if each.op == "product"]
         terms = max((_roundings(work, each, sizes) for each in products), default=1)
         if work.steps(loop, values) * terms <= LONGEST_PLAIN_SUM or (work.value(loop.operands[2], values) or 0) < 1:
@@ -114,6 +114,17 @@ def can_split(program: Program) -> bool:
     """Whether its effects can all wait for the last launch."""
     return not any(
         x.op in ("load", "jump", "print") or (x.op == "atomic" and program.users[x]) for x in program.statements
+    )
+
+
+def _writes_in_any_order(program: Program) -> bool:
+    writes = program.having("store", "atomic")
+    kinds = {x: x.detail[1] if x.op == "atomic" else "exchange" for x in writes}
+    return all(
+        kinds[x] == kinds[y] != "exchange" or (x is y and not program.loops_around[x])
+        for x in writes
+        for y in writes
+        if x.access.sampler.tensor == y.access.sampler.tensor
     )
 
 
@@ -151,6 +162,7 @@ def split_if_few(
         is_simple = all(x in program.body and x in held for x in along) and all(
             x.matrix != (extent, extent) for x in program.nodes
         )
+        is_simple = is_simple and _writes_in_any_order(program)
         if is_long and is_simple and can_split(program) and not any(extent in each.matrix for each in unsplit):
             return Split(tuple(along), extent, groups, least_steps, groups)
     loop = splittable_loop(work, sizes)

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, product
 from math import prod
+from statistics import fmean
 
 from ckw_py.blocks.analysis import find_held, inside, live_lengths
 from ckw_py.blocks.lowering.cpu import MOST_KEPT, register_tile
@@ -29,7 +30,12 @@ _NEGLIGIBLE = 2e6
 # Bytes that blocks would pack by themselves.
 _WORTH_A_LAUNCH = 2**22
 # Each is a multiple of the register tiles' sides. A reduction axis with a live length costs nothing for being long.
-_BLOCK_SIZES = {"m": (1, 4, 96, 192, 384, 48), "n": (192, 384, 768, 96, 64), "k": (256,), "any": (64, 128, 256, 32)}
+_BLOCK_SIZES = {
+    "m": (1, 4, 96, 192, 384, 48),
+    "n": (192, 384, 768, 96, 64),
+    "k": (256,),
+    "any": (64, 96, 128, 192, 256, 32),
+}
 _MOST_CHOICES = 512
 
 
@@ -48,6 +54,8 @@ def _cuts(work: Workload, sizes: Mapping[str, int], looped: Container[Extent] = 
         is_resident = length <= _RESIDENT and not is_whole(extent) and (extent not in looped or length == 1)
         # A reduction takes two vectors in a step, so that each waits less for the last.
         piece = 32 if extent in reduced and (is_whole(extent) or length % 32 == 0) else 16
+        if extent in work.scattered and not work.program.having("product"):  # Many guards take long to compile.
+            piece = 4
         cuts[extent] = Cut(length) if is_resident else Cut(piece, looped=True)
     return cuts
 
@@ -58,7 +66,7 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
     gridded = {axis.block for axis in program.grid}
     live, looped = live_lengths(program), []
     if shape.transposes:
-        wanted = 64, 64
+        wanted = 256, 256
     elif shape.reduced[0]:
         wanted = 64, _STREAMED
     elif shape.reduced[1]:
@@ -69,7 +77,8 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
         # What a loop carries had best stay in registers.
         wanted = (1 if columns != 1 or work.reach(rows) < 4 else 4), 16
     else:
-        wanted, looped = (8, _STREAMED), [each for each in shape.frame if work.free_in(each)]
+        # Long pieces of rows are what the prefetcher follows.
+        wanted, looped = (4, 8 * _STREAMED), [each for each in shape.frame if work.free_in(each)]
     sizes = dict.fromkeys(program.block_sizes, 32)
     for extent, size in zip(shape.frame, wanted, strict=True):
         for name in work.free_in(extent):
@@ -79,7 +88,7 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
     cuts = _cuts(work, sizes, looped)
     holding = find_held(program, {extent for extent, cut in cuts.items() if cut.looped})
     keeps = any(holding.is_worth_keeping(each) and columns in each.matrix for each in program.nodes)
-    if keeps := keeps and is_whole(columns) and work.reach(columns) <= MOST_KEPT:
+    if keeps := keeps and shrink == 1 and is_whole(columns) and work.reach(columns) <= MOST_KEPT:
         cuts[columns] = cuts[columns]._replace(most=_SHORT_ROW if work.reach(columns) <= _SHORT_ROW else MOST_KEPT)
     has_arrays = keeps or any(cuts[n].looped for each in program.having("declare", "reduce") for n in each.matrix)
     schedule = common.settled(work, sizes, cuts, int(has_arrays))
@@ -131,8 +140,9 @@ def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
 
 def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:
     """In multiply-adds of one core."""
-    program, products, values = work.program, work.program.having("product"), work.typical(sizes)
-    packed = _packed(work, sizes)
+    program, products, packed = work.program, work.program.having("product"), _packed(work, sizes)
+    is_even = all(work.counts_on_host(loop, sizes) for loop in program.having("loop"))
+    places = [work.typical(sizes, along) for along in ((0.5,) if is_even else (0.05, 0.2, 0.42, 0.58, 0.8, 0.95))]
 
     def mean(extent: Extent) -> float:
         """Loops stop at a live length, so the last block is short."""
@@ -141,8 +151,8 @@ def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> 
             work.reach(extent) / -(-work.reach(extent) // length) if extent in live and work.free_in(extent) else length
         )
 
-    def steps(statement: Node, depth: int) -> int:
-        return prod(work.steps(loop, values) for loop in program.loops_around[statement][:depth])
+    def steps(statement: Node, depth: int) -> float:
+        return fmean(prod(work.steps(x, at) for x in program.loops_around[statement][:depth]) for at in places)
 
     block, held = _STARTING, dict[object, int]()
     for each in products:

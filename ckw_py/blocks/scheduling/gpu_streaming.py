@@ -50,7 +50,7 @@ class _Tiler:
         work, shape = self._work, self._shape
         rows, columns = map(work.reach, shape.frame)
         is_fixed = [not work.free_in(extent) for extent in shape.frame]
-        if shape.transposes and not any(is_fixed):
+        if shape.transposes and all(n >= 16 for n, fixed in zip((rows, columns), is_fixed, strict=True) if fixed):
             group, cuts = self._transposing(rows, columns)
         elif shape.reduced[1] or (is_fixed[1] and not shape.reduced[0]):
             group, cuts = self._along_rows(rows, columns)
@@ -81,15 +81,23 @@ class _Tiler:
             group, rows, wide = K.get("st", (128, 8, 2))
             group = max(power_of_two(runs, self._group(group)), self._sub_group)
             return group, (Cut(rows), Cut(group * run * (wide if run == 1 and runs >= 8 * wide * group else 1)))
-        if rows < count or runs >= 8 * group * count:
-            if self._shape.frame[0] == 1 and self._work.program.grid[:-1]:  # Each row has groups of its own.
-                group = max(power_of_two(-(-runs // count), group), self._sub_group)
-                count = power_of_two(-(-runs // group), count)
+        is_batched = len(self._work.program.grid) > 2 - self._shape.frame.count(1)
+        if runs >= 8 * group * count or (rows < count and not is_batched):
             return group, (Cut(1), Cut(count * group * run))
+        if rows < count * group // min(power_of_two(runs), self._sub_group) and is_batched:
+            return self._small_matrices(power_of_two(rows), runs, group, count)
         across = power_of_two(runs, min(group, self._sub_group))
         # Wider, as long as there are eight blocks to a row, of which the last may be nearly empty.
         wide = K.get("wide") or power_of_two(runs // (8 * across), count)
         return group, (Cut(count // wide * (group // across)), Cut(wide * across * run, lanes=across))
+
+    def _small_matrices(self, rows: int, runs: int, most_lanes: int, count: int) -> tuple[int, tuple[Cut, Cut]]:
+        """Each has groups of its own, so a block had better not reach far past it."""
+        group = max(power_of_two(-(-rows * runs // count), most_lanes), self._sub_group)
+        down = min(group // power_of_two(runs, group), rows)
+        across = group // down
+        wide = power_of_two(-(-runs // across), count)
+        return group, (Cut(min(rows, count // wide * down)), Cut(wide * across * self._run, lanes=across))
 
     def _transposing(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         size = 64 * (128 if self._itemsize == 1 else 64)

@@ -96,14 +96,13 @@ class Workload:
     def _count(self, axis: Any, chosen: Mapping[str, int]) -> int:
         return -(-int(evaluate(axis.length, self._capacities)) // max(self.length(axis.block, chosen), 1))
 
-    def typical(self, chosen: Mapping[str, int], last: bool = False) -> dict[str, Any]:
-        """Values for formulas, with each origin in the middle of its axis or at its end, and counters at step one."""
+    def typical(self, chosen: Mapping[str, int], along: float = 0.5) -> dict[str, Any]:
+        """Values for formulas, with each origin that far `along` its axis, and counters at step one."""
         values = self._capacities | {HIDDEN + name: size for name, size in {**chosen, **self.pinned}.items()}
         for axis in (each for each in self.program.grid if each.origin):
             count = self._count(axis, chosen)
-            values[names_in(axis.origin).pop()] = (max(count - 1, 0) if last else count // 2) * self.length(
-                axis.block, chosen
-            )
+            place = max(min(int(count * along), count - 1), 0)
+            values[names_in(axis.origin).pop()] = place * self.length(axis.block, chosen)
         for loop in (each for each in self.program.statements if each.op == "loop"):
             start, _, step = (self.value(each, values) for each in loop.operands[:3])
             if start is not None and step is not None:
@@ -172,6 +171,19 @@ class Workload:
             if sampled.collapse or not node.access.is_dense or len(fills) > 1:
                 names.discard(sampled.tensor)
         return frozenset(name for name in names if self.program.tensors[name].storage == "buffer")
+
+    @cached_property
+    def scattered(self) -> frozenset[Extent]:
+        """The extents along which some access moves its elements one by one."""
+        found = set()
+        for node in self.program.having(*ACCESSES):
+            name, (rows, columns) = node.access.sampler.tensor, node.matrix
+            placement = self.placements.get(name, Placement())
+            if columns == 1 and not node.access.is_dense:
+                found.add(rows)
+            elif placement.strided or placement.turned != (name in self.turned) or node.op == "atomic":
+                found.add(columns)
+        return frozenset(found)
 
     @cached_property
     def unaligned(self) -> frozenset[str]:

@@ -52,18 +52,22 @@ def _from_front(index: ckw.Tile, extent: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
     return ckw.where(index < 0, index + extent, index), (index >= -extent) & (index < extent)
 
 
-def gather(dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int) -> ckw.Kernel:
-    """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a and i have that many axes."""
+def gather(dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int, has_columns: bool) -> ckw.Kernel:
+    """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a and i have that many axes.
+
+    Unless it `has_columns`, `out` has no axis b, and `x` has one of extent 1.
+    """
     w = ckw.BlockWriter("gather")
-    m, n = w.block_sizes("m", "n")
+    m, n = w.block_sizes("m"), w.block_sizes("n") if has_columns else 1
     others, chosen = [f"A{axis}" for axis in range(other_rank)], [f"I{axis}" for axis in range(index_rank)]
-    x = w.input("x", dtype, [*others, "V", "B"]).sampler((m, n))
+    x = w.input("x", dtype, [*others, "V", "B" if has_columns else 1]).sampler((m, n))
     indices = w.input("indices", index_type, chosen).sampler(m)
-    out = w.output("out", dtype, [*others, *chosen, "B"]).sampler((m, n))
-    *outer, j = at = w.grid(out)
-    places, exist = _from_front(indices.load(outer[other_rank:])[:, None], w.dim("V"))
-    rows = x.load((*outer[:other_rank], 0, j), rows=ckw.where(exist, places, -1))
-    out.store(at, ckw.where(exist, rows, w.scalar("fill", dtype)))
+    out = w.output("out", dtype, [*others, *chosen, *"B" * has_columns]).sampler((m, n) if has_columns else m)
+    at = w.grid(out)
+    places, exist = _from_front(indices.load(at[other_rank : other_rank + index_rank])[:, None], w.dim("V"))
+    rows = x.load((*at[:other_rank], 0, at[-1] if has_columns else 0), rows=ckw.where(exist, places, -1))
+    rows = ckw.where(exist, rows, w.scalar("fill", dtype))
+    out.store(at, rows if has_columns else rows[:, 0])
     return w.finish()
 
 

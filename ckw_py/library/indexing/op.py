@@ -115,7 +115,8 @@ class Gather(Op):
             _chained(each.take([*range(count)]), rows, each.take([count if has_columns else None]))
             for each, rows in zip(others, (x.take([axis]), out_chosen), strict=True)
         )
-        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape))
+        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape), has_columns)
+        out = out if has_columns else out.take([*range(len(out.shape) - 1)])
         planner.run(kernel, x=x, indices=indices, out=out, fill=self.fill)
 
 
