@@ -13,7 +13,8 @@ from filelock import FileLock
 import ckw_py as ckw
 from ckw_py import cli, ops, tuning
 from ckw_py.ops import calling
-from ckw_py.tuning import problem, winners
+from ckw_py.runtime import winners
+from ckw_py.tuning import problem
 
 
 @pytest.fixture(autouse=True)

@@ -15,12 +15,12 @@ from ckw_py.onnx.model import Model
 from ckw_py.onnx.reading import Source
 from ckw_py.onnx.support import NEWEST_OPSET
 from ckw_py.ops import calling, copy, tuned
-from ckw_py.runtime import Device, host, mirror
+from ckw_py.runtime import Device, host, mirror, winners
 from ckw_py.runtime.arguments import describe_array
 from ckw_py.runtime.kept import Kept
 from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
 from ckw_py.sizes import EXACT, SizeClass, any_free
-from ckw_py.tuning import searching, winners
+from ckw_py.tuning import searching
 
 # Networks, each for one size class of inputs, that a prepared model keeps.
 _NETWORKS_KEPT = 64

@@ -14,11 +14,12 @@ from ckw_py.library import limits
 from ckw_py.library.arrays import Array
 from ckw_py.library.op import Op
 from ckw_py.ops import tuned
+from ckw_py.runtime import winners
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.runtime.kept import Kept
-from ckw_py.tuning import searching, winners
+from ckw_py.tuning import searching
 
 _ARRAY_TYPES = (np.ndarray, DeviceArray)
 _CALLS_KEPT = 1024

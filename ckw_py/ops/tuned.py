@@ -11,10 +11,11 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.attention.op import Blocks
 from ckw_py.library.op import Op
 from ckw_py.plan import Plan
+from ckw_py.runtime import winners
 from ckw_py.runtime.device import Device
 from ckw_py.sizes import example
 from ckw_py.targets.target import Target
-from ckw_py.tuning import searching, winners
+from ckw_py.tuning import searching
 from ckw_py.tuning.problem import Problem
 from ckw_py.tuning.trials import MISFITS
 

@@ -1,6 +1,5 @@
 """Finds the fastest of several kernels for the same work, and remembers it. Nothing searches unless it is asked to."""
 
-from ckw_py.runtime import winners as winners
 from ckw_py.runtime.winners import use_file
 from ckw_py.tuning.searching import search
 from ckw_py.tuning.tunable import Tunable

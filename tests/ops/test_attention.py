@@ -1,4 +1,5 @@
 from dataclasses import replace
+from math import prod
 
 import ml_dtypes
 import numpy as np
@@ -112,11 +113,25 @@ def test_kernels_are_clean_under_oclgrind(oclgrind, target, blocks):
     assert_close(planned(oclgrind, target, blocks, arrays, causal=True), arrays, causal=True)
 
 
+def test_the_kernel_for_any_gpu_takes_masks_and_shared_heads(oclgrind):
+    arrays = operands(np.float32, 9, 37, 5, 11, heads=(2, 1))
+    arrays["mask"] = RNG.random((2, 1, 1, 37)) * np.reshape([1, 0], (2, 1, 1, 1)) > 0.2  # The second sees no key.
+    assert_close(planned(oclgrind, ckw.Target.named("portable"), None, arrays, causal=True), arrays, causal=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("depth", [129, 256, 2048])
+def test_a_gpu_takes_long_heads(device, dtype, depth):
+    arrays = operands(dtype, 70, 150, depth)
+    assert_close(ckw.ops.attention(**arrays, causal=True, device=device), arrays, causal=True)
+
+
 def test_memory_is_linear_in_length():
     shape = (1, 1, 100_000, 64)
     described = {name: calling.describe(name, np.dtype("f2"), shape, (0, 0, 128, 2), 0) for name in "qkv"}
     assert not Attention(True).plan(H100, described).temporaries
-    assert all(each.shape == shape for each in Attention(True).plan(PHONE, described).temporaries)
+    assert sum(prod(each.shape) for each in Attention(True).plan(PHONE, described).temporaries) <= 4 * prod(shape)
 
 
 @pytest.mark.parametrize(
