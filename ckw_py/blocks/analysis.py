@@ -228,7 +228,7 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
 
 
 def row_reaches(program: Program) -> dict[Node, tuple[int, int]]:
-    """For each plain load of an input: how far above and below its rows lie those of loads that differ only in place."""
+    """For each plain load of an input: how far above and below it lie the loads that differ only in place."""
     families: dict[object, list[tuple[Node, int, list[int]]]] = {}
     for load in program.having("load"):
         sampled, origin, *_ = load.access

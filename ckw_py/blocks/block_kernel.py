@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache, partial
-from itertools import islice
+from functools import cached_property
 from typing import Any, NoReturn
 
-from ckw_py.blocks import size_classes, whole_products
-from ckw_py.blocks.lowering.launches import lower
+from ckw_py.blocks import size_classes
+from ckw_py.blocks.placer import Placer
 from ckw_py.blocks.program import Node, Program, is_whole, names_in
-from ckw_py.blocks.schedule import Schedule
-from ckw_py.blocks.scheduling import choosing
 from ckw_py.blocks.scheduling.candidates import candidates
 from ckw_py.blocks.scheduling.workload import Workload
 from ckw_py.dtypes import Number
-from ckw_py.errors import ArgumentError, AuthorError, LimitError
+from ckw_py.errors import ArgumentError
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, KernelPlan, Launches, Placement
 from ckw_py.signature import Launch
-from ckw_py.static.limits import RecordingLimitError
 from ckw_py.targets.target import Target
-
-# For a dim that is not given: large enough to fill any device.
-_USUAL_DIM = 4096
-_SCHEDULES_TRIED, _LOWERINGS_KEPT = 12, 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BlockKernel(Kernel):
-    """What `BlockWriter.finish` returns. It goes wherever a Kernel does, and becomes one or more of those for each call."""
+    """What `BlockWriter.finish` returns. It goes wherever a Kernel does, and becomes some of those for each call."""
 
     program: Program
     # The block sizes that are not left to the scheduler.
@@ -57,14 +49,14 @@ class BlockKernel(Kernel):
             raise ArgumentError(
                 f"explicit takes a Target, such as device.target or Target.named('h100'), not {target!r}"
             )
-        kernel = self.with_block_sizes(**{name: sizes.pop(name) for name in self.program.block_sizes if name in sizes})
+        pinned: dict[str, Any] = {name: sizes.pop(name) for name in self.program.block_sizes if name in sizes}
         scalars = [each.name for each in self.arguments if each.name not in self.program.tensors]
         for name, size in sizes.items():
             if name not in (known := [*self.program.dims, *self.program.block_sizes, *scalars]):
                 raise ArgumentError(f"{self.name} has no dim, block size or scalar {name!r}, only {', '.join(known)}")
             if name not in scalars:
                 sizes[name] = _count(name, size, 0)
-        return list(kernel._launches(target, self._usual_sizes() | sizes, {}).kernels)
+        return list(self.with_block_sizes(**pinned)._launches(target, self._placer.usual_sizes | sizes, {}).kernels)
 
     def with_block_sizes(self, /, **sizes: int) -> BlockKernel:
         """The same kernel, with these block sizes on every device."""
@@ -78,8 +70,12 @@ class BlockKernel(Kernel):
         """The sources of `explicit(target)`, one after another."""
         return "\n".join(kernel.emit(target) for kernel in self.explicit(target))
 
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self.program, self.pinned, sorted({name for x in self._formulas() for name in names_in(x)}))
+
     def _smallest(self, target: Target) -> tuple[Kernel, ...]:
-        return self._launches(target, dict.fromkeys(self._usual_sizes(), 1), {}).kernels
+        return self._launches(target, dict.fromkeys(self._placer.usual_sizes, 1), {}).kernels
 
     def _summary(self) -> str:
         steps = [each.detail if each.op == "map" else each.op for each in self.program.nodes]
@@ -89,65 +85,21 @@ class BlockKernel(Kernel):
         self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]
     ) -> list[tuple[dict[str, int], Kernel]]:
         work = Workload(self.program, target, sizes, placements, self.pinned)
-        schedules = (schedule for _, schedule in self._schedules(target, sizes, placements))
+        schedules = (schedule for _, schedule in self._placer.schedules(target, sizes, placements))
         return [(each, self.with_block_sizes(**each)) for each in candidates(work, schedules)]
-
-    def _usual_sizes(self) -> dict[str, Number]:
-        return dict.fromkeys(names_in_all(self._formulas()), _USUAL_DIM)
 
     def _formulas(self) -> list[Expr]:
         wholes = [each.formula for each in self.program.extents if isinstance(each, Node) and is_whole(each)]
         return [*super()._formulas(), *filter(None, wholes)]
 
-    def _schedules(
-        self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]
-    ) -> Iterator[tuple[Program, Schedule]]:
-        """Best first. Some may turn out not to fit."""
-        # Any other scalar may change under the same schedule.
-        sizes = {name: sizes[name] for name in self._usual_sizes()}
-        return choosing.schedules(Workload(self.program, target, sizes, placements, self.pinned), self._with_loops)
-
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
-        return self._first_that_fits(self._schedules(target, sizes, placements), target)
+        return self._placer.first_that_fits(self._placer.schedules(target, sizes, placements), target)
 
     def _plans(self, target: Target) -> list[KernelPlan]:
-        return size_classes.plans(self, target)
+        return size_classes.plans(self._placer, target)
 
     def _lower(self, target: Target, variant: Variant) -> NoReturn:
         raise TypeError(f"{self.name} is a block kernel: only its launches can be lowered")
-
-    def _first_that_fits(self, schedules: Iterator[tuple[Program, Schedule]], target: Target) -> Launches:
-        errors: list[AuthorError] = []
-        for program, schedule in islice(schedules, _SCHEDULES_TRIED):
-            try:
-                return self._lowered(program, schedule, target)._replace(block_sizes=schedule.block_sizes)
-            except AuthorError as error:
-                if not isinstance(error, LimitError):
-                    raise
-                errors.append(error)
-        places = [each.location for each in [*errors, *self.program.having("product"), self.program]]
-        reason = (
-            errors[0].args[0].partition(";")[0]
-            if errors
-            else "its products need too many registers or too much local memory"
-        )
-        raise RecordingLimitError(
-            f"{self.name} cannot be placed on {target.name} ({reason}); in place of a long fixed or whole extent, "
-            "take one from w.block_sizes and loop over it with w.range",
-            places[0],
-        )
-
-    @cached_property
-    def _with_loops(self) -> Any:
-        return lru_cache(partial(whole_products.with_loops, self.program))
-
-    @cached_property
-    def _lowered(self) -> Any:
-        return lru_cache(_LOWERINGS_KEPT)(lower)
-
-
-def names_in_all(formulas: list[Expr]) -> list[str]:
-    return sorted({name for each in formulas for name in names_in(each)})
 
 
 def _count(name: str, given: Any, least: int) -> int:

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ckw_py.blocks.placer import Placer
 from ckw_py.blocks.program import HIDDEN, Node, Program, is_whole, names_in
 from ckw_py.blocks.schedule import LONGEST_PLAIN_SUM, Schedule
 from ckw_py.dtypes import Number, i64
@@ -22,9 +23,6 @@ from ckw_py.kernel import KernelPlan, Launches, Placement, lower
 from ckw_py.launching import limits
 from ckw_py.signature import TensorArgument
 from ckw_py.targets.target import Target
-
-if TYPE_CHECKING:
-    from ckw_py.blocks.block_kernel import BlockKernel
 
 # The longest in each class. The last rung of a ladder also stands for all that are longer.
 _WHOLE_RUNGS = 32, 128, 512, 1024, 4096, 16384, 2**20, 2**31
@@ -40,20 +38,20 @@ _TRIAL_VALUES = sorted({2**power - less for power in range(1, 41) for less in (0
 _Sizes = dict[str, Number]
 
 
-def plans(kernel: BlockKernel, target: Target) -> list[KernelPlan]:
+def plans(placer: Placer, target: Target) -> list[KernelPlan]:
     # A CPU's schedules take no account of alignment.
-    tensors = kernel.program.tensors.values() if target.kind == "gpu" else ()
+    tensors = placer.program.tensors.values() if target.kind == "gpu" else ()
     varying = frozenset(each.name for each in tensors if each.storage == "buffer" and _rows_align(each) is None)
-    found = _Planner(kernel, target, varying).plans() if varying else []
-    return found + _Planner(kernel, target, frozenset()).plans()
+    found = _Planner(placer, target, varying).plans() if varying else []
+    return found + _Planner(placer, target, frozenset()).plans()
 
 
 class _Planner:
     """For the calls in which some tensors are aligned."""
 
-    def __init__(self, kernel: BlockKernel, target: Target, aligned: frozenset[str]) -> None:
-        self._kernel, self._target, self._aligned = kernel, target, aligned
-        self._usual, program = kernel._usual_sizes(), kernel.program
+    def __init__(self, placer: Placer, target: Target, aligned: frozenset[str]) -> None:
+        self._placer, self._target, self._aligned = placer, target, aligned
+        self._usual, program = placer.usual_sizes, placer.program
         self._placements = {name: Placement(self._is_aligned(each)) for name, each in program.tensors.items()}
         self._axes = [axis for axis in program.grid if axis.origin]
         self._wholes = self._known(each for each in program.extents if is_whole(each))
@@ -138,22 +136,22 @@ class _Planner:
 
     def _best(self, sizes: _Sizes) -> Iterator[Schedule]:
         """One schedule, or none."""
-        for _, schedule in self._kernel._schedules(self._target, sizes, self._placements):
+        for _, schedule in self._placer.schedules(self._target, sizes, self._placements):
             yield schedule
             return
 
     def _launches(self, sizes: _Sizes) -> Launches:
-        schedules = self._kernel._schedules(self._target, sizes, self._placements)
-        launches = self._kernel._first_that_fits(map(_for_any_shorter, schedules), self._target)
+        schedules = self._placer.schedules(self._target, sizes, self._placements)
+        launches = self._placer.first_that_fits(map(_for_any_shorter, schedules), self._target)
         # What a stored extent takes of a CPU's stack is known only once the code is emitted.
         for each in launches.kernels if self._wholes and self._target.kind == "cpu" else ():
             limits.check_program(each, lower(each, self._target, Variant()), self._target)
         return launches
 
     def _plan(self, launches: Launches, bounds: list[Expr]) -> KernelPlan:
-        authors = self._kernel.requirements
+        authors = self._placer.program.requirements
         needs = [each.condition for kernel in launches.kernels for each in kernel.requirements if each not in authors]
-        tensors = *self._kernel.program.tensors.values(), *launches.temporaries
+        tensors = *self._placer.program.tensors.values(), *launches.temporaries
         usually = frozenset(each.name for each in tensors if self._is_aligned(each))
         condition = build.all_of(dict.fromkeys(bounds + needs))
         return KernelPlan(launches, condition, self._aligned, usually if self._target.kind == "gpu" else None)

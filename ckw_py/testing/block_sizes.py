@@ -41,7 +41,7 @@ def with_small_blocks(kernel: BlockKernel, target: Target) -> BlockKernel:
     with suppress(AuthorError):
         (small_kernel := kernel.with_block_sizes(**sizes))._smallest(target)
         return small_kernel
-    return kernel.with_block_sizes(**chosen(kernel, target, dict.fromkeys(kernel._usual_sizes(), 1)))
+    return kernel.with_block_sizes(**chosen(kernel, target, dict.fromkeys(kernel._placer.usual_sizes, 1)))
 
 
 def outline(pinned: BlockKernel) -> Kernel:
@@ -62,7 +62,7 @@ def named(kernel: BlockKernel, launches: Launches) -> dict[str, int]:
 
 def sampled(kernel: BlockKernel, block_sizes: Mapping[str, int], sizes: Sizes | None = None) -> Kernel:
     """With its `tiles` filled in. Without `sizes`, a whole extent counts as 1."""
-    work = Workload(kernel.program, _ONE_CORE, sizes or dict.fromkeys(kernel._usual_sizes(), 1), {}, block_sizes)
+    work = Workload(kernel.program, _ONE_CORE, sizes or dict.fromkeys(kernel._placer.usual_sizes, 1), {}, block_sizes)
     tiles: dict[tuple[str, tuple[int, ...]], None] = {}
     for node in kernel.program.having(*ACCESSES):
         sampler = node.access.sampler
@@ -136,7 +136,7 @@ class DeviceCases:
 
     def _piece(self, extent: Extent, case: Sizes) -> int:
         """The length of a step along a whole extent, or 0 if it is taken at once."""
-        for _, schedule in self._kernel._schedules(self._target, case, {}):
+        for _, schedule in self._kernel._placer.schedules(self._target, case, {}):
             # A long product is rewritten as a loop, with a block size of its own.
             own = [size for name, size in schedule.block_sizes if name not in self._kernel.program.block_sizes]
             cut = schedule.cuts.get(extent)

@@ -97,7 +97,7 @@ def test_whole_rows_are_tried_in_registers_and_in_a_loop(oclgrind):
     y.store(i, x.load((i, 0)).sum(axis=1) * w.scalar("scale", ckw.f32))
     kernel = w.finish()
     tried = check(kernel, lambda x, scale: x.sum(axis=1) * scale, device=oclgrind)
-    schedules = [next(kernel._schedules(oclgrind.target, each, {}))[1] for each in tried]
+    schedules = [next(kernel._placer.schedules(oclgrind.target, each, {}))[1] for each in tried]
     assert {any(cut.looped for _, cut in each.extents) for each in schedules} == {False, True}
     assert min(each["scale"] for each in tried) < 0
 

@@ -88,9 +88,9 @@ class InPieces(Holder):
             return self._piece(self._sampler, window).to_layout(window.layout)
         out, result = self.out, None
         for starts in product(*(self._starts_under(window, axis) for axis in (0, 1))):
-            piece = self._piece(self._guarded, Window(*map(Span, starts), self.layout))
+            piece = self._piece(self._guarded, Window(Span(starts[0]), Span(starts[1]), self.layout))
             offsets = [out.rec.bind(build.subtract(x.start, n)) for x, n in zip(window.spans, starts, strict=True)]
-            part = through_memory(out, piece, Window(*map(Span, offsets), window.layout))
+            part = through_memory(out, piece, Window(Span(offsets[0]), Span(offsets[1]), window.layout))
             rows, columns = (out.positions(window.layout, axis) + out.number(offsets[axis]) for axis in (0, 1))
             result = part if result is None else where((rows >= 0) & (columns >= 0), part, result)
         assert result is not None

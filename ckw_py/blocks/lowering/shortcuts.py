@@ -1,4 +1,4 @@
-"""Cheaper ways to a block's elementwise results. Each is exact, or errs by no more than what it is given already has."""
+"""Cheaper ways to a block's elementwise results. Each is exact, or errs by no more than its operands do."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ class BlockWriter(Writer):
 
     def block_sizes(self, *names: str) -> Any:
         """Extents that are chosen for the device, as i64 tiles: one for one name, or else a tuple."""
-        rec, sizes = self._rec, []
+        rec, sizes = self._rec, list[Any]()
         for name in names:
             if checked_name(name, "a block size") not in rec.block_sizes:
                 self._declarations.reserve(name)
@@ -118,7 +118,7 @@ class BlockWriter(Writer):
         spread = {static_axis(axis, rank) for axis in (range(rank) if axes is None else as_list(axes))}
         blocks, origin, rec.grid = [*[1] * rank, *sampler._shape][len(sampler._shape) :], [], []
         for axis, (length, block) in enumerate(zip(sampler._lengths, blocks, strict=True)):
-            formula = block.formula if isinstance(block, Node) else build.index(block)
+            formula: Any = block.formula if isinstance(block, Node) else build.index(block)
             is_single = length in (formula, build.apply("size", build.cast(formula, i64))) and block != 1
             name = f"{HIDDEN}{HIDDEN}origin {axis}"
             node = rec.parameter("origin", axis, build.param("dim", name)) if axis in spread and not is_single else None

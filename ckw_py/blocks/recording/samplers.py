@@ -115,7 +115,7 @@ class BlockSampler(NotOneValue):
         rec, tensor = self._rec, self.tensor._declared
         tensor._check_access(writing=False)
         sampled, place = self._place(origin, step, rows)
-        load = "load", self.dtype, sampled.matrix, *place
+        load: Any = "load", self.dtype, sampled.matrix, *place
         if tensor._access == "input":
             return self._result(rec.value(*load, detail=sampled, loaded=True))
         return self._result(rec.reading(tensor.name, *load, detail=sampled, loaded=True))

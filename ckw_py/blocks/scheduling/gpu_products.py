@@ -1,4 +1,4 @@
-"""Schedules for a GPU program with products: each choice of pieces that fits, in the order of an estimate of its time."""
+"""Schedules for a GPU program with products: each choice of pieces that fits, ordered by an estimate of its time."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class _Chooser:
         for most in (64, 32, 16, 8):
             sizes = {x: max(most, work.least_size(x)) for x in self._program.block_sizes if x not in work.pinned}
             pieces = {x: power_of_two(work.length(x, sizes), most) for x in self._program.extents}
-            yield from self._estimate({**sizes, **pieces})[:1]
+            yield from self._estimate(dict([*sizes.items(), *pieces.items()]))[:1]
 
     def _options(self, extent: Extent, key: str | Extent) -> list[int]:
         """For a block size, or for the pieces of a fixed extent."""

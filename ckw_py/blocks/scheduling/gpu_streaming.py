@@ -17,7 +17,7 @@ _SMALL_GROUP, _GROUP, _LARGE_GROUP = 128, 256, 1024
 _TURNED_BYTES = 20 * 1024
 # Of any one piece, in each lane.
 _MOST_ELEMENTS = 64
-K: dict = {}
+K: dict = {}  # type: ignore
 _PARTS_PER_UNIT, _LEAST_STEPS = 16, 4
 
 

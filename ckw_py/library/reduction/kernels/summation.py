@@ -26,7 +26,9 @@ class Summation:
     The inner loop is unchanged, but there are twice the registers.
     """
 
-    def __init__(self, w: ckw.KernelWriter, accumulators: Sequence[ckw.Var], is_long: bool, terms: int = 1) -> None:
+    def __init__(
+        self, w: ckw.KernelWriter | ckw.BlockWriter, accumulators: Sequence[ckw.Var], is_long: bool, terms: int = 1
+    ) -> None:
         self._w, self._trips = w, max(_RUN // terms, 1)
         self._pairs = [(w.var(0, like=acc), acc) for acc in accumulators if is_long and acc.dtype.kind == "f"]
         self.range: Callable[..., Iterable[ckw.Tile]] = self._in_runs if self._pairs else w.range
