@@ -166,12 +166,15 @@ def lines():
 
 
 def broken(recorded, current):
-    """The recorded lines that no longer hold. A call may gain optional parameters after its others."""
+    """The recorded lines that no longer hold. A call may gain defaults, and optional parameters after its others."""
 
     def extends(old, new):
+        for required in re.findall(r"[(\s](\w+)(?=[,)])", old):
+            new = re.sub(rf"\b{required}=\w+", required, new)
         stem = old.removesuffix(")") + ("" if old.endswith("()") else ", ")
         added = re.split(r", (?=[a-z*/])", new.removeprefix(stem))
-        return old.endswith(")") and new.startswith(stem) and all("=" in each or each == "*" for each in added)
+        is_longer = old.endswith(")") and new.startswith(stem) and all("=" in each or each == "*" for each in added)
+        return new == old or is_longer
 
     return [old for old in recorded if old not in current and not any(extends(old, new) for new in current)]
 

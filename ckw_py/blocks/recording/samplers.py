@@ -136,9 +136,8 @@ class BlockSampler(NotOneValue):
     ) -> None:
         """Writes `tile`, broadcast to the sampler's shape, but not outside the tensor or where `mask` is false."""
         sampled, operands, scatters = self._written(origin, tile, step, rows, mask)
-        width = sampled.matrix[1]
-        is_ragged = isinstance(width, int) and width % TEXEL and build.value_of(self._lengths[-1]) != width
-        if is_ragged and self.tensor._declared._memory.space == "image":
+        width, is_image = sampled.matrix[1], self.tensor._declared._memory.space == "image"
+        if is_image and isinstance(width, int) and width % TEXEL and build.value_of(self._lengths[-1]) != width:
             raise AuthorError("an image is written in whole texels; make the tile's width a multiple of 4")
         if scatters or rows is not None:
             self.tensor._declared._require_defined_start("a scatter")
