@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ckw_py.cli import doctor, export, run, tune
+from ckw_py.cli import doctor, export, run, survey, tune
 from ckw_py.errors import CkwError
 
-_COMMANDS = {"doctor": doctor, "export": export, "run": run, "tune": tune}
+_COMMANDS = {"doctor": doctor, "export": export, "run": run, "survey": survey, "tune": tune}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -64,8 +64,11 @@ class Identity:
     def _setting(self) -> tuple[str, str, str, str]:
         if isinstance(self.where, Target):
             return self.name.strip(), self.sizes, self.where.name, ""
-        driver = f"{self.where.platform.name} {self.where.driver_version}"
-        return self.name.strip(), self.sizes, self.where.name.strip(), driver.strip()
+        return self.name.strip(), self.sizes, *device_and_driver(self.where)
+
+
+def device_and_driver(device: cl.Device) -> tuple[str, str]:
+    return device.name.strip(), f"{device.platform.name} {device.driver_version}".strip()
 
 
 def accesses_of(work: Kernel | Plan) -> dict[str, str]:

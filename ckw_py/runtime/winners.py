@@ -3,7 +3,8 @@
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -102,15 +103,25 @@ def read(path: Path) -> dict[str, Any]:
 
 def store(path: Path, entry: Entry) -> None:
     """Adds or replaces one winner."""
+    with editing(path) as document:
+        add(document, entry)
+
+
+def add(document: dict[str, Any], entry: Entry) -> None:
+    others = [each for each in document["winners"] if key_of(each) != key_of(entry)]
+    document["winners"] = sorted([*others, entry], key=key_of)
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole document, which replaces the file in one step if the block ends well. Other writers wait."""
     from filelock import FileLock  # It is slow to import, and only a search needs it.
 
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock"), mode=0o666):
-            document = read(path)
-            others = [each for each in document["winners"] if key_of(each) != key_of(entry)]
-            document["winners"] = sorted([*others, entry], key=key_of)
+            yield (document := read(path))
             replace_whole(path, (json.dumps(document, indent=2) + "\n").encode(), durable=True)
     except OSError as error:
         raise TuningError(f"the tuning file {path} cannot be written: {error.strerror}") from None

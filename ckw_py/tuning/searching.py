@@ -3,7 +3,7 @@
 import json
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -58,6 +58,17 @@ class Search:
     progress: bool
     reports: list[Report] = field(default_factory=list)
     done: set[tuple[Path, winners.Key]] = field(default_factory=set)
+    # Told how many candidates have been tried, and how many there are.
+    on_trial: Callable[[int, int], object] = lambda tried, count: None
+
+    @contextmanager
+    def running(self) -> Iterator[list[Report]]:
+        token, hook = active.set(self), before_call.set(self.tune_block_sizes)
+        try:
+            yield self.reports
+        finally:
+            before_call.reset(hook)
+            active.reset(token)
 
     def tune(self, problem: Problem) -> None:
         if (problem.file, problem.key) in self.done:
@@ -77,8 +88,9 @@ class Search:
                 launches[number], times[number] = outcome, scratch.seconds(outcome, scratch.seconds(outcome))
                 trials.append(Trial(settings, times[number]))
             self._say(
-                f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or _time(times[number])}"
+                f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or time_text(times[number])}"
             )
+            self.on_trial(number + 1, len(candidates))
 
         # An operator makes a new plan for each size, but a user's kernel is the same throughout the class.
         built = {number: problem.build(candidates[number]) for number in times}
@@ -106,7 +118,7 @@ class Search:
         self.done.add((problem.file, problem.key))
         self.reports.append(Report(problem.key.name, problem.key.sizes, trials[best].settings, trials))
         gain = f"{times[first] / times[best]:.2f} times the speed of {_text(candidates[first])}"
-        self._say(f"  best: {_text(candidates[best])}: {_time(times[best])}, {gain}; stored in {problem.file}")
+        self._say(f"  best: {_text(candidates[best])}: {time_text(times[best])}, {gain}; stored in {problem.file}")
 
     def tune_block_sizes(self, compiled: CompiledBlockKernel, arguments: dict[str, Any]) -> None:
         """For a plain call. Nobody offered it for tuning, so it is passed over where it cannot be tuned."""
@@ -146,13 +158,8 @@ def search(*, progress: bool = True) -> Iterator[list[Report]]:
 
     The call itself then runs once, as it would outside. The list gets a report on each search.
     """
-    token = active.set(started := Search(progress))
-    hook = before_call.set(started.tune_block_sizes)
-    try:
-        yield started.reports
-    finally:
-        before_call.reset(hook)
-        active.reset(token)
+    with Search(progress).running() as reports:
+        yield reports
 
 
 def _try(problem: Problem, scratch: Scratch, candidate: Any) -> BoundLaunch | str:
@@ -186,5 +193,5 @@ def _text(candidate: Any) -> str:
     return "the default" if candidate in (None, {}) else json.dumps(as_data(candidate)).replace('"', "")
 
 
-def _time(seconds: float) -> str:
+def time_text(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"

@@ -15,6 +15,7 @@ from ckw_py.launching.shapes import bind_dims
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.compiled import MISFITS as MISFITS
+from ckw_py.runtime.device import Device
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.tuning.problem import Problem
 
@@ -69,13 +70,7 @@ class Scratch:
     def seconds(self, launch: BoundLaunch, estimate: float = math.inf) -> float:
         """For one launch in a batch, whose length comes from the `estimate`."""
         self._restore([name for name in self._written if self._problem.accesses[name] == "inout"])
-        count = max(1, min(_MOST_LAUNCHES, int(_BATCH_SECONDS / estimate)))
-        self._queue.finish()
-        start = time.perf_counter()
-        for _ in range(count):
-            launch()
-        self._queue.finish()
-        return max((time.perf_counter() - start) / count, 1e-9)
+        return time_batch(self._problem.device, launch, estimate)
 
     def _restore(self, names: list[str]) -> None:
         for name in names:
@@ -86,6 +81,16 @@ class Scratch:
         assert isinstance(kernel, Kernel)
         dims = bind_dims(kernel, {name: np.shape(value) for name, value in contents.items() if value is not None})
         return comparison.ask(reference, kernel, contents, dims)
+
+
+def time_batch(device: Device, launch: Callable[[], object], estimate: float = math.inf) -> float:
+    count = max(1, min(_MOST_LAUNCHES, int(_BATCH_SECONDS / estimate)))
+    device.queue.finish()
+    start = time.perf_counter()
+    for _ in range(count):
+        launch()
+    device.queue.finish()
+    return max((time.perf_counter() - start) / count, 1e-9)
 
 
 def can_copy(array: Any) -> bool:
