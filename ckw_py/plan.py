@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ArgumentError
 from ckw_py.kernel import Kernel
-from ckw_py.signature import TensorArgument
+from ckw_py.signature import Storage, TensorArgument
 from ckw_py.sizes import any_free, capacity, maximum
 
 
@@ -27,15 +27,18 @@ class Operand:
     # The element strides that this operand's views were worked out for; None means C order. An array with
     # other strides is refused. An operand that no step takes a view of may have any strides.
     strides: tuple[int, ...] | None = None
+    # How a network holds an operand that it prepares.
+    storage: Storage = "buffer"
 
 
 @dataclass(frozen=True)
 class Temporary:
-    """Device memory in C order. It holds nothing in particular when a run starts."""
+    """Device memory in C order. It holds nothing in particular when a run starts. Steps take an image whole."""
 
     name: str
     dtype: DType
     shape: tuple[int, ...]
+    storage: Storage = "buffer"
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,12 @@ class Plan:
 
     def share_buffers(self) -> tuple[dict[str, int], list[int]]:
         """The buffer of each temporary, and each buffer's bytes. Temporaries that are never live together share."""
-        uses: dict[str, list[int]] = {each.name: [] for each in self.temporaries}
+        buffers = [each for each in self.temporaries if each.storage == "buffer"]
+        uses: dict[str, list[int]] = {each.name: [] for each in buffers}
         for number, step in enumerate(self.steps):
             for name in uses.keys() & step.arrays:
                 uses[name].append(number)
-        needs = {each.name: prod(each.shape) * each.dtype.itemsize for each in self.temporaries}
+        needs = {each.name: prod(each.shape) * each.dtype.itemsize for each in buffers}
         places: dict[str, int] = {}
         sizes: list[int] = []
         busy: list[set[int]] = []

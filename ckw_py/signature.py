@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 from ckw_py.dtypes import DType, Number
 from ckw_py.ir.expr import Expr
 
+Storage: TypeAlias = Literal["buffer", "image2d"]
+
 
 @dataclass(frozen=True)
 class TensorArgument:
@@ -16,7 +18,7 @@ class TensorArgument:
     shape: tuple[Expr, ...]
     access: Literal["input", "output", "inout"]
     # An image has four-lane texels along the last axis, and all other axes folded into its rows.
-    storage: Literal["buffer", "image2d"] = "buffer"
+    storage: Storage = "buffer"
     # The host fills an output with this before each launch.
     init: Number | None = None
 

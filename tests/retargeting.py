@@ -12,3 +12,8 @@ def emitting_for(device, **changes):
     other = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
     other._session.target = replace(device.target, **changes)
     return other
+
+
+def as_phone(device):
+    """A GPU that prefers images, as Mali and Adreno do."""
+    return emitting_for(device, kind="gpu", cuda_arch=0, prefers_images=True, real_local_memory=False)

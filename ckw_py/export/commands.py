@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ckw_py import dtypes
-from ckw_py.dtypes import Number
+from ckw_py.dtypes import DType, Number
 from ckw_py.errors import ExportError
 from ckw_py.export.builds import Build
 from ckw_py.ir.variant import Variant
@@ -44,7 +44,7 @@ _KEEP_FAULTS = Program(
 class Command(NamedTuple):
     """cl_templates/host/network.c says what the numbers are."""
 
-    kind: Literal["allocate", "load", "release", "fill", "call"]
+    kind: Literal["allocate", "image", "load", "release", "fill", "call"]
     # Of a buffer, or for a call of a program.
     subject: int
     numbers: tuple[int, ...] = ()
@@ -75,7 +75,10 @@ def list_commands(network: Network, target: Target) -> Commands:
     commands, plans = lister.commands, [*network.setup, network.plan]
     last_use = {operand.name: plan for plan in plans for operand in plan.operands}
     for plan in network.setup:
-        lister.arrays[plan.operands[-1].name] = lister.allocate(_size(plan.operands[-1]))
+        if (made := plan.operands[-1]).storage == "image2d":
+            lister.arrays[made.name] = lister.allocate_image(made.dtype, shapes.image_extents(made.shape)), _size(made)
+        else:
+            lister.arrays[made.name] = lister.allocate(_size(made))
         temporaries = lister.add(plan, commands.setup)
         for operand in plan.operands:
             if last_use[operand.name] is plan:
@@ -107,12 +110,21 @@ class _Lister:
         self.commands.setup.append(Command("allocate", self._new_buffer(), (size,)))
         return self.commands.buffer_count - 1, size
 
+    def allocate_image(self, dtype: DType, extents: tuple[int, int]) -> int:
+        self.commands.setup.append(Command("image", self._new_buffer(), (dtype.itemsize, *extents)))
+        return self.commands.buffer_count - 1
+
     def add(self, plan: Plan, commands: list[Command]) -> list[int]:
         """Returns the buffers of its temporaries."""
-        regions = {x.name: Region(self._find(x), MemoryLayout.fresh(x.dtype, x.shape)) for x in plan.operands}
+        regions = {x.name: Region.whole(self._find(x), x) for x in plan.operands}
         lister = listed.Lister([self.commands.target], self.commands.buffer_count, lambda *a: self._build(*a).program)
         commands += [self._stored(each) for step in lister.commands(plan, regions) for each in step]
-        return [self.allocate(size)[0] for _, size in lister.buffers.values()]
+        return [
+            self.allocate_image(*lister.images[slot])
+            if slot in lister.images
+            else self.allocate(lister.buffers[slot][1])[0]
+            for slot in range(self.commands.buffer_count, lister.slot_count)
+        ]
 
     def call(
         self, build: Build, group: tuple[int, ...] | None, items: tuple[int, ...], arguments: tuple[Passed, ...]
@@ -125,7 +137,7 @@ class _Lister:
         if isinstance(command, listed.Fill):
             return _fill(*command)
         if isinstance(command, listed.Copy):
-            raise ExportError("a kernel takes an image, which an exported network cannot hold")
+            raise ExportError("a kernel takes an array as an image, which an exported network cannot convert")
         kernel, variant, program, items, arguments = command
         read = {each.name for each in shapes.tensors_of(kernel) if each.access != "output"}
         pairs = zip(program.parameters, arguments, strict=True)

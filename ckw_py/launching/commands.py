@@ -74,10 +74,13 @@ class Lister:
         places, sizes = plan.share_buffers()
         regions, slots = dict(operands), dict[int, int]()
         for each in plan.temporaries:
-            place, layout = places[each.name], MemoryLayout.fresh(each.dtype, each.shape)
+            layout = MemoryLayout.fresh(each.dtype, each.shape)
             if each.name in regions:
                 raise ArgumentError(f"{plan.name} gives one name to two arrays: {each.name!r}")
-            if place not in slots:
+            if each.storage == "image2d":
+                regions[each.name] = self._new_image(layout)
+                continue
+            if (place := places[each.name]) not in slots:
                 slots[place] = self.new_region(each.name, layout, sizes[place]).slot
             regions[each.name] = Region(slots[place], layout)
         read_only = {each.name for each in plan.operands if each.access == "input"}
@@ -87,6 +90,12 @@ class Lister:
         self.buffers[self.slot_count] = name, layout.span_bytes if size is None else size
         self.slot_count += 1
         return Region(self.slot_count - 1, layout)
+
+    def _new_image(self, layout: MemoryLayout) -> Region:
+        width, height = shapes.image_extents(layout.shape)
+        self.images[self.slot_count] = layout.dtype, (max(width, 1), max(height, 1))
+        self.slot_count += 1
+        return Region(self.slot_count - 1, layout, "image")
 
     def _step(self, bound: BoundStep) -> Iterator[Command]:
         regions, tensors = bound.regions, shapes.tensors_of(bound.kernel)
@@ -106,10 +115,7 @@ class Lister:
         for tensor in tensors:
             if tensor.storage == "image2d" and (array := regions[tensor.name]).kind != "image":
                 whole, rows = self._new_rows(tensor.name, array.layout)
-                image = regions[tensor.name] = Region(self.slot_count, rows.layout, "image")
-                width, height = shapes.image_extents(array.layout.shape)
-                self.images[image.slot] = tensor.dtype, (max(width, 1), max(height, 1))
-                self.slot_count += 1
+                image = regions[tensor.name] = self._new_image(rows.layout)
                 if array.layout.size:
                     yield from (Fill(whole, 0), Copy(rows, array), Copy(image, rows))
                     afterwards += [Copy(rows, image), Copy(array, rows)] * (tensor.access != "input")

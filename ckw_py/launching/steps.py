@@ -11,7 +11,7 @@ from ckw_py.launching import shapes
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.scalars import read_scalar
 from ckw_py.opencl.program import Parameter
-from ckw_py.plan import Step, View
+from ckw_py.plan import Operand, Step, View
 from ckw_py.signature import ScalarArgument, TensorArgument
 from ckw_py.sizes import capacity, least, maximum
 from ckw_py.targets.target import Target
@@ -23,6 +23,12 @@ class Region(NamedTuple):
     slot: int
     layout: MemoryLayout
     kind: str = "buffer"
+
+    @staticmethod
+    def whole(slot: int, operand: Operand) -> "Region":
+        """A network's operand, which has its memory to itself."""
+        kind = "image" if operand.storage == "image2d" else "buffer"
+        return Region(slot, MemoryLayout.fresh(operand.dtype, operand.shape), kind)
 
 
 class BoundStep(NamedTuple):
@@ -90,7 +96,9 @@ def _find(tensor: TensorArgument, binding: object, arrays: Mapping[str, Region],
         raise ArgumentError(f"{tensor.name!r} has type {tensor.dtype}, but is bound to {name!r} of {whole.dtype}")
     if tensor.access != "input" and name in read_only:
         raise ArgumentError(f"{tensor.name!r} is written, but is bound to the input {name!r}")
-    if region.kind == "image" and (tensor.storage != "image2d" or isinstance(binding, View)):
+    if region.kind == "image" and (
+        tensor.storage != "image2d" or binding not in (name, View(name, whole.shape, whole.strides))
+    ):
         raise ArgumentError(f"{name!r} is an image, where an array is needed")
     if not isinstance(binding, View):
         return region

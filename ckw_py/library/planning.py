@@ -17,6 +17,7 @@ from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.library.arrays import Array, in_memory_order, merged
 from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
 from ckw_py.plan import Step, Temporary, View
+from ckw_py.signature import Storage
 from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
@@ -69,13 +70,15 @@ class Planner:
 
         self._group_limit = self.choose(None, smaller)
 
-    def temporary(self, name: str, dtype: DType, shape: tuple[int, ...], pad_rows: bool = False) -> Array:
+    def temporary(
+        self, name: str, dtype: DType, shape: tuple[int, ...], pad_rows: bool = False, storage: Storage = "buffer"
+    ) -> Array:
         stored = shape
         if pad_rows:
             is_long = capacity(shape[-1]) * dtype.itemsize > 4 * _PITCH_BYTES
             unit = (_PITCH_BYTES if is_long else ALIGNMENT_BYTES) // dtype.itemsize
             stored = (*shape[:-1], -(-shape[-1] // unit) * unit)
-        self.temporaries.append(Temporary(f"{name}{len(self.temporaries)}", dtype, stored))
+        self.temporaries.append(Temporary(f"{name}{len(self.temporaries)}", dtype, stored, storage))
         return Array.fresh(self.temporaries[-1].name, dtype, stored)._replace(shape=shape)
 
     def run(self, kernel: Kernel, **bindings: Array | Number) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
@@ -51,13 +50,7 @@ class BoundLaunch:
         for slot, name, size in schedule.buffers:
             slots[slot] = session.allocate(name, size, at_once, scratch=True)
         for slot, dtype, extents in schedule.images:
-            channel = cl.channel_type.HALF_FLOAT if dtype is dtypes.f16 else cl.channel_type.FLOAT
-            texel = cl.ImageFormat(cl.channel_order.RGBA, channel)
-            try:
-                slots[slot] = cl.create_image(session.context, cl.mem_flags.READ_WRITE, texel, extents)
-                session.backlog.room -= slots[slot].size
-            except cl.Error as error:
-                raise session.failure(schedule.name, error) from error
+            slots[slot] = session.allocate_image(schedule.name, dtype, extents)
         # The caller may change a NumPy array, or expect a fault to be raised, as soon as the call returns.
         self._waiting_lock = threading.Lock() if schedule.transfers or schedule.fault_records else None
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from ckw_py.errors import OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching.commands import Lister
 from ckw_py.launching.memory_layout import MemoryLayout
+from ckw_py.launching.shapes import image_extents
 from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
@@ -35,15 +37,22 @@ class KernelTime(NamedTuple):
     seconds: float
 
 
+@dataclass(eq=False)
+class _HeldImage:
+    """Stands where a device array would, since a pyopencl.Image takes no weak reference."""
+
+    base_data: cl.Image
+
+
 class Store:
     """The weights and prepared arrays that the networks of one model share. Each lasts while some network needs it."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._arrays: WeakValueDictionary[str | Plan, DeviceArray] = WeakValueDictionary()
+        self._arrays: WeakValueDictionary[str | Plan, DeviceArray | _HeldImage] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def fetch(self, network: Network, name: str) -> DeviceArray:
+    def fetch(self, network: Network, name: str) -> DeviceArray | _HeldImage:
         if name in network.weights:
             return self._uploaded(name, network.weights[name])
         setup = next(plan for plan in network.setup if plan.operands[-1].name == name)
@@ -51,15 +60,20 @@ class Store:
             sources = [self.fetch(network, operand.name) for operand in setup.operands[:-1]]
             array = self._arrays[setup] = self.empty(setup.operands[-1])
             # Waiting frees the sources before the next ones are sent.
-            self.device.compile(setup).bind(*sources, array)().wait()
+            result = array.base_data if isinstance(array, _HeldImage) else array
+            self.device.compile(setup).bind(*sources, result)().wait()
         return array
 
-    def empty(self, operand: Operand) -> DeviceArray:
+    def empty(self, operand: Operand) -> DeviceArray | _HeldImage:
+        if operand.storage == "image2d":
+            return _HeldImage(
+                self.device._session.allocate_image(operand.name, operand.dtype, image_extents(operand.shape))
+            )
         size = MemoryLayout.fresh(operand.dtype, operand.shape).span_bytes
         buffer = self.device._session.allocate(operand.name, size, at_once=True, scratch=False)
         return pyopencl.array.Array(self.device.queue, operand.shape, operand.dtype.dtype, data=buffer)
 
-    def _uploaded(self, name: str, data: NDArray[Any]) -> DeviceArray:
+    def _uploaded(self, name: str, data: NDArray[Any]) -> DeviceArray | _HeldImage:
         if (array := self._arrays.get(name)) is None:
             queue, buffer = self.device.queue, None
             shares = self.device.target.kind == "cpu" and data.ctypes.data % ALIGNMENT_BYTES == 0
@@ -81,7 +95,7 @@ class LoadedNetwork(CompiledKernel):
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
         ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
         super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
-        regions = {x.name: Region(slot, MemoryLayout.fresh(x.dtype, x.shape)) for slot, x in enumerate(plan.operands)}
+        regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(plan.operands)}
         lister = Lister([session.target], len(regions), session.lower)
         self._ports, self._loader = ports, Loader(session, lister, moving_slots=range(len(ports)))
         pinning.workers.release()  # PoCL compiles at the first launch.

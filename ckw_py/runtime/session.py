@@ -11,6 +11,7 @@ from typing import Any
 import pyopencl as cl
 import pyopencl.tools
 
+from ckw_py.dtypes import DType, f16
 from ckw_py.errors import CkwError, DeviceError, LimitError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, lower
@@ -120,6 +121,16 @@ class Session:
                 f"out of device memory: {name!r} needs {size:,} bytes; {self.target.name} has "
                 f"{self.device.global_mem_size:,} in all and allows {self.device.max_mem_alloc_size:,} in one buffer"
             ) from error
+
+    def allocate_image(self, what: str, dtype: DType, extents: tuple[int, int]) -> cl.Image:
+        channel = cl.channel_type.HALF_FLOAT if dtype is f16 else cl.channel_type.FLOAT
+        texel = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        try:
+            image = cl.create_image(self.context, cl.mem_flags.READ_WRITE, texel, extents)
+        except cl.Error as error:
+            raise self.failure(what, error) from error
+        self.backlog.room -= image.size
+        return image
 
     def failure(self, what: str, error: cl.Error) -> CkwError:
         if error.code in _OUT_OF_MEMORY:

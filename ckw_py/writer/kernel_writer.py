@@ -14,7 +14,7 @@ from ckw_py.ir.passes.divergence import Divergence, has_collectives
 from ckw_py.ir.statements import Comment
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.kernel import Kernel
-from ckw_py.signature import Requirement
+from ckw_py.signature import Requirement, Storage
 from ckw_py.static.array import MultiIndex, as_list, static_size, static_sizes
 from ckw_py.static.descriptor import ConstantMatrixDescriptor
 from ckw_py.static.layout import Layout
@@ -34,7 +34,6 @@ from ckw_py.writer.registers import RegisterWriter
 from ckw_py.writer.values import Value
 
 Size: TypeAlias = int | str | Tile
-Storage: TypeAlias = Literal["buffer", "image2d"]
 LocalShape: TypeAlias = int | ConstantMatrixDescriptor | Sequence[int | ConstantMatrixDescriptor]
 
 

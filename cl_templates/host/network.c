@@ -6,7 +6,7 @@
 /* Buffers are numbered: the inputs, the outputs, then our own. */
 enum { CKW_PORTS = ${name}_input_count + ${name}_output_count, CKW_BUFFERS = $buffer_count };
 enum { CKW_PROGRAMS = $program_count, CKW_CHECKS = $check_count, CKW_KEPT_FAULTS = $kept_faults };
-enum { CKW_END, CKW_MEMORY, CKW_OFFSET, CKW_NUMBER, CKW_ALLOCATE, CKW_LOAD, CKW_RELEASE, CKW_FILL, CKW_CALL };
+enum { CKW_END, CKW_MEMORY, CKW_OFFSET, CKW_NUMBER, CKW_ALLOCATE, CKW_IMAGE, CKW_LOAD, CKW_RELEASE, CKW_FILL, CKW_CALL };
 
 /* An offset is `bits` past that of its buffer's tensor. */
 typedef struct ckw_argument {
@@ -18,7 +18,8 @@ typedef struct ckw_argument {
 typedef struct ckw_command {
     int kind, index; /* of a buffer, or for a call of a program */
     /* To allocate: bytes. To load: bytes, and the CRC-32 of all weights so far. To call: axes, then work-items on
-       three. To fill: an element's size and bits, the offset, the rank, then extents and strides. */
+       three. To fill: an element's size and bits, the offset, the rank, then extents and strides. For an
+       image: an element's size, then texels across and down. */
     const int64_t *numbers;
     const ckw_argument *arguments;
 } ckw_command;
@@ -138,6 +139,25 @@ static ckw_status ckw_fill_part(${name}_network *self, ckw_chain *chain, const c
     return ckw_fill(chain, &view, (uint64_t)numbers[1], error);
 }
 
+static ckw_status ckw_make_image(const ckw_device *device, const int64_t *numbers, cl_mem *image, ckw_error *error) {
+    cl_image_format format = {CL_RGBA, CL_FLOAT};
+    cl_image_desc shape;
+    size_t widest, tallest;
+    cl_int code;
+    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_IMAGE2D_MAX_WIDTH, CKW_INTO(widest)));
+    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_IMAGE2D_MAX_HEIGHT, CKW_INTO(tallest)));
+    if ((size_t)numbers[1] > widest || (size_t)numbers[2] > tallest)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "the weights need an image of %lldx%lld texels, but the device "
+            "allows %lldx%lld", (long long)numbers[1], (long long)numbers[2], (long long)widest, (long long)tallest);
+    if (numbers[0] == 2) format.image_channel_data_type = CL_HALF_FLOAT;
+    memset(&shape, 0, sizeof shape);
+    shape.image_type = CL_MEM_OBJECT_IMAGE2D;
+    shape.image_width = (size_t)numbers[1];
+    shape.image_height = (size_t)numbers[2];
+    *image = clCreateImage(device->context, CL_MEM_READ_WRITE, &format, &shape, NULL, &code);
+    return ckw_opencl(code, "clCreateImage", error);
+}
+
 static ckw_status ckw_perform(
     ${name}_network *self, ckw_chain *chain, const ckw_command *command, ckw_weights *weights, ckw_error *error) {
     for (; command->kind != CKW_END; command++) {
@@ -146,6 +166,8 @@ static ckw_status ckw_perform(
             CKW_TRY(ckw_call(self, chain, command, error));
         } else if (command->kind == CKW_FILL) {
             CKW_TRY(ckw_fill_part(self, chain, command, error));
+        } else if (command->kind == CKW_IMAGE) {
+            CKW_TRY(ckw_make_image(&self->device, command->numbers, memory, error));
         } else if (command->kind == CKW_RELEASE) {
             CKW_CL(clFinish(chain->queue));
             if (*memory) clReleaseMemObject(*memory);

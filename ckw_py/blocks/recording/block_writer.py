@@ -14,7 +14,7 @@ from ckw_py.dtypes import DTypeLike, Number, as_dtype, bool_, i64
 from ckw_py.errors import AuthorError, author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.signature import Requirement
+from ckw_py.signature import Requirement, Storage
 from ckw_py.static.array import MultiIndex, StaticallyIndexedArray, as_list, static_axis
 from ckw_py.tiles.device_value import DeviceValue
 from ckw_py.tiles.shapes import check_broadcasts_into
@@ -23,7 +23,7 @@ from ckw_py.tiles.types import check_fits, number_type
 from ckw_py.tiles.variable import Var
 from ckw_py.writer.base import GridOrigin, Indices, Writer
 from ckw_py.writer.declarations import checked_name
-from ckw_py.writer.kernel_writer import Size, Storage
+from ckw_py.writer.kernel_writer import Size
 
 # What a KernelWriter has for placing data by hand.
 _LOWER_LEVEL = "barrier global_id group_id group_reduce launch local local_id mma_layout private raw tiles"

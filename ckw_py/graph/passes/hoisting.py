@@ -28,7 +28,8 @@ def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ..
         counts[stem := sources[0].name if sources else "nothing"] += 1
         names[name] = f"{stem}_prepared{counts[stem]}"
         own = {each: f"partial{n}" for n, each in enumerate(arrays) if each in temporaries}
-        result = declared[name] = Operand(names[name], temporaries[name].dtype, temporaries[name].shape)
+        made = temporaries[name]
+        result = declared[name] = Operand(names[name], made.dtype, made.shape, storage=made.storage)
         renamed = tuple(step.renamed(own | {name: result.name}) for step in needed)
         partials = tuple(replace(temporaries[old], name=new) for old, new in own.items())
         setup.append(Plan("setup", (*sources, replace(result, access="output")), renamed, partials))

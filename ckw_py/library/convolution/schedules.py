@@ -8,12 +8,14 @@ from ckw_py.dtypes import DType
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array, merged
 from ckw_py.library.convolution import blockings as conv_blockings
-from ckw_py.library.convolution.kernels import conv_cpu, conv_gpu, depthwise
+from ckw_py.library.convolution.kernels import conv_cpu, conv_direct, conv_gpu, depthwise
 from ckw_py.library.convolution.kernels.windows import Pair, pad_feature_maps
 from ckw_py.library.convolution.window import Window
+from ckw_py.library.matmul import image_weights
 from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Result
+from ckw_py.library.matmul.kernels.matmul_direct import RegisterTile
 from ckw_py.library.matmul.schedules import bind_result
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
@@ -94,7 +96,7 @@ def convolve(planner: Planner, work: Convolution) -> None:
         a, c, *extras = matrices
         matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
     else:
-        (_on_cpu if planner.target.kind == "cpu" else _on_gpu)(planner, _with_wide_pixels(planner, work))
+        (_on_cpu if planner.target.kind == "cpu" else _staged_or_direct)(planner, _with_wide_pixels(planner, work))
 
 
 def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
@@ -135,6 +137,16 @@ def _over_all_pixels_or_none(work: Convolution) -> list[Array]:
         else extra
         for extra in work.extras
     ]
+
+
+def _staged_or_direct(planner: Planner, work: Convolution) -> None:
+    def direct(tile: RegisterTile, weights: Array) -> None:
+        result, bindings = bind_result(work.result, work.c, list(work.extras))
+        kernel = recorded(conv_direct.convolution, work.x.dtype, work.dtype, work.window.stride, result, tile)
+        planner.run(kernel, x=work.x, weights=weights, **bindings, **work.window.placement)
+
+    weights, pixels = None if work.is_long else work.w.T, prod(work.c.shape[1:4])
+    image_weights.plan_either(planner, weights, work.dtype, pixels, direct, lambda planner: _on_gpu(planner, work))
 
 
 def _on_gpu(planner: Planner, work: Convolution) -> None:

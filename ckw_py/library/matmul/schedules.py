@@ -6,9 +6,10 @@ from math import prod
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, i8
 from ckw_py.library.arrays import Array, Arrays
-from ckw_py.library.matmul import gpu_blockings
-from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.library.matmul import gpu_blockings, image_weights
+from ckw_py.library.matmul.kernels import matmul_cpu, matmul_direct, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
+from ckw_py.library.matmul.kernels.matmul_direct import RegisterTile
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
@@ -28,7 +29,21 @@ def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, 
 
 def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array], dtype: DType, result: Result) -> None:
     """Batches of matrices, whose elements are read as `dtype`."""
-    (_on_cpu if planner.target.kind == "cpu" else _on_gpu)(planner, a, b, dtype, *bind_result(result, c, extras))
+    result, bindings = bind_result(result, c, extras)
+    if planner.target.kind == "cpu":
+        _on_cpu(planner, a, b, dtype, result, bindings)
+        return
+
+    def direct(tile: RegisterTile, weights: Array) -> None:
+        left, rows = _factor(a)
+        kernel = recorded(matmul_direct.matmul, a.dtype, dtype, left, result, tile)
+        planner.run(kernel, a=rows, weights=weights, **bindings)
+
+    # A matrix that changes along the batch is no weight.
+    weights = b.take([-2, -1]) if all(n == 1 for n in b.shape[:-2]) else None
+    image_weights.plan_either(
+        planner, weights, dtype, c.shape[-2], direct, lambda planner: _on_gpu(planner, a, b, dtype, result, bindings)
+    )
 
 
 def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
