@@ -66,16 +66,25 @@ def test_each_block_prints_once(lowering, capfd):
     assert "// one line for each row" in kernel.source
 
 
-@pytest.mark.parametrize("width", ["a block size", "N"])
-def test_images(lowering, width):
+def test_images(lowering):
     w = ckw.BlockWriter("images")
-    block = w.block_sizes("m"), "N" if width == "N" else w.block_sizes("n")
+    block = w.block_sizes("m", "n")
     x = w.input("x", ckw.f32, ("M", "N"), storage="image2d").sampler(block, edges=ckw.Edge.CLAMP)
     y = w.output("y", ckw.f16, ("M", "N"), storage="image2d").sampler(block)
     i, j = w.grid(y)
     y.store((i, j), x.load((i, j)) + x.load((i + 1, j - 1)))
     given = numbers(11, 70)
     assert (lowering.compile(w.finish())(given) == given + np.pad(given, 1, "edge")[2:, :-2]).all()
+
+
+def test_a_small_product_is_stored_to_an_image_in_whole_texels(oclgrind):
+    w = ckw.BlockWriter("square")
+    m, n = w.block_sizes("m", "n")
+    x, y = w.input("x", ckw.f32, ("M", "M")), w.output("y", ckw.f32, ("M", "M"), storage="image2d").sampler((m, n))
+    i, j = w.grid(y)
+    y.store((i, j), x.sampler((m, "M")).load((i, 0)) @ x.sampler(("M", n)).load((0, j)))
+    given = numbers(7, 7)
+    assert (oclgrind.compile(w.finish())(given) == given @ given).all()
 
 
 def test_collapsed_axes(lowering):

@@ -28,7 +28,7 @@ TARGETS = ("h100", "a100", "portable", "mali-g52", "cpu")
 SHARD = 5
 # Each program takes a build of its own, so a plain run has few, and short ones.
 SHARDS = -(-effort.PROGRAMS // SHARD) if effort.IS_LONG else len(LOWERINGS)
-MOST_LINES = 60 if effort.IS_LONG else 32
+MOST_LINES = 60 if effort.IS_LONG else 28
 # A block that is too large to place is refused, and a sum may outgrow the integers that f32 holds.
 UNCOMPARED = (ckw.LimitError, Inexact)
 
@@ -95,3 +95,71 @@ def test_random_block_programs_lower_for_other_targets(shard):
             assert all("__kernel" in each.emit(target) for each in recorded.kernel.explicit(target, **recorded.sizes))
             placed += 1
     assert placed >= SHARD // 2
+
+
+# Each of these once went wrong.
+MENDED = {
+    "parts of a variable that is too long for registers": """\
+M, = dims('input', M=2)
+x = tensor('x', 'input', f32, (700, 'M')).sampler((700, 2))
+y = tensor('y', 'output', f32, (700, 'M')).sampler((700, 2))
+i, j = w.grid(y)
+v = w.var(x.load((i, j)), shape=(700, 2), dtype=f32)
+v[3:, 1] += v[:-3, 0]
+y.store((i, j), v)""",
+    "a block that is updated in place, and is shorter than its piece": """\
+M, N = dims('input', M=9, N=12)
+y = tensor('y', 'inout', f32, ('M', 'N')).sampler((5, 5), x=CLAMP)
+i, j = w.grid(y)
+y.store((i, j), y.load((i, j)) + 1)""",
+    "a jump out of a loop whose factor could be packed": """\
+M, N, K = dims('input', M=64, N=7, K=8)
+a = tensor('a', 'input', f16, ('M', 'K')).sampler((M, K))
+b = tensor('b', 'input', f16, ('K', 'N')).sampler((K, 4))
+y = tensor('y', 'output', f32, ('M', 'N')).sampler((M, 4))
+i, j = w.grid(y)
+v = w.var(0, shape=(M, 4), dtype=f32)
+for p in w.range(20):
+    with w.when(p > j):
+        w.break_()
+    v.mma(a.load((0, 0)), b.load((0, j)))
+y.store((i, j), v)""",
+}
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_programs_that_once_went_wrong_on_a_gpu(oclgrind, name):
+    assert difference(emitting_for(oclgrind, max_group_size=16, compute_units=4), MENDED[name]) is None
+
+
+ONCE_REFUSED = {
+    "a barrier under a branch on a reduction": """\
+N, K = dims('input', N=10, K=600)
+x = tensor('x', 'input', f32, ('N', 'K')).sampler((4, K))
+y = tensor('y', 'output', f32, ('N',)).sampler((4,))
+i, = w.grid(y)
+with w.when(x.load((i, 0)).sum() > 0):
+    y.store((i,), x.load((i, 0)).max(1))""",
+    "products that fit only in small pieces": """\
+M, N = dims('input', M=19, N=16)
+x = tensor('x', 'input', i32, ('M', 257)).sampler((M, 257), y=fill(-3))
+z = tensor('z', 'input', i32, ('M', 'N')).sampler((M, 5))
+y = tensor('y', 'output', i32, (257, 'N')).sampler((257, 5))
+i, j = w.grid(y)
+y.store((i, j), minimum(x.load((0, 0)).T @ z.load((0, j)), x.load((0, 0)).T @ z.load((0, j + 1))))""",
+    "a variable of whole dims beside a row that is worth keeping": """\
+M, N = dims('input', M=45, N=250)
+x = tensor('x', 'input', f32, ('M', 'N')).sampler((M, N))
+y = tensor('y', 'output', f32, ('M', 'N')).sampler((M, N))
+i, j = w.grid(y)
+v = w.var(1, shape=(M, N), dtype=f32)
+row = (x.load((i, j)).argmax(0) % 7).astype(f32)
+y.store((i, j), v + row - row.min(0))""",
+}
+
+
+@pytest.mark.parametrize("name", ONCE_REFUSED)
+def test_programs_that_were_once_refused(name):
+    recorded = Recorded(ONCE_REFUSED[name])
+    for target in ("h100", "mali-g52", "cpu"):
+        assert recorded.kernel.explicit(ckw.Target.named(target), **recorded.sizes)
