@@ -264,7 +264,8 @@ class _Chooser:
         work, side = self._work, int(factor is not each.operands[1])
         count, uses = work.packing(each, factor, sizes) or (0, 0)
         size = count * prod(cuts[n].piece for n in factor.matrix) * self._itemsize(each)
-        if not 0 < size <= MOST_PACKED_BYTES or any(cuts[n].looped for n in factor.matrix):
+        can_stage = not self._program.having("jump") and not any(cuts[n].looped for n in factor.matrix)
+        if not 0 < size <= MOST_PACKED_BYTES or not can_stage:
             return None
         found, instruction = plain_load(factor), self._instructions[each]
         products = uses * cuts[each.matrix[1 - side]].piece
