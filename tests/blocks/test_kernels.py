@@ -44,6 +44,7 @@ def assert_right(device, name, dtype, sizes):
     [
         ("matmul", ckw.f32, (3, 5, 20_001)),
         ("matmul", ckw.f16, (701, 530, 300)),
+        ("matmul", ckw.f32, (3001, 3, 5003)),
         ("causal attention", ckw.f16, (301, 333, 1)),
         ("softmax", ckw.f16, (2, 300_001, 1)),
         ("layer norm", ckw.f32, (1001, 17, 1)),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any
 
-from ckw_py.blocks.analysis import live_lengths, sources
+from ckw_py.blocks.analysis import is_zero_past_end, live_lengths, sources
 from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.holders import Holder, InArray
 from ckw_py.blocks.lowering.packing import packed_block
@@ -18,12 +19,14 @@ from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
+from ckw_py.tiles.functions import multiply_add
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import Tensor
 
 # The side of a square that is transposed in registers, and the rows that a reduction down columns takes at once.
 _SQUARE = _ROWS_AT_ONCE = 8
+_DOTS_AT_ONCE = 4
 # No piece is longer, so an array with this much to spare needs no guards.
 _LONGEST_PIECE = 128
 # Elements of a value that is stored only to spare working it out again.
@@ -39,6 +42,18 @@ def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tupl
     shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.vector_bytes >= 64 else [(4, 3), (4, 2), (8, 1)]
     height, count = min(shapes, key=lambda x: -(-columns // (x[1] * vector)) * x[1] * (1 + 0.25 / x[1] ** 2))
     return height, count * vector
+
+
+def dotted_side(product: Node, lengths: Sequence[int], turned: Container[str]) -> int | None:
+    """If a result of these lengths is a vector: the factor that is a matrix, if it lies along the reduction axis.
+
+    Vectors then run along that axis too, and nothing is packed.
+    """
+    for side, matrix in enumerate(product.operands[1:]):
+        ways = {flipped != (x.op == "load" and x.detail.tensor in turned) for x, flipped in sources(matrix)}
+        if lengths[1 - side] == 1 and bool(1 - side) not in ways:
+            return side
+    return None
 
 
 class _Panels(Holder):
@@ -140,6 +155,10 @@ class CpuLowering(Lowering):
 
     def multiply(self, product: Node) -> None:
         (start, left, right), total = product.operands, self.holders[product.detail]
+        side = dotted_side(product, [self.cuts[extent].most for extent in product.matrix], self.schedule.turned)
+        if side is not None and self.cuts[left.matrix[1]].looped and not self.packing(product, 1):
+            self._dot(product, side)
+            return
         dtype, layout = compute_type(product.dtype), self._product_layout(product)
         while left.op in ("astype", "convert") and left.dtype is left.inputs[0].dtype is dtype:
             left = left.inputs[0]
@@ -161,6 +180,24 @@ class CpuLowering(Lowering):
                     factor = rights.read(row) if rights else self.whole_piece(right, row, False, dtype)
                     acc.mma(converted(lefts.read(column), dtype), factor)
                 total.write(window, acc[...])
+
+    def _dot(self, product: Node, side: int) -> None:
+        (start, *factors), total, dtype = product.operands, self.holders[product.detail], compute_type(product.dtype)
+        inner, cut = factors[0].matrix[1], self.cuts[product.matrix[side]]
+        layout = Layout.registers(_DOTS_AT_ONCE if cut.looped else cut.piece, 16)
+        for span in self.spans(product.matrix[side], layout.shape[0]):
+            acc = self.w.var(0, layout=layout, dtype=dtype)
+            for part in self.spans(inner, layout.shape[1]):
+                terms = []
+                for at, factor in enumerate(factors):
+                    window = Window(span, part, layout) if at == side else Window(span, part, layout).without(0)
+                    tile = self.whole_piece(factor, window, bool(at), dtype)
+                    is_exact = is_zero_past_end(self.program, factor, 1 - at)
+                    terms.append(tile if is_exact else self.masked(tile, inner, window, 1, 0))
+                acc[...] = multiply_add(terms[0], terms[1], acc)
+            sums, window = acc.sum(axis=1, keepdims=True), Window(span, Span(), layout).without(1)
+            sums, window = (sums.T, window.T) if side else (sums, window)
+            total.write(window, sums + (total.read(window) if start is None else self.piece(start, window)))
 
     def _product_layout(self, product: Node) -> Layout:
         dtype, (rows, columns) = compute_type(product.dtype), (self.cuts[extent] for extent in product.matrix)

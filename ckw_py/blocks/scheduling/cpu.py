@@ -10,7 +10,7 @@ from math import prod
 from statistics import fmean
 
 from ckw_py.blocks.analysis import find_held, inside, live_lengths
-from ckw_py.blocks.lowering.cpu import MOST_KEPT, register_tile
+from ckw_py.blocks.lowering.cpu import MOST_KEPT, dotted_side, register_tile
 from ckw_py.blocks.program import Extent, Node, is_whole
 from ckw_py.blocks.schedule import Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
@@ -26,14 +26,18 @@ _STREAMED, _LEAST_PART = 1024, 2**15
 _CACHE_BYTES = 768 * 1024
 # Costs in multiply-adds: of packing an element, of streaming a packed one, of updating one, and of starting a block.
 _PACKING, _STREAMING, _UPDATING, _STARTING = 30, 6, 3, 1e5
+# In terms of a dot product: adding up its vector, and starting on other rows.
+_ENDING_A_DOT = 100
 _NEGLIGIBLE = 2e6
 # Bytes that blocks would pack by themselves.
 _WORTH_A_LAUNCH = 2**22
+# Of a reduction axis along which nothing is packed.
+_LONG_STEP = 4096
 # Each is a multiple of the register tiles' sides. A reduction axis with a live length costs nothing for being long.
 _BLOCK_SIZES = {
     "m": (1, 4, 96, 192, 384, 48),
-    "n": (192, 384, 768, 96, 64),
-    "k": (256,),
+    "n": (192, 384, 768, 96, 64, 32, 16, 1),
+    "k": (256, _LONG_STEP),
     "any": (64, 96, 128, 192, 256, 32),
 }
 _MOST_CHOICES = 512
@@ -112,7 +116,7 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
             for name in work.free_in(extent):
                 roles[name] = role if roles.get(name, role) == role and (role != "k" or extent in live) else "any"
                 fitting = (n for n in _BLOCK_SIZES[roles[name]] if n % work.least_size(name) == 0)
-                options[name] = [n for n in fitting if n > 4 or work.reach(extent) <= n]
+                options[name] = [n for n in fitting if _is_worth_trying(roles[name], n, work.reach(extent))]
     loop = common.splittable_loop(work, dict.fromkeys(program.block_sizes, 64))
     choices = [dict(zip(options, each, strict=True)) for each in islice(product(*options.values()), _MOST_CHOICES)]
     # Small problems all cost the same, and so share a build.
@@ -125,6 +129,16 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
         yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split, packed=packed)
 
 
+def _is_worth_trying(role: str, size: int, reach: int) -> bool:
+    if role == "n" and size < 64:
+        return reach <= max(size, 4)
+    return size > 4 or reach <= size
+
+
+def _dotted(work: Workload, product: Node, sizes: Mapping[str, int]) -> bool:
+    return dotted_side(product, [work.length(n, sizes) for n in product.matrix], work.turned) is not None
+
+
 def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
     """The right factors that so many blocks share that a launch had better put them in panels, once."""
     products, found = work.program.having("product"), []
@@ -133,6 +147,7 @@ def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
         count, uses = work.packing(each, factor, sizes) or (0, 0)
         size = count * prod(work.length(n, sizes) for n in factor.matrix) * compute_type(each.dtype).itemsize
         is_alike = all((x.matrix, x.dtype) == (each.matrix, each.dtype) for x in products if x.operands[2] is factor)
+        is_alike &= not _dotted(work, each, sizes)
         if uses > 2 and rows > _RESIDENT and size * uses >= _WORTH_A_LAUNCH and size <= MOST_PACKED_BYTES and is_alike:
             found.append(factor)
     return list(dict.fromkeys(found))
@@ -157,6 +172,12 @@ def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> 
     block, held = _STARTING, dict[object, int]()
     for each in products:
         dtype, (_, left, right) = compute_type(each.dtype), each.operands
+        if _dotted(work, each, sizes):
+            area = prod(map(mean, each.matrix))
+            block += steps(each, each.depth) * area * _STREAMING * (mean(right.matrix[0]) + _ENDING_A_DOT)
+            continue
+        if work.free_in(right.matrix[0]) and work.length(right.matrix[0], sizes) >= _LONG_STEP:
+            return math.inf
         height, width = register_tile(work.target, dtype, *(work.length(n, sizes) for n in each.matrix))
         rows, columns = (-(-mean(n) // tile) * tile for n, tile in zip(each.matrix, (height, width), strict=True))
         block += steps(each, each.depth) * rows * columns * (mean(right.matrix[0]) + _UPDATING)

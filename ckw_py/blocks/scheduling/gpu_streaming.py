@@ -17,8 +17,7 @@ _SMALL_GROUP, _GROUP, _LARGE_GROUP = 128, 256, 1024
 _TURNED_BYTES = 20 * 1024
 # Of any one piece, in each lane.
 _MOST_ELEMENTS = 64
-K: dict = {}  # type: ignore
-_PARTS_PER_UNIT, _LEAST_STEPS = 16, 4
+_PARTS_PER_UNIT, _LOOP_PARTS_PER_UNIT, _LEAST_STEPS = 16, 4, 4
 
 
 def schedules(work: Workload) -> Iterator[Schedule]:
@@ -42,7 +41,6 @@ class _Tiler:
         # Unaligned neighbours are moved singly, so lanes had better share them out.
         is_aligned = not any(x.access.sampler.tensor in work.unaligned or x.op == "atomic" for x in full)
         self._run = ALIGNMENT_BYTES // self._itemsize if is_aligned else 1
-        self._run = K.get("run", self._run)
         self._has_images = any(each.storage == "image2d" for each in work.program.tensors.values())
         self._run = 4 if self._has_images else self._run
 
@@ -64,7 +62,8 @@ class _Tiler:
         if work.blocks(sizes) < (1 if shape.is_revisited else _PARTS_PER_UNIT // 2) * units:
             split = split_if_few(work, sizes, found, _PARTS_PER_UNIT * units, _LEAST_STEPS)
             if split and split.extent is None:  # Whole accumulators are stored, and one group adds up each block's.
-                split = split._replace(groups=K.get("units", 4) * units)
+                groups = _LOOP_PARTS_PER_UNIT * units
+                split = split._replace(groups=groups) if 2 * work.blocks(sizes) <= groups else None
             return replace(schedule, split=split)
         return schedule
 
@@ -74,13 +73,11 @@ class _Tiler:
     def _elementwise(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         run = self._run
         group, count = (self._group(_GROUP), 2) if run > 1 else (self._group(_SMALL_GROUP), 16)
-        group, count = K.get("ew", (group, count))
         runs = -(-columns // run)
         if rows >= 8 and any(low != high for low, high in row_reaches(self._work.program).values()):
             # Where a lane holds neighbouring rows, loads at different heights share their registers.
-            group, rows, wide = K.get("st", (128, 8, 2))
-            group = max(power_of_two(runs, self._group(group)), self._sub_group)
-            return group, (Cut(rows), Cut(group * run * (wide if run == 1 and runs >= 8 * wide * group else 1)))
+            group = max(power_of_two(runs, self._group(_SMALL_GROUP)), self._sub_group)
+            return group, (Cut(8), Cut(group * run * (2 if run == 1 and runs >= 16 * group else 1)))
         is_batched = len(self._work.program.grid) > 2 - self._shape.frame.count(1)
         if runs >= 8 * group * count or (rows < count and not is_batched):
             return group, (Cut(1), Cut(count * group * run))
@@ -88,7 +85,7 @@ class _Tiler:
             return self._small_matrices(power_of_two(rows), runs, group, count)
         across = power_of_two(runs, min(group, self._sub_group))
         # Wider, as long as there are eight blocks to a row, of which the last may be nearly empty.
-        wide = K.get("wide") or power_of_two(runs // (8 * across), count)
+        wide = power_of_two(runs // (8 * across), count)
         return group, (Cut(count // wide * (group // across)), Cut(wide * across * run, lanes=across))
 
     def _small_matrices(self, rows: int, runs: int, most_lanes: int, count: int) -> tuple[int, tuple[Cut, Cut]]:
@@ -136,7 +133,7 @@ class _Tiler:
         down = group // across
         count = min(max(16 // run, 2 if self._shape.is_revisited else 4), 8)
         if self._work.free_in(self._shape.frame[0]):  # Each block ends in an exchange between lanes.
-            count = K.get("loopcount", min(_MOST_ELEMENTS // run, 16))
+            count = min(_MOST_ELEMENTS // run, 16)
         cut = self._cut(max(-(-rows // down), 1), down, count)
         return group, (cut, Cut(across * run, lanes=across))
 
