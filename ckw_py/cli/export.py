@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", dest="directory", required=True, help="the directory to write to, which is made if need be"
     )
-    parser.add_argument("--target", help="portable (the default), cpu, h100, a100 or mali-g52")
+    parser.add_argument("--target", help="portable (the default), cpu, or a named GPU such as h100, gfx1100 or dg2")
     parser.add_argument("--name", help="what the files and C functions are called; by default after the source")
     parser.add_argument(
         "--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="of a model's input; may be repeated"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ckw_py.dtypes import DType
@@ -73,13 +73,11 @@ class Arrangement:
 
 
 @dataclass(frozen=True, eq=False)
-class LocalMatrix:
+class ArrangedMatrix:
     """Rows and columns are those of the matrix as it is seen, after any transposition."""
 
-    memory: Memory
-    base: Expr
     arrangement: Arrangement
-    transposed: bool = False
+    transposed: bool = field(default=False, kw_only=True)
 
     @property
     def dtype(self) -> DType:
@@ -93,6 +91,12 @@ class LocalMatrix:
     @property
     def T(self) -> Self:
         return replace(self, transposed=not self.transposed)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMatrix(ArrangedMatrix):
+    memory: Memory
+    base: Expr
 
     def address(self, row: Expr, column: Expr) -> Expr:
         offset = self.arrangement.offset(*((column, row) if self.transposed else (row, column)))

@@ -11,14 +11,18 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from ckw_py.errors import ArgumentError, CkwError, DeviceError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.library.arrays import Arrays
+from ckw_py.library.op import Op
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.reading import Source
 from ckw_py.onnx.support import NEWEST_OPSET
 from ckw_py.ops import calling, copy, tuned
+from ckw_py.plan import Plan
 from ckw_py.runtime import Device, host, mirror, winners
 from ckw_py.runtime.arguments import describe_array
 from ckw_py.runtime.kept import Kept
 from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
+from ckw_py.runtime.replanning import GroupLimits, GroupTooLargeError
 from ckw_py.sizes import EXACT, SizeClass, any_free
 from ckw_py.tuning import searching
 
@@ -39,6 +43,7 @@ class PreparedModel(BackendRep):
         self._networks = Kept[tuple[Hashable, LoadedNetwork]](_NETWORKS_KEPT, budget, lambda buffer: buffer.size)
         # The dims whose ranges have proved too wide.
         self._bits: dict[Hashable, int] = {}
+        self._group_limits = GroupLimits()
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -90,7 +95,7 @@ class PreparedModel(BackendRep):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
                 return network, arrays_in_order, values
-        network = self._load(shapes, contents, dims)
+        network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
@@ -98,20 +103,27 @@ class PreparedModel(BackendRep):
 
     def _load(self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int]) -> LoadedNetwork:
         """For the widest size class that the model's operators allow."""
-        planning, exact = partial(tuned.plan, self._device), dict.fromkeys(dims, EXACT)
-        size_class = SizeClass(dims, self._bits)
+        size_class, exact = SizeClass(dims, self._bits), dict.fromkeys(dims, EXACT)
         while True:
             try:
-                network = self._model.network(self._device.target, shapes, contents, planning, size_class)
-                loaded = LoadedNetwork(self._store, network)
+                # This target is for the fused elementwise kernels. Each operator has its own limit.
+                make = partial(
+                    self._model.network, shapes=shapes, contents=contents, planning=self._plan, size_class=size_class
+                )
+                loaded = LoadedNetwork(self._store, self._group_limits.plan(self._device.target, make))
                 if not size_class.needs:
                     return loaded
+            except GroupTooLargeError:
+                raise
             except Exception:
                 # NumPy turns TooCoarse into errors of its own, and a capacity may pass a limit that these sizes keep.
                 if not any_free(*size_class.dims.values()):
                     raise
             self._bits = self._bits | size_class.needs
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
+
+    def _plan(self, op: Op, arrays: Arrays) -> Plan:
+        return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
 
     def _in_c_order(self, array: Any) -> Any:
         """And at an aligned address."""

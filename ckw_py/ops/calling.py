@@ -1,6 +1,7 @@
 """From an operator's call to its plan, and on to a device."""
 
 from collections.abc import Callable, Collection, Hashable
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -16,7 +17,7 @@ from ckw_py.library.op import Op
 from ckw_py.ops import tuned
 from ckw_py.runtime import winners
 from ckw_py.runtime.arguments import DeviceArray, fingerprint
-from ckw_py.runtime.compiled import CompiledKernel
+from ckw_py.runtime.compiled import CompiledKernel, CompiledOperator
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.runtime.kept import Kept
 from ckw_py.tuning import searching
@@ -141,7 +142,7 @@ def _compiled(
     key = device, kind, signature, settings
     if (kept := _plans.get(key)) is None:
         arrays = {each[0]: describe(*each) for each in signature}
-        kept = device.compile(tuned.plan(device, kind(*settings), arrays))
+        kept = CompiledOperator(device._session, partial(tuned.plan, device, kind(*settings), arrays))
         _plans.add(key, kept, *kept._weight)
     return kept
 

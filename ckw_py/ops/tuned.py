@@ -13,6 +13,7 @@ from ckw_py.library.op import Op
 from ckw_py.plan import Plan
 from ckw_py.runtime import winners
 from ckw_py.runtime.device import Device
+from ckw_py.runtime.replanning import GroupLimits
 from ckw_py.sizes import example
 from ckw_py.targets.target import Target
 from ckw_py.tuning import searching
@@ -23,12 +24,12 @@ from ckw_py.tuning.trials import MISFITS
 _RENAMED = {"resident": "persistent", "parts": "split_k"}
 
 
-def plan(where: Device | Target, op: Op, arrays: Arrays) -> Plan:
-    """With the stored winner, if there is one. This never searches."""
-    target = where if isinstance(where, Target) else where.target
+def plan(where: Device | Target, op: Op, arrays: Arrays, target: Target | None = None) -> Plan:
+    """With the stored winner, if there is one. This never searches. A `target` narrows the device's own."""
+    target = target or _target_of(where)
     stored = winners.entries(winners.current(), warn_if_missing=searching.active.get() is None)
     if any(each["name"].strip() == op.name for each in stored):
-        problem = _problem(where, op, _examples(arrays))
+        problem = _problem(where, target, op, _examples(arrays))
         for winner in problem.named(_current(entry["settings"])) if (entry := problem.stored(False)) else ():
             with suppress(*MISFITS):  # It may have won at another size of this class.
                 return op.plan(target, arrays, winner)
@@ -37,10 +38,23 @@ def plan(where: Device | Target, op: Op, arrays: Arrays) -> Plan:
 
 def tune(search: searching.Search, device: Device, op: Op, arrays: Arrays, given: dict[str, Any] | None = None) -> None:
     """On the `given` arguments, or else on random ones."""
-    problem = _problem(device, op, arrays := _examples(arrays))
+    arrays, limits = _examples(arrays), GroupLimits()
+    problem_for = cache(lambda target: _problem(device, target, op, arrays))
+    problem = problem_for(device.target)
+    if len(problem.candidates()) <= 1 or (problem.file, problem.key) in search.done:
+        return
+    arguments = given or {name: _random(each) for name, each in arrays.items()}
+
+    def default(target: Target) -> Plan:
+        nonlocal problem
+        problem = problem_for(target)
+        assert isinstance(problem.default, Plan)
+        return problem.default
+
+    # Wrong arguments are refused as outside a search, and the candidates are for groups that the driver allows.
+    limits.retry(lambda: device.compile(limits.plan(device.target, default)).bind(**arguments))
     if len(problem.candidates()) > 1 and (problem.file, problem.key) not in search.done:
-        problem.arguments = given or {name: _random(each) for name, each in arrays.items()}
-        device.compile(problem.default).bind(**problem.arguments)  # Wrong arguments are refused as outside a search.
+        problem.arguments = arguments
         search.tune(problem)
 
 
@@ -49,11 +63,17 @@ def search_and_plan(search: searching.Search, device: Device, op: Op, arrays: Ar
     return op.plan(device.target, arrays)
 
 
-def _problem(where: Device | Target, op: Op, arrays: Arrays) -> Problem:
-    target = where if isinstance(where, Target) else where.target
+def _problem(where: Device | Target, target: Target, op: Op, arrays: Arrays) -> Problem:
     build, candidates = cache(partial(op.plan, target, arrays)), cache(partial(op.configurations, target, arrays))
     work = repr((op, [each for name, each in arrays.items() if name != "out"]))
-    return Problem(where, build(None), arrays, candidates, build, winners.current(), work)
+    problem = Problem(where, build(None), arrays, candidates, build, winners.current(), work)
+    if target is not (own := _target_of(where)):  # A winner is looked up before the driver has narrowed the target.
+        problem.source = lambda: _problem(where, own, op, arrays)._emit()
+    return problem
+
+
+def _target_of(where: Device | Target) -> Target:
+    return where if isinstance(where, Target) else where.target
 
 
 def _examples(arrays: Arrays) -> Arrays:

@@ -18,6 +18,7 @@ from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.kernel_call import KernelCall
 from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.replanning import GroupLimits
 from ckw_py.runtime.schedule import Schedule, make_schedule
 from ckw_py.runtime.session import Session
 from ckw_py.signature import ScalarArgument
@@ -161,6 +162,16 @@ class CompiledKernel:
         free_scalars = tuple(scalar.name for scalar in self._free_scalars)
         return make_schedule(self._session, plan, descriptions, meetings, free_scalars, self._checked, self._fits)
 
+    def _fitting_schedule(
+        self,
+        make: Callable[[Target], Plan],
+        descriptions: tuple[Description | None, ...],
+        meetings: tuple[Meeting, ...],
+    ) -> Schedule:
+        """Of a plan that is made again, for smaller groups, if the driver asks for those."""
+        allowed, target = GroupLimits(), self._session.target
+        return allowed.retry(lambda: self._schedule_of(allowed.plan(target, make), descriptions, meetings))
+
     def _call(self, descriptions: tuple[Description | None, ...], arguments: dict[str, Any]) -> KernelCall:
         assert isinstance(self._work, Kernel)
         scalars = {each.name: self._scalar(each, arguments) for each in self._fixed_scalars + self._free_scalars}
@@ -175,3 +186,17 @@ class CompiledKernel:
             array = np.asarray(array) if isinstance(array, np.generic) else array
             descriptions.append(None if array is None else describe_array(name, array, self._session.context)[0])
         return self._call(tuple(descriptions), arguments)
+
+
+class CompiledOperator(CompiledKernel):
+    """An operator's call on arrays of one description, which `make` plans for any target."""
+
+    def __init__(self, session: Session, make: Callable[[Target], Plan]) -> None:
+        self._make, self._plan = make, make(session.target)
+        super().__init__(session, self._plan, checked=False, fits=None)
+
+    def _make_schedule(
+        self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
+    ) -> Schedule:
+        own = self._session.target
+        return self._fitting_schedule(lambda x: self._plan if x is own else self._make(x), descriptions, meetings)

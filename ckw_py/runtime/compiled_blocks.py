@@ -76,7 +76,7 @@ class CompiledBlockKernel(CompiledKernel):
         if winner := self._winner(call):
             with suppress(*MISFITS):  # It may have won at another size of this class.
                 return self._schedule_of(call.plan(call.launches(target, winner)), descriptions, meetings)
-        return self._schedule_of(call.plan(call.launches(target)), descriptions, meetings)
+        return self._fitting_schedule(lambda each: call.plan(call.launches(each)), descriptions, meetings)
 
     def _winner(self, call: KernelCall) -> Kernel | None:
         entry = self._identity(call).stored(warn_if_missing=before_call.get() is None) if self._is_tuned else None

@@ -14,6 +14,7 @@ from ckw_py.launching.scalars import as_element, pack
 from ckw_py.launching.steps import Region
 from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
 from ckw_py.runtime.driver.build import Function
+from ckw_py.runtime.replanning import GroupTooLargeError
 from ckw_py.runtime.session import Session
 from ckw_py.sizes import any_free, capacity
 
@@ -108,10 +109,7 @@ class Loader:
         if group is None:
             group = limits.choose_group(tuple(map(capacity, items)), target, function.max_group_size, axis_limits)
         elif prod(group) > function.max_group_size and not target.capabilities.understates_groups:
-            raise LimitError(
-                f"{name} needs a work-group of {prod(group)} items, but as built for {target.name} it allows "
-                f"{function.max_group_size}; use a smaller group or smaller tiles"
-            )
+            raise GroupTooLargeError.of(name, prod(group), function.max_group_size, target)
         if any(size > limit for size, limit in zip(group, axis_limits, strict=False)):
             raise LimitError(f"{name} needs a work-group of {group}, but {target.name} allows {tuple(axis_limits)}")
         counts = limits.count_groups(name, items, group)

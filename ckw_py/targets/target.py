@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from ckw_py.errors import ArgumentError
 from ckw_py.targets.capabilities import Capabilities
 from ckw_py.targets.nvidia import cuda
+from ckw_py.targets.profiles import PROFILES
 
 # A CPU driver keeps a group's private data on a thread's stack. This leaves a margin in the usual 8 MiB.
 GROUP_PRIVATE_BYTES = 6 * 2**20
@@ -48,6 +49,8 @@ class Target:
     """False where local memory is ordinary memory behind the same cache, so that staging only adds copies."""
     prefers_images: bool = False
     """Whether a product reads its weights faster from an image than from a buffer."""
+    registers: int = 128
+    """The 32-bit registers that a GPU's work-item can count on. Blocks and unrolling are chosen to stay within them."""
     # On a CPU, the most that a program's `private_bytes` may be.
     group_private_bytes: int = GROUP_PRIVATE_BYTES
 
@@ -55,7 +58,7 @@ class Target:
         if self.kind not in ("cpu", "gpu"):
             raise ArgumentError(f'a target\'s kind is "cpu" or "gpu", not {self.kind!r}')
         least = {"compute_units": 1, "max_group_size": 1, "local_memory_bytes": 0, "vector_bytes": 1, "cuda_arch": 0}
-        for name, low in least.items():
+        for name, low in (least | {"registers": 32}).items():
             if not isinstance(value := getattr(self, name), int) or value < low:
                 raise ArgumentError(f"a target's {name} must be an integer of at least {low}, not {value!r}")
         if not isinstance(self.sub_group_size, int) or self.sub_group_size < 1 or self.sub_group_size.bit_count() > 1:
@@ -68,41 +71,29 @@ class Target:
         """
         return cuda.capabilities(self.cuda_arch, self.tma) if self.cuda_arch else _PLAIN
 
+    @property
+    def _accumulator_words(self) -> int:
+        """The registers that are left beside a product's factors, its addresses and the copies in flight."""
+        return max(self.registers - 80, 16)
+
+    @property
+    def _has_spare_registers(self) -> bool:
+        """Whether loads may be started far ahead of their use, as unrolling lets a compiler do."""
+        return self.registers > 128
+
     @staticmethod
     def named(name: str) -> Target:
-        """The profile of a known device, "h100", "a100" or "mali-g52", of any "cpu", or a "portable" one."""
-        for profile in _PROFILES:
-            if profile.name == str(name).lower():
-                return profile
-        raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(each.name for each in _PROFILES)}")
+        """The profile of a known GPU, "h100", "a100", "gfx1100", "dg2", "mali-g52", "mali-g610" or "adreno-750", of any
+        "cpu", or a "portable" one.
+        """
+        if (key := str(name).lower()) not in _NAMED:
+            raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(_NAMED)}")
+        return _NAMED[key]
 
 
 _PLAIN = Capabilities()
-# Many GPUs allow no larger group.
-PORTABLE = Target(name="portable", compute_units=16, max_group_size=256)
-
-_H100 = Target(
-    name="h100",
-    compute_units=132,
-    local_memory_bytes=cuda.HOPPER_LOCAL_BYTES,
-    max_image_shape=(32768, 32768),
-    fast_fma=True,
-    exact_division=True,
-    cuda_arch=90,
-    max_parameter_bytes=4352,
-)
-_PROFILES = (
-    _H100,
-    replace(_H100, name="a100", compute_units=108, cuda_arch=80, local_memory_bytes=48 * 1024),
-    # Arm's two-core GPU for budget phones and boards.
-    Target(
-        name="mali-g52", compute_units=2, max_group_size=384, max_image_shape=(65536, 65536), fp64=False, fast_fma=True
-    ),
-    # PoCL's local memory follows the processor's cache, so this counts on the least. Vectors of AVX2's width are split
-    # where registers are narrower.
-    Target(name="cpu", kind="cpu", compute_units=8, vector_bytes=32),
-    PORTABLE,
-)
+_NAMED = {name: Target(name=name, **fields) for name, fields in PROFILES.items()}
+PORTABLE = _NAMED["portable"]
 
 
 def recorded_capabilities(target: Target | None) -> Capabilities:

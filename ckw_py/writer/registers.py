@@ -12,7 +12,7 @@ from ckw_py.tiles.types import TileValue, common_type
 from ckw_py.writer import arithmetic, constants, products, reductions, values, variables
 from ckw_py.writer.arithmetic import Operand
 from ckw_py.writer.memory import relayout, staged_products
-from ckw_py.writer.memory.staged import LocalBlock
+from ckw_py.writer.memory.staged import StagedBlock
 from ckw_py.writer.operand import as_operand
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
@@ -84,8 +84,8 @@ class RegisterWriter(Recorder):
         part, source = values.view(place, key), arithmetic.convert(self, value, place.dtype)
         variables.assign(self, part, values.broadcast_into(source, part.shape, part.layout, "the variable"))
 
-    def accumulate(self, place: Value, left: Any, right: Value | LocalBlock) -> None:
-        if isinstance(right, LocalBlock):
+    def accumulate(self, place: Value, left: Any, right: Value | StagedBlock) -> None:
+        if isinstance(right, StagedBlock):
             staged_products.accumulate(self, place, left, right)
         else:
             products.accumulate(self, place, left, right)

@@ -35,5 +35,5 @@ def test_a_target_refuses_nonsense(field):
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(ckw.ArgumentError, match=r"'h1000'.*h100, a100, mali-g52"):
+    with pytest.raises(ckw.ArgumentError, match=r"'h1000'.*h100, a100, .*mali-g52"):
         ckw.Target.named("h1000")

@@ -109,7 +109,9 @@ class GpuLowering(Lowering):
         """The load that can be staged as this factor, and whether it is transposed."""
         factor, inner = product.operands[1 + side], product.operands[2].matrix[0]
         found = None if self.packing(product, side) else plain_load(factor)
-        if not found or factor.dtype is not self._factor_type(product) or not self._can_stage(found[0]):
+        # With no local memory to convert it into, a narrower factor is converted as it is read.
+        has_type = factor.dtype is self._factor_type(product) or not self.target.real_local_memory
+        if not found or not has_type or not self._can_stage(found[0]):
             return None
         is_exact = not self.overhangs(inner, self.cuts[inner].piece) or is_zero_past_end(self.program, factor, 1 - side)
         return found if is_exact else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice, product
@@ -133,7 +134,7 @@ class _Chooser:
         words = sum(area * max(each.dtype.itemsize // 4, 1) for each, area in variables.items())
         words *= 1 + any(common.long_sums(work, sizes))
         group, local_bytes = self._group(cuts, words), target.local_memory_bytes
-        if words > self._most_words(group) * group:
+        if words > min(self._most_words(group), self._register_words) * group:
             return []
 
         values, fixed, ring = work.typical(sizes), 0, 0
@@ -159,15 +160,17 @@ class _Chooser:
                 counted.add(factor)
                 size, is_staged = (
                     area * self._itemsize(each),
-                    plain_load(factor) and self._itemsize(each) == factor.dtype.itemsize,
+                    plain_load(factor)
+                    and (self._itemsize(each) == factor.dtype.itemsize or not target.real_local_memory),
                 )
                 raw = 0 if is_staged else sum(area * x.dtype.itemsize for x, _ in sources(factor) if x.op == "load")
                 moves = factor.depth >= each.depth > 0 or repeats > 1
                 step[1] += moves * repeats * (raw or size) / _FETCHED_BYTES
                 if self._packs(each, factor, sizes, cuts) is not None or is_staged:
+                    size *= target.real_local_memory  # Or it is not copied.
                     ring, fixed = (ring + size, fixed) if moves else (ring, fixed + size)
                 else:
-                    ring, fixed = ring + raw * moves, fixed + size
+                    ring, fixed = ring + raw * moves * target.real_local_memory, fixed + size
                     step[2] += moves * repeats * 4 * area / _MULTIPLY_ADDS
         # With TMA, the rest is for signals and for the result on its way out.
         room = (
@@ -221,7 +224,7 @@ class _Chooser:
             group = target.capabilities.accumulator_layout(rows, columns).lane_count
             if group <= target.max_group_size:
                 return group
-        roomy = 128 * (128 if target.capabilities.async_copies else 96)
+        roomy = 128 * min(128 if target.capabilities.async_copies else 96, self._register_words)
         wanted = 256 if words > roomy else 128 if words >= 64 * 32 else 64
         return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
@@ -241,6 +244,13 @@ class _Chooser:
             if capabilities.async_copies
             else 96
         )
+
+    @cached_property
+    def _register_words(self) -> int:
+        """A further bound on accumulators, where registers are few. Reductions keep running values beside them."""
+        if self._on_tensor_cores or self._target._has_spare_registers:
+            return sys.maxsize
+        return max(self._target._accumulator_words - 8 * self._has_reductions, 16)
 
     @cached_property
     def _loop_to_split(self) -> Node | None:
@@ -273,6 +283,8 @@ class _Chooser:
         is_transposed = loads[0][1] if loads else False
         # Tensor cores read 8-bit factors only along the reduction axis. Multiply-adds are a tenth faster across it.
         best = is_transposed if instruction and factor.dtype.itemsize > 1 else bool(side) if instruction else not side
+        if found and not self._target.real_local_memory:  # It is read where it lies.
+            return None
         if not found or factor.dtype.itemsize != self._itemsize(each):
             return best if products >= _WORTH_COMPUTING and uses > 1 else None
         if found[0].detail.tensor in work.unaligned and (uses > 1 or self._target.capabilities.bulk_copies):

@@ -9,6 +9,7 @@ from ckw_py.dtypes import DType, bf16, f16, f32
 from ckw_py.library.convolution.kernels import depthwise
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.fitting import fits
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.targets.target import Target
 
@@ -41,7 +42,7 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
     blockings = [blocking for blocking, parts in shared if parts == 1]
     if target.capabilities.async_products:
-        blockings += _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ())
+        blockings += [each for each in _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ()) if fits(target, dtype, each)]
     # What fetching a row of a block costs, counted in the block's accumulators.
     fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
@@ -87,6 +88,8 @@ def for_depthwise(target: Target, dtype: DType, stride: Pair) -> depthwise.Block
         return depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, 16, group_size=32)
     # Narrow types have the registers to load all the pixels under a block at once.
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
+    if not target._has_spare_registers:
+        block, ahead = (2, 2), 0
     rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
     return depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))
 
@@ -97,7 +100,8 @@ def others_for_depthwise(target: Target, default: depthwise.Blocking) -> list[de
 
 
 def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:
-    if not target.capabilities.bulk_copies:
+    # These blocks take large groups, and much of an H100's local memory.
+    if not target.capabilities.bulk_copies or target.max_group_size < 512 or target.local_memory_bytes < 128 * 1024:
         return None
     each, staged = depthwise.Blocking, depthwise.StagedBlocking
     width = next((count for count in (64, 48, 32) if groups % count == 0), None)

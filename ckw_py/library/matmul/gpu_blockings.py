@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
+from ckw_py.library.matmul.fitting import fitted
 from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, is_long_sum, uses_tensor_cores
 from ckw_py.targets.target import Target
 
@@ -26,8 +27,8 @@ class Choice(NamedTuple):
 
 def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> list[Choice]:
     """The reduction axis is split only where whole blocks would leave part of the card idle."""
-    found = []
-    for blocking in (_long_blockings if is_long_sum(target, dtype, inner) else _blockings)(target, dtype):
+    found, is_long = [], is_long_sum(target, dtype, inner)
+    for blocking in fitted(target, dtype, (_long_blockings if is_long else _blockings)(target, dtype), is_long):
         for split_k in (1, 2, 4, 8, 16, 64):
             blocks = split_k * blocking.count(batch, rows, columns)
             if split_k == 1 or (split_k * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):

@@ -54,7 +54,7 @@ def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     turn_a = turn_b = None
     if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the reduction axis.
         turn_a, turn_b = False, True
-    elif not on_tensor_cores:  # Multiply-adds are a tenth faster if neither operand runs along it.
+    elif not on_tensor_cores and target.real_local_memory:  # Multiply-adds are a tenth faster if neither runs along it.
         turn_a, turn_b = (
             True if capacity(columns) >= _WORTH_TURNING else None,
             False if capacity(rows) >= _WORTH_TURNING else None,

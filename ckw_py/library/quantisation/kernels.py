@@ -47,8 +47,10 @@ class TensorCoreBlocking:
 class _Weights:
     """Declares the weights' tensors, whose words are padded to whole blocks, and reads one step of `columns`."""
 
-    def __init__(self, w: ckw.KernelWriter, form: Format, columns: int, layout: ckw.Layout | None = None) -> None:
-        self._w, self._form = w, form
+    def __init__(
+        self, w: ckw.KernelWriter, form: Format, step: int, columns: int, layout: ckw.Layout | None = None
+    ) -> None:
+        self._w, self._form, self._step = w, form, step
         blocks = (w.dim("K") + (form.block_size - 1)) // form.block_size
 
         def declare(name: str, dtype: ckw.DType, rows: ckw.Tile, height: int = 1) -> ckw.TensorSampler:
@@ -56,7 +58,7 @@ class _Weights:
             row = tensor.sampler((1, columns), layout=layout)
             return tensor.sampler((height, columns), layout=row.layout, y=ckw.Edge.UNCHECKED)
 
-        self._words = declare("words", ckw.u32, blocks * (form.block_size // PER_WORD), form.step // PER_WORD)
+        self._words = declare("words", ckw.u32, blocks * (form.block_size // PER_WORD), step // PER_WORD)
         self._blocks = [declare("scales", form.scale_type, blocks)]
         self._blocks += [declare("zero_points", ckw.u8, blocks)] if form.has_zero_points else []
         # 1.0. A GPU masks and sets bits in one instruction only if the compiler takes some of them for a variable.
@@ -65,7 +67,7 @@ class _Weights:
 
     def load(self, k: Any, j: Any) -> list[ckw.Tile]:
         """The words, scales and any zero points of the step from `k`. Past the end they are the last step's."""
-        k = ckw.minimum(k, (self._w.dim("K") - 1) // self._form.step * self._form.step)
+        k = ckw.minimum(k, (self._w.dim("K") - 1) // self._step * self._step)
         place = (k // self._form.block_size, j)
         return [self._words.load((k // PER_WORD, j)), *(each.load(place) for each in self._blocks)]
 
@@ -98,13 +100,17 @@ class _Weights:
 
 
 def by_multiply_adds(
-    dtype: ckw.DType, form: Format, result: Result, blocking: Blocking, is_long: bool = False
+    dtype: ckw.DType, form: Format, result: Result, blocking: Blocking, is_long: bool = False, by_words: bool = False
 ) -> ckw.Kernel:
-    """For few rows, where reading the weights takes the time, and for devices with no tensor cores."""
+    """For few rows, where reading the weights takes the time, and for devices with no tensor cores.
+
+    `by_words` makes a step one word of each column, which takes the fewest registers.
+    """
     w = ckw.KernelWriter("matmul_4bit")
-    tm, tn, across, deep, step = blocking.rows, blocking.columns, blocking.across, blocking.deep, form.step
+    tm, tn, across, deep = blocking.rows, blocking.columns, blocking.across, blocking.deep
+    step = PER_WORD if by_words else form.step
     a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, step))
-    weights, c = _Weights(w, form, tn), Output(w, result, (1, tn))
+    weights, c = _Weights(w, form, step, tn), Output(w, result, (1, tn))
     lanes = ckw.Layout.lanes(deep, across) * ckw.Layout.registers(1, tn)
     # Down an extent of 1 the lanes hold copies, so this layout has the whole group but only the block's width.
     lanes = c.sampler.tensor.sampler((1, tn * across), layout=lanes).layout
@@ -150,7 +156,7 @@ def on_tensor_cores(
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
     a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, tk))
     layout = w.mma_layout((tn, tm))
-    weights, c = _Weights(w, form, tn, layout.T), Output(w, result, (tm, tn), layout.T)
+    weights, c = _Weights(w, form, form.step, tn, layout.T), Output(w, result, (tm, tn), layout.T)
     *batch, i, j = origin = w.grid(c.sampler, band=8)
 
     acc = w.var(0.0, layout=layout)

@@ -53,7 +53,8 @@ class QuantisedMatmul(Op):
         else:
             if target.kind == "cpu" and dtype is not dtypes.f32:  # Or it would be converted for each few columns.
                 a = planner.copy(a, dtypes.f32)
-            kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, self.inner > LONGEST_PLAIN)
+            is_long, by_words = self.inner > LONGEST_PLAIN, target.kind == "gpu" and not target._has_spare_registers
+            kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, is_long, by_words)
         planner.run(kernel, a=a, one=1, **weights, **bindings)
 
 
@@ -68,14 +69,27 @@ def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) 
     if target.kind == "cpu":
         elements = target.vector_bytes // 4
         return Blocking(1, 4 * elements) if rows == 1 else Blocking(4, 2 * elements)
-    if uses_tensor_cores(target, dtype) and rows > 4:
-        if rows > 64 and target.capabilities.async_products:
+    if _has_room_for_tensor_cores(target, dtype) and rows > 4:
+        if rows > 64 and target.capabilities.async_products and target.local_memory_bytes >= 128 * 1024:
             return TensorCoreBlocking(256 if rows > 128 else 128, 128)
         return TensorCoreBlocking(16, 64, 128) if rows <= 16 else TensorCoreBlocking(64, 64)
     if rows > 2:
-        return Blocking(4, 4, 8, 16)
+        return _fitted(target, Blocking(4 if target._accumulator_words >= 32 else 2, 4, 8, 16))
     # With few columns, more of the work has to come from the reduction axis.
-    return Blocking(rows, 4, 8, 32 if batch * columns < 64 * target.compute_units else 16, prefetch=True)
+    deep = 32 if batch * columns < 64 * target.compute_units else 16
+    return _fitted(target, Blocking(rows, 4, 8, deep, prefetch=True))
+
+
+def _has_room_for_tensor_cores(target: Target, dtype: DType) -> bool:
+    return uses_tensor_cores(target, dtype) and target.max_group_size >= 256 and target.local_memory_bytes >= 32 * 1024
+
+
+def _fitted(target: Target, blocking: Blocking) -> Blocking:
+    """With no more work-items than a group may have, and than local memory holds the sums of."""
+    most = min(target.max_group_size, target.local_memory_bytes // (4 * blocking.rows * blocking.columns))
+    most = 1 << max(most, 1).bit_length() - 1
+    across = min(blocking.across, most)
+    return replace(blocking, across=across, deep=min(blocking.deep, most // across))
 
 
 def _others(target: Target, dtype: DType, rows: int) -> list[Any]:
@@ -83,10 +97,10 @@ def _others(target: Target, dtype: DType, rows: int) -> list[Any]:
     if target.kind == "cpu":
         return [Blocking(heights[0], vectors * target.vector_bytes // 4) for vectors in (1, 2, 4)]
     offered: list[Any] = [
-        Blocking(heights[0], columns, max(target.sub_group_size // columns, 1), deep, prefetch=rows <= 4)
+        _fitted(target, Blocking(heights[0], columns, max(target.sub_group_size // columns, 1), deep, rows <= 4))
         for columns, deep in ((4, 8), (4, 16), (4, 32), (2, 8))
     ]
-    if not uses_tensor_cores(target, dtype) or rows == 1:
+    if not _has_room_for_tensor_cores(target, dtype) or rows == 1:
         return offered
     shapes = [(n, *rest) for n in (8, 16, 32, 64, 128, 256) for rest in ((64, 128), (64, 64), (128, 64))]
     blocks = [TensorCoreBlocking(*each) for each in shapes if min(rows, 128) <= each[0] < 4 * max(rows, 4)]

@@ -12,6 +12,7 @@ from ckw_py.errors import DeviceError
 from ckw_py.runtime.driver import forks, pinning, pocl, probe, stacks
 from ckw_py.runtime.driver.environment import default_variable
 from ckw_py.targets.nvidia import cuda
+from ckw_py.targets.profiles import FEW_REGISTERS
 from ckw_py.targets.target import Target
 
 
@@ -46,6 +47,8 @@ def target_of(device: cl.Device) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         group_private_bytes=stacks.group_private_bytes(device),
     )
+    if not on_cpu and device.local_mem_type == cl.device_local_mem_type.GLOBAL:
+        plain = replace(plain, real_local_memory=False, registers=FEW_REGISTERS)
     return replace(plain, **cuda.describe(device))
 
 

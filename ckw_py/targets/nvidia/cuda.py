@@ -23,6 +23,7 @@ HOPPER = 90
 HOPPER_LOCAL_BYTES: int = 227 * 1024
 # Older drivers lack `tensormap.replace`, or take its strides in other units.
 FIRST_DRIVER_WITH_TMA = 560
+REGISTERS = 255
 _VOLTA, _AMPERE, _LAST_ARCH = 70, 80, 9999
 _SINGLE_INSTRUCTIONS = {
     "maximum": "max.NaN.f32",
@@ -93,7 +94,7 @@ def describe(device: Any) -> dict[str, Any]:
         return {}
     arch = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
     fields = {"cuda_arch": arch, "tma": int(device.driver_version.split(".")[0]) >= FIRST_DRIVER_WITH_TMA}
-    return fields | ({"local_memory_bytes": HOPPER_LOCAL_BYTES} if arch == HOPPER else {})
+    return fields | {"registers": REGISTERS} | ({"local_memory_bytes": HOPPER_LOCAL_BYTES} if arch == HOPPER else {})
 
 
 def c_words() -> dict[str, object]:

@@ -71,7 +71,7 @@ def store(builder: Builder, destination: Region, tile: StoredTile) -> tuple[Expr
     parts = [(band, left) for band in range(len(tops)) for left in lefts]
     with builder.capture() as statements:
         for number, (band, left) in enumerate(parts):
-            block = LocalMatrix(memory, build.add(mine, number % buffers * whole.slot_elements), whole)
+            block = LocalMatrix(whole, memory, build.add(mine, number % buffers * whole.slot_elements))
             # Buffers are reused in order, and the next tile starts again with the first. Only the lane that started
             # a store can wait until TMA has read its buffer; the barrier holds the other lanes back until then.
             if number >= buffers or number == 0:

@@ -29,7 +29,7 @@ def to_layout(rec: Recorder, value: Value, layout: Layout) -> Value:
     # The odd row length spreads a column over the banks.
     pitch = columns | 1 if is_shared and min(rows, columns) > 1 else columns
     memory = rec.scratch(stored, rows * pitch) if is_shared else rec.allocate_private("whole", stored, rows * pitch)
-    block = LocalBlock(memory, ZERO, Arrangement(stored, rows, pitch, pitch, swizzled=False), rec=rec, scope=rec.scope)
+    block = LocalBlock(Arrangement(stored, rows, pitch, pitch, swizzled=False), memory, ZERO, rec=rec, scope=rec.scope)
 
     with rec.capture() as stores:
         block.write(rec, arithmetic.stored(rec, value, stored))

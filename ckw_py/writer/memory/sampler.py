@@ -13,6 +13,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.local import Arrangement
+from ckw_py.ir.region import Box
 from ckw_py.ir.statements import Block, If
 from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, vector_width
@@ -26,6 +27,7 @@ from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
 from ckw_py.writer.memory.sampling import MISSING, Origin, Sampling, Step, Storage
 from ckw_py.writer.memory.staged import StagedTile
+from ckw_py.writer.memory.unstaged import UnstagedBlock
 from ckw_py.writer.operand import as_index, as_operand, is_loaded, scalar_tile
 from ckw_py.writer.values import Value
 
@@ -198,7 +200,8 @@ class TensorSampler(Sampling):
         """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
 
         In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
-        `bulk=False` rules out TMA, whose extra warp takes registers.
+        `bulk=False` rules out TMA, whose extra warp takes registers. Where the target's local memory is not real,
+        nothing is copied, and each use reads the tensor.
         """
         tensor, rec = self.tensor, self.tensor._rec
         if tensor._access != "input" or tensor._memory.space != "global" or len(self.shape) != 2 or self._rank < 2:
@@ -206,6 +209,9 @@ class TensorSampler(Sampling):
         arrangement = Arrangement.of(self.dtype, *self.layout.shape)
         layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")))
         copier, depth = TensorSampler(tensor, self.shape, layout, self._axes, self._box), static_size("depth", depth, 1)
+        if rec.target and not rec.target.real_local_memory:
+            region, rec.scope.holds_stage = self._region(origin, step), True
+            return StagedTile(UnstagedBlock(arrangement, rec=rec, scope=rec.scope, region=region, load=self._load_box))
 
         def access() -> Access:
             helper = copier._helper("load", None, origin, step, None, None)
@@ -277,6 +283,13 @@ class TensorSampler(Sampling):
         for row, at in enumerate(coordinates):
             helper.write_row(row, at)
         return helper
+
+    def _load_box(self, layout: Layout, origin: list[Expr], box: Box) -> Value:
+        rec = self.tensor._rec
+        at, steps = ([scalar_tile(rec, x) for x in each] for each in (origin, box.steps))
+        tile = TensorSampler(self.tensor, layout.shape, layout, self._axes, box.extents).load(at, step=steps)
+        value: Value = tile._read(rec)
+        return value
 
     def _indexes_x(self, step: Any, rows: Any) -> bool:
         return self._rank == 1 and (step is not None or rows is not None)

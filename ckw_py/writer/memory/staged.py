@@ -1,4 +1,4 @@
-"""A block that has been copied to local memory."""
+"""A block that a whole group reads, as from local memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.local import LocalMatrix
+from ckw_py.ir.local import ArrangedMatrix, LocalMatrix
 from ckw_py.static.layout import Layout, fit, private_layout, vector_width
 from ckw_py.tiles.tile import Staged, Tile, TileLike
 from ckw_py.tiles.writer import Scope, TileWriter
@@ -19,7 +19,7 @@ from ckw_py.writer.values import Value
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LocalBlock(LocalMatrix):
+class StagedBlock(ArrangedMatrix):
     rec: Recorder
     scope: Scope
 
@@ -29,10 +29,11 @@ class LocalBlock(LocalMatrix):
 
     def read(self, layout: Layout, top: Expr = ZERO, left: Expr = ZERO) -> Value:
         if self.transposed:
-            return values.transposed(self.T.read(layout.T, left, top), layout.shape)
-        loads = (build.load(address, ONE, width) for address, width in self.segments(self.rec, layout, top, left))
-        vectors = [arithmetic.from_storage(self.rec, each, self.dtype) for each in loads]
-        return values.from_vectors(self.dtype, layout.shape, layout, vectors, loaded=True)
+            return values.transposed(self._read_stored(layout.T, left, top), layout.shape)
+        return self._read_stored(layout, top, left)
+
+    def _read_stored(self, layout: Layout, top: Expr, left: Expr) -> Value:
+        raise NotImplementedError
 
     def read_part(self, top: Expr, left: Expr, layout: Layout) -> Value:
         values.check_size(layout)
@@ -60,12 +61,21 @@ class LocalBlock(LocalMatrix):
         return self.read(layout)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalBlock(StagedBlock, LocalMatrix):
+    def _read_stored(self, layout: Layout, top: Expr, left: Expr) -> Value:
+        segments = (self.T if self.transposed else self).segments(self.rec, layout, top, left)
+        loads = (build.load(address, ONE, width) for address, width in segments)
+        vectors = [arithmetic.from_storage(self.rec, each, self.dtype) for each in loads]
+        return values.from_vectors(self.dtype, layout.shape, layout, vectors, loaded=True)
+
+
 class StagedTile(Staged):
     """A block in local memory, from `sampler.stage`. The whole group can read it until the device block ends."""
 
     _FIX = "read it with .load(layout)"
 
-    def __init__(self, block: LocalBlock) -> None:
+    def __init__(self, block: StagedBlock) -> None:
         self._block, self._scope = block, block.scope
         self.dtype, self.shape = block.dtype, block.shape
 
@@ -88,6 +98,6 @@ class StagedTile(Staged):
         top, left = (as_index(rec, each, "a coordinate") for each in origin)
         return Tile(rec, self._usable(rec).read_part(top, left, Layout.registers(*shape)))
 
-    def _usable(self, rec: TileWriter) -> LocalBlock:
+    def _usable(self, rec: TileWriter) -> StagedBlock:
         self._block.check_usable(rec)
         return self._block

@@ -19,14 +19,14 @@ from ckw_py.static.layout import Digit, Layout, tidy
 from ckw_py.targets.capabilities import MatrixInstruction
 from ckw_py.writer import arithmetic, products
 from ckw_py.writer.memory.access import guarded
-from ckw_py.writer.memory.staged import LocalBlock
+from ckw_py.writer.memory.staged import LocalBlock, StagedBlock
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
 _UNROLLED_MULTIPLIES = 1024  # On an H100, both half and twice as many are slower.
 
 
-def accumulate(rec: Recorder, acc: Value, left: LocalBlock | Value, right: LocalBlock) -> None:
+def accumulate(rec: Recorder, acc: Value, left: StagedBlock | Value, right: StagedBlock) -> None:
     """Adds left @ right to the variables in `acc`."""
     rec.check_lanes(acc.layout.lane_count)
     known = rec.capabilities.matrix_instructions
@@ -45,9 +45,14 @@ def accumulate(rec: Recorder, acc: Value, left: LocalBlock | Value, right: Local
             "or bf16 it needs the layout of w.mma_layout, with at least 64 rows and a multiple of 16 columns; this is "
             f"{left.dtype} with {left.layout}. Otherwise stage both operands, or read the block with .load(layout)"
         )
-    if not suits:
-        assert isinstance(left, LocalBlock)
-        _by_arithmetic(rec, acc, left, right, unrolled=rec.target is None or rec.target.kind == "gpu")
+    if not suits or not isinstance(right, LocalBlock) or not isinstance(left, LocalBlock | Value):
+        _by_arithmetic(
+            rec,
+            acc,
+            share(rec, left, True) if isinstance(left, Value) else left,
+            right,
+            unrolled=rec.target is None or rec.target.kind == "gpu",
+        )
         return
 
     registers = [[vector for vector, _ in row if isinstance(vector, Symbol)] for row in acc.rows()]
@@ -69,7 +74,7 @@ def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
     """The tile as a staged block. `optional` is for a path that only some targets take."""
     arrangement = Arrangement.of(tile.dtype, *tile.layout.shape)
     memory = rec.allocate("fragments", tile.dtype, arrangement.slot_elements, optional=optional)
-    block = LocalBlock(memory, ZERO, arrangement, rec=rec, scope=rec.scope)
+    block = LocalBlock(arrangement, memory, ZERO, rec=rec, scope=rec.scope)
     rec.barrier()
     with rec.capture() as stores:
         block.write(rec, arithmetic.stored(rec, tile, tile.dtype))
@@ -82,7 +87,7 @@ def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
     return block
 
 
-def _by_arithmetic(rec: Recorder, acc: Value, left: LocalBlock, right: LocalBlock, unrolled: bool) -> None:
+def _by_arithmetic(rec: Recorder, acc: Value, left: StagedBlock, right: StagedBlock, unrolled: bool) -> None:
     depth, layout = right.shape[0], acc.layout
     along_k = unrolled and (not left.transposed or right.transposed)
     step = gcd(depth, 4, left.arrangement.chunk, right.arrangement.chunk) if along_k else 1
@@ -92,5 +97,6 @@ def _by_arithmetic(rec: Recorder, acc: Value, left: LocalBlock, right: LocalBloc
         columns = left.read(Layout(layout.row_digits, summed, layout.lane_count), left=k)
         rows = right.read(Layout(summed, layout.column_digits, layout.lane_count), top=k)
         products.accumulate(rec, acc, columns, rows)
-    copies = max(1, _UNROLLED_MULTIPLIES // (len(acc.registers) * step)) if unrolled else 1
+    is_roomy = rec.target is None or rec.target._has_spare_registers
+    copies = max(1, _UNROLLED_MULTIPLIES // (len(acc.registers) * step)) if unrolled and is_roomy else 1
     rec.emit(For(k, *bounds, tuple(body), unroll=min(copies, depth // step)))

@@ -46,7 +46,7 @@ def stage(
     unit = arrangement.slot_elements
     slot = Symbol(dtypes.i64, 1, Facts(0, unit * max(depth - 1, 1), unit), next(rec.ids), f"{source.name}_slot")
     signal = Symbol(dtypes.u32, 1, facts.UNKNOWN[dtypes.u32], next(rec.ids), f"{source.name}_full")
-    block = LocalBlock(ring, slot, arrangement, rec=rec, scope=rec.scope)
+    block = LocalBlock(arrangement, ring, slot, rec=rec, scope=rec.scope)
     aligned: Expr = build.param("aligned", source.name, dtypes.bool_)
     if not facts.is_multiple(origin[-1], arrangement.chunk) or arrangement.columns % arrangement.chunk:
         aligned = build.FALSE
