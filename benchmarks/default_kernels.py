@@ -77,8 +77,6 @@ def _cases(dtype: ckw.DType) -> dict[str, Case]:
         q, k = (4, 16, queries, head_dim), (4, 16, 2048, head_dim)
         name = f"attention {queries}x2048, head {head_dim}" + ", causal" * causal
         cases[name] = operator(Attention(causal), dtype, q=q, k=k, v=k)
-        sample = partial(block_kernels.attention, dtype, head_dim, causal)
-        cases[f"block {name}"] = block_kernel(sample, q=q, k=k, v=k, out=q)
     for length in 768, 8192, 100_000:
         x, row = (4096, length), (length,)
         cases[f"softmax {length}"] = operator(Normalise("softmax", 1), dtype, x=x)

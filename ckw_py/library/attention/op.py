@@ -99,10 +99,14 @@ def _other_blocks(target: Target, dtype: DType, head_dim: int) -> list[Blocks]:
 def _staged_blocks(target: Target, problem: Problem) -> Blocks | None:
     if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.head_dim > 128:
         return None
+    if target.max_group_size < 256:
+        return None
     if problem.dtype is dtypes.f32:
         # Local memory holds the queries, their scores, and the stages of keys and values.
         rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.head_dim
         return next((Blocks(64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
+    if target.local_memory_bytes < (192 if target.capabilities.async_products else 48) * 1024:
+        return None
     if target.capabilities.async_products:  # Fewer scores leave registers for compensation.
         return Blocks(128, 64 if problem.is_long else 128, 2)
     return Blocks(64, 64, 2) if problem.head_dim <= 64 else Blocks(64, 32, 1)
