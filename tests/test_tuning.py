@@ -14,6 +14,7 @@ import ckw_py as ckw
 from ckw_py import cli, ops, tuning
 from ckw_py.ops import calling
 from ckw_py.runtime import winners
+from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.tuning import problem
 
 
@@ -319,10 +320,13 @@ def test_bad_candidates_are_refused(candidates):
 
 def test_an_operator_takes_up_its_winner(oclgrind, monkeypatch):
     a, b = np.ones((5, 3), np.float32), np.ones((3, 4), np.float32)
-    total, plans, compile_plan = np.ones((5, 4), np.float32), [], oclgrind._compile
-    monkeypatch.setattr(
-        oclgrind, "_compile", lambda plan, *rest, **options: plans.append(plan) or compile_plan(plan, *rest, **options)
-    )
+    total, plans, compile_plan = np.ones((5, 4), np.float32), [], CompiledKernel.__init__
+
+    def recording(self, session, plan, *rest, **options):
+        plans.append(plan)
+        compile_plan(self, session, plan, *rest, **options)
+
+    monkeypatch.setattr(CompiledKernel, "__init__", recording)
     assert (ops.matmul(a, b, bias=total, out=total, device=oclgrind) == 4).all()
     report = search(ops.matmul, a, b, bias=total, out=total, device=oclgrind)
     assert (total == 7).all() and report.winner and not any("wrong" in (trial.problem or "") for trial in report.trials)

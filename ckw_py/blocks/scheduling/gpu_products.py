@@ -201,6 +201,10 @@ class _Chooser:
             loops = (*program.loops_around[loop], loop) if loop else ()
             in_block += step_time * (shallow if ring else 1) * prod(work.steps(each, values) for each in loops)
         in_block *= 1.2 if words > 128 * group else 1  # Some registers will spill.
+        if not target._has_spare_registers and not self._on_tensor_cores:
+            # An accumulator in pieces lies in scratch memory, and so would more copies in flight than registers hold.
+            in_pieces = any(cuts[n].looped for each in self._products for n in each.matrix)
+            in_block *= 4 if in_pieces or ring > target.registers * group else 1
         blocks, units, area = work.blocks(sizes), target.compute_units, sum(variables.values())
         choices = []
         for among in (0, units, 2 * units) if self._loop_to_split else (0,):
