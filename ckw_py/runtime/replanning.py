@@ -41,9 +41,7 @@ class GroupLimits:
         """The first plan, for ever smaller groups, that has no kernel which was refused."""
         while True:
             plan = make(target)
-            parts = [plan.plan, *plan.setup] if isinstance(plan, Network) else [plan]
-            kernels = ((x.kernel.name, prod(x.kernel.launch.group or ())) for part in parts for x in part.steps)
-            limit = min((self._allowed[each] for each in kernels if each in self._allowed), default=None)
+            limit = min((self._allowed[each] for each in _groups(plan) if each in self._allowed), default=None)
             if limit is None or limit >= target.max_group_size:
                 return plan
             target = replace(target, max_group_size=limit)
@@ -59,3 +57,9 @@ class GroupLimits:
                     raise
                 refused.add(key)
                 self._allowed[key] = error.allowed
+
+
+def _groups(work: Plan | Network) -> list[tuple[str, int]]:
+    """Each kernel's name, with the size of its groups."""
+    plans = [work.plan, *work.setup] if isinstance(work, Network) else [work]
+    return [(step.kernel.name, prod(step.kernel.launch.group or ())) for plan in plans for step in plan.steps]
