@@ -13,6 +13,7 @@ from ckw_py.errors import ArgumentError, CkwError, DeviceError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
 from ckw_py.library.op import Op
+from ckw_py.network import Network
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.reading import Source
 from ckw_py.onnx.support import NEWEST_OPSET
@@ -106,11 +107,7 @@ class PreparedModel(BackendRep):
         size_class, exact = SizeClass(dims, self._bits), dict.fromkeys(dims, EXACT)
         while True:
             try:
-                # This target is for the fused elementwise kernels. Each operator has its own limit.
-                make = partial(
-                    self._model.network, shapes=shapes, contents=contents, planning=self._plan, size_class=size_class
-                )
-                loaded = LoadedNetwork(self._store, self._group_limits.plan(self._device.target, make))
+                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class))
                 if not size_class.needs:
                     return loaded
             except GroupTooLargeError:
@@ -121,6 +118,12 @@ class PreparedModel(BackendRep):
                     raise
             self._bits = self._bits | size_class.needs
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
+
+    def _network(self, shapes: dict[str, Any], contents: dict[str, Any], size_class: SizeClass) -> Network:
+        """A narrowed target here is for the fused elementwise kernels. Each operator has its own limit."""
+        return self._group_limits.plan(
+            self._device.target, lambda target: self._model.network(target, shapes, contents, self._plan, size_class)
+        )
 
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
