@@ -19,3 +19,27 @@ static inline $T $NAME($T x, $T count) {
     // Unrolling can make the count a constant, and NVIDIA's assembler may get a 64-bit shift by 31 wrong.
     return count == ($T)(31) ? $DOUBLED($SHIFT(x, ($T)(30))) : $SHIFT(x, count);
 }
+
+//: widen_f16.storage
+// PoCL 3 loses a private variable behind a pointer at a barrier.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+$BY_ARITHMETIC
+#else
+static inline float$N $NAME(ushort$N bits) {
+    typedef ushort$N __attribute__((may_alias)) storage;
+    const storage held = bits;
+    return vload_half$N(0, (const __private half *)&held);
+}
+#endif
+
+//: narrow_f16.storage
+#ifdef POCL_DEVICE_ADDRESS_BITS
+$BY_ARITHMETIC
+#else
+static inline ushort$N $NAME(float$N x) {
+    typedef ushort$N __attribute__((may_alias)) storage;
+    storage held;
+    vstore_half${N}_rte(x, 0, (__private half *)&held);
+    return held;
+}
+#endif

@@ -23,18 +23,33 @@ static inline $T $NAME($T a, $T b) {
     return b == zero ? a / b : near == zero ? copysign(zero, a / b) : whole;
 }
 
+//: residual.fma
+static inline $T $NAME($T x, $T y, $T a) {
+    return fma(-x, y, a);
+}
+
+//: residual.integers
+static inline $T $NAME($T x, $T y, $T a) {
+    // a - x * y, where that is a few ulp of a: the low 32 bits of the significands' product then decide it.
+    const $U ex = as_$U(x) >> 23 & 255u, ey = as_$U(y) >> 23 & 255u, ea = as_$U(a) >> 23 & 255u;
+    const $U mx = (as_$U(x) & 0x7fffffu) | 0x800000u, my = (as_$U(y) & 0x7fffffu) | 0x800000u;
+    const $U shift = ea + 150u - ex - ey, rest = (((as_$U(a) & 0x7fffffu) | 0x800000u) << shift) - mx * my;
+    const $T scaled = convert_$T(as_int$N(rest)) * as_$T((104u - shift) << 23) * as_$T(as_$U(a) & 0xff800000u);
+    return ((ex - 1u < 254u) & (ey - 1u < 254u) & (ea - 1u < 254u)) ? scaled : ($T)(0.0f);
+}
+
 //: divide.f
 static inline $T $NAME($T a, $T b) {
     // OpenCL lets a quotient be 2.5 ulp off, so that floor(41 / 41) could be 0. The residual corrects that.
-    const $T near = a / b, rest = fma(-near, b, a), nearer = near + rest / b;
-    return fabs(fma(-nearer, b, a)) < fabs(rest) ? nearer : near;
+    const $T near = a / b, rest = $RESIDUAL(near, b, a), nearer = near + rest / b;
+    return fabs($RESIDUAL(nearer, b, a)) < fabs(rest) ? nearer : near;
 }
 
 //: sqrt.f
 static inline $T $NAME($T x) {
     // OpenCL lets a root be 3 ulp off. The residual corrects that.
-    const $T near = sqrt(x), rest = fma(-near, near, x), nearer = near + 0.5f * (rest / near);
-    return fabs(fma(-nearer, nearer, x)) < fabs(rest) ? nearer : near;
+    const $T near = sqrt(x), rest = $RESIDUAL(near, near, x), nearer = near + 0.5f * (rest / near);
+    return fabs($RESIDUAL(nearer, nearer, x)) < fabs(rest) ? nearer : near;
 }
 
 //: remainder.i
@@ -150,7 +165,6 @@ static inline $R $NAME($T x) {
 
 //: widen_f16
 static inline float$N $NAME(ushort$N bits) {
-    // Not vload_half and vstore_half, since PoCL 3 loses a private variable behind a pointer at a barrier.
     const uint$N wide = convert_uint$N(bits), rest = (wide & 0x7fffu) << 13;
     const uint$N subnormal = as_uint$N(as_float$N(rest + (113u << 23)) - 0x1p-14f);
     const uint$N normal = rest + (rest >= 31u << 23 ? (uint$N)(224u << 23) : (uint$N)(112u << 23));
@@ -165,6 +179,16 @@ static inline ushort$N $NAME(float$N x) {
     const uint$N normal = min((size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13, (uint$N)(0x7c00u));
     const uint$N rest = size > 0x7f800000u ? (uint$N)(0x7e00u) : size < 113u << 23 ? subnormal : normal;
     return convert_ushort$N(rest | (as_uint$N(x) >> 16 & 0x8000u));
+}
+
+//: widen_f16.fp16
+static inline float$N $NAME(ushort$N bits) {
+    return convert_float$N(as_half$N(bits));
+}
+
+//: narrow_f16.fp16
+static inline ushort$N $NAME(float$N x) {
+    return as_ushort$N(convert_half$N(x));
 }
 
 //: narrow_f64

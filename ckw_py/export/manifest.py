@@ -11,14 +11,10 @@ from ckw_py.errors import ExportError
 from ckw_py.export import swapping
 from ckw_py.export.builds import Build
 from ckw_py.export.formulas import TYPES, type_name
-from ckw_py.opencl.program import Parameter, Program
+from ckw_py.opencl.program import EXTENSIONS, Parameter, Program
 
 FORMAT, VERSION = "ckw_py export", 3
 _FILE_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
-_EXTENSIONS = {
-    "fp64": ["cl_khr_fp64"],
-    "int64_atomics": ["cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"],
-}
 
 Record: TypeAlias = dict[str, Any]
 # A file's bytes, in pieces, so that weights need not be copied.
@@ -80,7 +76,7 @@ def store_program(build: Build, file_name: str) -> Record:
         "source": file_name,
         "entry": program.entry,
         "options": list(program.options),
-        "extensions": [name for need, names in _EXTENSIONS.items() if need in program.needs for name in names],
+        "extensions": [name for need, names in EXTENSIONS.items() if need in program.needs for name in names],
         "images": "images" in program.needs,
         "barriers": program.has_barriers,
         "private_bytes": program.private_bytes,
@@ -108,7 +104,7 @@ def load_program(record: Record, path: Path, digests: Mapping[str, str]) -> Buil
         raise ExportError(f"{file}, which {path.name} needs, cannot be read: {error.strerror}") from None
     if digest(file.name, [source]) != expected:
         raise ExportError(f"{file} was altered after {path.name} was written: its checksum is wrong; export it again")
-    needs = {need for need, names in _EXTENSIONS.items() if names[0] in record["extensions"]}
+    needs = {need for need, names in EXTENSIONS.items() if names[0] in record["extensions"]}
     program = Program(
         entry=record["entry"],
         source=source.decode().replace("\r\n", "\n"),

@@ -4,7 +4,7 @@ import math
 
 from ckw_py.errors import LimitError
 from ckw_py.kernel import Kernel
-from ckw_py.opencl.program import Program
+from ckw_py.opencl.program import EXTENSIONS, Program
 from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
@@ -36,7 +36,7 @@ def check_program(kernel: Kernel, program: Program, target: Target) -> None:
             f"{kernel.name} would keep about {size:,} bytes of a group's private data on a thread's stack, but "
             f"{target.name} allows {target.group_private_bytes:,}; use a smaller group or smaller tiles"
         )
-    offered = {"fp64": target.fp64, "int64_atomics": target.int64_atomics, "images": any(target.max_image_shape)}
+    offered = {need: getattr(target, need) for need in EXTENSIONS} | {"images": any(target.max_image_shape)}
     if missing := sorted(need for need in program.needs if not offered[need]):
         raise LimitError(f"{kernel.name} needs {' and '.join(missing)}, which {target.name} lacks")
 

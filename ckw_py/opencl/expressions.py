@@ -186,7 +186,7 @@ class Expressions:
     def _float_operation(self, node: Op, operands: list[Text]) -> Text:
         name, dtype = node.name, node.dtype
         if name in ("divide", "sqrt") and dtype is dtypes.f32 and self._rounds_loosely:
-            return _call(self._preamble.arithmetic(name, dtype, node.width), operands, dtype)
+            return _call(self._preamble.corrected(name, node.width), operands, dtype)
         if name in _ARITHMETIC or name == "divide":
             return _infix(operands, *_ARITHMETIC.get(name, ("/", PRODUCT)))
         if name == "negative":

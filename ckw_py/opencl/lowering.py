@@ -19,7 +19,7 @@ from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Varian
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
-from ckw_py.opencl.program import EXACT_DIVISION, Parameter, Program
+from ckw_py.opencl.program import EXACT_DIVISION, EXTENSIONS, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
 from ckw_py.targets.target import Target
@@ -27,7 +27,7 @@ from ckw_py.targets.target import Target
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
 # Whether the kernel has been warp-specialised. It is the one feature that no target has by itself.
 _PRODUCER = build.feature("producer")
-_EXTENSIONS = {"fp64": "cl_khr_fp64", "int64_atomics": "cl_khr_int64_base_atomics"}
+_NEED_PRAGMAS = "fp64", "int64_atomics", "fp16"
 
 
 def lower_kernel(
@@ -88,7 +88,7 @@ def lower_kernel(
     group = f"__attribute__((reqd_work_group_size{(*size, 1, 1)[:3]})) " if size else ""
     local_size = local_bytes(list(interface.local_arrays), most_slots)
     twice = capabilities.second_build(entry, preamble.intrinsics, local_size)
-    pragmas = [f"#pragma OPENCL EXTENSION {text} : enable" for need, text in _EXTENSIONS.items() if need in needs]
+    pragmas = [f"#pragma OPENCL EXTENSION {EXTENSIONS[need][0]} : enable" for need in _NEED_PRAGMAS if need in needs]
     function = [
         f"__kernel {group}void {twice.first_entry if twice else entry}("
         + ",".join(f"\n    {line}" for line in declarations)

@@ -95,6 +95,12 @@ class Preamble:
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
 
+    def corrected(self, operation: str, width: int) -> str:
+        """An f32 quotient or root, for a compiler that does not round it correctly."""
+        dtype, way = dtypes.f32, "fma" if self._target.fast_fma else "integers"
+        residual = self.define(f"residual.{way}", f"residual_{type_name(dtype, width)}", dtype, width)
+        return self.define(f"{operation}.f", f"{operation}_{type_name(dtype, width)}", dtype, width, RESIDUAL=residual)
+
     def saturation(self, source: DType, result: DType, width: int) -> str:
         """From floats to integers, with NaN giving 0. Drivers' own convert_sat differ at the ends."""
         low, high = dtypes.INTEGER_RANGE[result]
@@ -117,8 +123,14 @@ class Preamble:
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
         if source is dtypes.f64:
             return self.define("narrow_f64", name, source, width, NARROW=self.half_conversion(dtypes.f32, half, width))
+        if half is dtypes.f16 and self._target.fp16:
+            self.needs.add("fp16")
+            return self.define(f"{section}.fp16", name, source, width)
         if f"{section}.native1" not in self._sections:
-            return self.define(section, name, source, width)
+            if half is dtypes.bf16 or self._target.kind == "cpu":
+                return self.define(section, name, source, width)
+            plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
+            return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain)
         if width <= 2:
             return self.define(f"{section}.native{width}", name, HALF_TYPE=half)
         by_half = self.half_conversion(source, result, width // 2)

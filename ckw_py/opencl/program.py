@@ -11,6 +11,12 @@ from ckw_py.errors import Location
 FAULT_RECORD_LENGTH = 64
 # The build option that rounds f32 quotients and square roots correctly.
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+# The fields of a Target that a program may need, with the extensions that each stands for.
+EXTENSIONS = {
+    "fp64": ("cl_khr_fp64",),
+    "int64_atomics": ("cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"),
+    "fp16": ("cl_khr_fp16",),
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Program:
     options: tuple[str, ...]
     parameters: tuple[Parameter, ...]
     local_memory_bytes: int
-    # Of "fp64", "int64_atomics" and "images".
+    # "images", and keys of EXTENSIONS.
     needs: frozenset[str]
     check_sites: tuple[CheckSite, ...]
     # Raw code may hold one too.

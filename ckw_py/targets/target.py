@@ -30,7 +30,9 @@ class Target:
     """Texels across and down; (0, 0) without image support."""
     fp64: bool = True
     int64_atomics: bool = True
-    # Whether fma() is one instruction. Some CPU runtimes call a library routine for it.
+    fp16: bool = False
+    """Whether f16 is converted with `cl_khr_fp16`. That takes rounding to nearest, and subnormal numbers."""
+    # Whether fma() is one instruction. On CPUs, and where CL_FP_FMA is absent, it may be a library routine.
     fast_fma: bool = False
     # Whether the compiler can round f32 division and square roots correctly.
     exact_division: bool = False

@@ -43,15 +43,15 @@ def test_elements_that_move_as_one_word_are_seen_one_at_a_time(device):
     assert run(values, place=3, other=1)[1].get().tolist() == [0, 7]
 
 
-@pytest.fixture
-def loose_device(device, monkeypatch):
+@pytest.fixture(params=[False, True], ids=["by_integers", "by_fma"])
+def loose_device(device, monkeypatch, request):
     """Its own quotients and roots are as inexact as OpenCL allows."""
     sections = templates("numeric.cl", "gpu.cl", "cpu.cl")
     for name, exact in [("divide.f", "near = a / b"), ("sqrt.f", "near = sqrt(x)")]:
         assert exact in sections[name].template
         loose = sections[name].template.replace(exact, f"{exact} * (1.0f - 0x1p-23f)")
         monkeypatch.setattr(sections[name], "template", loose)
-    return emitting_for(device, kind="gpu", exact_division=False)
+    return emitting_for(device, kind="gpu", exact_division=False, fast_fma=request.param)
 
 
 def test_quotients_and_roots_are_corrected_where_the_device_rounds_loosely(loose_device):
@@ -64,6 +64,7 @@ def test_quotients_and_roots_are_corrected_where_the_device_rounds_loosely(loose
     rng, ends = np.random.default_rng(0), [0, -0.0, np.inf, -np.inf, np.nan]
     whole = np.arange(1, 2000)
     pairs = [(whole * n, whole) for n in (1, 3, 41, whole)] + [rng.standard_normal((2, 9999))]
+    pairs += [rng.standard_normal((2, 9999)) * 2.0 ** rng.integers(-50, 50, (2, 9999))]
     pairs += [np.reshape(np.meshgrid(ends, [*ends, 3]), (2, -1)), ([3] * len(ends), ends)]
     tops, bottoms = np.concatenate(pairs, axis=1).astype(np.float32)
     with np.errstate(all="ignore"):

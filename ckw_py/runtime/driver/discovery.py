@@ -40,7 +40,7 @@ def target_of(device: cl.Device) -> Target:
         max_image_shape=(device.image2d_max_width, device.image2d_max_height) if device.image_support else (0, 0),
         fp64="cl_khr_fp64" in extensions,
         int64_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= set(extensions),
-        fast_fma=not on_cpu,
+        fast_fma=not on_cpu and bool(device.single_fp_config & cl.device_fp_config.FMA),
         exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         vector_swizzles=not is_simulator(device),
         max_parameter_bytes=device.max_parameter_size,
