@@ -7,7 +7,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.export.builds import Build
 from ckw_py.ir.variant import ALIGNMENT_BYTES, SIZE_LIMIT
 from ckw_py.launching.limits import MAX_GROUPS
-from ckw_py.opencl.program import EXACT_DIVISION
+from ckw_py.opencl.program import EXACT_DIVISION, EXTENSIONS
 from ckw_py.targets.nvidia import cuda
 from ckw_py.targets.target import PORTABLE
 from ckw_py.templates import templates
@@ -125,7 +125,7 @@ def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str
         rows.append(
             braces(
                 *(string(program.entry), string(" ".join(program.options)), f"ckw_source_{number}", edits),
-                *(need in program.needs for need in ("fp64", "int64_atomics", "images")),
+                *(need in program.needs for need in (*EXTENSIONS, "images")),
                 *(EXACT_DIVISION in program.options, program.has_barriers, build.cpu_only),
                 *("tma" in program.paths, *(build.cuda_archs or (0, 0))),
                 *(len(program.parameters) - len(numbers), sum(each.dtype.itemsize for each in numbers)),
@@ -133,5 +133,5 @@ def programs(builds: Sequence[tuple[Build, tuple[int, ...] | None]]) -> list[str
                 braces(*((*group, 1, 1)[:3] if group else (0, 0, 0))),
             )
         )
-    nothing = braces(*["NULL"] * 4, *[0] * 14, braces(0, 0, 0))
+    nothing = braces(*["NULL"] * 4, *[0] * 17, braces(0, 0, 0))
     return [*tables, table("static const ckw_program ckw_programs[]", rows or [nothing])]

@@ -8,6 +8,7 @@ Beside NumPy's arithmetic there are these operations:
   address(offset)      a pointer into the memory in `detail`
   address_bits(address)   the pointer as a number: u32 for local memory, u64 for global
   load(address, stride), texel(address, x, y)
+  dot(a, b)            the sum of the products of two vectors of four 8-bit integers
   size(x)              x, an extent, which the host has checked
   uniform(x)           x, which the caller knows to be the same in the whole group
 """
@@ -47,6 +48,17 @@ def param(kind: ParamKind, name: str, dtype: DType = i64, axis: int = 0) -> Para
 def feature(name: str) -> Param:
     """Whether the target has an ability; decided when the kernel is lowered."""
     return param("feature", name, bool_)
+
+
+def shuffles(lanes: int) -> Param:
+    """The feature that each run of this many work-items can exchange registers. A kernel may have to ask for it."""
+    return feature(f"shuffle_{lanes}")
+
+
+def shuffled_lanes(param: Param) -> int:
+    """The argument of `shuffles`, or 0 for any other parameter."""
+    name, _, lanes = param.name.partition("_")
+    return int(lanes) if (param.kind, name) == ("feature", "shuffle") else 0
 
 
 def make(name: str, dtype: DType, width: int, args: tuple[Expr, ...], detail: int | Memory | None = None) -> Expr:

@@ -118,7 +118,9 @@ class Expressions:
     def _param(self, node: Param) -> Text:
         dtype = held_type(node)
         if node.kind.endswith("_id"):
-            return Text(f"({type_name(dtype)})get_{node.kind}({node.axis})", UNARY, dtype)
+            return Text(f"({type_name(dtype)}){self._preamble.work_item_id(node.kind, node.axis)}", UNARY, dtype)
+        if node.kind == "feature":
+            return Text(f"{self._preamble.sub_groups_span()}({build.shuffled_lanes(node)})", ATOM, dtype)
         name = self._interface.value(node, i64 if node.kind == "offset" else dtype)
         return Text(f"(bool){name}", UNARY, dtype) if dtype is bool_ else Text(name, ATOM, dtype)
 
@@ -147,6 +149,12 @@ class Expressions:
                 return self._join([(code, arg.width) for code, arg in zip(codes, args, strict=True)], dtype, width)
             case "cast" | "saturate" | "bitcast":
                 return self._cast(node)
+            case "dot":
+                self._preamble.needs.add("integer_dot_product")
+                signs = "".join("s" if arg.dtype.kind == "i" else "u" for arg in args)
+                words = [_call("as_uint", [self.emit(arg, arg.dtype)], dtypes.u32) for arg in args]
+                result = dtypes.u32 if signs == "uu" else i32
+                return _convert(_call(f"dot_4x8packed_{signs}_{type_name(result)}", words, result), node.dtype, 1)
             case "where":
                 dtype = held_type(node)
                 mask = self.emit(args[0])

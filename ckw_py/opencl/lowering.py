@@ -22,6 +22,7 @@ from ckw_py.opencl.preamble import Preamble
 from ckw_py.opencl.program import EXACT_DIVISION, EXTENSIONS, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
+from ckw_py.targets.capabilities import Capabilities
 from ckw_py.targets.target import Target
 
 _FIRST_NEW_ID = 2**40  # above any that a recording uses
@@ -44,17 +45,20 @@ def lower_kernel(
     """`withheld` features are taken to be absent."""
     tensors = {each.name: each for each in arguments if isinstance(each, TensorArgument)}
     forms = dict(zip(tensors, variant.forms or [TensorForm()] * len(tensors), strict=True))
+    recorded = list(flatten(body))
+    has_raw = any(map(is_raw, recorded))
 
     @cache
     def resolve(param: Param) -> Expr:
         if param.kind == "feature" and param.name in withheld:
             return build.FALSE
+        if build.shuffled_lanes(param):
+            return _can_shuffle(param, target.capabilities, prod(launch.group or ()), has_raw)
         return _specialise(_bounded(param, requirements), tensors, forms, target, variant)
 
     ids, split, capabilities = count(_FIRST_NEW_ID), None, target.capabilities
     # Without asynchronous copies, nothing is gained by running more than one step ahead.
     most_slots = ALL_SLOTS if capabilities.async_copies else 2
-    recorded = list(flatten(body))
     dropped = [kind for kind, kept in ((Check, variant.checked), (Line, not target.vector_swizzles)) if not kept]
     if any(type(statement) is Stage for statement in recorded):
         if resolve(build.feature("bulk_copy")) == build.TRUE:
@@ -66,9 +70,13 @@ def lower_kernel(
     rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
     body, uses = prune(rewriter.block(peel(_without_maps(body))))
 
-    names, preamble = Names(), Preamble(target)
+    shuffles = any(type(each) is Call and each.name == "shuffle_xor" for each in flatten(body))
+    names, preamble = (
+        Names(),
+        Preamble(target, launch.group if shuffles and not capabilities.fixed_sub_groups else None),
+    )
     entry = names.claim(name)
-    shares_writes = any(is_raw(each) or (type(each) is Barrier and "global" in each.text) for each in recorded)
+    shares_writes = has_raw or any(type(each) is Barrier and "global" in each.text for each in recorded)
     interface = Interface(arguments, forms, names, shares_writes)
     code = Statements(target, interface, preamble, names, uses, variant.checked)
     code.block(body)
@@ -104,9 +112,8 @@ def lower_kernel(
     return Program(
         entry=entry,
         source="\n\n".join([*sections, "\n".join(function)]) + "\n",
-        # PoCL 7 hides its image functions when the version is named.
         options=(
-            *["-cl-std=CL1.2"] * ("images" not in needs),
+            *_language_option(needs),
             # Clang warns, on the process's stderr, of each vector that is wider than the CPU's registers.
             *["-w"] * (target.kind == "cpu"),
             *[EXACT_DIVISION] * target.exact_division,
@@ -124,6 +131,24 @@ def lower_kernel(
         scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,
         second_build=twice.edits if twice else (),
     )
+
+
+def _language_option(needs: set[str]) -> list[str]:
+    if needs & {"sub_group_shuffles", "integer_dot_product"}:
+        return ["-cl-std=CL3.0"]
+    # PoCL 7 hides its image functions when 1.2 is named.
+    return [] if "images" in needs else ["-cl-std=CL1.2"]
+
+
+def _can_shuffle(feature: Param, capabilities: Capabilities, group_size: int, has_raw: bool) -> Expr:
+    """A constant, or the feature itself if only the running kernel can tell."""
+    lanes = build.shuffled_lanes(feature)
+    if lanes == 1 or lanes > capabilities.shuffle_lanes:
+        return build.const(dtypes.bool_, lanes == 1)
+    if capabilities.fixed_sub_groups:
+        return build.const(dtypes.bool_, group_size % capabilities.shuffle_lanes == 0)
+    # Raw code may call get_local_id, which would not agree with numbers that come from sub-groups.
+    return build.FALSE if has_raw else feature
 
 
 def _without_maps(body: Block) -> Block:
@@ -151,6 +176,8 @@ def _specialise(
 ) -> Expr:
     """`param` with all that the target and the variant say about it."""
     if param.kind == "feature":
+        if param.name == "integer_dot_product":
+            return build.const(dtypes.bool_, target.integer_dot_product)
         usable = param.name != "bulk_copy" or variant.compact  # Bulk copies take coordinates of 32 bits.
         return build.const(dtypes.bool_, usable and param.name in target.capabilities.features)
     if param.kind in TensorForm._fields:

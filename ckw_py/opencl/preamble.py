@@ -1,6 +1,7 @@
 """The helper functions that a kernel calls, filled in from cl_templates as they are needed."""
 
 import re
+from math import prod
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
@@ -9,7 +10,7 @@ from ckw_py.opencl.syntax import literal, type_name, width_suffix
 from ckw_py.targets.target import Target
 from ckw_py.templates import templates, wrapped
 
-_FILES = "numeric.cl", "gpu.cl", "cpu.cl"
+_FILES = "numeric.cl", "gpu.cl", "cpu.cl", "sub_groups.cl"
 _NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
 _COMBINED = {
     "add": "a + b",
@@ -23,7 +24,9 @@ _COMBINED = {
 
 
 class Preamble:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, shuffling_group: tuple[int, ...] | None) -> None:
+        """`shuffling_group` is the work-group of a kernel that takes its work-items' numbers from their sub-groups."""
+        self.shuffling_group = shuffling_group
         self.definitions: dict[str, str] = {}
         self.needs: set[str] = set()
         self.intrinsics: set[str] = set()
@@ -74,6 +77,19 @@ class Preamble:
             return None
         scalar = self.define(f"instruction_of_{arity}", f"{operation}_float", INSTRUCTION=instruction)
         return self.by_elements(operation, scalar, dtypes.f32, width, arity)
+
+    def sub_groups_span(self) -> str:
+        assert self.shuffling_group is not None
+        self.needs.add("sub_group_shuffles")
+        return self.define("sub_groups_span", "sub_groups_span", ITEMS=prod(self.shuffling_group))
+
+    def work_item_id(self, kind: str, axis: int) -> str:
+        group = self.shuffling_group
+        if group is None or kind == "group_id" or axis >= len(group):
+            return f"get_{kind}({axis})"
+        function = self.define("local_id", "local_id", SPAN=self.sub_groups_span())
+        local = f"{function}({axis}, {prod(group[:axis])}, {group[axis]})"
+        return local if kind == "local_id" else f"(get_group_id({axis}) * {group[axis]} + {local})"
 
     def doubled(self, dtype: DType, width: int) -> str:
         return self.by_elements("doubled", self.define("doubled", f"doubled_{type_name(dtype)}", dtype), dtype, width)

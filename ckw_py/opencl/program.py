@@ -16,6 +16,8 @@ EXTENSIONS = {
     "fp64": ("cl_khr_fp64",),
     "int64_atomics": ("cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"),
     "fp16": ("cl_khr_fp16",),
+    "sub_group_shuffles": ("cl_khr_subgroup_shuffle",),
+    "integer_dot_product": ("cl_khr_integer_dot_product",),
 }
 
 

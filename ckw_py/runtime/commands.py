@@ -26,6 +26,9 @@ class Call:
     scalar_slots: tuple[tuple[int, int], ...] = ()
 
     def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(queue, self.with_arguments(slots), self.items, self.group, None, after)
+
+    def with_arguments(self, slots: list[Any]) -> Any:
         function = self.function
         kernel = function.kernel
         # The public `set_arg` takes 20 µs to find out that its argument is a number.
@@ -38,7 +41,7 @@ class Call:
             kernel._set_arg_buf(position, slots[slot])
         for position, slot in self.memory_slots:
             kernel.set_arg(position, slots[slot])
-        return cl.enqueue_nd_range_kernel(queue, kernel, self.items, self.group, None, after)
+        return kernel
 
 
 class Marker:

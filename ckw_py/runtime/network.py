@@ -25,6 +25,7 @@ from ckw_py.runtime.device import Device
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.loading import Loader
+from ckw_py.runtime.replay import with_replays
 from ckw_py.runtime.schedule import Schedule
 
 
@@ -149,4 +150,7 @@ class LoadedNetwork(CompiledKernel):
         schedule.borrows |= self._session.target.kind == "cpu"  # It works on the weights where they lie.
         starts = [each.layout.offset for each in regions.values()]
         schedule.finish(loader, loader.closed(self._steps, value, starts), value)
+        if self._session.target.command_buffers and self._session.in_order:
+            scratch = {slot for slot, _, _ in schedule.buffers}
+            schedule.commands = list(with_replays(self._session, schedule.commands, len(ports), scratch))
         return schedule

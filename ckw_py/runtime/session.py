@@ -71,6 +71,8 @@ class Session:
         self._allocate_eagerly = pyopencl.tools.ImmediateAllocator(queue, self._flags)
         self.pool = pyopencl.tools.MemoryPool(self._allocate_eagerly)
         self.pool_limit = min(2**30, self.device.global_mem_size // 8)
+        # Command buffers, by the command that replays each. They hold on to the pool's memory.
+        self.recordings: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         _sessions.add(self)
         # Exit handlers run last to first, and this one must come before PoCL's directory is removed.
         atexit.unregister(_settle)
@@ -105,7 +107,7 @@ class Session:
             if ordered and scratch and size <= self.pool_limit // 2:
                 buffer = self.pool.allocate(size)
                 if self.pool.managed_bytes > self.pool_limit:
-                    self.pool.free_held()
+                    self._free_spare_memory()
                 return buffer
             if scratch:
                 self.backlog.room -= size
@@ -114,7 +116,7 @@ class Session:
             try:
                 return self._allocate_eagerly(size)
             except cl.MemoryError:
-                self.pool.free_held()
+                self._free_spare_memory()
                 return self._allocate_eagerly(size)
         except (cl.Error, OverflowError, TypeError) as error:
             raise LimitError(
@@ -132,9 +134,13 @@ class Session:
         self.backlog.room -= image.size
         return image
 
+    def _free_spare_memory(self) -> None:
+        self.recordings.clear()
+        self.pool.free_held()
+
     def failure(self, what: str, error: cl.Error) -> CkwError:
         if error.code in _OUT_OF_MEMORY:
-            self.pool.free_held()
+            self._free_spare_memory()
             return LimitError(f"out of device memory: {self.target.name} could not run {what} ({error})")
         return DeviceError(f"{self.target.name} failed to run {what}: {error}")
 

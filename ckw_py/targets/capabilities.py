@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from string import Template
 from typing import NamedTuple
 
@@ -73,6 +74,8 @@ class Capabilities:
 
     # The lanes that can exchange registers with one another.
     shuffle_lanes: int = 0
+    # Whether those are always that many neighbours. Otherwise a kernel has to ask.
+    fixed_sub_groups: bool = False
     # Whether a work-item can copy to local memory without waiting.
     async_copies: bool = False
     # Whether one instruction copies a whole block, as TMA does.
@@ -81,7 +84,7 @@ class Capabilities:
     matrix_instructions: Mapping[DType, MatrixInstruction] = field(default_factory=dict)
     # Whether there are also larger ones, which read local memory and run in the background.
     async_products: bool = False
-    # Sections that add to cl_templates: "shuffle_xor", and conversions such as "narrow_f16.native2".
+    # Sections that replace or add to cl_templates: "shuffle_xor", and conversions such as "narrow_f16.native2".
     helpers: Mapping[str, Template] = field(default_factory=dict)
     # The f32 operations that are one instruction, where the compiler would take several.
     single_instructions: Mapping[str, str] = field(default_factory=dict)
@@ -98,7 +101,7 @@ class Capabilities:
         flags = {"async_copy": self.async_copies, "async_product": self.async_products}
         flags |= dict.fromkeys(("bulk_copy", "bulk_store"), self.bulk_copies)
         names = {name for name, present in flags.items() if present}
-        return names | {f"shuffle_{self.shuffle_lanes}", *(each.name for each in self.matrix_instructions.values())}
+        return names | {each.name for each in self.matrix_instructions.values()}
 
     def suits_matrix_instructions(self, layout: Layout) -> bool:
         return any(each.repeats_in(layout) for each in self.matrix_instructions.values())
@@ -139,3 +142,9 @@ class Capabilities:
 
     def second_build(self, entry: str, intrinsics: Collection[str], local_bytes: int) -> SecondBuild | None:
         return None
+
+
+@cache
+def standard_capabilities(shuffle_lanes: int) -> Capabilities:
+    """Of a device for which we emit no vendor's instruction."""
+    return Capabilities(shuffle_lanes=shuffle_lanes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ckw_py.errors import ArgumentError
-from ckw_py.targets.capabilities import Capabilities
+from ckw_py.targets.capabilities import Capabilities, standard_capabilities
 from ckw_py.targets.nvidia import cuda
 
 # A CPU driver keeps a group's private data on a thread's stack. This leaves a margin in the usual 8 MiB.
@@ -30,8 +30,6 @@ class Target:
     """Texels across and down; (0, 0) without image support."""
     fp64: bool = True
     int64_atomics: bool = True
-    fp16: bool = False
-    """Whether f16 is converted with `cl_khr_fp16`. That takes rounding to nearest, and subnormal numbers."""
     # Whether fma() is one instruction. On CPUs, and where CL_FP_FMA is absent, it may be a library routine.
     fast_fma: bool = False
     # Whether the compiler can round f32 division and square roots correctly.
@@ -50,6 +48,14 @@ class Target:
     """False where local memory is ordinary memory behind the same cache, so that staging only adds copies."""
     prefers_images: bool = False
     """Whether a product reads its weights faster from an image than from a buffer."""
+    fp16: bool = False
+    """Whether f16 is converted with `cl_khr_fp16`. That takes rounding to nearest, and subnormal numbers."""
+    sub_group_shuffles: bool = False
+    """Whether reductions and changes of layout use `cl_khr_subgroup_shuffle`."""
+    integer_dot_product: bool = False
+    """Whether products of 8-bit integers use `cl_khr_integer_dot_product`."""
+    command_buffers: bool = False
+    """Whether a model's launches are replayed with `cl_khr_command_buffer`."""
     # On a CPU, the most that a program's `private_bytes` may be.
     group_private_bytes: int = GROUP_PRIVATE_BYTES
 
@@ -68,7 +74,9 @@ class Target:
         """What it has beyond plain OpenCL C: `async_copies`, `bulk_copies` (TMA), `async_products` (wgmma), and the
         `matrix_instructions` of its tensor cores by operand type.
         """
-        return cuda.capabilities(self.cuda_arch, self.tma) if self.cuda_arch else _PLAIN
+        if self.cuda_arch:
+            return cuda.capabilities(self.cuda_arch, self.tma)
+        return standard_capabilities(self.sub_group_size if self.sub_group_shuffles else 0)
 
     @staticmethod
     def named(name: str) -> Target:
@@ -79,7 +87,6 @@ class Target:
         raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(each.name for each in _PROFILES)}")
 
 
-_PLAIN = Capabilities()
 # Many GPUs allow no larger group.
 PORTABLE = Target(name="portable", compute_units=16, max_group_size=256)
 

@@ -1,13 +1,16 @@
 """Matrix products of tiles in registers."""
 
+from ckw_py.dtypes import DType, i8, i32, u8
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Symbol
-from ckw_py.ir.statements import Assign
+from ckw_py.ir.statements import Assign, If
 from ckw_py.static.layout import Layout, lane_digits
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
+
+DOT_TERMS = 4
 
 
 def product_layout(left: Value, right: Value) -> Layout:
@@ -25,6 +28,36 @@ def accumulate(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
     layout = product_layout(left, right)
     if (layout.row_digits, layout.column_digits) != (acc.layout.row_digits, acc.layout.column_digits):
         raise AuthorError(f"the product has {layout}, but the accumulator has {acc.layout}; make them the same")
+    if not (may_use_dot(rec, acc.dtype, left.dtype, right.dtype) and right.layout.shape[0] % DOT_TERMS == 0):
+        _by_multiply_adds(rec, acc, left, right)
+        return
+    with rec.capture() as by_dots:
+        _by_dots(rec, acc, left, right)
+    with rec.capture() as plain:
+        _by_multiply_adds(rec, acc, left, right)
+    rec.emit(If(build.feature("integer_dot_product"), tuple(by_dots), tuple(plain)))
+
+
+def may_use_dot(rec: Recorder, accumulator: DType, *operands: DType) -> bool:
+    """A dot product gives one sum, so a CPU does better with its vectors."""
+    offered = rec.target is None or (rec.target.integer_dot_product and rec.target.kind == "gpu")
+    return offered and accumulator is i32 and all(each in (i8, u8) for each in operands)
+
+
+def _by_dots(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
+    width, left_rows, right_rows = acc.registers.vector_width, left.rows(), right.rows()
+    for k in range(0, len(right_rows), DOT_TERMS):
+        columns = [rec.bind(values.join(each)) for each in zip(*right_rows[k : k + DOT_TERMS], strict=True)]
+        for left_row, sum_row in zip(left_rows, acc.rows(), strict=True):
+            row = rec.bind(values.join(left_row[k : k + DOT_TERMS]))
+            for start in range(0, len(sum_row), width):
+                total = sum_row[start][0]
+                assert isinstance(total, Symbol)
+                dots = [build.make("dot", i32, 1, (row, column)) for column in columns[start : start + width]]
+                rec.emit(Assign(total, build.add(total, values.join(values.split(dots)))))
+
+
+def _by_multiply_adds(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
     left_rows, right_rows = (
         arithmetic.coerce(rec, each, acc.dtype, "the accumulator").rows() for each in (left, right)
     )

@@ -1,17 +1,17 @@
 """Reductions over a tile's registers, and across the lanes of a work-group."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 
 from ckw_py.dtypes import INTEGER_RANGE, DType, bool_
-from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.statements import Assign, Call, If, Store
+from ckw_py.ir.statements import Store
 from ckw_py.static.layout import Digit, Layout, register_shape
 from ckw_py.tiles.shapes import matrix_shape, reduced_shape
 from ckw_py.tiles.types import reduced_type
-from ckw_py.writer import arithmetic, values
+from ckw_py.writer import arithmetic, shuffles, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
@@ -37,9 +37,9 @@ def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: b
 
     row_digits, column_digits = value.layout.row_digits, value.layout.column_digits
     crossed = [digit for digit in row_digits * over_rows + column_digits * over_columns if digit.lane_stride]
-    partial = _across_lanes(rec, operation, [vector for row in rows for vector in row], crossed)
+    totals = _across_lanes(rec, operation, [vector for row in rows for vector in row], crossed)
     layout = Layout(() if over_rows else row_digits, () if over_columns else column_digits, value.layout.lane_count)
-    result = values.from_vectors(value.dtype, shape, layout, partial, value.loaded)
+    result = values.from_vectors(value.dtype, shape, layout, totals, value.loaded)
     return result if layout.shape == matrix_shape(shape) else values.transposed(result, shape)
 
 
@@ -85,33 +85,24 @@ def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: li
         return vectors
     group = prod(rec.require_group("a reduction across lanes"))
     scalars = [build.elements(*register) for register in values.split(vectors)]
-    dtype = scalars[0].dtype
-    powers_of_two = all(n.bit_count() == 1 for digit in digits for n in digit)
-    lanes = rec.capabilities.shuffle_lanes
-    if powers_of_two and group % lanes == 0 and dtype.itemsize == 4:
-        symbols = [rec.declare(dtype, 1) for _ in scalars]
-        branches = []
-        for method in (_by_shuffles, _through_local_memory):
-            with rec.capture() as branch:
-                for symbol, total in zip(symbols, method(rec, operation, scalars, digits), strict=True):
-                    rec.emit(Assign(symbol, total))
-            branches.append(tuple(branch))
-        rec.emit(If(build.feature(f"shuffle_{lanes}"), branches[0], branches[1]))
-        results: list[Expr] = list(symbols)
-    else:
-        results = _through_local_memory(rec, operation, scalars, digits)
+    in_memory = partial(_through_local_memory, rec, operation, scalars, digits)
+    spans: dict[int, None] = {}
+    if scalars[0].dtype.itemsize == 4 and all(n.bit_count() == 1 for digit in digits for n in digit):
+        for width in shuffles.widths(rec):
+            span = max((min(size * stride, width) for size, stride in digits if stride < width), default=0)
+            spans |= {span: None} if span and group % span == 0 else {}
+    by_shuffles = partial(_by_shuffles, rec, operation, scalars, digits)
+    results = shuffles.where_possible(rec, scalars, list(spans), by_shuffles, in_memory) if spans else in_memory()
     if prod(digit.size for digit in digits) == group:
         results = [rec.bind(build.apply("uniform", result)) for result in results]
     return results
 
 
-def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
+def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit], span: int) -> list[Expr]:
     between_sub_groups = []
     for size, stride in digits:
-        while size > 1 and stride < rec.capabilities.shuffle_lanes:
-            others = [rec.declare(scalar.dtype, 1) for scalar in scalars]
-            for scalar, other in zip(scalars, others, strict=True):
-                rec.emit(Call("shuffle_xor", (scalar, build.index(stride)), (other,), collective=author_location()))
+        while size > 1 and stride < span:
+            others = [shuffles.from_peer(rec, scalar, build.index(stride)) for scalar in scalars]
             scalars = [_tree(rec, operation, pair) for pair in zip(scalars, others, strict=True)]
             size, stride = size // 2, stride * 2
         if size > 1:

@@ -6,7 +6,7 @@
 typedef struct ckw_device {
     cl_context context;
     cl_device_id id;
-    int is_cpu, cuda_arch, tma, fp64, int64_atomics, exact_division, needs_cbs;
+    int is_cpu, cuda_arch, tma, fp64, int64_atomics, fp16, shuffles, integer_dot, exact_division, needs_cbs;
     cl_bool images;
     cl_uint compute_units, address_bits;
     cl_ulong local_bytes, largest_buffer;
@@ -15,17 +15,38 @@ typedef struct ckw_device {
 
 $describe_nvidia
 
+/* One extension's name may be the start of another's. */
+static int ckw_lists(const char *text, const char *name) {
+    while ((text = strstr(text, name)) != NULL)
+        if (*(text += strlen(name)) == ' ' || !*text) return 1;
+    return 0;
+}
+
+/* A CPU's conversions keep subnormal numbers, even where its driver does not promise that of f16 arithmetic. */
+static int ckw_converts_f16_exactly(const ckw_device *device) {
+    const cl_device_info half_fp_config = 0x1033; /* It is in cl_ext.h. */
+    const cl_device_fp_config needed = CL_FP_ROUND_TO_NEAREST | CL_FP_INF_NAN | (device->is_cpu ? 0 : CL_FP_DENORM);
+    cl_device_fp_config offered = 0;
+    clGetDeviceInfo(device->id, half_fp_config, CKW_INTO(offered));
+    return (offered & needed) == needed;
+}
+
 static ckw_status ckw_read_extensions(ckw_device *device, const char *platform_name, int driver, ckw_error *error) {
     size_t size = 0;
-    char *text, profile[64];
+    char *text, profile[64], version[1024];
     cl_int code;
-    int takes_ptx, int64;
+    int takes_ptx, int64, has_c3;
     CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_PROFILE, CKW_INTO(profile)));
+    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_VERSION, CKW_INTO(version)));
+    has_c3 = atoi(version + strlen("OpenCL")) >= 3;
     CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size));
     if (!(text = (char *)calloc(size + 1, 1))) return ckw_no_memory(error);
     code = clGetDeviceInfo(device->id, CL_DEVICE_EXTENSIONS, size, text, NULL);
     device->fp64 = strstr(text, "cl_khr_fp64") != NULL;
     device->int64_atomics = strstr(text, "cl_khr_int64_base_atomics") && strstr(text, "cl_khr_int64_extended_atomics");
+    device->fp16 = strstr(text, "cl_khr_fp16") && ckw_converts_f16_exactly(device);
+    device->shuffles = has_c3 && ckw_lists(text, "cl_khr_subgroup_shuffle");
+    device->integer_dot = has_c3 && ckw_lists(text, "cl_khr_integer_dot_product");
     int64 = strcmp(profile, "EMBEDDED_PROFILE") || strstr(text, "cles_khr_int64");
     /* PoCL's CUDA device lists the extension too, but does not build our PTX. */
     takes_ptx = !strcmp(platform_name, "NVIDIA CUDA") && strstr(text, "cl_nv_device_attribute_query");
@@ -60,8 +81,8 @@ static ckw_status ckw_open_device(ckw_device *device, cl_context context, cl_dev
     CKW_CL(clGetDeviceInfo(id, CL_DRIVER_VERSION, CKW_INTO(driver)));
     CKW_CL(clGetDeviceInfo(id, CL_DEVICE_PLATFORM, CKW_INTO(platform)));
     CKW_CL(clGetPlatformInfo(platform, CL_PLATFORM_NAME, CKW_INTO(platform_name)));
-    CKW_TRY(ckw_read_extensions(device, platform_name, atoi(driver), error));
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
+    CKW_TRY(ckw_read_extensions(device, platform_name, atoi(driver), error));
     device->exact_division = (rounding & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     device->needs_cbs = !strcmp(platform_name, "Portable Computing Language") && atoi(driver) >= 4;
     return CKW_OK;

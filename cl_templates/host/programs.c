@@ -7,7 +7,8 @@ typedef struct ckw_program {
     const char *entry, *options;
     const char *const *lines; /* These two lists end with NULL. */
     const char *const *edits; /* old and new text in turn, for the second build */
-    int fp64, int64_atomics, images, exact_division, barriers, cpu_only, tma, least_arch, most_arch;
+    int fp64, int64_atomics, fp16, shuffles, integer_dot, images, exact_division;
+    int barriers, cpu_only, tma, least_arch, most_arch;
     size_t pointers, number_bytes; /* among its parameters */
     int64_t local_bytes, extra_items, scratch_bytes_per_group;
     int64_t group[3]; /* zeros if any group will do */
@@ -35,6 +36,9 @@ static ckw_status ckw_check_program(const ckw_device *device, const ckw_program 
     const size_t parameter_bytes = program->pointers * (device->address_bits / 8) + program->number_bytes;
     const char *lacking = program->fp64 && !device->fp64 ? "cl_khr_fp64"
         : program->int64_atomics && !device->int64_atomics ? "64-bit atomics"
+        : program->fp16 && !device->fp16 ? "cl_khr_fp16 with exact conversions"
+        : program->shuffles && !device->shuffles ? "cl_khr_subgroup_shuffle"
+        : program->integer_dot && !device->integer_dot ? "cl_khr_integer_dot_product"
         : program->images && !device->images ? "images"
         : program->exact_division && !device->exact_division ? "correctly rounded division" : NULL;
     int axis, fits = group[0] * group[1] * group[2] + program->extra_items <= (int64_t)device->max_group;

@@ -9,10 +9,15 @@ import pyopencl as cl
 from pyopencl.characterize import get_pocl_version
 
 from ckw_py.errors import DeviceError
+from ckw_py.opencl.program import EXTENSIONS
 from ckw_py.runtime.driver import forks, pinning, pocl, probe, stacks
 from ckw_py.runtime.driver.environment import default_variable
 from ckw_py.targets.nvidia import cuda
 from ckw_py.targets.target import Target
+
+_FP = cl.device_fp_config
+# Every GPU of Intel's has sub-groups of this size among others. Its compiler chooses for each kernel.
+_INTEL_SUB_GROUP = 16
 
 
 def is_simulator(device: cl.Device) -> bool:
@@ -28,8 +33,11 @@ def label(device: cl.Device) -> str:
 
 
 def target_of(device: cl.Device) -> Target:
-    on_cpu = kind_of(device) == "cpu"
-    extensions = device.extensions.split()
+    on_cpu, extensions = kind_of(device) == "cpu", set(device.extensions.split())
+    listed = {need: extensions.issuperset(names) for need, names in EXTENSIONS.items()}
+    has_c3 = _major_version(device) >= 3
+    # PoCL makes each shuffle on a CPU from memory and barriers, as our own path does once for many.
+    shuffles = has_c3 and listed["sub_group_shuffles"] and not (on_cpu and pocl.is_pocl(device))
     plain = Target(
         name=device.name.strip(),
         kind="cpu" if on_cpu else "gpu",
@@ -38,15 +46,53 @@ def target_of(device: cl.Device) -> Target:
         local_memory_bytes=device.local_mem_size,
         vector_bytes=max(16, 4 * device.native_vector_width_float) if on_cpu else 16,
         max_image_shape=(device.image2d_max_width, device.image2d_max_height) if device.image_support else (0, 0),
-        fp64="cl_khr_fp64" in extensions,
-        int64_atomics={"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= set(extensions),
-        fast_fma=not on_cpu and bool(device.single_fp_config & cl.device_fp_config.FMA),
-        exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        fp64=listed["fp64"],
+        int64_atomics=listed["int64_atomics"],
+        fast_fma=not on_cpu and bool(device.single_fp_config & _FP.FMA),
+        exact_division=bool(device.single_fp_config & _FP.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        sub_group_size=_sub_group_size(device, extensions, shuffles),
         vector_swizzles=not is_simulator(device),
         max_parameter_bytes=device.max_parameter_size,
+        real_local_memory=on_cpu or is_simulator(device) or device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        prefers_images=bool(device.image_support) and _is_mali_or_adreno(device),
+        fp16=listed["fp16"] and not is_simulator(device) and _converts_f16_exactly(device),
+        sub_group_shuffles=shuffles,
+        integer_dot_product=has_c3 and listed["integer_dot_product"],
+        command_buffers="cl_khr_command_buffer" in extensions,
         group_private_bytes=stacks.group_private_bytes(device),
     )
     return replace(plain, **cuda.describe(device))
+
+
+def _major_version(device: cl.Device) -> int:
+    return int(device.version.split()[1].partition(".")[0])
+
+
+def _converts_f16_exactly(device: cl.Device) -> bool:
+    # A CPU's conversions keep subnormal numbers, even where its driver does not promise that of f16 arithmetic.
+    needed = _FP.ROUND_TO_NEAREST | _FP.INF_NAN | (_FP.DENORM if kind_of(device) == "gpu" else 0)
+    return device.half_fp_config & needed == needed
+
+
+def _is_mali_or_adreno(device: cl.Device) -> bool:
+    # Mesa names an Adreno by its number alone, as in FD740.
+    return any(
+        word in f"{device.name} {device.vendor}".lower() for word in ("mali", "immortalis", "adreno", "qualcomm")
+    )
+
+
+def _sub_group_size(device: cl.Device, extensions: set[str], shuffles: bool) -> int:
+    """The likeliest. No result depends on it."""
+    size = Target.sub_group_size
+    if kind_of(device) == "cpu":
+        size = device.native_vector_width_float if shuffles else size
+    elif "cl_amd_device_attribute_query" in extensions:
+        size = device.wavefront_width_amd
+    elif "cl_intel_required_subgroup_size" in extensions:
+        size = _INTEL_SUB_GROUP
+    elif _major_version(device) >= 3 and not is_simulator(device):
+        size = device.preferred_work_group_size_multiple
+    return size if size.bit_count() == 1 else Target.sub_group_size
 
 
 def installed() -> tuple[cl.Device, ...]:

@@ -40,17 +40,22 @@ def install() -> Path:
     """Put PoCL and a linker beside PyOpenCL, and say where. Processes that list their devices afterwards see it."""
     if not _can_install() or not find_spec("rattler"):
         raise DeviceError(f"this Python cannot install a driver as it stands; {advice()}")
-    import asyncio
-
     prefix = _LIBRARIES / "conda-forge-pocl"
     try:
-        with tempfile.TemporaryDirectory(dir=_LIBRARIES) as downloads:
-            asyncio.run(_fetch(prefix, Path(downloads)))
+        fetch_pocl(prefix)
         # This comes last, so that the loader never sees half a driver.
         replace_whole(prefix.with_suffix(".icd"), (prefix / "etc/OpenCL/vendors/pocl.icd").read_bytes())
     except Exception as error:  # Rattler's errors share no narrower base.
         raise DeviceError(f"PoCL could not be installed from conda-forge into {prefix}: {error}") from error
     return prefix
+
+
+def fetch_pocl(prefix: Path) -> None:
+    """Unpack conda-forge's PoCL and a linker in `prefix`. It takes py-rattler."""
+    import asyncio
+
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+        asyncio.run(_fetch(prefix, Path(downloads)))
 
 
 async def _fetch(prefix: Path, downloads: Path) -> None:

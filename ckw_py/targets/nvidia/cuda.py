@@ -74,6 +74,7 @@ def capabilities(arch: int, driver_has_tma: bool) -> Cuda:
     helpers = templates("helpers.cl", package=__package__)
     return Cuda(
         shuffle_lanes=ptx.WARP * (arch >= _VOLTA),
+        fixed_sub_groups=True,
         async_copies=arch >= _AMPERE,
         bulk_copies=arch == HOPPER and driver_has_tma,
         matrix_instructions=matrix.MMA_SYNC if arch >= _AMPERE else {},

@@ -1,12 +1,15 @@
-"""Changes of a tile's layout, by way of the writer's own memory."""
+"""Changes of a tile's layout, by shuffles or by way of the writer's own memory."""
 
 from dataclasses import replace
+from math import prod
 
 from ckw_py import dtypes
+from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
 from ckw_py.ir.local import Arrangement
-from ckw_py.static.layout import Layout
-from ckw_py.writer import arithmetic, values
+from ckw_py.static.layout import Layout, lane_digits, register_shape, vector_width
+from ckw_py.writer import arithmetic, shuffles, values
+from ckw_py.writer.lane_moves import LaneMove
 from ckw_py.writer.memory.access import guarded
 from ckw_py.writer.memory.staged import LocalBlock
 from ckw_py.writer.recorder import Recorder
@@ -24,7 +27,25 @@ def to_layout(rec: Recorder, value: Value, layout: Layout) -> Value:
         arithmetic.before_widening(rec, each, value.dtype) for each in value.vectors()
     )
     stored = value.dtype if is_exact else dtypes.compute_type(value.dtype)
-    rows, columns = layout.shape
+    move = LaneMove.between(have, layout) if have.lane_count > 1 and stored.itemsize == 4 else None
+    if move is None or move.span > shuffles.widths(rec)[0] or have.lane_count % move.span:
+        return _through_memory(rec, value, layout, stored)
+    width = vector_width(layout)
+    like = [build.const(stored, 0, width)] * (prod(register_shape(layout)) // width)
+    vectors = shuffles.where_possible(
+        rec,
+        like,
+        [move.span],
+        lambda _: move.apply(rec, value),
+        lambda: _through_memory(rec, value, layout, stored).vectors(),
+    )
+    if not lane_digits(layout.row_digits + layout.column_digits):
+        vectors = [rec.bind(build.apply("uniform", each)) for each in vectors]
+    return values.from_vectors(value.dtype, value.shape, layout, vectors, value.loaded)
+
+
+def _through_memory(rec: Recorder, value: Value, layout: Layout, stored: dtypes.DType) -> Value:
+    have, (rows, columns) = value.layout, layout.shape
     is_shared = have.lane_count > 1
     # The odd row length spreads a column over the banks.
     pitch = columns | 1 if is_shared and min(rows, columns) > 1 else columns

@@ -84,7 +84,8 @@ def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
 
 def _by_arithmetic(rec: Recorder, acc: Value, left: LocalBlock, right: LocalBlock, unrolled: bool) -> None:
     depth, layout = right.shape[0], acc.layout
-    along_k = unrolled and (not left.transposed or right.transposed)
+    by_dots = rec.target is not None and products.may_use_dot(rec, acc.dtype, left.dtype, right.dtype)
+    along_k = by_dots or (unrolled and (not left.transposed or right.transposed))
     step = gcd(depth, 4, left.arrangement.chunk, right.arrangement.chunk) if along_k else 1
     bounds = ZERO, build.index(depth), build.index(step)
     k, summed = Symbol(i64, 1, facts.of_counter(*bounds), next(rec.ids), "inner"), tidy((Digit(step),))
