@@ -120,7 +120,7 @@ class Expressions:
         if node.kind.endswith("_id"):
             return Text(f"({type_name(dtype)}){self._preamble.work_item_id(node.kind, node.axis)}", UNARY, dtype)
         if node.kind == "feature":
-            return Text(f"{self._preamble.sub_groups_span()}({build.shuffled_lanes(node)})", ATOM, dtype)
+            return Text(f"ckw_span % {build.shuffled_lanes(node)} == 0", COMPARISON, dtype)
         name = self._interface.value(node, i64 if node.kind == "offset" else dtype)
         return Text(f"(bool){name}", UNARY, dtype) if dtype is bool_ else Text(name, ATOM, dtype)
 

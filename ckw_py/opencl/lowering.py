@@ -102,7 +102,7 @@ def lower_kernel(
         + ",".join(f"\n    {line}" for line in declarations)
         + ")",
         "{",
-        *(f"    {line}" for line in interface.opening(most_slots, twice)),
+        *(f"    {line}" for line in (*interface.opening(most_slots, twice), *preamble.opening())),
         *code.listing.lines(),
         "}",
     ]

@@ -26,9 +26,9 @@ _COMBINED = {
 class Preamble:
     def __init__(self, target: Target, shuffling_group: tuple[int, ...] | None) -> None:
         """`shuffling_group` is the work-group of a kernel that takes its work-items' numbers from their sub-groups."""
-        self.shuffling_group = shuffling_group
+        self._shuffling_group = shuffling_group
         self.definitions: dict[str, str] = {}
-        self.needs: set[str] = set()
+        self.needs = {"sub_group_shuffles"} if shuffling_group else set()
         self.intrinsics: set[str] = set()
         self._target, self._capabilities = target, target.capabilities
         self._sections = {**templates(*_FILES), **target.capabilities.helpers}
@@ -78,17 +78,17 @@ class Preamble:
         scalar = self.define(f"instruction_of_{arity}", f"{operation}_float", INSTRUCTION=instruction)
         return self.by_elements(operation, scalar, dtypes.f32, width, arity)
 
-    def sub_groups_span(self) -> str:
-        assert self.shuffling_group is not None
-        self.needs.add("sub_group_shuffles")
-        return self.define("sub_groups_span", "sub_groups_span", ITEMS=prod(self.shuffling_group))
+    def opening(self) -> list[str]:
+        """The kernel's lines that declare `ckw_lane` and `ckw_span`, if it needs them."""
+        if self._shuffling_group is None:
+            return []
+        return self._sections["sub_group_numbers"].substitute(ITEMS=prod(self._shuffling_group)).splitlines()
 
     def work_item_id(self, kind: str, axis: int) -> str:
-        group = self.shuffling_group
+        group = self._shuffling_group
         if group is None or kind == "group_id" or axis >= len(group):
             return f"get_{kind}({axis})"
-        function = self.define("local_id", "local_id", SPAN=self.sub_groups_span())
-        local = f"{function}({axis}, {prod(group[:axis])}, {group[axis]})"
+        local = f"(ckw_lane / {prod(group[:axis])} % {group[axis]})" if len(group) > 1 else "ckw_lane"
         return local if kind == "local_id" else f"(get_group_id({axis}) * {group[axis]} + {local})"
 
     def doubled(self, dtype: DType, width: int) -> str:

@@ -46,7 +46,7 @@ def test_elements_that_move_as_one_word_are_seen_one_at_a_time(device):
 @pytest.fixture(params=[False, True], ids=["by_integers", "by_fma"])
 def loose_device(device, monkeypatch, request):
     """Its own quotients and roots are as inexact as OpenCL allows."""
-    sections = templates("numeric.cl", "gpu.cl", "cpu.cl")
+    sections = templates("numeric.cl", "gpu.cl", "cpu.cl", "sub_groups.cl")
     for name, exact in [("divide.f", "near = a / b"), ("sqrt.f", "near = sqrt(x)")]:
         assert exact in sections[name].template
         loose = sections[name].template.replace(exact, f"{exact} * (1.0f - 0x1p-23f)")

@@ -103,6 +103,8 @@ class GpuLowering(Lowering):
             and inner % instruction.k == 0
         ):
             return instruction.operand_type
+        if self.target.integer_dot_product and all(each.dtype is dtypes.i8 for each in product.operands[1:3]):
+            return dtypes.i8
         return compute_type(product.dtype)
 
     def _plain(self, product: Node, side: int) -> tuple[Node, bool] | None:
