@@ -28,6 +28,7 @@ class Setting(NamedTuple):
     large: int = 9
     group: int | None = None
     lanes: bool = False
+    types: tuple = model.TYPES
 
 
 @functools.cache
@@ -146,3 +147,7 @@ def differences(device, programs, setting):
         elif "_of_" in name and model.differing(array.base, wanted[name].base).any():
             report[int(name.split("_")[-1])] = f"{name} is\n{array}\nnot\n{wanted[name]}"
     return report
+
+
+def types_of(device):
+    return tuple(each for each in model.TYPES if each is not ckw.f64 or device.target.fp64)

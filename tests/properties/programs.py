@@ -168,10 +168,10 @@ class Arithmetic(Program):
 
 class TileProgram(Arithmetic):
     def generate(self):
-        rows, columns, dtype = self.between(1, 3), self.pick(*_WIDTHS), self.pick(*model.TYPES)
+        rows, columns, dtype = self.between(1, 3), self.pick(*_WIDTHS), self.pick(*self.setting.types)
         for _ in range(3):
             shape = self.pick((rows, columns), (columns,), (rows, columns), (rows, 1), ())
-            self.add(f"data({self.pick(dtype, self.pick(*model.TYPES))}, {shape}, {self.between(0, COLUMNS)})")
+            self.add(f"data({self.pick(dtype, self.pick(*self.setting.types))}, {shape}, {self.between(0, COLUMNS)})")
         return self.finish(self.between(5, 12))
 
     def number(self):
@@ -194,8 +194,8 @@ class TileProgram(Arithmetic):
         return self.pick(f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})")
 
     def cast(self, a):
-        dtype = self.pick(*model.TYPES)
-        twin = self.pick(*(each for each in model.TYPES[1:] if each.itemsize == self.value(a).dtype.itemsize))
+        dtype = self.pick(*self.setting.types)
+        twin = self.pick(*(each for each in self.setting.types[1:] if each.itemsize == self.value(a).dtype.itemsize))
         # The bits of a NaN differ between processors.
         bits = f"ckw.where({a} == {a}, {a}, False).view({twin})"
         return self.pick(f"{a}.astype({dtype})", f"{a}.astype({dtype}, saturate=True)", bits)
@@ -245,7 +245,7 @@ class SamplerProgram(Program):
     """Loads through one sampler, and may store through another."""
 
     def generate(self):
-        self.dtype, self.rank = self.pick(ckw.f32, *model.TYPES), self.pick(2, 1, 2, 3, 4, 5)
+        self.dtype, self.rank = self.pick(ckw.f32, *self.setting.types), self.pick(2, 1, 2, 3, 4, 5)
         if self.setting.lanes:
             rows, columns = self.pick((1, 4), (2, 2), (4, 1)) if self.rank > 1 else (1, 4)
             run = self.pick(1, 2, 4)

@@ -62,7 +62,7 @@ def shrink(device, text, report):
 
 def count_matches(device, programs):
     matches = 0
-    for text in programs:
+    for text in programs if device.target.fp64 else [each.replace("f64", "f32") for each in programs]:
         print(text, end="\n\n")  # pytest shows it if the lowering raises, or Oclgrind finds something.
         with contextlib.suppress(*UNCOMPARED):
             if report := difference(device, text):

@@ -13,6 +13,7 @@ from ckw_py.ir.expr import Const
 
 from . import model
 from .effort import IS_LONG
+from .harness import types_of
 from .model import MODEL_NAMES, REAL_NAMES, TYPES
 
 OPERATORS = ("+", "-", "*", "//", "%", "&", "|", "^", "<<", ">>", "<", "<=", ">", ">=", "==", "!=")
@@ -80,10 +81,10 @@ def computed(device, dtype, width):
     """The device's results by text, in two rows: from scalars, and from vectors."""
     pairs, wanted = pairs_of(dtype), meaningful(dtype)
     count = pairs.shape[1]
-    texts = {kind: [text for text in wanted if wanted[text].dtype is kind] for kind in TYPES}
+    texts = {kind: [text for text in wanted if wanted[text].dtype is kind] for kind in types_of(device)}
     w = ckw.KernelWriter(f"table_{dtype}")
     source = w.input("pairs", dtype, pairs.shape)
-    outputs = {kind: w.output(f"as_{kind}", kind, (len(texts[kind]), 2, count)) for kind in TYPES if texts[kind]}
+    outputs = {kind: w.output(f"as_{kind}", kind, (len(texts[kind]), 2, count)) for kind in texts if texts[kind]}
     w.launch(count)
 
     def record(row, lanes, x):
@@ -131,6 +132,8 @@ def complaints(text, pairs, found, wanted, ulps=0):
 def test_the_device_agrees_with_numpy(device, dtype, width):
     found, pairs, cases, wrong = computed(device, dtype, width), pairs_of(dtype), cases_of(dtype), []
     for text, result in meaningful(dtype).items():
+        if result.dtype not in types_of(device):
+            continue
         with np.errstate(all="ignore"):
             wanted = result.stored()
         ulps = 0 if text in INEXACT and device.target.exact_division else cases[text]
@@ -180,7 +183,7 @@ def test_what_numpy_refuses_is_refused(dtype):
 def test_literals_and_scalar_arguments_keep_every_bit(device):
     w = ckw.KernelWriter("literals")
     w.launch(1)
-    values = {dtype: model.special_values(dtype) for dtype in TYPES}
+    values = {dtype: model.special_values(dtype) for dtype in types_of(device)}
     for dtype, array in values.items():
         output = w.output(f"as_{dtype}", dtype, (2, len(array) + 1))
         output.sampler(len(array)).store((0, 0), w.constant(array))

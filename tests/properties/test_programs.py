@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from . import effort
-from .harness import Setting, differences
+from .harness import Setting, differences, types_of
 from .programs import IndexProgram, SamplerProgram, TileProgram, programs
 
 SHARD = 40
@@ -74,6 +74,7 @@ def shrink(device, program, report, setting):
 )
 def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
+    setting = setting._replace(types=types_of(device))
     drawn = iter(draw_distinct(programs(kind, setting), shard))
     while batch := list(itertools.islice(drawn, PER_KERNEL[kind])):
         for number, report in differences(device, batch, setting).items():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pyopencl as cl
@@ -93,6 +94,44 @@ def test_ptx_needs_nvidias_platform_and_tma_its_driver_560(device, platform, dri
     target = discovery.target_of(Posing(device, platform, **answers, **hopper))
     assert target.cuda_arch == arch
     assert target.tma == tma if arch else target.local_memory_bytes == 49152
+
+
+FP = cl.device_fp_config
+PLAIN_GPU = {
+    "name": "Some GPU",
+    "vendor": "Someone",
+    "type": cl.device_type.GPU,
+    "version": "OpenCL 3.0 posed",
+    "extensions": "cl_khr_fp16 cl_khr_subgroup_shuffle cl_khr_integer_dot_product",
+    "image_support": True,
+    "local_mem_type": cl.device_local_mem_type.LOCAL,
+    "preferred_work_group_size_multiple": 16,
+    "single_fp_config": FP.FMA,
+    "half_fp_config": FP.ROUND_TO_NEAREST | FP.INF_NAN | FP.DENORM,
+}
+NO_EXTENSIONS = {"fp16": False, "sub_group_shuffles": False, "integer_dot_product": False}
+
+
+@pytest.mark.parametrize(
+    ("answers", "changes"),
+    [
+        ({"single_fp_config": FP.INF_NAN}, {"fast_fma": False}),
+        ({"half_fp_config": FP.ROUND_TO_NEAREST | FP.INF_NAN}, {"fp16": False}),
+        ({"local_mem_type": cl.device_local_mem_type.GLOBAL}, {"real_local_memory": False}),
+        ({"name": "Mali-G610 r0p0"}, {"name": "Mali-G610 r0p0", "prefers_images": True}),
+        ({"vendor": "QUALCOMM"}, {"prefers_images": True}),
+        ({"preferred_work_group_size_multiple": 48}, {"sub_group_size": 32}),
+        ({"extensions": "cl_khr_subgroup_shuffle_relative"}, NO_EXTENSIONS),
+        (
+            {"extensions": "cl_amd_device_attribute_query", "wavefront_width_amd": 64},
+            NO_EXTENSIONS | {"sub_group_size": 64},
+        ),
+        ({"version": "OpenCL 2.0 posed"}, NO_EXTENSIONS | {"fp16": True, "sub_group_size": 32}),
+    ],
+)
+def test_what_a_gpus_answers_change_in_its_target(device, answers, changes):
+    usual, other = (discovery.target_of(Posing(device, "Some driver", **PLAIN_GPU | each)) for each in ({}, answers))
+    assert other != usual and other == replace(usual, **changes)
 
 
 def test_embedded_profile_needs_64_bit_integers(device, monkeypatch):

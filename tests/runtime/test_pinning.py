@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from ckw_py.runtime.driver import pocl
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux places threads")
 
 PLACES = """
@@ -18,14 +20,18 @@ print(json.dumps([running, places()]))
 
 
 def places(run_python, prelude="", **variables):
-    return json.loads(run_python(prelude + PLACES, CKW_DEVICE="cpu", **variables).splitlines()[-1])
+    return json.loads(run_python(prelude + PLACES, **variables).splitlines()[-1])
 
 
 @pytest.fixture
 def cores(device):
     allowed = sorted(os.sched_getaffinity(0))
-    if device.target.kind != "cpu" or not 1 < len(allowed) <= 8 or device.target.compute_units != len(allowed):
-        pytest.skip("needs a CPU device with a thread for each of a few cores")
+    if (
+        not pocl.is_pocl(device.queue.device)
+        or not 1 < len(allowed) <= 8
+        or device.target.compute_units != len(allowed)
+    ):
+        pytest.skip("needs PoCL with a thread for each of a few cores")
     return allowed
 
 

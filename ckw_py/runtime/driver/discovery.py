@@ -1,7 +1,7 @@
 """Which devices there are, what each can do, and which of them the user asks for."""
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 
@@ -35,9 +35,9 @@ def label(device: cl.Device) -> str:
 def target_of(device: cl.Device) -> Target:
     on_cpu, extensions = kind_of(device) == "cpu", set(device.extensions.split())
     listed = {need: extensions.issuperset(names) for need, names in EXTENSIONS.items()}
-    has_c3 = _major_version(device) >= 3
+    has_c3, on_pocl = _major_version(device) >= 3, on_cpu and pocl.is_pocl(device)
     # PoCL makes each shuffle on a CPU from memory and barriers, as our own path does once for many.
-    shuffles = has_c3 and listed["sub_group_shuffles"] and not (on_cpu and pocl.is_pocl(device))
+    shuffles = has_c3 and listed["sub_group_shuffles"] and not on_pocl
     plain = Target(
         name=device.name.strip(),
         kind="cpu" if on_cpu else "gpu",
@@ -55,7 +55,7 @@ def target_of(device: cl.Device) -> Target:
         max_parameter_bytes=device.max_parameter_size,
         real_local_memory=on_cpu or is_simulator(device) or device.local_mem_type == cl.device_local_mem_type.LOCAL,
         prefers_images=bool(device.image_support) and _is_mali_or_adreno(device),
-        fp16=listed["fp16"] and not is_simulator(device) and _converts_f16_exactly(device),
+        fp16=listed["fp16"] and not (on_pocl or is_simulator(device)) and _converts_f16_exactly(device),
         sub_group_shuffles=shuffles,
         integer_dot_product=has_c3 and listed["integer_dot_product"],
         command_buffers="cl_khr_command_buffer" in extensions,
@@ -91,7 +91,8 @@ def _sub_group_size(device: cl.Device, extensions: set[str], shuffles: bool) -> 
     elif "cl_intel_required_subgroup_size" in extensions:
         size = _INTEL_SUB_GROUP
     elif _major_version(device) >= 3 and not is_simulator(device):
-        size = device.preferred_work_group_size_multiple
+        with suppress(cl.Error):
+            size = device.preferred_work_group_size_multiple
     return size if size.bit_count() == 1 else Target.sub_group_size
 
 
