@@ -47,7 +47,8 @@ class Replay:
         scratch = [slots[slot] for slot in self._scratch]
         if not all(isinstance(each, pyopencl.tools.PooledBuffer) for each in scratch):
             return None
-        handles, recording = [each.int_ptr for each in scratch], self._recordings.get(self)
+        handles = [each.int_ptr for each in scratch]
+        recording: _Recording | None = self._recordings.get(self)
         # Recording waits for a second run, since sizes that keep growing never have one.
         if recording is None or recording.handles != handles:
             self._recordings[self] = _Recording(handles)
@@ -62,8 +63,8 @@ class Replay:
         # Not every driver takes a command buffer again while it is still running.
         if recording.event is None or is_finished(recording.event):
             with suppress(Refused):
-                recording.event = recording.buffer.enqueue(after or ())
-                return recording.event
+                recording.event = event = recording.buffer.enqueue(after or ())
+                return event
         return None
 
     def _record(self, queue: cl.CommandQueue, slots: list[Any]) -> CommandBuffer:

@@ -76,7 +76,9 @@ def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
     setting = setting._replace(types=types_of(device))
     drawn = iter(draw_distinct(programs(kind, setting), shard))
-    while batch := list(itertools.islice(drawn, PER_KERNEL[kind])):
+    # Their time to build grows much faster than a kernel's length.
+    size = 2 if device.queue.device.platform.name in ("rusticl", "Intel(R) OpenCL") else PER_KERNEL[kind]
+    while batch := list(itertools.islice(drawn, size)):
         for number, report in differences(device, batch, setting).items():
             pytest.fail(shrink(device, batch[number], report, setting), pytrace=False)
         record_property("programs", len(batch))

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import ckw_py as ckw
+from ckw_py.runtime.driver import pocl
 
 from . import kernels
 
@@ -199,7 +200,8 @@ def test_device_offset_past_31_bits(device):
 def test_a_cpu_works_on_numpy_memory_itself(device, shift):
     if device.target.kind != "cpu":
         pytest.skip("only a CPU shares the host's memory")
-    a, c = (np.ones((512, 1024), np.float32)[:, :512] for _ in range(2))
+    # Only PoCL is known to leave the gaps in an output alone.
+    a, c = (np.ones((512, n), np.float32)[:, :512] for n in (1024, 1024 if pocl.is_pocl(device.queue.device) else 512))
     shift(a, 1, c)
     tracemalloc.start()
     launch = shift.bind(a, 2, c)

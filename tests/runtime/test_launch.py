@@ -90,16 +90,17 @@ def test_a_write_waits_for_an_earlier_read(device, shift, queue):
 
 
 def test_callers_own_context(device):
-    queue = cl.CommandQueue(cl.Context([device.queue.device]))
+    context = cl.Context([device.queue.device])  # Intel's CPU runtime forgets one that only a queue holds.
+    queue = cl.CommandQueue(context)
     c = ckw.Device(queue).compile(kernels.shift())(filled(queue, 1), 2)
     assert c.queue is queue
     assert (c.get() == 3).all()
 
 
 def test_bad_queue_or_events(device, shift):
-    launch = shift.bind(filled(device.queue, 1), 1)
+    launch, other = shift.bind(filled(device.queue, 1), 1), cl.Context([device.queue.device])
     with pytest.raises(ArgumentError, match="queue must be"):
-        launch(queue=cl.CommandQueue(cl.Context([device.queue.device])))
+        launch(queue=cl.CommandQueue(other))
     with pytest.raises(ArgumentError, match="wait_for must be"):
         launch(wait_for=[3])
 
