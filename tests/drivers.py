@@ -87,8 +87,8 @@ def main(name="", *arguments):
         sys.exit(f"name a driver: {', '.join(INSTALLERS)}")
     folder = provide(name)
     command = [sys.executable, "-m", "pytest", "-n", "auto", "--dist", "worksteal", *arguments]
-    # The wheel's PoCL is listed too, so the selector has to rule it out.
-    selectors = {"intel": "Intel(R) OpenCL", "rusticl": "rusticl", "pocl": "conda"}
+    # The wheel's PoCL is listed too. Its device is named "pthread-", and a newer one's "cpu-".
+    selectors = {"intel": "Intel(R) OpenCL", "rusticl": "rusticl", "pocl": "cpu-"}
     variables = {"OCL_ICD_VENDORS": str(folder / "vendors"), "CKW_DEVICE": selectors[name]}
     if name == "intel":
         variables["LD_LIBRARY_PATH"] = os.pathsep.join(
