@@ -1,7 +1,7 @@
 """From a plan to its list of commands, which Python's runtime and exported C both carry out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from ckw_py.kernel import Kernel, lower
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.launching.steps import BoundStep, Region, bind
-from ckw_py.opencl.program import FAULT_RECORD_LENGTH, Program
+from ckw_py.opencl.program import FAULT_RECORD_LENGTH, OPTIONAL_NEEDS, Program
 from ckw_py.plan import Plan
 from ckw_py.sizes import maximum
 from ckw_py.targets.target import Target
@@ -125,8 +125,9 @@ class Lister:
     def _launch(self, bound: BoundStep) -> Iterator[Command]:
         kernel, variant = bound.kernel, bound.variant(self.targets[0], self.checked)
         program, arguments = self.lower(kernel, self.targets[0], variant), []
-        for target in self.targets:
-            limits.check_program(kernel, program, target)
+        limits.check_program(kernel, program, self.targets[0])
+        for target in self.targets[1:]:
+            limits.check_program(kernel, replace(program, needs=program.needs - OPTIONAL_NEEDS), target)
         groups = prod(limits.count_groups(kernel.name, bound.items, kernel.launch.group)) if kernel.launch.group else 0
         for each in program.parameters:
             if each.kind in ("buffer", "image"):

@@ -19,6 +19,8 @@ EXTENSIONS = {
     "sub_group_shuffles": ("cl_khr_subgroup_shuffle",),
     "integer_dot_product": ("cl_khr_integer_dot_product",),
 }
+# For a target that lacks one of these, the same kernel is emitted another way.
+OPTIONAL_NEEDS = frozenset({"fp16", "sub_group_shuffles", "integer_dot_product"})
 
 
 @dataclass(frozen=True)

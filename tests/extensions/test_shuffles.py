@@ -87,6 +87,11 @@ def test_raw_code_keeps_the_drivers_own_numbers(having):
     check_group_sums(device, kernel)
 
 
+def test_a_kernel_still_fits_a_target_without_them(shuffling):
+    run = shuffling.compile(group_sums((64, 1)), fits=ckw.Target.named("portable"))
+    np.testing.assert_array_equal(run(np.ones((1, 64), np.int32)), [64 + np.arange(64)])
+
+
 def test_softmax(shuffling):
     x = np.random.default_rng(0).standard_normal((5, 700)).astype(np.float32)
     powers = np.exp(x.astype(np.float64))
