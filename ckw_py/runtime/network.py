@@ -151,6 +151,6 @@ class LoadedNetwork(CompiledKernel):
         starts = [each.layout.offset for each in regions.values()]
         schedule.finish(loader, loader.closed(self._steps, value, starts), value)
         if self._session.target.command_buffers and self._session.in_order:
-            scratch = {slot for slot, _, _ in schedule.buffers}
+            scratch = {slot for slot, _, _ in (*schedule.buffers, *schedule.images)}
             schedule.commands = list(with_replays(self._session, schedule.commands, len(ports), scratch))
         return schedule

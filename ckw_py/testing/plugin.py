@@ -48,7 +48,8 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if item.get_closest_marker("gpu"):
         chosen = getattr(item, "funcargs", {}).get("device") or ckw.Device.default()
-        if chosen.target.kind != "gpu" or chosen.queue.device.platform.name == "Oclgrind":
+        is_imitated = chosen.queue.device.platform.name == "Oclgrind" or chosen.target.name.startswith("llvmpipe")
+        if chosen.target.kind != "gpu" or is_imitated:
             pytest.skip(f"needs a GPU, not {chosen.target.name}")
     try:
         return (yield)
