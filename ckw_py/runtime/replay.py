@@ -24,7 +24,7 @@ class _Recording:
     handles: list[int]
     buffer: CommandBuffer | None = None
     # While these are held, no other memory can get their handles.
-    held: Sequence[cl.Buffer] = ()
+    held: Sequence[object] = ()
     event: cl.Event | None = None
 
 
