@@ -5,6 +5,7 @@ import itertools
 
 import ml_dtypes
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import ckw_py as ckw
@@ -131,6 +132,7 @@ def complaints(text, pairs, found, wanted, ulps=0):
 )
 def test_the_device_agrees_with_numpy(device, dtype, width):
     found, pairs, cases, wrong = computed(device, dtype, width), pairs_of(dtype), cases_of(dtype), []
+    may_flush = not device.queue.device.single_fp_config & cl.device_fp_config.DENORM
     for text, result in meaningful(dtype).items():
         if result.dtype not in types_of(device):
             continue
@@ -138,6 +140,8 @@ def test_the_device_agrees_with_numpy(device, dtype, width):
             wanted = result.stored()
         ulps = 0 if text in INEXACT and device.target.exact_division else cases[text]
         for form, row in zip(("scalar", "vector"), found[text], strict=True):
+            if ulps and row.dtype == np.float32 and may_flush:
+                row = np.where((row == 0) & (np.abs(wanted) < np.finfo(np.float32).smallest_normal), wanted, row)
             wrong += complaints(f"{form} {text}", pairs, row, wanted, ulps)
     assert not wrong, "\n".join(wrong)
 

@@ -67,14 +67,16 @@ def test_views_of_one_array_share_one_buffer(device, monkeypatch):
 def test_another_queue_is_flushed_before_it_is_waited_for(device, shift, monkeypatch):
     other, flushed = cl.CommandQueue(device.queue.context), []
     x, gate = cla.to_device(other, np.ones((2, 8), np.float32)), cl.UserEvent(other.context)
-    x.add_event(cl.enqueue_marker(other, [gate]))
+    x.add_event(marker := cl.enqueue_marker(other, [gate]))
+    # Intel's CPU runtime submits it unasked.
+    is_submitted = marker.command_execution_status != cl.command_execution_status.QUEUED
     monkeypatch.setattr(cl.CommandQueue, "flush", lambda queue: flushed.append(queue))
     try:
         result = shift(x, 1)
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
         monkeypatch.undo()
-    assert other in flushed and device.queue in flushed
+    assert (other in flushed or is_submitted) and device.queue in flushed
     assert (result.get() == 2).all()
 
 
