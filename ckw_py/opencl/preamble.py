@@ -1,6 +1,7 @@
 """The helper functions that a kernel calls, filled in from cl_templates as they are needed."""
 
 import re
+from math import prod
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
@@ -9,7 +10,7 @@ from ckw_py.opencl.syntax import literal, type_name, width_suffix
 from ckw_py.targets.target import Target
 from ckw_py.templates import templates, wrapped
 
-_FILES = "numeric.cl", "gpu.cl", "cpu.cl"
+_FILES = "numeric.cl", "gpu.cl", "cpu.cl", "sub_groups.cl"
 _NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
 _COMBINED = {
     "add": "a + b",
@@ -23,9 +24,11 @@ _COMBINED = {
 
 
 class Preamble:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, shuffling_group: tuple[int, ...] | None) -> None:
+        """`shuffling_group` is the work-group of a kernel that takes its work-items' numbers from their sub-groups."""
+        self._shuffling_group = shuffling_group
         self.definitions: dict[str, str] = {}
-        self.needs: set[str] = set()
+        self.needs = {"sub_group_shuffles"} if shuffling_group else set()
         self.intrinsics: set[str] = set()
         self._target, self._capabilities = target, target.capabilities
         self._sections = {**templates(*_FILES), **target.capabilities.helpers}
@@ -75,6 +78,19 @@ class Preamble:
         scalar = self.define(f"instruction_of_{arity}", f"{operation}_float", INSTRUCTION=instruction)
         return self.by_elements(operation, scalar, dtypes.f32, width, arity)
 
+    def opening(self) -> list[str]:
+        """The kernel's lines that declare `ckw_lane` and `ckw_span`, if it needs them."""
+        if self._shuffling_group is None:
+            return []
+        return self._sections["sub_group_numbers"].substitute(ITEMS=prod(self._shuffling_group)).splitlines()
+
+    def work_item_id(self, kind: str, axis: int) -> str:
+        group = self._shuffling_group
+        if group is None or kind == "group_id" or axis >= len(group):
+            return f"get_{kind}({axis})"
+        local = f"(ckw_lane / {prod(group[:axis])} % {group[axis]})" if len(group) > 1 else "ckw_lane"
+        return local if kind == "local_id" else f"(get_group_id({axis}) * {group[axis]} + {local})"
+
     def doubled(self, dtype: DType, width: int) -> str:
         return self.by_elements("doubled", self.define("doubled", f"doubled_{type_name(dtype)}", dtype), dtype, width)
 
@@ -94,6 +110,12 @@ class Preamble:
 
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
+
+    def corrected(self, operation: str, width: int) -> str:
+        """An f32 quotient or root, for a compiler that does not round it correctly."""
+        dtype, way = dtypes.f32, "fma" if self._target.fast_fma else "integers"
+        residual = self.define(f"residual.{way}", f"residual_{type_name(dtype, width)}", dtype, width)
+        return self.define(f"{operation}.f", f"{operation}_{type_name(dtype, width)}", dtype, width, RESIDUAL=residual)
 
     def saturation(self, source: DType, result: DType, width: int) -> str:
         """From floats to integers, with NaN giving 0. Drivers' own convert_sat differ at the ends."""
@@ -117,8 +139,14 @@ class Preamble:
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
         if source is dtypes.f64:
             return self.define("narrow_f64", name, source, width, NARROW=self.half_conversion(dtypes.f32, half, width))
+        if half is dtypes.f16 and self._target.fp16:
+            self.needs.add("fp16")
+            return self.define(f"{section}.fp16", name, source, width)
         if f"{section}.native1" not in self._sections:
-            return self.define(section, name, source, width)
+            if half is dtypes.bf16 or self._target.kind == "cpu":
+                return self.define(section, name, source, width)
+            plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
+            return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain)
         if width <= 2:
             return self.define(f"{section}.native{width}", name, HALF_TYPE=half)
         by_half = self.half_conversion(source, result, width // 2)

@@ -32,6 +32,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "local_memory_bytes": 64 * 1024,
         "max_image_shape": (16384, 16384),
         "fast_fma": True,
+        "fp16": True,
     },
     # Intel's Arc A770. OpenCL counts its vector engines.
     "dg2": {
@@ -40,12 +41,15 @@ PROFILES: dict[str, dict[str, Any]] = {
         "fp64": False,
         "fast_fma": True,
         "sub_group_size": 16,
+        "fp16": True,
+        "sub_group_shuffles": True,
+        "integer_dot_product": True,
     },
     # Arm's two-core GPU for budget phones and boards.
     "mali-g52": _MALI | {"compute_units": 2, "max_group_size": 384, "sub_group_size": 8},
     # As in Rockchip's RK3588.
-    "mali-g610": _MALI | {"compute_units": 4, "sub_group_size": 16, "prefers_images": True},
-    # As in Qualcomm's Snapdragon 8 Gen 3. Its fma() is a routine.
+    "mali-g610": _MALI | {"compute_units": 4, "sub_group_size": 16, "prefers_images": True, "fp16": True},
+    # As in Qualcomm's Snapdragon 8 Gen 3. Its fma() is a routine, and its f16 has no subnormal numbers.
     "adreno-750": {
         "compute_units": 6,
         "max_image_shape": (16384, 16384),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ckw_py.errors import ArgumentError
-from ckw_py.targets.capabilities import Capabilities
+from ckw_py.targets.capabilities import Capabilities, standard_capabilities
 from ckw_py.targets.nvidia import cuda
 from ckw_py.targets.profiles import PROFILES
 
@@ -31,7 +31,7 @@ class Target:
     """Texels across and down; (0, 0) without image support."""
     fp64: bool = True
     int64_atomics: bool = True
-    # Whether fma() is one instruction. Some CPU runtimes call a library routine for it.
+    # Whether fma() is one instruction. On CPUs, and where CL_FP_FMA is absent, it may be a library routine.
     fast_fma: bool = False
     # Whether the compiler can round f32 division and square roots correctly.
     exact_division: bool = False
@@ -51,6 +51,14 @@ class Target:
     """Whether a product reads its weights faster from an image than from a buffer."""
     registers: int = 128
     """The 32-bit registers that a GPU's work-item can count on. Blocks and unrolling are chosen to stay within them."""
+    fp16: bool = False
+    """Whether f16 is converted with `cl_khr_fp16`. That takes rounding to nearest, and subnormal numbers."""
+    sub_group_shuffles: bool = False
+    """Whether reductions and changes of layout use `cl_khr_subgroup_shuffle`."""
+    integer_dot_product: bool = False
+    """Whether products of 8-bit integers use `cl_khr_integer_dot_product`."""
+    command_buffers: bool = False
+    """Whether a model's launches are replayed with `cl_khr_command_buffer`."""
     # On a CPU, the most that a program's `private_bytes` may be.
     group_private_bytes: int = GROUP_PRIVATE_BYTES
 
@@ -69,7 +77,9 @@ class Target:
         """What it has beyond plain OpenCL C: `async_copies`, `bulk_copies` (TMA), `async_products` (wgmma), and the
         `matrix_instructions` of its tensor cores by operand type.
         """
-        return cuda.capabilities(self.cuda_arch, self.tma) if self.cuda_arch else _PLAIN
+        if self.cuda_arch:
+            return cuda.capabilities(self.cuda_arch, self.tma)
+        return standard_capabilities(self.sub_group_size if self.sub_group_shuffles else 0)
 
     @property
     def _accumulator_words(self) -> int:
@@ -91,7 +101,6 @@ class Target:
         return _NAMED[key]
 
 
-_PLAIN = Capabilities()
 _NAMED = {name: Target(name=name, **fields) for name, fields in PROFILES.items()}
 PORTABLE = _NAMED["portable"]
 
