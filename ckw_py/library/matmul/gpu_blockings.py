@@ -85,8 +85,6 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
         return [*(Blocking(rows, 128, 32, 3, persistent=True) for rows in (256, 192)), *small]
     inner = min(line // 2, 16)
     small = [Blocking(64, 64, inner, 2, warps=(2, 2)), Blocking(16, 64, inner, 2, warps=(1, 2))]
-    return (
-        [Blocking(128, 128, inner, 3, warps=(2, 2)), *small]
-        if dtype is dtypes.f32 and target.capabilities.async_copies
-        else small
-    )
+    if dtype is dtypes.f32 and (target.capabilities.async_copies or target._has_spare_registers):
+        return [Blocking(128, 128, inner, 3 if target.capabilities.async_copies else 2, warps=(2, 2)), *small]
+    return small
