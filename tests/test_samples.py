@@ -20,6 +20,7 @@ def test_a_sample_checks_itself(name, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_a_samples_kernel_is_clean_at_leftover_sizes(name, oclgrind):
     sample = runpy.run_path(str(SAMPLES / f"{name}.py"))
     function, settings = KERNELS[name]

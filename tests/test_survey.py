@@ -78,7 +78,10 @@ def test_faults_are_reported_and_the_rest_is_tuned(survey, device, capsys):
     tuning.use_file(survey.file)
     try:
         arrays = {"a": Array.fresh("a", ckw.f32, (1, 16)), "b": Array.fresh("b", ckw.f32, (16, 16))}
-        assert tuned._problem(device, Matmul(), arrays).stored(True)["microseconds"] == product["tuned_microseconds"]
+        assert (
+            tuned._problem(device, device.target, Matmul(), arrays).stored(True)["microseconds"]
+            == product["tuned_microseconds"]
+        )
     finally:
         tuning.use_file(None)
 
@@ -88,7 +91,11 @@ def test_a_silent_operator_is_given_up(survey):
     assert (status, check["outcome"]) == (1, "hung")
 
 
-def test_ctrl_c_keeps_what_was_found(survey, monkeypatch):
+def test_ctrl_c_keeps_what_was_found(survey, monkeypatch, request):
+    # A shell's background jobs start with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def add_and_interrupt(*arguments, add=record.Record.add):
         add(*arguments)
         signal.raise_signal(signal.SIGINT)

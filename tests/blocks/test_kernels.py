@@ -52,7 +52,7 @@ def assert_right(device, name, dtype, sizes):
         ("column sums in a loop", ckw.f32, (100_003, 5, 1)),
     ],
 )
-@pytest.mark.parametrize("lowering", ["own", "plain"])
+@pytest.mark.parametrize("lowering", ["own", pytest.param("plain", marks=pytest.mark.slow)])
 def test_long_loops_are_split_and_operands_packed(device, lowering, name, dtype, sizes):
     assert_right(device if lowering == "own" else as_gpu(device, lowering), name, dtype, sizes)
 

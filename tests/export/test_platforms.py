@@ -216,6 +216,7 @@ def test_c_uses_no_tma_below_driver_560(device, tmp_path):
         assert words in outcome(network, device, tmp_path / "net.weights", **pose)
 
 
+@pytest.mark.slow
 def test_a_loaded_h100_export_has_tensor_cores_without_tma(tmp_path):
     linear = runpy.run_path(str(SAMPLES / "matmul_tensor_cores.py"))["linear"]
     path, best = export.write(linear(H100), tmp_path), Variant((TensorForm(*[True] * 5),) * 4, compact=True)

@@ -88,7 +88,15 @@ def work(monkeypatch):
     return done
 
 
-@pytest.mark.parametrize("family", [encoder, square_scores, growing_cache, lengths_as_numbers, feature_maps])
+@pytest.mark.parametrize(
+    "family",
+    [
+        encoder,
+        growing_cache,
+        lengths_as_numbers,
+        *(pytest.param(x, marks=pytest.mark.slow) for x in (square_scores, feature_maps)),
+    ],
+)
 def test_a_new_length_in_a_known_class_plans_and_builds_nothing(family, device, work):
     model, prepared, inputs_of = prepared_with(family, device)
     prepared.run(inputs_of(50))
@@ -137,6 +145,7 @@ def decoder_attention(g, kind, past):
 
 @pytest.mark.parametrize("past", [False, True])
 @pytest.mark.parametrize("kind", ["triangle", "positions", "off by one"])
+@pytest.mark.slow
 def test_causal_and_grouped_query_attention_need_no_mask_and_no_copy(kind, past, device):
     model, prepared, inputs_of = prepared_with(lambda g: decoder_attention(g, kind, past), device)
     for length in (2, 11, 12):

@@ -55,6 +55,7 @@ def test_a_model_is_searched_and_its_export_takes_the_winner(device, file, tmp_p
     assert sources(model, device.target) != winning and default["files"] != exported["files"]
 
 
+@pytest.mark.slow
 def test_a_winner_whose_kernel_has_changed_stays_and_is_reported_once(device, file):
     a = np.ones((9, 9), np.float32)
     with tuning.search():

@@ -50,13 +50,14 @@ def test_any_lengths(device, dtype, depth, causal):
 
 
 @pytest.mark.parametrize(("dtype", "depth", "value_depth"), [(ml_dtypes.bfloat16, 64, 37), (np.float64, 5, 150)])
+@pytest.mark.slow
 def test_other_types_and_depths(device, dtype, depth, value_depth):
     arrays = operands(dtype, 70, 150, depth, value_depth)
     arrays["k"] = arrays["k"].swapaxes(1, 2).copy().swapaxes(1, 2)  # as a projection leaves it
     assert_close(ckw.ops.attention(**arrays, scale=-0.3, device=device), arrays, scale=-0.3)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float16, marks=pytest.mark.slow), np.float32])
 @pytest.mark.parametrize("kind", ["padding", "added"])
 def test_masks(device, dtype, kind):
     arrays = operands(dtype, 40, 150, 24)

@@ -129,6 +129,7 @@ def test_hopper_stages_by_its_copy_engine(case):
 
 
 @pytest.mark.parametrize("case", ["pointwise", "grouped", "depthwise"])
+@pytest.mark.slow
 def test_bias_and_epilogue(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w, bias = whole(*x_shape), whole(*w_shape), whole(w_shape[0])
@@ -181,6 +182,7 @@ def test_views(device, case):
     ("x_type", "w_type", "result_type"),
     [("f2", "f2", "f2"), ("i1", "i1", "i4"), ("u1", "f4", "f4")],
 )
+@pytest.mark.slow
 def test_types(device, x_type, w_type, result_type):
     x, w = abs(whole(1, 4, 4, 16)).astype(x_type), whole(3, 2, 2, 16, dtype=w_type)
     result = ops.conv2d(x, w, device=device)

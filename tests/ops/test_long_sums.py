@@ -34,6 +34,7 @@ def test_matmul(device, target):
 
 @SCHEDULES
 @pytest.mark.parametrize(("window", "channels", "groups"), [(3, LONG // 9, 1), (300, 2, 2)])
+@pytest.mark.slow
 def test_convolution(device, target, window, channels, groups):
     x, weights = tenths(1, window, window, channels), np.ones((2, window, window, channels // groups), np.float32)
     with planned_for(target):

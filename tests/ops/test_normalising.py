@@ -122,6 +122,7 @@ def test_row_lengths_share_kernels():
     assert len(kernels_of(Normalise("softmax", 1).plan(H100, each) for each in arrays)) <= 2
 
 
+@pytest.mark.slow
 def test_the_kernel_at_every_edge(device):
     what = Normalisation("layer_norm", Fusion(ckw.f32), has_weight=True)
     kernel = normalise(what, ckw.f32, [Source(ckw.f32, spans_rows=False)], 2)

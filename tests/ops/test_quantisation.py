@@ -47,6 +47,7 @@ def round_trip(device, x, axis, block_size):
 
 
 @pytest.mark.parametrize(("axis", "block_size"), [(0, 0), (-1, 0), (1, 2), (-1, 16), (2, 100)])
+@pytest.mark.slow
 def test_scales_along_an_axis_and_in_blocks(device, axis, block_size):
     round_trip(device, normal((3, 5, 37)), axis, block_size)
 

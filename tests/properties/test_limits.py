@@ -223,6 +223,7 @@ GROWTHS |= {
 
 
 @pytest.mark.parametrize("grow", GROWTHS)
+@pytest.mark.slow
 def test_ten_times_the_kernel_costs_about_ten_times_as_much(grow):
     size = GROWTHS[grow]
     grow(size).emit(ckw.Target(name="any"))  # Fills the caches.
@@ -243,6 +244,7 @@ def test_long_chains_compute_the_right_values(device):
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (1, limits.TILE_REGISTERS)])
+@pytest.mark.slow
 def test_the_largest_tile(shape):
     assert shape[0] * shape[1] == limits.TILE_REGISTERS
     _, x, finish = start(ckw.f32, shape)

@@ -93,6 +93,7 @@ def child(device, tmp_path):
     return {"CKW_DEVICE": discovery.label(device.queue.device), "POCL_CACHE_DIR": None, "TMPDIR": tmp_path}
 
 
+@pytest.mark.slow
 def test_cold_crowd_then_warm_start_then_damage(start_python, run_python, child, entries, tmp_path):
     crowd = [start_python(TRUSTING + "shift()", **child) for _ in range(8)]
     assert [(each.communicate(timeout=300)[0], each.returncode) for each in crowd] == [("", 0)] * 8

@@ -117,7 +117,7 @@ NO_EXTENSIONS = {"fp16": False, "sub_group_shuffles": False, "integer_dot_produc
     [
         ({"single_fp_config": FP.INF_NAN}, {"fast_fma": False}),
         ({"half_fp_config": FP.ROUND_TO_NEAREST | FP.INF_NAN}, {"fp16": False}),
-        ({"local_mem_type": cl.device_local_mem_type.GLOBAL}, {"real_local_memory": False}),
+        ({"local_mem_type": cl.device_local_mem_type.GLOBAL}, {"real_local_memory": False, "registers": 64}),
         ({"name": "Mali-G610 r0p0"}, {"name": "Mali-G610 r0p0", "prefers_images": True}),
         ({"vendor": "QUALCOMM"}, {"prefers_images": True}),
         ({"preferred_work_group_size_multiple": 48}, {"sub_group_size": 32}),
