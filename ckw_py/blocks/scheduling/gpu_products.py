@@ -17,16 +17,8 @@ from ckw_py.blocks.scheduling import common
 from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
 from ckw_py.dtypes import compute_type
 from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.targets import rates
 
-# An H100's rates in each microsecond, for one compute unit but for the last. Only their ratios matter.
-_TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
-_MULTIPLY_ADDS = 2.0e5
-_FETCHED_BYTES = 9e4
-_STORED_ELEMENTS = 2.5e4
-_MEMORY_BYTES = 2.9e6
-_LAUNCH_MICROSECONDS, _SHORTEST_STEP = 2.0, 0.26
-# Terms of a sum that one part of a split takes at least.
-_SHORTEST_PART = 512
 # Products that a factor's elements must each take part in, for a packed copy to pay: one that is only transposed, and
 # one that spares working the factor out again.
 _WORTH_TURNING, _WORTH_COMPUTING = 1500, 512
@@ -146,14 +138,14 @@ class _Chooser:
             repeats = prod(-(-max(work.length(n, sizes), 1) // cuts[n].piece) for n in extents)
             loop, instruction = (*[None], *program.loops_around[each])[-1], self._instructions[each]
             if instruction and inner % instruction.k == 0 and tensor_core_layout(instruction, rows, columns, group):
-                rate = _TENSOR_CORE_BYTE_PRODUCTS / self._itemsize(each) * (1 if rows >= 64 else 0.6)
+                rate = rates.TENSOR_CORE_BYTE_PRODUCTS / self._itemsize(each) * (1 if rows >= 64 else 0.6)
             else:
                 # A lane reads a row and a column from local memory for each square of its accumulators.
-                rate = _MULTIPLY_ADDS * 1.23 / (1 + 1.3 * (rows + columns) * group**0.5 / (rows * columns))
+                rate = rates.MULTIPLY_ADDS * 1.23 / (1 + 1.3 * (rows + columns) * group**0.5 / (rows * columns))
                 rate *= 0.94 if target.capabilities.bulk_copies and not self._takes_bulk(group) else 1
             step = steps.setdefault(loop, [0, 0, 0])
             step[0] += repeats * rows * columns * inner / rate
-            step[2] += _SHORTEST_STEP * (repeats - 1)
+            step[2] += rates.SHORTEST_STEP * (repeats - 1)
             for factor, area in zip(each.operands[1:], (rows * inner, inner * columns), strict=True):
                 if factor in counted or (instruction and factor is each.operands[1] and self._is_result(factor)):
                     continue
@@ -165,13 +157,13 @@ class _Chooser:
                 )
                 raw = 0 if is_staged else sum(area * x.dtype.itemsize for x, _ in sources(factor) if x.op == "load")
                 moves = factor.depth >= each.depth > 0 or repeats > 1
-                step[1] += moves * repeats * (raw or size) / _FETCHED_BYTES
+                step[1] += moves * repeats * (raw or size) / rates.FETCHED_BYTES
                 if self._packs(each, factor, sizes, cuts) is not None or is_staged:
                     size *= target.real_local_memory  # Or it is not copied.
                     ring, fixed = (ring + size, fixed) if moves else (ring, fixed + size)
                 else:
                     ring, fixed = ring + raw * moves * target.real_local_memory, fixed + size
-                    step[2] += moves * repeats * 4 * area / _MULTIPLY_ADDS
+                    step[2] += moves * repeats * 4 * area / rates.MULTIPLY_ADDS
         # With TMA, the rest is for signals and for the result on its way out.
         room = (
             local_bytes - fixed - (local_bytes // 8 if target.capabilities.bulk_copies else 1024 * self._has_reductions)
@@ -194,9 +186,9 @@ class _Chooser:
                 for x in (loop.body if loop else ())
                 if x.op in ("assign", "reduce")
             ]
-            rest += sum(4 * prod(cuts[n].piece for n in each.matrix) / _MULTIPLY_ADDS + 0.02 for each in others)
+            rest += sum(4 * prod(cuts[n].piece for n in each.matrix) / rates.MULTIPLY_ADDS + 0.02 for each in others)
             # The two overlap only in part.
-            step_time = max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching, _SHORTEST_STEP) + rest
+            step_time = max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching, rates.SHORTEST_STEP) + rest
             shallow = {1: 1.5, 2: 1.1 if most > 2 and not others else 1, 3: 1.01 if most > 3 else 1}.get(stages, 1)
             loops = (*program.loops_around[loop], loop) if loop else ()
             in_block += step_time * (shallow if ring else 1) * prod(work.steps(each, values) for each in loops)
@@ -213,8 +205,10 @@ class _Chooser:
                 assert self._loop_to_split
                 parts = min(among // max(blocks, 1), work.steps(self._loop_to_split, values) // self._least_steps(cuts))
             if parts > 1 or not among:
-                busy = -(-parts * blocks // units) * (in_block / parts + area / _STORED_ELEMENTS)
-                summing = _LAUNCH_MICROSECONDS + parts * area * max(4 * blocks / _MEMORY_BYTES, 4 / _FETCHED_BYTES)
+                busy = -(-parts * blocks // units) * (in_block / parts + area / rates.STORED_ELEMENTS)
+                summing = rates.LAUNCH_MICROSECONDS + parts * area * max(
+                    4 * blocks / rates.MEMORY_BYTES, 4 / rates.FETCHED_BYTES
+                )
                 total = max(busy, self._traffic) + 0.4 * min(busy, self._traffic) + summing * (parts > 1)
                 choices.append(_Choice(total, sizes, cuts, group, stages, among))
         return choices
@@ -262,13 +256,13 @@ class _Chooser:
         return loop if loop and set(self._products) <= set(inside(loop)) else None
 
     def _least_steps(self, cuts: Mapping[Extent, Cut]) -> int:
-        return max(_SHORTEST_PART // cuts[self._products[0].operands[2].matrix[0]].piece, 1)
+        return max(rates.SHORTEST_PART // cuts[self._products[0].operands[2].matrix[0]].piece, 1)
 
     @cached_property
     def _traffic(self) -> float:
         work = self._work
         read = [each for each in self._program.tensors.values() if each.access != "output"]
-        return sum(work.elements(each) * each.dtype.itemsize for each in read) / _MEMORY_BYTES
+        return sum(work.elements(each) * each.dtype.itemsize for each in read) / rates.MEMORY_BYTES
 
     def _is_result(self, factor: Node) -> bool:
         return any(each.op == "read" for each, _ in sources(factor))

@@ -7,16 +7,8 @@ from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.library.matmul.fitting import fitted
 from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, is_long_sum, uses_tensor_cores
+from ckw_py.targets import rates
 from ckw_py.targets.target import Target
-
-# An H100's rates in each microsecond, for one multiprocessor but for the last. Only their ratios matter.
-_TENSOR_CORE_BYTE_PRODUCTS = 6.1e6
-_MULTIPLY_ADDS = 2.0e5
-_FETCHED_BYTES = 9e4
-_STORED_ELEMENTS = 2.5e4
-_MEMORY_BYTES = 2.9e6
-_LAUNCH_MICROSECONDS, _SHORTEST_STEP = 2.0, 0.26
-_SHORTEST_PART = 512
 
 
 class Choice(NamedTuple):
@@ -31,7 +23,7 @@ def candidates(target: Target, dtype: DType, batch: int, rows: int, columns: int
     for blocking in fitted(target, dtype, (_long_blockings if is_long else _blockings)(target, dtype), is_long):
         for split_k in (1, 2, 4, 8, 16, 64):
             blocks = split_k * blocking.count(batch, rows, columns)
-            if split_k == 1 or (split_k * _SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
+            if split_k == 1 or (split_k * rates.SHORTEST_PART <= inner and blocks <= 2 * target.compute_units):
                 # A group with one block to do starts sooner without the loop.
                 found.append(
                     Choice(replace(blocking, persistent=False) if blocks <= target.compute_units else blocking, split_k)
@@ -44,16 +36,16 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
         block, split_k = choice
         area, steps = block.rows * block.columns, -(-inner // (split_k * block.inner))
         if uses_tensor_cores(target, dtype):
-            multiplying = area * dtype.itemsize / _TENSOR_CORE_BYTE_PRODUCTS
+            multiplying = area * dtype.itemsize / rates.TENSOR_CORE_BYTE_PRODUCTS
         else:
-            multiplying = area / _MULTIPLY_ADDS * (1.08 if area < 128 * 128 else 1)
-        fetching = (block.rows + block.columns) * dtype.itemsize / _FETCHED_BYTES
+            multiplying = area / rates.MULTIPLY_ADDS * (1.08 if area < 128 * 128 else 1)
+        fetching = (block.rows + block.columns) * dtype.itemsize / rates.FETCHED_BYTES
         # The two overlap only in part.
-        step = max(block.inner * max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching), _SHORTEST_STEP)
+        step = max(block.inner * max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching), rates.SHORTEST_STEP)
         waves = -(-split_k * block.count(batch, rows, columns) // target.compute_units)
-        work = waves * (step * steps + area / _STORED_ELEMENTS)
-        traffic = batch * (rows + columns) * inner * dtype.itemsize / _MEMORY_BYTES
-        summing = _LAUNCH_MICROSECONDS + 4 * split_k * batch * rows * columns / _MEMORY_BYTES
+        work = waves * (step * steps + area / rates.STORED_ELEMENTS)
+        traffic = batch * (rows + columns) * inner * dtype.itemsize / rates.MEMORY_BYTES
+        summing = rates.LAUNCH_MICROSECONDS + 4 * split_k * batch * rows * columns / rates.MEMORY_BYTES
         return max(work, traffic) + 0.4 * min(work, traffic) + summing * (split_k > 1)
 
     return min(candidates(target, dtype, batch, rows, columns, inner), key=microseconds)
