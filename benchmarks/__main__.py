@@ -37,12 +37,15 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the JSON here, in place of printing it")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     parser.add_argument("--plain", action="store_true", help="give an NVIDIA GPU the code that other GPUs get")
+    parser.add_argument("--seed", type=int, default=0, help="of the census's shapes")
+    parser.add_argument("--only", default="", help="of the census, just the work whose name has this text")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(known):
         parser.error(f"no suite is named {', '.join(unknown)}")
 
     device = ckw.Device.default()
-    bench, rows = Bench(plain_profile(device) if options.plain else device, options.rounds, not options.no_compile), []
+    device = plain_profile(device) if options.plain else device
+    bench, rows = Bench(device, options.rounds, not options.no_compile, options.seed, options.only), []
     driver = bench.device.queue.device.driver_version
     print(f"{bench.device.target.name}, driver {driver}\n")
     print("| Work | Ours | Peers | Our speed over the first peer's | Goal |\n|---|---|---|---|---|")

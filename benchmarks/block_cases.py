@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 
 import ckw_py as ckw
 from benchmarks import block_kernels as kernels
-from benchmarks.harness import OURS, Bench, Row
+from benchmarks import onnx_peer
+from benchmarks.harness import Bench, Row, against
 from benchmarks.timing import Contender
 from ckw_py import ops
 
@@ -42,13 +42,6 @@ def _race(bench: Bench, work: str, kernel: ckw.Kernel, ours: Any, exact: Any, pe
 def _library(bench: Bench, call: Callable[..., Any], exact: Any, dtype: ckw.DType) -> Contender:
     out = bench.poisoned(tuple(exact.shape), dtype)
     return Contender(bench.opencl, lambda _: call(out=out, device=bench.device))
-
-
-def _against(row: Row, choose: Callable[..., str], names: Any) -> Row:
-    peer = choose(names, key=row.seconds.__getitem__)
-    return replace(
-        row, seconds={peer: row.seconds[peer]} | row.seconds, peer=peer, ratio=row.seconds[peer] / row.seconds[OURS]
-    )
 
 
 def _size(shape: Any) -> str:
@@ -83,22 +76,15 @@ def matmul(bench: Bench, dtype: ckw.DType, m: int, n: int, k: int, form: str = "
         goal="0.9" if bench.on_gpu else "0.85",
         amount=2 * max(batch, 1) * m * n * k,
     )
-    return _against(row, min, ["ops"] if bench.is_plain else (peers.keys() - {"ops"}) or ["ops"])
+    return against(row, ["ops"] if bench.is_plain else (peers.keys() - {"ops"}) or ["ops"])
 
 
 def _cpu_products(bench: Bench, a: Any, b: Any) -> dict[str, Contender]:
-    import onnx
-    import onnxruntime
-
-    ports = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "abc"]
-    graph = onnx.helper.make_graph([onnx.helper.make_node("MatMul", "ab", "c")], "matmul", ports[:2], ports[2:])
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=9)
-    session, feed = onnxruntime.InferenceSession(model.SerializeToString()), {"a": a.copy(), "b": b.copy()}
     out, tensors = np.matmul(a, b), [torch.from_numpy(each) for each in (a, b)]
     return {
         "NumPy": Contender(bench.host, lambda _: np.matmul(a, b, out=out)),
         "PyTorch": Contender(bench.host, lambda _: torch.matmul(*tensors, out=torch.from_numpy(out)).numpy()),
-        "onnxruntime": Contender(bench.host, lambda _: session.run(None, feed)[0]),
+        "onnxruntime": onnx_peer.of_node(bench, "MatMul", a, b),
     }
 
 

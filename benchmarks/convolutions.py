@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ckw_py as ckw
+from benchmarks import onnx_peer
 from benchmarks.harness import OURS, Bench, Row
 from benchmarks.timing import Contender
 
@@ -92,29 +93,12 @@ def _cudnn(bench: Bench, layer: Layer, x: Any, w: Any) -> tuple[dict[str, Conten
 
 
 def _onnxruntime(bench: Bench, layer: Layer, x: Any, w: Any) -> tuple[dict[str, Contender], Any]:
-    """It gets NCHW feature maps, and packs its weights once, outside the timing."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
-    pictures, padding = np.ascontiguousarray(x.transpose(0, 3, 1, 2)), layer.size // 2
-    node = helper.make_node(
-        "Conv", ["x", "w"], ["y"], strides=[layer.stride] * 2, pads=[padding] * 4, group=layer.groups
-    )
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)]
-        for name, shape in (("x", pictures.shape), ("y", None))
-    ]
-    graph = helper.make_graph([node], "conv", *ends, [numpy_helper.from_array(w.transpose(0, 3, 1, 2), "w")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = bench.device.target.compute_units
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
+    padding = layer.size // 2
+    peer = onnx_peer.in_nchw(bench, "Conv", x, w, strides=[layer.stride] * 2, pads=[padding] * 4, group=layer.groups)
     padded = np.pad(x.astype(np.float64), [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1:3], (1, 2))[
         :, :: layer.stride, :: layer.stride
     ]
     windows = windows.reshape(*windows.shape[:3], layer.groups, -1, *w.shape[1:3])
     exact = np.einsum("nhwgcij,goijc->nhwgo", windows, w.reshape(layer.groups, -1, *w.shape[1:]), optimize=True)
-    peer = Contender(bench.host, lambda _: session.run(None, {"x": pictures})[0].transpose(0, 2, 3, 1))
     return {"onnxruntime": peer}, exact.reshape(*exact.shape[:3], -1)

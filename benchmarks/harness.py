@@ -1,6 +1,6 @@
 """What every suite shares: data on both sides, the check against float64, and a row of results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,11 +39,20 @@ class Row:
     paths: list[str] = field(default_factory=list)
 
 
+def against(row: Row, peers: Iterable[str]) -> Row:
+    """With the fastest of these peers first, and the ratio to it."""
+    peer = min(peers, key=row.seconds.__getitem__)
+    seconds = {peer: row.seconds[peer]} | row.seconds
+    return replace(row, seconds=seconds, peer=peer, ratio=seconds[peer] / seconds[OURS])
+
+
 class Bench:
     """On a GPU the peers' arrays are PyTorch's, and on a CPU NumPy's."""
 
-    def __init__(self, device: ckw.Device, rounds: int, compiled_peers: bool = True) -> None:
-        self.compiled_peers = compiled_peers
+    def __init__(
+        self, device: ckw.Device, rounds: int, compiled_peers: bool = True, seed: int = 0, only: str = ""
+    ) -> None:
+        self.compiled_peers, self.seed, self.only = compiled_peers, seed, only
         self.device, self.on_gpu, self.rounds = device, device.target.kind == "gpu", rounds
         # Whether a GPU gets only the code that any vendor's would.
         self.is_plain = self.on_gpu and not device.target.cuda_arch

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import ckw_py as ckw
-from benchmarks.harness import OURS, Bench, Row
+from benchmarks.harness import Bench, Row, against
 from benchmarks.timing import Contender
 
 _BLOCK_SIZE = 32
@@ -55,6 +55,4 @@ def _compare(bench: Bench, rows: int, dtype: ckw.DType, weights: Any, unpacked: 
         goal="2.5" if bench.on_gpu and rows == 1 else "",
         amount=2 * rows * inner * columns,
     )
-    row.peer = min(peers, key=row.seconds.__getitem__)
-    row.ratio = row.seconds[row.peer] / row.seconds[OURS]
-    return row
+    return against(row, peers)

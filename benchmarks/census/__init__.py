@@ -1,0 +1,1 @@
+"""Hundreds of shapes, drawn with a seed, each beside the fastest peer."""
