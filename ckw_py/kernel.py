@@ -1,7 +1,7 @@
 """The finished kernel."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -9,6 +9,7 @@ from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
 from ckw_py.ir.build import TRUE
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.passes.coarsen import GridRows, can_coarsen, coarsen
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
@@ -64,6 +65,9 @@ class Kernel:
     # Each sampled tensor's name with a tile shape, which tells a test where the edges are.
     tiles: tuple[tuple[str, tuple[int, ...]], ...]
 
+    # Where independent work-items take a grid's tiles in order.
+    _grid: GridRows | None = field(default=None, kw_only=True)
+
     # Whether it becomes other kernels for each target and call.
     _adapts: ClassVar[bool] = False
 
@@ -102,11 +106,21 @@ class Kernel:
 
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
         """For a call with these dims and scalars, any of which may stand for a size class."""
-        return Launches((self,))
+        return Launches((self._on(target),))
 
     def _plans(self, target: Target) -> list[KernelPlan]:
         """For an export. A call takes the first that applies. The last needs no alignment, and none turns a tensor."""
-        return [KernelPlan(Launches((self,)))]
+        return [KernelPlan(Launches((self._on(target),)))]
+
+    def _on(self, target: Target) -> "Kernel":
+        return self._in_runs if target.kind == "cpu" else self
+
+    @cached_property
+    def _in_runs(self) -> "Kernel":
+        if self._grid is None or not can_coarsen(self.body):
+            return self
+        items, body = coarsen(self.body, self._grid, dict(self.names))
+        return replace(self, launch=Launch((items,), None), body=body, names=(), _grid=None)
 
     def _useful(self, variant: Variant, target: Target) -> Variant:
         """Without the facts that are not worth a build of their own."""

@@ -24,3 +24,34 @@ typedef $T $NAME __attribute__((aligned(1)));
 static inline $T $NAME($T x) {
     return as_$T(as_$U(x) << 1 >> 1);
 }
+
+//: load_part
+// The elements from `first` up to `stop`. Memory under the others is not touched.
+static inline $T $NAME(const $SPACE $E *p, int first, int stop, $T others) {
+#if defined(__AVX512VL__)
+    typedef float native __attribute__((vector_size($N * 4)));
+    const float *address = (const float *)(size_t)p;
+    return as_$T(__builtin_ia32_loadups${VECTOR_BITS}_mask(address, __builtin_astype(others, native), (1 << stop) - (1 << first)));
+#elif defined(__AVX__) && $N == 16
+    return ($T)($HALF(p, first, stop, others.lo), $HALF(p + 8, first - 8, stop - 8, others.hi));
+#elif defined(__AVX__)
+    typedef float native __attribute__((vector_size($N * 4)));
+    typedef int flags __attribute__((vector_size($N * 4)));
+    int$N wanted = ((int$N)($PLACES) >= first) & ((int$N)($PLACES) < stop);
+    return wanted ? as_$T(__builtin_ia32_maskloadps$AVX_SUFFIX((const native *)(size_t)p, __builtin_astype(wanted, flags))) : others;
+#else
+    for (int at = first; at < stop; at++) others[at] = p[at];
+    return others;
+#endif
+}
+
+//: store_part
+static inline void $NAME($SPACE $E *p, int first, int stop, $T values) {
+#if defined(__AVX512VL__)
+    typedef float native __attribute__((vector_size($N * 4)));
+    __builtin_ia32_storeups${VECTOR_BITS}_mask((float *)(size_t)p, __builtin_astype(values, native), (1 << stop) - (1 << first));
+#else
+    // AVX's masked store is slower than this on AMD's processors.
+    for (int at = first; at < stop; at++) p[at] = values[at];
+#endif
+}

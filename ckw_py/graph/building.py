@@ -103,7 +103,7 @@ class _Builder:
             contents = repr((value.dtype, value.shape)).encode() + data.tobytes()
             name = f"constant_{hashlib.sha256(contents).hexdigest()[:32]}"
         self.weights[name] = data
-        return Array.fresh(name, value.dtype, value.shape)
+        return Array.fresh(name, value.dtype, value.shape)._replace(is_constant=True)
 
     def _viewed(self, array: Array, view: View) -> Array:
         if viewed := view.of(array):

@@ -44,4 +44,4 @@ def fuse(steps: Sequence[Map], arguments: Sequence[Value]) -> fusion.Fusion:
             tiles[step] = STEPS[step.name](step, *inputs) if step.name in STEPS else record(step.name, *inputs)
         return tiles[steps[-1]]
 
-    return fusion.fuse("elementwise", function, [each.dtype for each in arguments])
+    return fusion.fuse("elementwise", function, [each.dtype for each in arguments], lifts=False)

@@ -8,6 +8,7 @@ Beside NumPy's arithmetic there are these operations:
   address(offset)      a pointer into the memory in `detail`
   address_bits(address)   the pointer as a number: u32 for local memory, u64 for global
   load(address, stride), texel(address, x, y)
+  load(address, 1, first, stop, others)   just those elements, with the rest from `others`
   dot(a, b)            the sum of the products of two vectors of four 8-bit integers
   size(x)              x, an extent, which the host has checked
   uniform(x)           x, which the caller knows to be the same in the whole group
@@ -142,8 +143,8 @@ def address_bits(pointer: Expr) -> Expr:
     return make("address_bits", dtypes.u32 if pointer.detail.space == "local" else dtypes.u64, 1, (pointer,))
 
 
-def load(pointer: Expr, stride: Expr, width: int) -> Expr:
-    return make("load", pointer.dtype, width, (pointer, stride if width > 1 else index(1)))
+def load(pointer: Expr, stride: Expr, width: int, *part: Expr) -> Expr:
+    return make("load", pointer.dtype, width, (pointer, stride if width > 1 else index(1), *part))
 
 
 def value_of(expr: Expr) -> Number | None:

@@ -68,10 +68,12 @@ class Store(Statement):
     address: Expr
     stride: Expr
     value: Expr
+    # If given, only the elements from the first of these up to the second are written.
+    part: tuple[Expr, ...] = ()
 
     @property
     def reads(self) -> tuple[Expr, ...]:
-        return self.address, self.stride, self.value
+        return self.address, self.stride, self.value, *self.part
 
 
 @dataclass(frozen=True, slots=True, eq=False)

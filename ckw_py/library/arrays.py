@@ -24,6 +24,8 @@ class Array(NamedTuple):
     starts_aligned: bool = True
     # Elements from the first of the operand or temporary to the first of this view.
     offset: int = 0
+    # Whether it is a model's weight. Steps that read only those run once, so packing it costs nothing.
+    is_constant: bool = False
 
     @staticmethod
     def fresh(name: str, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -58,7 +60,9 @@ class Array(NamedTuple):
         shape, strides, skipped = list(self.shape), list(self.strides), start * self.strides[axis]
         shape[axis], strides[axis] = max(-((start - stop) // step), 0), step * strides[axis]
         aligned = self.starts_aligned and surely_multiple(skipped * self.dtype.itemsize, ALIGNMENT_BYTES)
-        return Array(self.name, self.dtype, tuple(shape), tuple(strides), aligned, self.offset + skipped)
+        return self._replace(
+            shape=tuple(shape), strides=tuple(strides), starts_aligned=aligned, offset=self.offset + skipped
+        )
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Array:
         axes = zip(self.spans(shape), self.with_rank(len(shape)).strides, strict=True)

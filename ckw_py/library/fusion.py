@@ -1,24 +1,29 @@
 """A user's function of tiles, as part of an operator."""
 
 import inspect
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckw_py.blocks.functions import Function
-from ckw_py.dtypes import DType
+from ckw_py.dtypes import DType, compute_type
 from ckw_py.errors import ArgumentError
-from ckw_py.library.elementwise.kernels.maps import Fusion
+from ckw_py.library.elementwise.kernels.maps import Fusion, Numbers
 from ckw_py.tiles.tile import Tile
 
 __all__ = ["Fusion", "fuse"]
 
 
 def fuse(
-    name: str, function: Callable[..., Tile], types: Sequence[DType], numbers: dict[int, Any] | None = None
+    name: str,
+    function: Callable[..., Tile],
+    types: Sequence[DType],
+    numbers: dict[int, Any] | None = None,
+    lifts: bool = True,
 ) -> Fusion:
-    """Done on every call, so that a function whose captured values have changed gets a new kernel.
+    """Done on every call, so that a function whose captured values have changed is seen to.
 
-    `numbers` are further arguments for the function, by position.
+    `numbers` are further arguments for the function, by position. Unless it `lifts` them, floats are built in.
     """
     if not callable(function):
         raise ArgumentError(f"{name!r} must be a function of tiles, not {type(function).__name__}")
@@ -33,8 +38,12 @@ def fuse(
             _check_arity(name, function, len(arguments))
             raise
 
-    traced = Function(name, with_numbers, types)
-    return Fusion(traced.dtype, traced, str(traced))
+    traced = Function(name, with_numbers, types, lifts)
+    lifted = traced.numbers.values()
+    held = Numbers(
+        tuple(compute_type(dtype) for dtype, _ in lifted), array("d", [value for _, value in lifted]).tobytes()
+    )
+    return Fusion(traced.dtype, traced, str(traced), held)
 
 
 def _check_arity(name: str, function: Callable[..., Tile], count: int) -> None:

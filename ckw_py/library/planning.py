@@ -63,6 +63,18 @@ class Planner:
         self.alternatives = alternatives
         return self.configuration or default
 
+    def prefer(self, way: Callable[[Planner], None] | None, usual: Callable[[Planner], None]) -> None:
+        """Adds the steps of `way`, if there is one, and leaves the configurations of `usual` to the tuner."""
+        if way is None or self.configuration is not None:
+            usual(self)
+            return
+        way(self)
+        self.alternatives = lambda: self.alternatives_of(usual)
+
+    def alternatives_of(self, way: Callable[[Planner], None]) -> Iterable[Any]:
+        way(other := Planner(self.target, temporaries=self.temporaries.copy()))
+        return other.alternatives()
+
     def choose_group_limit(self) -> None:
         def smaller() -> list[GroupLimit]:
             largest = max(prod(step.kernel.launch.group or ()) for step in self.steps)
@@ -110,8 +122,9 @@ class Planner:
         every = [each.with_rank(max(len(each.shape), 2)) for each in every]
         out, *inputs = _with_other_fast_axis_as_rows(every)
         sources, inputs = zip(*map(source_of, inputs), strict=True)  # type: ignore[assignment]
-        kernel = recorded(elementwise, fusion or Fusion(out.dtype), sources, len(out.shape))
-        self.run(kernel, out=out, **{f"x{n}": each for n, each in enumerate(inputs)})
+        fusion = fusion or Fusion(out.dtype)
+        kernel = recorded(elementwise, fusion.for_any_numbers, sources, len(out.shape))
+        self.run(kernel, out=out, **{f"x{n}": each for n, each in enumerate(inputs)}, **fusion.numbers.bindings)
 
 
 class _Placements(Mapping[str, Placement]):

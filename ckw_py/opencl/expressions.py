@@ -115,6 +115,12 @@ class Expressions:
             (f"*(__{memory.space} {pointee} *){self.emit(start).within(UNARY)}", elements, moved) for start in starts
         ]
 
+    def part_move(self, section: str, address: Expr, first: Expr, stop: Expr, vector: Expr) -> Text:
+        assert isinstance(address, Op) and isinstance(address.detail, Memory)
+        function = self._preamble.part_move(section, address.detail.space, address.dtype, vector.width)
+        operands = [self.emit(address), self.emit(first, i32), self.emit(stop, i32), self.emit(vector, address.dtype)]
+        return _call(function, operands, address.dtype)
+
     def _param(self, node: Param) -> Text:
         dtype = held_type(node)
         if node.kind.endswith("_id"):
@@ -298,7 +304,9 @@ class Expressions:
             sampler = self._preamble.define("sampler", "exact_texels")
             place = f"(int2)({self.emit(x, i32).code}, {self.emit(y, i32).code})"
             return Text(f"read_imagef({self.emit(image).code}, {sampler}, {place})", ATOM, node.dtype)
-        address, stride = node.args
+        address, stride, *part = node.args
+        if part:
+            return self.part_move("load_part", address, *part)
         accesses = self.accesses(address, stride, node.width)
         if accesses is None:
             return Text(f"vload{node.width}(0, {self.emit(address).code})", ATOM, node.dtype)

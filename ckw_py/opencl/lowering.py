@@ -68,7 +68,7 @@ def lower_kernel(
         resolved = Rewriter(ids, resolve, symbol_names, dropped)
         body = split.body if split else Pipeliner(ids, most_slots, resolved.block(body)).run()
     rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
-    body, uses = prune(rewriter.block(peel(_without_maps(body))))
+    body, uses = prune(rewriter.block(peel(_without_maps(body), heads=target.kind == "cpu")))
 
     shuffles = any(type(each) is Call and each.name == "shuffle_xor" for each in flatten(body))
     names, preamble = (
@@ -178,6 +178,8 @@ def _specialise(
     if param.kind == "feature":
         if param.name == "integer_dot_product":
             return build.const(dtypes.bool_, target.integer_dot_product)
+        if param.name == "part_moves":
+            return build.const(dtypes.bool_, target._moves_parts)
         usable = param.name != "bulk_copy" or variant.compact  # Bulk copies take coordinates of 32 bits.
         return build.const(dtypes.bool_, usable and param.name in target.capabilities.features)
     if param.kind in TensorForm._fields:

@@ -108,6 +108,18 @@ class Preamble:
             macros.append(sections["convert_vector" if width else "convert"].substitute(T=element + width))
         return ["\n".join(macros)] if macros else []
 
+    def part_move(self, section: str, space: str, dtype: DType, width: int) -> str:
+        """A load or a store of some neighbouring elements of a vector."""
+        words = {
+            "HALF": self.part_move(section, space, dtype, 8) if (section, width) == ("load_part", 16) else "",
+            "SPACE": f"__{space}",
+            "E": type_name(dtype),
+            "VECTOR_BITS": 32 * width,
+            "AVX_SUFFIX": "256" * (width > 4),
+            "PLACES": ", ".join(map(str, range(width))),
+        }
+        return self.define(section, f"{section}_{space}_{type_name(dtype, width)}", dtype, width, **words)
+
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
 

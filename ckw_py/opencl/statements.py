@@ -105,6 +105,9 @@ class Statements:
 
     def _store(self, store: Store) -> None:
         value, dtype = store.value, store.value.dtype
+        if store.part:
+            self._write(f"{self._expressions.part_move('store_part', store.address, *store.part, value).code};")
+            return
         if value.width == 1:
             self._write(f"{self._pointee(store)[0][0]} = {self._emit(value, dtype).code};")
             return

@@ -78,4 +78,4 @@ def _apply(function: Callable[..., Tile], x: Any, out: Any, device: Device | Non
 
 @lru_cache
 def _fused(function: Callable[..., Tile], dtype: DType, numbers: tuple[float, ...]) -> Fusion:
-    return fuse("activation", lambda tile: function(tile, *numbers), [dtype])
+    return fuse("activation", lambda tile: function(tile, *numbers), [dtype], lifts=bool(numbers))

@@ -17,7 +17,7 @@ from ckw_py.tiles.tile import Tile
 def elementwise(fn: Callable[..., Tile], *arrays: Any, out: Any = None, device: Device | None = None) -> Any:
     """`fn` of the arrays' elements, in one kernel. `fn` takes and returns tiles, and the arrays broadcast.
 
-    A Python number among the arrays reaches `fn` as it is, and so is built into the kernel.
+    A Python number among the arrays reaches `fn` as it is. Floats are passed at launch, and integers built in.
     """
     numbers = {at: each for at, each in enumerate(arrays) if type(each) in (bool, int, float)}
     named = calling.as_arrays({f"arrays[{at}]": each for at, each in enumerate(arrays) if at not in numbers}, {})
@@ -54,4 +54,4 @@ def transpose(x: Any, axes: Any = None, *, out: Any = None, device: Device | Non
 
 @lru_cache
 def _saturation(source: DType, dtype: DType) -> Fusion:
-    return fuse("cast", lambda tile: tile.astype(dtype, saturate=True), [source])
+    return fuse("cast", lambda tile: tile.astype(dtype, saturate=True), [source], lifts=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.library.arrays import Array, Arrays
-from ckw_py.library.attention.op import Blocks
+from ckw_py.library.attention.schedules import Blocks
 from ckw_py.library.op import Op
 from ckw_py.plan import Plan
 from ckw_py.runtime import winners

@@ -91,6 +91,11 @@ class Target:
         """Whether loads may be started far ahead of their use, as unrolling lets a compiler do."""
         return self.registers > 128
 
+    @property
+    def _moves_parts(self) -> bool:
+        """Whether a part of a vector is moved by one masked instruction, as with AVX."""
+        return self.kind == "cpu" and self.vector_bytes >= 32 and self.vector_swizzles
+
     @staticmethod
     def named(name: str) -> Target:
         """The profile of a known GPU, "h100", "a100", "gfx1100", "dg2", "mali-g52", "mali-g610" or "adreno-750", of any

@@ -8,6 +8,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.statements import Jump
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.signature import Launch
@@ -83,7 +84,7 @@ class Tiling:
         rec = self._rec
         counts = [rec.bind(build.apply("maximum", count, 1), "tiles") for count in self._counts]
         places: list[Expr] = []
-        rest = rec.bind(number, "tile")
+        rest = self._number = rec.bind(number, "tile")
         for count in reversed(counts[1:]):
             places.insert(0, build.apply("remainder", rest, count))
             rest = rec.bind(build.apply("floor_divide", rest, count))
@@ -99,6 +100,16 @@ class Tiling:
             place = build.apply("below", places[at], self._counts[at]) if inside else places[at]
             origin[axis] = self._start(self._axes[axis], self._tile[axis], place, inside, f"origin{axis}")
         return origin
+
+    def as_rows(self) -> GridRows | None:
+        """Of the tile whose origin was last worked out."""
+        if not self._counts or self._counts[-1] == ONE or self._band > 1:
+            return None
+        *others, length = self._counts
+        rows = reduce(lambda a, b: build.apply("scale", a, b), others, ONE)
+        divisor = build.apply("maximum", length, 1)
+        places = [build.apply(name, self._number, divisor) for name in ("floor_divide", "remainder")]
+        return GridRows(rows, length, *(places if others else ()))
 
     def _banded(self, row: Expr, column: Expr, rows: Expr, columns: Expr) -> list[Expr]:
         rec = self._rec
@@ -133,7 +144,9 @@ def persistent(rec: Recorder, tiling: Tiling, lanes: int, groups: Expr) -> tuple
 def grid(rec: Recorder, tiling: Tiling, lanes: int, group: int | None) -> list[Expr]:
     if lanes == 1:
         fix_launch(rec, [tiling.total], None if group is None else (group,))
-        return tiling.origin(global_id(rec, 0))
+        origin = tiling.origin(global_id(rec, 0))
+        rec.grid_rows = None if group else tiling.as_rows()
+        return origin
     if group not in (None, lanes):
         raise AuthorError(f"the sampler's layout spans {lanes} lanes, which is the group's size; leave group= out")
     fix_launch(rec, [build.apply("scale", tiling.total, lanes)], (lanes,))

@@ -250,7 +250,8 @@ class KernelWriter(Writer):
         arguments = self._declarations.finish()
         self._close()
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
-        return Kernel(self.name, arguments, launch, tuple(self._requirements), self.target, body, names, tiles)
+        signature = self.name, arguments, launch, tuple(self._requirements)
+        return Kernel(*signature, self.target, body, names, tiles, _grid=rec.grid_rows)
 
     def _origin(self, coordinates: list[Expr]) -> MultiIndex:
         return GridOrigin([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])

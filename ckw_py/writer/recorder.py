@@ -14,6 +14,7 @@ from ckw_py.errors import AuthorError, Location, author_location
 from ckw_py.ir import build, facts
 from ckw_py.ir.builder import Builder
 from ckw_py.ir.expr import Expr, Memory, Symbol
+from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.passes.divergence import Divergence
 from ckw_py.ir.statements import Assign, Barrier, Block, Let, Line, Statement
 from ckw_py.opencl.interface import local_bytes
@@ -45,6 +46,7 @@ class Recorder(Builder, TileWriter):
         self.tiles: dict[tuple[str, tuple[int, ...]], None] = {}
         self.local_arrays: list[Memory] = []
         self.launch: Launch | None = None
+        self.grid_rows: GridRows | None = None
         # False in the work-items that only pad the launch to whole groups.
         self.active: Expr = build.TRUE
         self.padded_writes: list[padding.Write] = []

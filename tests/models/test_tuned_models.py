@@ -6,7 +6,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import ops, tuning
-from ckw_py.library.attention.op import Blocks
+from ckw_py.library.attention.schedules import Blocks
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.onnx.model import Model
 from ckw_py.ops import tuned

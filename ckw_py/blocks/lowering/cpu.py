@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any
 
-from ckw_py.blocks.analysis import is_zero_past_end, live_lengths, sources
+from ckw_py.blocks.analysis import is_zero_past_end, live_lengths, plain_load, sources
 from ckw_py.blocks.functions import converted
 from ckw_py.blocks.lowering.holders import Holder, InArray
 from ckw_py.blocks.lowering.packing import packed_block
@@ -18,30 +18,23 @@ from ckw_py.dtypes import DType, compute_type
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.static.layout import Layout
+from ckw_py.targets.register_tiles import register_tile
 from ckw_py.targets.target import Target
 from ckw_py.tiles.functions import multiply_add
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import Tensor
 
-# The side of a square that is transposed in registers, and the rows that a reduction down columns takes at once.
-_SQUARE = _ROWS_AT_ONCE = 8
-_DOTS_AT_ONCE = 4
+# The result of one transposition in registers. With eight rows it takes twice as long.
+_TURNED = 4, 8
+# Of a reduction down columns, and of a matrix times a vector.
+_ROWS_AT_ONCE, _DOTS_AT_ONCE = 8, 4
+# An extent of up to this is held in registers.
+RESIDENT = 16
 # No piece is longer, so an array with this much to spare needs no guards.
 _LONGEST_PIECE = 128
 # Elements of a value that is stored only to spare working it out again.
 MOST_KEPT = 2**18
-
-
-def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
-    """The accumulators of a product's innermost loop, for a block of this shape."""
-    vector = max(target.vector_bytes // max(dtype.itemsize, 4), 1)
-    if rows == 1:
-        return 1, 8 * vector
-    # AVX-512 has 32 registers. Elsewhere twelve accumulators fill sixteen: as 6 rows of 2, LLVM 14 spills them.
-    shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.vector_bytes >= 64 else [(4, 3), (4, 2), (8, 1)]
-    height, count = min(shapes, key=lambda x: -(-columns // (x[1] * vector)) * x[1] * (1 + 0.25 / x[1] ** 2))
-    return height, count * vector
 
 
 def dotted_side(product: Node, lengths: Sequence[int], turned: Container[str]) -> int | None:
@@ -54,6 +47,22 @@ def dotted_side(product: Node, lengths: Sequence[int], turned: Container[str]) -
         if lengths[1 - side] == 1 and bool(1 - side) not in ways:
             return side
     return None
+
+
+def read_in_place(product: Node, target: Target, lengths: Sequence[int], turned: Container[str]) -> list[bool]:
+    """For each factor of a result of these lengths: whether it is not packed.
+
+    Packing would take as long as the product, where one register tile is all that shares the factor.
+    """
+    _, left, right = product.operands
+    _, width = register_tile(target, compute_type(product.dtype), *lengths)
+    lie_along_rows = [
+        all(flipped == (x.op == "load" and x.detail.tensor in turned) for x, flipped in sources(each))
+        for each in (left, right)
+    ]
+    is_plain = plain_load(left, ("astype", "convert")) is not None and left.depth == product.depth
+    is_plain = is_plain and all(x.dtype is product.dtype for x, _ in sources(left))
+    return [lie_along_rows[0] and is_plain and lengths[1] <= width, lie_along_rows[1] and lengths[0] <= RESIDENT]
 
 
 class _Panels(Holder):
@@ -111,7 +120,8 @@ class CpuLowering(Lowering):
         sizes = [1, 1]
         sizes[along] = self.cuts[frame[along]].piece
         if len(ways) > 1 and 1 not in frame:
-            sizes = [min([_SQUARE, *(self.cuts[x].piece for x in frame if self.cuts[x].looped)])] * 2
+            most = min([_TURNED[1], *(self.cuts[x].piece for x in frame if self.cuts[x].looped)])
+            sizes = [min(n, most) for n in _TURNED[:: -1 if down else 1]]
         elif reduced == 1 - along:
             sizes = [_ROWS_AT_ONCE if at == reduced else min(n, 16) for at, n in enumerate(sizes)]
         cuts = [self.cuts[extent] for extent in frame]
@@ -164,8 +174,10 @@ class CpuLowering(Lowering):
             left = left.inputs[0]
         held = self.holder_of(left)
         is_ready = isinstance(held, InArray) and compute_type(held.dtype) is dtype
-        lefts = held if held and is_ready else self._in_array(left, dtype, (left, dtype))
-        # Packing would take as long as the product, where one tile of rows is all that shares it.
+        lengths = [self.cuts[extent].most for extent in product.matrix]
+        lefts = held if held and is_ready else None
+        if not lefts and not read_in_place(product, self.target, lengths, self.schedule.turned)[0]:
+            lefts = self._in_array(left, dtype, (left, dtype))
         is_turned = any(self._lies_down(x) != flipped for x, flipped in sources(right))
         rights = self._in_panels(product) if self.cuts[product.matrix[0]].looped or is_turned else None
         for across in self.spans(product.matrix[1], layout.shape[1]):
@@ -178,7 +190,10 @@ class CpuLowering(Lowering):
                     inner = Span(k, self.rec.scope)
                     column, row = window.without(1)._replace(columns=inner), window.without(0)._replace(rows=inner)
                     factor = rights.read(row) if rights else self.whole_piece(right, row, False, dtype)
-                    acc.mma(converted(lefts.read(column), dtype), factor)
+                    weights = (
+                        converted(lefts.read(column), dtype) if lefts else self.whole_piece(left, column, False, dtype)
+                    )
+                    acc.mma(weights, factor)
                 total.write(window, acc[...])
 
     def _dot(self, product: Node, side: int) -> None:
@@ -213,7 +228,7 @@ class CpuLowering(Lowering):
             with self.hoisted(node):
                 height, across = self._layout(node.matrix, [node], False).shape
                 if self.cuts[node.matrix[1]].looped:
-                    across = _SQUARE if height > 1 and width % _SQUARE == 0 else width
+                    across = _TURNED[1] if height > 1 and width % _TURNED[1] == 0 else width
                 rows, columns = (self.cuts[extent].most for extent in node.matrix)
                 shape, layout = (
                     (-(-columns // width), -(-rows // height) * height, width),

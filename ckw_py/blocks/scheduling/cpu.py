@@ -10,16 +10,17 @@ from math import prod
 from statistics import fmean
 
 from ckw_py.blocks.analysis import find_held, inside, live_lengths
-from ckw_py.blocks.lowering.cpu import MOST_KEPT, dotted_side, register_tile
+from ckw_py.blocks.lowering.cpu import MOST_KEPT, RESIDENT, dotted_side, read_in_place
 from ckw_py.blocks.program import Extent, Node, is_whole
 from ckw_py.blocks.schedule import Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
 from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
 from ckw_py.dtypes import compute_type
+from ckw_py.targets.register_tiles import register_tile
 
-# An extent of up to this is held in registers.
-_RESIDENT = 16
 _SHORT_ROW = 128
+# Elements of a row that a loop carries in registers.
+_CARRIED = 64
 # Elements of a block that only streams through, and of one part of a split.
 _STREAMED, _LEAST_PART = 1024, 2**15
 # A product's blocks should stay in a core's own cache.
@@ -28,16 +29,20 @@ _CACHE_BYTES = 768 * 1024
 _PACKING, _STREAMING, _UPDATING, _STARTING = 30, 6, 3, 1e5
 # In terms of a dot product: adding up its vector, and starting on other rows.
 _ENDING_A_DOT = 100
-_NEGLIGIBLE = 2e6
+_NEGLIGIBLE = _LAUNCHING = 2e6
 # Bytes that blocks would pack by themselves.
 _WORTH_A_LAUNCH = 2**22
 # Of a reduction axis along which nothing is packed.
 _LONG_STEP = 4096
+# The rows of memory that a prefetcher follows at once, and the columns of a block whose right factor streams through.
+_FOLLOWED_ROWS, _WIDE = 8, 3072
+# In elements that stream: the wait at the start of each piece of a row.
+_STARTING_A_ROW = 256
 # Each is a multiple of the register tiles' sides. A reduction axis with a live length costs nothing for being long.
 _BLOCK_SIZES = {
-    "m": (1, 4, 96, 192, 384, 48),
-    "n": (192, 384, 768, 96, 64, 32, 16, 1),
-    "k": (256, _LONG_STEP),
+    "m": (1, 4, 8, 96, 192, 384, 48),
+    "n": (192, 384, 768, _WIDE, 96, 64, 32, 16, 1),
+    "k": (256, _LONG_STEP, _FOLLOWED_ROWS),
     "any": (64, 96, 128, 192, 256, 32),
 }
 _MOST_CHOICES = 512
@@ -51,11 +56,13 @@ def schedules(work: Workload) -> Iterator[tuple[float, Schedule]]:
         yield 0, _streaming(work, shrink)
 
 
-def _cuts(work: Workload, sizes: Mapping[str, int], looped: Container[Extent] = ()) -> dict[Extent, Cut]:
+def _cuts(
+    work: Workload, sizes: Mapping[str, int], looped: Container[Extent] = (), most_resident: int = RESIDENT
+) -> dict[Extent, Cut]:
     cuts, reduced = {}, {each.inputs[0].matrix[each.detail[1]] for each in work.program.having("reduce")}
     for extent in work.program.extents:
         length = work.length(extent, sizes)
-        is_resident = length <= _RESIDENT and not is_whole(extent) and (extent not in looped or length == 1)
+        is_resident = length <= most_resident and not is_whole(extent) and (extent not in looped or length == 1)
         # A reduction takes two vectors in a step, so that each waits less for the last.
         piece = 32 if extent in reduced and (is_whole(extent) or length % 32 == 0) else 16
         if extent in work.scattered and not work.program.having("product"):  # Many guards take long to compile.
@@ -68,7 +75,7 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
     program, shape, units = work.program, common.main_shape(work), work.target.compute_units
     rows, columns = shape.frame
     gridded = {axis.block for axis in program.grid}
-    live, looped = live_lengths(program), []
+    live, looped, most_resident = live_lengths(program), [], RESIDENT
     if shape.transposes:
         wanted = 256, 256
     elif shape.reduced[0]:
@@ -79,17 +86,22 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
         wanted, looped = (16 if is_short else 1, 256), [rows] * bool(work.free_in(rows))
     elif any(program.loops_around[each] for each in program.having("assign")) and {rows, columns} <= gridded | {1}:
         # What a loop carries had best stay in registers.
-        wanted = (1 if columns != 1 or work.reach(rows) < 4 else 4), 16
+        is_wide = work.reach(columns) >= _CARRIED and columns not in work.scattered and work.is_free(columns)
+        wanted = (
+            (1 if columns != 1 or work.reach(rows) < 4 else 4),
+            (most_resident := _CARRIED if is_wide else RESIDENT),
+        )
     else:
         # Long pieces of rows are what the prefetcher follows.
-        wanted, looped = (4, 8 * _STREAMED), [each for each in shape.frame if work.free_in(each)]
+        wanted = 4 if work.reach(columns) >= _STREAMED or rows not in live else 64, 8 * _STREAMED
+        looped = [each for each in shape.frame if work.free_in(each)]
     sizes = dict.fromkeys(program.block_sizes, 32)
     for extent, size in zip(shape.frame, wanted, strict=True):
         for name in work.free_in(extent):
             # Only a live length keeps a long block from costing its whole length on a short axis.
             size = size if extent in live else min(size, 64 if work.reach(extent) <= 128 else 256)
             sizes[name] = max(size // shrink, work.least_size(name))
-    cuts = _cuts(work, sizes, looped)
+    cuts = _cuts(work, sizes, looped, most_resident)
     holding = find_held(program, {extent for extent, cut in cuts.items() if cut.looped})
     keeps = any(holding.is_worth_keeping(each) and columns in each.matrix for each in program.nodes)
     if keeps := keeps and shrink == 1 and is_whole(columns) and work.reach(columns) <= MOST_KEPT:
@@ -119,12 +131,17 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
                 options[name] = [n for n in fitting if _is_worth_trying(roles[name], n, work.reach(extent))]
     loop = common.splittable_loop(work, dict.fromkeys(program.block_sizes, 64))
     choices = [dict(zip(options, each, strict=True)) for each in islice(product(*options.values()), _MOST_CHOICES)]
-    # Small problems all cost the same, and so share a build.
-    costs = [max(_cost(work, sizes, live), _NEGLIGIBLE) for sizes in choices]
-    for cost, sizes in sorted(zip(costs, choices, strict=True), key=lambda each: each[0]):
-        split = None
-        if loop and work.blocks(sizes) < units and work.steps(loop, work.typical(sizes)) >= 16:
-            split = common.split_loop(loop, 2 * units, 4)
+    options_by_cost = []
+    for sizes in choices:
+        block, blocks = _cost_of_block(work, sizes, live), work.blocks(sizes)
+        # Cores take blocks as they come free, and seldom finish together.
+        cost, split = block * max(-(-blocks // units), blocks / units + 0.3 * (blocks > 1)), None
+        shared = block * blocks / units * 1.15 + _LAUNCHING
+        if loop and blocks < units and shared < cost and work.steps(loop, work.typical(sizes)) >= 8:
+            cost, split = shared, common.split_loop(loop, 2 * units, 2)
+        # Small problems all cost the same, and so share a build.
+        options_by_cost.append((max(cost, _NEGLIGIBLE), sizes, split))
+    for cost, sizes, split in sorted(options_by_cost, key=lambda each: each[0]):
         packed = tuple(Packed(factor, 0, False) for factor in _packed(work, sizes))
         yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split, packed=packed)
 
@@ -132,7 +149,7 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
 def _is_worth_trying(role: str, size: int, reach: int) -> bool:
     if role == "n" and size < 64:
         return reach <= max(size, 4)
-    return size > 4 or reach <= size
+    return role != "m" or size > RESIDENT or reach <= size
 
 
 def _dotted(work: Workload, product: Node, sizes: Mapping[str, int]) -> bool:
@@ -148,12 +165,12 @@ def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
         size = count * prod(work.length(n, sizes) for n in factor.matrix) * compute_type(each.dtype).itemsize
         is_alike = all((x.matrix, x.dtype) == (each.matrix, each.dtype) for x in products if x.operands[2] is factor)
         is_alike &= not _dotted(work, each, sizes)
-        if uses > 2 and rows > _RESIDENT and size * uses >= _WORTH_A_LAUNCH and size <= MOST_PACKED_BYTES and is_alike:
+        if uses > 2 and rows > RESIDENT and size * uses >= _WORTH_A_LAUNCH and size <= MOST_PACKED_BYTES and is_alike:
             found.append(factor)
     return list(dict.fromkeys(found))
 
 
-def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:
+def _cost_of_block(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:
     """In multiply-adds of one core."""
     program, products, packed = work.program, work.program.having("product"), _packed(work, sizes)
     is_even = all(work.counts_on_host(loop, sizes) for loop in program.having("loop"))
@@ -176,23 +193,27 @@ def _cost(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> 
             area = prod(map(mean, each.matrix))
             block += steps(each, each.depth) * area * _STREAMING * (mean(right.matrix[0]) + _ENDING_A_DOT)
             continue
-        if work.free_in(right.matrix[0]) and work.length(right.matrix[0], sizes) >= _LONG_STEP:
+        lengths, inner = [work.length(n, sizes) for n in each.matrix], work.length(right.matrix[0], sizes)
+        in_place = read_in_place(each, work.target, lengths, work.turned)
+        if work.free_in(right.matrix[0]) and inner >= _LONG_STEP and not in_place[0]:
             return math.inf
-        height, width = register_tile(work.target, dtype, *(work.length(n, sizes) for n in each.matrix))
+        height, width = register_tile(work.target, dtype, *lengths)
+        height = lengths[0] if lengths[0] <= RESIDENT else height
         rows, columns = (-(-mean(n) // tile) * tile for n, tile in zip(each.matrix, (height, width), strict=True))
         block += steps(each, each.depth) * rows * columns * (mean(right.matrix[0]) + _UPDATING)
-        for factor in (left, right):
-            block += (
-                steps(each, factor.depth)
-                * prod(map(mean, factor.matrix))
-                * (_STREAMING if factor in packed else _PACKING)
-            )
-        for key, frame in ((each.detail, each.matrix), (left, left.matrix), (right, right.matrix)):
-            held[key] = (key not in packed) * prod(work.length(n, sizes) for n in frame) * dtype.itemsize
+        held[each.detail] = prod(lengths) * dtype.itemsize
+        for factor, is_in_place in zip((left, right), in_place, strict=True):
+            across = mean(factor.matrix[1])
+            if is_in_place:
+                across = min(across, width) if factor is right and inner > _FOLLOWED_ROWS else across
+                rate = _STREAMING * (1 + _STARTING_A_ROW / max(across, 1) * (across < work.reach(factor.matrix[1])))
+            else:
+                rate = _STREAMING if factor in packed else _PACKING
+                held[factor] = (
+                    (factor not in packed) * prod(work.length(n, sizes) for n in factor.matrix) * dtype.itemsize
+                )
+            block += steps(each, factor.depth) * prod(map(mean, factor.matrix)) * rate
     for each in (x for loop in program.having("loop") for x in inside(loop) if x.op in ("assign", "reduce")):
         # A reduction ends in steps across a vector, for each row.
         block += steps(each, each.depth) * prod(map(mean, each.matrix)) * (300 if each.op == "reduce" else _UPDATING)
-    blocks, units = work.blocks(sizes), work.target.compute_units
-    # Cores take blocks as they come free, and seldom finish together.
-    waves = max(-(-blocks // units), blocks / units + 0.3 * (blocks > 1))
-    return waves * block * math.pow(max(sum(held.values()) / _CACHE_BYTES, 1), 0.25)
+    return block * math.pow(max(sum(held.values()) / _CACHE_BYTES, 1), 0.25)

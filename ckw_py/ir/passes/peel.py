@@ -1,7 +1,9 @@
 """Splits a loop into the steps whose tiles are whole, which test nothing, and the steps that are left."""
 
 from dataclasses import replace
+from functools import partial, reduce
 
+from ckw_py.dtypes import i64
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Op, Symbol, walk
 from ckw_py.ir.passes.divergence import Divergence
@@ -11,13 +13,14 @@ _LARGEST_BOUND = 48  # nodes; a longer formula is not worth hoisting
 _LARGEST_TERM = 2**61  # so that working out where to split cannot overflow
 
 
-def peel(body: Block) -> Block:
-    return _Peeler(body).block(body)[0]
+def peel(body: Block, heads: bool) -> Block:
+    """With `heads`, a loop whose first steps are not whole, as a stencil's, takes those apart too."""
+    return _Peeler(body, heads).block(body)[0]
 
 
 class _Peeler:
-    def __init__(self, body: Block) -> None:
-        self._body = body
+    def __init__(self, body: Block, heads: bool) -> None:
+        self._body, self._heads = body, heads
         self._divergence: Divergence | None = None
 
     def block(self, block: Block) -> tuple[Block, bool]:
@@ -48,27 +51,51 @@ class _Peeler:
             self._divergence = Divergence(self._body)
         bounds = _Bounds(loop, inside, self._divergence if together else None)
         whole_body = bounds.assume_whole(loop.body)
+        is_bounded = all(max(-x.low, x.high) <= _LARGEST_TERM for x in map(facts.of, (loop.start, loop.stop)))
+        heads = bounds.heads if self._heads and not together and is_bounded else {}
+        bounds.conditions |= {build.less(each, loop.start): None for each in bounds.heads if not heads}
+        if heads:
+            return self._split_after_head(loop, bounds, whole_body)
         # With no limit to stop them, the whole steps might count past the largest i64.
         if not (bounds.limits or (bounds.conditions and not facts.may_overshoot(loop.stop, loop.step))):
             return [loop]
-        # Negative ids are free: the writer counts upwards from 0.
-        end_value = loop.stop
-        for limit in bounds.limits.values():
-            end_value = build.apply("minimum", end_value, limit)
-        end_value = build.apply("where", build.all_of(bounds.conditions), end_value, loop.start)
-        if facts.may_wrap(build.subtract(end_value, loop.start)):
-            end_value = build.apply("maximum", end_value, loop.start)
-        end = Symbol(end_value.dtype, 1, end_value.facts, -2 * loop.counter.id - 1, "whole_end")
-        span = build.apply("maximum", build.subtract(end, loop.start), 0)
-        steps = build.apply("floor_divide", build.add(span, build.subtract(loop.step, 1)), loop.step)
-        resume_value = build.add(loop.start, build.multiply(steps, loop.step))
-        resume = Symbol(end.dtype, 1, resume_value.facts, end.id - 1, "edge_start")
-        return [
-            Let(end, end_value),
-            replace(loop, stop=end, body=whole_body),
-            Let(resume, resume_value),
-            replace(loop, start=resume, unroll=1),
-        ]
+        (end, resume), lets = _whole_steps(loop, bounds, loop.start)
+        return [lets[0], replace(loop, stop=end, body=whole_body), lets[1], replace(loop, start=resume, unroll=1)]
+
+    def _split_after_head(self, loop: For, bounds: "_Bounds", whole_body: Block) -> list[Statement]:
+        """The head and the tail share one copy of the code for edges, in the two passes of an outer loop."""
+        after = reduce(partial(build.apply, "maximum"), (build.add(each, 1) for each in bounds.heads))
+        first = _let(_first_step_from(loop, build.apply("minimum", after, loop.stop)), loop, 3, "whole_start")
+        (end, resume), lets = _whole_steps(loop, bounds, first.symbol)
+        two = build.ZERO, build.index(2), build.ONE
+        part = Symbol(i64, 1, facts.of_counter(*two), first.symbol.id - 1, "part")
+        is_head = build.apply("equal", part, 0)
+        start = build.apply("where", is_head, loop.start, resume)
+        stop = build.apply("where", is_head, build.apply("minimum", first.symbol, loop.stop), loop.stop)
+        whole = If(is_head, (replace(loop, start=first.symbol, stop=end, body=whole_body),))
+        return [first, *lets, For(part, *two, (replace(loop, start=start, stop=stop, unroll=1), whole), unroll=1)]
+
+
+def _whole_steps(loop: For, bounds: "_Bounds", start: Expr) -> tuple[list[Symbol], list[Let]]:
+    """Where the whole steps from `start` end, and the first step that is left."""
+    value = reduce(partial(build.apply, "minimum"), bounds.limits.values(), loop.stop)
+    value = build.apply("where", build.all_of(bounds.conditions), value, start)
+    if facts.may_wrap(build.subtract(value, start)):
+        value = build.apply("maximum", value, start)
+    end = _let(value, loop, 1, "whole_end")
+    resume = _let(_first_step_from(replace(loop, start=start), end.symbol), loop, 2, "edge_start")
+    return [end.symbol, resume.symbol], [end, resume]
+
+
+def _first_step_from(loop: For, place: Expr) -> Expr:
+    span = build.apply("maximum", build.subtract(place, loop.start), 0)
+    steps = build.apply("floor_divide", build.add(span, build.subtract(loop.step, 1)), loop.step)
+    return build.add(loop.start, build.multiply(steps, loop.step))
+
+
+def _let(value: Expr, loop: For, number: int, name: str) -> Let:
+    # Negative ids are free: the writer counts upwards from 0.
+    return Let(Symbol(value.dtype, 1, value.facts, -4 * loop.counter.id - number, name), value)
 
 
 class _Bounds:
@@ -76,6 +103,8 @@ class _Bounds:
 
     def __init__(self, loop: For, inside: list[Statement], divergence: Divergence | None) -> None:
         self.conditions: dict[Expr, None] = {}
+        # The counter must lie past each of these.
+        self.heads: dict[Expr, None] = {}
         self.limits: dict[Expr, Expr] = {}  # by the limit less its constant term
         self._loop, self._divergence = loop, divergence
         self._changing = {symbol.id for statement in inside for symbol in statement.writes}
@@ -118,7 +147,8 @@ class _Bounds:
             self.conditions[build.less(0, room)] = None
         elif slope < 0:
             before_first = build.apply("floor_divide", build.subtract(0, room), -slope)
-            self.conditions[build.less(before_first, self._loop.start)] = None
+            if build.less(before_first, self._loop.start) != build.TRUE:
+                self.heads[before_first] = None
         else:
             limit = build.ceil_divide(room, slope)
             rest, constant = build.split_constant(limit)
@@ -139,6 +169,8 @@ class _Bounds:
         rest = build.make(node.name, node.dtype, node.width, rests, node.detail)
         if not any(slopes):
             return 0, rest
+        if node.name == "below":
+            return forms[0]
         if node.facts is None or facts.may_wrap(node) or facts.may_wrap(rest):
             return None
         if node.name in ("add", "subtract"):

@@ -78,8 +78,8 @@ class Rewriter:
                     out.append(Let(self._declare(symbol, value.facts), value))
             case Assign(symbol, value, element):
                 out.append(Assign(self._symbol(symbol), expr(value), element))
-            case Store(address, stride, value):
-                out.append(Store(expr(address), expr(stride), expr(value)))
+            case Store(address, stride, value, part):
+                out.append(Store(expr(address), expr(stride), expr(value), tuple(map(expr, part))))
             case Call(_, args, outputs):
                 out.append(replace(statement, args=tuple(map(expr, args)), outputs=tuple(map(self._symbol, outputs))))
             case If(condition, then, otherwise, interior):

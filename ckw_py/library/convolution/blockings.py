@@ -11,12 +11,15 @@ from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.fitting import fits
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.targets.register_tiles import unpacked_register_tile
 from ckw_py.targets.target import Target
 
 # The most elements along an axis that TMA steps over at once.
 _LONGEST_SPAN = 256
 # Of f32 in a row of a depthwise block, so that two groups' blocks fit in local memory.
 _STAGED_ROW_ELEMENTS = 1152
+# On a CPU, the pixels that share a panel while it is in the cache.
+_BLOCK_PIXELS = 200
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
 _TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, persistent=True),)
 _MORE_WITH_ASYNC_PRODUCTS = {
@@ -77,15 +80,20 @@ def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
     return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
 
 
-def for_cpu(target: Target, accumulator_type: DType) -> matmul_cpu.Blocking:
-    elements = target.vector_bytes // max(accumulator_type.itemsize, 4)
-    # Two vectors divide the usual numbers of channels. Unless unrolled, LLVM 14 runs at half the speed.
-    return matmul_cpu.Blocking(5, 2 * elements, tiles_down=40, tiles_across=1, unroll=4)
+def for_cpu(target: Target, accumulator_type: DType, outputs: int) -> matmul_cpu.Blocking:
+    rows, columns = unpacked_register_tile(target, accumulator_type, outputs)
+    vector = target.vector_bytes // max(accumulator_type.itemsize, 4)
+    if target.vector_bytes < 64 and columns > vector:
+        rows, columns = 5, 2 * vector  # Two vectors divide the usual numbers of channels.
+    # Unless unrolled, LLVM 14 runs at half the speed.
+    return matmul_cpu.Blocking(rows, columns, tiles_down=_BLOCK_PIXELS // rows, tiles_across=1, unroll=4)
 
 
-def for_depthwise(target: Target, dtype: DType, stride: Pair) -> depthwise.Blocking:
+def for_depthwise(target: Target, dtype: DType, size: Pair, stride: Pair) -> depthwise.Blocking:
     if target.kind == "cpu":
-        return depthwise.Blocking(1, 4 if stride[1] <= 2 else 1, 16, group_size=32)
+        # AVX-512 has the registers for twice the pixels. Rows share their loads only under a small window.
+        block = (1, 4) if target.vector_bytes < 64 else (2, 4) if max(size) <= 3 and stride[0] == 1 else (1, 8)
+        return depthwise.Blocking(*(block if stride[1] <= 2 else (1, 1)), groups=16)
     # Narrow types have the registers to load all the pixels under a block at once.
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
     if not target._has_spare_registers:

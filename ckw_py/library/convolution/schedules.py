@@ -13,21 +13,24 @@ from ckw_py.library.convolution.kernels.windows import Pair, pad_feature_maps
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.matmul import image_weights
 from ckw_py.library.matmul import schedules as matmul_schedules
+from ckw_py.library.matmul.binding import accumulator_for, bind_result
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.kernels.matmul_direct import RegisterTile
-from ckw_py.library.matmul.schedules import bind_result
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
-from ckw_py.sizes import COARSE, FINE, capacity
+from ckw_py.sizes import COARSE, FINE, capacity, surely_multiple
 
 # A group with fewer input channels is not worth a matrix product.
 _LEAST_GROUP_CHANNELS = 4
+_NARROW_GROUP = 32
 # With fewer channels, a row of the window is summed as if it were one wide pixel.
 _LEAST_PIXEL_CHANNELS = 16
 # A padded copy of the feature maps may have this many times the elements of the feature maps and the result.
 _MOST_GROWTH = 3
-_MOST_PATCH = 7, 8
+_MOST_PATCH = 7, 16
+# Register tiles in a CPU's block, where that takes every group.
+_TILES_OF_ALL_GROUPS = 4
 # Past this many elements, packed weights are not padded to the width of the usual register tile.
 _LARGE_PANELS = 2**24
 
@@ -47,7 +50,7 @@ class Convolution(NamedTuple):
 
     @property
     def accumulator_type(self) -> DType:
-        return matmul_schedules.accumulator_for(self.dtype)
+        return accumulator_for(self.dtype)
 
     @property
     def size(self) -> Pair:
@@ -66,6 +69,12 @@ class Convolution(NamedTuple):
     @property
     def is_depthwise(self) -> bool:
         return self.x.shape[0] > 1 and 0 not in self.x.shape and self.x.shape[4] < _LEAST_GROUP_CHANNELS
+
+    @property
+    def has_narrow_groups(self) -> bool:
+        """Whether groups lie side by side in a pixel, with so few channels that they share lines of the cache."""
+        groups, *_, channels = self.x.shape
+        return groups > 1 and channels <= _NARROW_GROUP and self.x.strides[::4] == (channels, 1)
 
     @property
     def terms(self) -> int:
@@ -95,8 +104,10 @@ def convolve(planner: Planner, work: Convolution) -> None:
     elif matrices := _as_matrices(work):
         a, c, *extras = matrices
         matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
+    elif planner.target.kind == "cpu":
+        _on_cpu(planner, work)
     else:
-        (_on_cpu if planner.target.kind == "cpu" else _staged_or_direct)(planner, _with_wide_pixels(planner, work))
+        _staged_or_direct(planner, _with_wide_pixels(planner, work))
 
 
 def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
@@ -181,11 +192,13 @@ def _stageable(planner: Planner, array: Array, dtype: DType) -> Array:
 def _on_cpu(planner: Planner, work: Convolution) -> None:
     work = _moved(work, *_for_cpu(planner, work, work.window.before, work.reach))
     others = matmul_schedules.cpu_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
-    default = conv_blockings.for_cpu(planner.target, work.accumulator_type)
+    default = conv_blockings.for_cpu(planner.target, work.accumulator_type, capacity(work.w.shape[3]))
     blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
     groups, height, width, outputs, channels = work.w.shape
     if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
         blocking = blocking.narrowed(outputs)
+    if together := work.has_narrow_groups:
+        blocking = replace(blocking, tiles_down=min(blocking.tiles_down, _TILES_OF_ALL_GROUPS))
     shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
     panels = planner.temporary("panels", work.accumulator_type, shape)
     # Weights that lie as usual are packed as one matrix for each group, and any others tap by tap.
@@ -201,11 +214,27 @@ def _on_cpu(planner: Planner, work: Convolution) -> None:
     pack = recorded(matmul_cpu.pack_panels, source.dtype, packed.dtype, len(source.shape) - 2, shape[-1], transposed)
     planner.run(pack, source=source if transposed else source.T, panels=packed)
     result, bindings = bind_result(work.result, work.c, list(work.extras))
-    even = outputs % blocking.columns == 0
-    kernel = recorded(
-        conv_cpu.convolution, work.accumulator_type, result, blocking, work.stays_inside, even, work.is_long
+    x, scalars = work.x, work.window.placement | work.window.strides
+    if work.stays_inside:
+        x, scalars = _taps_of_each_pixel(work), {}
+        panels = Array.fresh(panels.name, panels.dtype, (*shape[:2], *x.shape[4:], shape[-1]))
+    step = next(n for n in range(blocking.unroll, 0, -1) if surely_multiple(x.shape[-1], n))
+    settings = replace(blocking, unroll=step), not scalars, outputs % blocking.columns == 0, work.is_long, together
+    kernel = recorded(conv_cpu.convolution, work.accumulator_type, result, *settings)
+    planner.run(kernel, x=x, panels=panels, **bindings, **scalars)
+
+
+def _taps_of_each_pixel(work: Convolution) -> Array:
+    """A view of the feature maps whose windows overlap. Where a row of a window has no gap, it is one wide tap."""
+    x, window = work.x, work.window
+    for axis, before in enumerate(window.before, 2):
+        x = x.part(axis, -before, x.shape[axis])
+    steps, gaps = (
+        [n * stride for n, stride in zip(each, x.strides[2:4], strict=True)]
+        for each in (window.stride, window.dilation)
     )
-    planner.run(kernel, x=work.x, panels=panels, **bindings, **work.window.placement, **work.window.strides)
+    taps = (work.size[0], 1, work.size[1] * x.shape[4]) if gaps[1] == x.shape[4] else (*work.size, x.shape[4])
+    return x._replace(shape=(*x.shape[:2], *work.c.shape[2:4], *taps), strides=(*x.strides[:2], *steps, *gaps, 1))
 
 
 def _for_cpu(planner: Planner, work: Convolution, before: Pair, pixels: Pair) -> tuple[Array, Pair]:
@@ -213,7 +242,12 @@ def _for_cpu(planner: Planner, work: Convolution, before: Pair, pixels: Pair) ->
     x = work.x
     inside = all(before[n] <= 0 and pixels[n] - before[n] <= x.shape[2 + n] for n in (0, 1))
     if not inside and x.shape[4] and work.can_afford(pixels, x.shape[4]):
-        return _padded(planner, x, work.accumulator_type, before, pixels, x.shape[4]), before
+        if not work.has_narrow_groups:
+            return _padded(planner, x, work.accumulator_type, before, pixels, x.shape[4]), before
+        groups, *_, channels = x.shape
+        x = x._replace(shape=(1, *x.shape[1:4], groups * channels))
+        x = _padded(planner, x, work.accumulator_type, before, pixels, groups * channels)
+        return x._replace(shape=(groups, *x.shape[1:4], channels), strides=(channels, *x.strides[1:])), before
     return (
         x if x.dtype is work.accumulator_type and x.has_contiguous_rows else planner.copy(x, work.accumulator_type)
     ), (0, 0)
@@ -230,10 +264,8 @@ def _with_wide_pixels(planner: Planner, work: Convolution) -> Convolution:
     window, width, channels = work.window, work.size[1], work.x.shape[4]
     if not 0 < channels < _LEAST_PIXEL_CHANNELS or width == 1 or window.dilation[1] != 1:
         return work
-    dtype = work.accumulator_type if planner.target.kind == "cpu" else work.dtype
-    if planner.target.kind == "gpu":  # Each window must start on a whole vector.
-        run = ALIGNMENT_BYTES // dtype.itemsize
-        channels += -channels % (run // gcd(run, window.stride[1]))
+    dtype, run = work.dtype, ALIGNMENT_BYTES // work.dtype.itemsize
+    channels += -channels % (run // gcd(run, window.stride[1]))  # Each window must start on a whole vector.
     if not work.can_afford(work.reach, channels):
         return work
     x = _padded(planner, work.x, dtype, window.before, work.reach, channels)
@@ -267,7 +299,7 @@ def _across_groups(planner: Planner, work: Convolution) -> None:
         for size, most, gap in zip(work.size, _MOST_PATCH, window.dilation, strict=True)
     )
     patch = (rows if rows * columns <= 9 else 1), columns
-    plain = conv_blockings.for_depthwise(target, work.dtype, window.stride)
+    plain = conv_blockings.for_depthwise(target, work.dtype, work.size, window.stride)
     can_stage = patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows
     staged = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride) if can_stage else None
     blocking = planner.choose(staged or plain, lambda: conv_blockings.others_for_depthwise(target, plain))
@@ -282,6 +314,14 @@ def _across_groups(planner: Planner, work: Convolution) -> None:
     else:
         even = x.shape[4] % blocking.groups == 0
         kernel = recorded(
-            depthwise.convolution, *types, x.shape[0], patch, patch == work.size, *rest, even, work.is_long
+            depthwise.convolution,
+            *types,
+            x.shape[0],
+            patch,
+            patch == work.size,
+            *rest,
+            even,
+            work.is_long,
+            target.kind == "cpu",
         )
     planner.run(kernel, x=x, weights=weights, **bindings, **window.placement)

@@ -52,13 +52,16 @@ def _from_front(index: ckw.Tile, extent: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
     return ckw.where(index < 0, index + extent, index), (index >= -extent) & (index < extent)
 
 
-def gather(dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int, has_columns: bool) -> ckw.Kernel:
+def gather(
+    dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int, columns: int | None
+) -> ckw.Kernel:
     """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a and i have that many axes.
 
-    Unless it `has_columns`, `out` has no axis b, and `x` has one of extent 1.
+    A block has that many `columns`, unless they are None. With 1, `out` has no axis b, and `x` has one of extent 1.
     """
     w = ckw.BlockWriter("gather")
-    m, n = w.block_sizes("m"), w.block_sizes("n") if has_columns else 1
+    m, n = w.block_sizes("m"), columns or w.block_sizes("n")
+    has_columns = columns != 1
     others, chosen = [f"A{axis}" for axis in range(other_rank)], [f"I{axis}" for axis in range(index_rank)]
     x = w.input("x", dtype, [*others, "V", "B" if has_columns else 1]).sampler((m, n))
     indices = w.input("indices", index_type, chosen).sampler(m)

@@ -11,7 +11,7 @@ from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import capacity, surely_equal
 
-_FEW_INDICES = 32
+_FEW_INDICES, _LINES = 32, 4
 
 
 @dataclass(frozen=True)
@@ -108,14 +108,18 @@ class Gather(Op):
         x_after, out_after = merged([x, out], range(axis + 1 - len(x.shape), 0))
         indices, out_chosen = (each.with_rank(len(each.shape) or 1) for each in (indices, out_chosen))
         # A block's rows are the chosen ones. They run along the last axis after, or for want of many, the one before.
-        has_columns = bool(x_after.shape) or (bool(x_before.shape) and capacity(indices.shape[-1]) < _FEW_INDICES)
+        # On a CPU a few lines along the axis before also share the work on each index.
+        is_shared = planner.target.kind == "cpu" and not x_after.shape and capacity((1, *x_before.shape)[-1]) >= _LINES
+        is_few = bool(x_before.shape) and capacity(indices.shape[-1]) < _FEW_INDICES
+        has_columns = bool(x_after.shape) or is_shared or is_few
         others = [_chained(x_before, x_after), _chained(out_before, out_after)]
         count = len(others[0].shape) - has_columns
         x, out = (
             _chained(each.take([*range(count)]), rows, each.take([count if has_columns else None]))
             for each, rows in zip(others, (x.take([axis]), out_chosen), strict=True)
         )
-        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape), has_columns)
+        columns = _LINES if is_shared else None if has_columns else 1
+        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape), columns)
         out = out if has_columns else out.take([*range(len(out.shape) - 1)])
         planner.run(kernel, x=x, indices=indices, out=out, fill=self.fill)
 

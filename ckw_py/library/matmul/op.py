@@ -1,6 +1,6 @@
 """NumPy's rules for a product's shapes and types, which convolution shares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
@@ -61,9 +61,7 @@ def product_results(arrays: Arrays, shape: tuple[int, ...], epilogue: Fusion | N
 def product_setting(arrays: Arrays, out: Array, epilogue: Fusion | None) -> tuple[DType, Result]:
     """The type in which kernels read the factors, and a Result that lacks its axes and extras."""
     dtype = common_type({name: each.dtype for name, each in list(arrays.items())[:2]})
-    result = Result(out.dtype, has_bias="bias" in arrays, counts_truths=dtype is dtypes.bool_)
-    if epilogue:
-        result = replace(result, epilogue=epilogue.function, recording=epilogue.recording)
+    result = Result(out.dtype, has_bias="bias" in arrays, epilogue=epilogue, counts_truths=dtype is dtypes.bool_)
     return dtypes.i8 if result.counts_truths else dtype, result
 
 

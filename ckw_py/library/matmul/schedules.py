@@ -1,41 +1,43 @@
 """Which kernels a product takes on each kind of device, and with what blocks."""
 
-from dataclasses import replace
+from functools import partial
 from math import prod
 
-from ckw_py import dtypes
 from ckw_py.dtypes import DType, i8
 from ckw_py.library.arrays import Array, Arrays
-from ckw_py.library.matmul import gpu_blockings, image_weights
+from ckw_py.library.matmul import gpu_blockings, image_weights, thin_schedules
+from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_direct, matmul_gpu
-from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
+from ckw_py.library.matmul.kernels.epilogue import Factor, Result
 from ckw_py.library.matmul.kernels.matmul_direct import RegisterTile
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
+from ckw_py.targets.register_tiles import unpacked_register_tile
 from ckw_py.targets.target import Target
 
 # Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
 _WORTH_TURNING = 1500
 _WORTH_PADDING = 2**21  # elements
-
-
-def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, dict[str, Array]]:
-    """`result` with the axes of `c` and with these extras, and the bindings that a kernel's Output needs."""
-    described = tuple(Extra(extra.dtype, extra.spans(c.shape)) for extra in extras)
-    bindings = {"c": c} | {f"extra{number}": extra for number, extra in enumerate(extras)}
-    return replace(result, batch_rank=len(c.shape) - 2, extras=described), bindings
+# On a CPU, the rows that share a panel while it is in the cache.
+_BLOCK_ROWS = 192
 
 
 def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array], dtype: DType, result: Result) -> None:
     """Batches of matrices, whose elements are read as `dtype`."""
+    work = thin_schedules.Product(a, b, c, extras, dtype, result)
+    planner.prefer(thin_schedules.way_for(planner.target, work), partial(_in_usual_blocks, work))
+
+
+def _in_usual_blocks(work: thin_schedules.Product, planner: Planner) -> None:
+    a, b, c, extras, dtype, result = work
     result, bindings = bind_result(result, c, extras)
     if planner.target.kind == "cpu":
         _on_cpu(planner, a, b, dtype, result, bindings)
         return
 
     def direct(tile: RegisterTile, weights: Array) -> None:
-        left, rows = _factor(a)
+        left, rows = as_factor(a)
         kernel = recorded(matmul_direct.matmul, a.dtype, dtype, left, result, tile)
         planner.run(kernel, a=rows, weights=weights, **bindings)
 
@@ -49,7 +51,7 @@ def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array]
 def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     target, c, inner = planner.target, bindings["c"], a.shape[-1]
     batch, (rows, columns) = prod(c.shape[:-2]), c.shape[-2:]
-    (left, a), (right, b), accumulator_type = _factor(a), _factor(b), accumulator_for(dtype)
+    (left, a), (right, b), accumulator_type = as_factor(a), as_factor(b), accumulator_for(dtype)
     on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
     turn_a = turn_b = None
     if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the reduction axis.
@@ -70,14 +72,14 @@ def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
         else {}
     )
     if split_k > 1:
-        partial = planner.temporary("parts", accumulator_type, (split_k, *c.shape), pad_rows=True)
+        parts = planner.temporary("parts", accumulator_type, (split_k, *c.shape), pad_rows=True)
         left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
         each_part = Result(accumulator_type, result.batch_rank + 1)
         kernel = recorded(
             matmul_gpu.matmul, target, dtype, accumulator_type, left, right, each_part, blocking, True, is_long
         )
-        planner.run(kernel, a=a, b=b, c=partial, steps=-(-inner // (split_k * blocking.inner)), **scalars)
-        planner.run(recorded(matmul_gpu.sum_parts, accumulator_type, result), parts=partial, **bindings)
+        planner.run(kernel, a=a, b=b, c=parts, steps=-(-inner // (split_k * blocking.inner)), **scalars)
+        planner.run(recorded(matmul_gpu.sum_parts, accumulator_type, result), parts=parts, **bindings)
         return
     # Tensor cores would wait longer for stores of unaligned f16 or bf16 than a copy takes.
     padded = (
@@ -100,9 +102,9 @@ def even_share(blocks: int, most_groups: int) -> int:
 
 def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     accumulator_type = accumulator_for(dtype)
-    (left, a), (right, b) = _factor(a), _factor(b)
+    (left, a), (right, b) = as_factor(a), as_factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    default = _cpu_blocking(planner, accumulator_type, rows)
+    default = _cpu_blocking(planner.target, accumulator_type, capacity(columns))
     blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
         blocking = blocking.narrowed(capacity(columns))
@@ -120,12 +122,11 @@ def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     planner.run(kernel, a=a, b=b, **bindings)
 
 
-def _cpu_blocking(planner: Planner, accumulator_type: DType, rows: int) -> matmul_cpu.Blocking:
-    elements = planner.target.vector_bytes // max(accumulator_type.itemsize, 4)
-    if rows == 1:
-        return matmul_cpu.Blocking(1, 8 * elements, 1, 1)
-    # Twelve accumulators fill sixteen registers. As 6 rows of 2, LLVM 14 spills them and runs at half the speed.
-    return matmul_cpu.Blocking(4, 3 * elements, tiles_down=48, tiles_across=1)
+def _cpu_blocking(target: Target, accumulator_type: DType, columns: int) -> matmul_cpu.Blocking:
+    # A wider panel would not stay in the cache, since the reduction axis is not cut.
+    widest = 3 * target.vector_bytes // max(accumulator_type.itemsize, 4)
+    height, width = unpacked_register_tile(target, accumulator_type, widest if columns > 6 * widest else columns)
+    return matmul_cpu.Blocking(height, width, tiles_down=_BLOCK_ROWS // height, tiles_across=1)
 
 
 def cpu_blockings(target: Target, dtype: DType, rows: int) -> list[matmul_cpu.Blocking]:
@@ -134,16 +135,6 @@ def cpu_blockings(target: Target, dtype: DType, rows: int) -> list[matmul_cpu.Bl
         return [matmul_cpu.Blocking(1, vectors * elements, 1, 1) for vectors in (4, 12)]
     shapes = (6, 2, 32, 4), (6, 2, 8, 1), (4, 2, 32, 2), (4, 3, 32, 1), (12, 2, 16, 1)
     return [matmul_cpu.Blocking(height, vectors * elements, down, across) for height, vectors, down, across in shapes]
-
-
-def accumulator_for(dtype: DType) -> DType:
-    return dtypes.i32 if dtype is i8 else dtypes.compute_type(dtype)
-
-
-def _factor(array: Array) -> tuple[Factor, Array]:
-    """Drops the batch axes that the operand is broadcast along."""
-    spans = tuple(n != 1 for n in array.shape[:-2])
-    return Factor(spans), array.take([*(axis for axis, kept in enumerate(spans) if kept), -2, -1])
 
 
 def _stageable(

@@ -36,7 +36,7 @@ def normalise(what: Normalisation, x_type: ckw.DType, sources: Sequence[Source],
         y = ckw.multiply_add(y, tiles[0], tiles[1])
     elif what.has_weight or what.has_bias:
         y = y * tiles[0] if what.has_weight else y + tiles[0]
-    out.store(at, what.fusion(y, *tiles[what.has_weight + what.has_bias :]))
+    out.store(at, what.fusion(y, *tiles[what.has_weight + what.has_bias :], *what.fusion.numbers.declare(w)))
     return w.finish()
 
 

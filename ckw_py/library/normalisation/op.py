@@ -37,9 +37,10 @@ class Normalise(Op):
         x, *extras = (each.broadcast_to(out.shape) for each in arrays.values())
         x, out, *extras = as_lines([x, out, *extras], self.axis)
         sources, extras = [source_of(each)[0] for each in extras], [source_of(each)[1] for each in extras]
-        what = Normalisation(self.kind, self.epilogue or Fusion(out.dtype), "weight" in arrays, "bias" in arrays)
+        fusion = self.epilogue or Fusion(out.dtype)
+        what = Normalisation(self.kind, fusion.for_any_numbers, "weight" in arrays, "bias" in arrays)
         kernel = recorded(normalise, what, x.dtype, tuple(sources), len(x.shape))
-        scalars = {} if self.kind == "softmax" else {"eps": self.eps}
+        scalars = fusion.numbers.bindings | ({} if self.kind == "softmax" else {"eps": self.eps})
         planner.run(kernel, x=x, out=out, **{f"extra{n}": each for n, each in enumerate(extras)}, **scalars)
 
 

@@ -13,7 +13,10 @@ Pooling = Literal["max", "mean", "padded_mean"]
 
 
 def pool(kind: Pooling, dtype: ckw.DType, result_type: ckw.DType, is_large: bool = False) -> ckw.Kernel:
-    """A block is some columns of one row, with some of their channels. A window that `is_large` skips the padding."""
+    """A block is some columns of one row, with some of their channels.
+
+    A window that `is_large` skips the padding, and its sum is compensated.
+    """
     w = ckw.BlockWriter(f"{kind}_pool")
     tile = w.block_sizes("m", "n")
     neutral = _lowest(dtype) if kind == "max" else 0
@@ -38,8 +41,7 @@ def pool(kind: Pooling, dtype: ckw.DType, result_type: ckw.DType, is_large: bool
             if kind == "max":
                 total[...] = ckw.maximum(total, pixels)
             else:
-                grown, lost[...] = add_with_remainder(total, pixels + lost)
-                total[...] = grown
+                total[...], lost[...] = add_with_remainder(total, pixels + lost) if is_large else (total + pixels, 0)
                 count += first_channel.valid((*place, 0), step=stride[1]) if kind == "mean" else 1
     if is_large and kind == "padded_mean":
         count[...] = height.astype(ckw.i64) * width

@@ -9,9 +9,9 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.elementwise.kernels.maps import Fusion
+from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.matmul.op import fold_batch_into_rows, product_results, product_setting
-from ckw_py.library.matmul.schedules import bind_result
 from ckw_py.library.op import Op, TensorType
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.quantisation import kernels

@@ -118,7 +118,7 @@ def _with_room(integers: DType) -> DType:
 
 @lru_cache
 def _fusion(function: Callable[..., Tile], types: tuple[DType, ...], dtype: DType) -> Fusion:
-    return fuse("quantisation", partial(function, dtype=dtype), types)
+    return fuse("quantisation", partial(function, dtype=dtype), types, lifts=False)
 
 
 def _in_blocks(array: Array, axis: int, start: int, count: int, length: int) -> Array:

@@ -1,7 +1,7 @@
 """One tile's load, store or atomic, as row segments with guards.
 
 A whole tile takes one test and then plain vector rows. Any other takes the edge branch, which
-guards each row, moves whole segments as vectors, and moves the rest element by element.
+guards each row, moves whole segments as vectors, and moves the rest under a mask or element by element.
 """
 
 from __future__ import annotations
@@ -39,6 +39,8 @@ class Piece(NamedTuple):
     width: int
     offset: Expr
     x: Coordinate
+    # If given, only the elements from the first of these up to the second are moved.
+    part: tuple[Expr, ...] = ()
 
     def one_element(self, element: int, stride: Expr) -> Piece:
         offset = build.add(self.offset, build.apply("scale", element, stride))
@@ -68,12 +70,15 @@ class Access:
     vouched: Expr
     # Whether a segment that starts inside may be moved whole, as an image's padded texels allow.
     padded: bool = False
+    # Whether the `Move` takes pieces with a `part`.
+    takes_parts: bool = False
 
     def __post_init__(self) -> None:
         self._location = author_location()
         self._starts: dict[tuple[Expr, ...], Expr] = {}
         self._x_guard = cache(lambda at, count: self._guard(self.x, self.x.contains(at, count)))
         self._x_offset, self._row_start = cache(self.x.offset), cache(self._row_start_of)
+        self._x_part = cache(self.x.part_inside)
         self._has_unchecked = Edge.UNCHECKED in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
 
     def statements(self, move: Move, prefill: Prefill | None = None) -> Block:
@@ -136,13 +141,17 @@ class Access:
         alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._clamps
         if alone and width == 1:
             return ()
-        elements = [
+        elements: Sequence[Statement] = [
             line
             for element in range(width)
             for line in guarded(
                 self.edge_guard(self.x, x.plus(element)), self._move(move, segment, element, 1, by_element=True)
             )
         ]
+        if self.takes_parts and width >= 4 and self.x.edge.rule in ("fill", "skip"):
+            can_mask = build.all_of([build.feature("part_moves"), build.apply("equal", self.x.stride, 1)])
+            masked = self._move(lambda piece: move(piece._replace(part=self._x_part(x, width))), segment, 0, width)
+            elements = guarded(can_mask, masked, elements)
         return tuple(elements) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), elements)
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ckw_py.dtypes import i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ONE, ZERO
@@ -74,6 +75,12 @@ class SampledAxis:
         # The constants go on the far side, where they cannot overflow.
         terms = build.apply("less_equal", -low, base), build.less(base, build.subtract(self.extent, high))
         return [term for term in terms if term != build.TRUE]
+
+    def part_inside(self, at: Coordinate, count: int) -> tuple[Expr, ...]:
+        """Of `count` elements from `at` on: the first that lies inside, and the first after those."""
+        start = build.apply("minimum", build.apply("maximum", at.position(), -count), self.extent)
+        ends = build.apply("maximum", start, 0), self.extent
+        return tuple(build.cast(build.apply("minimum", build.subtract(end, start), count), i32) for end in ends)
 
     def clamped(self, at: Coordinate) -> Coordinate:
         if facts.may_wrap(at.position()):  # A coordinate just past the largest i64 must not come out as the smallest.

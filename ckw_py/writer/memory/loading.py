@@ -13,8 +13,13 @@ from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.values import Value
 
 
-def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece], Expr], keep_skipped: bool) -> Value:
-    """`start`, with the access's rows replaced by what `read` gives, which is of `stored_type`."""
+def load(
+    access: Access, start: Value, stored_type: DType, read: Callable[[Piece, Expr], Expr], keep_skipped: bool
+) -> Value:
+    """`start`, with the access's rows replaced by what `read` gives, which is of `stored_type`.
+
+    `read` also gets the segment's registers, for the elements that a part leaves as they are.
+    """
     rec, rows = access.rec, start.rows()
     targets = {}
     for row, column, width, _, _ in access.segments:
@@ -25,7 +30,8 @@ def load(access: Access, start: Value, stored_type: DType, read: Callable[[Piece
         return (Assign(targets[segment.row, segment.column], fill(access, segment, start.dtype, stored_type)),)
 
     def move(piece: Piece) -> Block:
-        return (Assign(targets[piece.segment.row, piece.segment.column], read(piece), piece.element),)
+        target = targets[piece.segment.row, piece.segment.column]
+        return (Assign(target, read(piece, target), piece.element),)
 
     for statement in access.index_checks(lambda _: build.TRUE) + access.statements(move, prefill):
         rec.emit(statement)

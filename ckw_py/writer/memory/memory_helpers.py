@@ -111,6 +111,8 @@ class MemoryOpHelper(ABC):
     def finalize(self) -> Tile | None:
         """Records the rows. A load returns the tile, in which rows that were not written are the Var's, or 0."""
         access, rec, dtype = self._finish(), self._rec, self._memory.dtype
+        may_mask = self._memory.space != "image" and (rec.target is None or rec.target._moves_parts)
+        access.takes_parts = may_mask and dtype.itemsize == 4 and self._mask is None
         if self._writing:
             if self._scatters or (any(y.present for y in self._rows.values()) and not self._sampler._y.is_box):
                 self._tensor._require_defined_start("a scatter")
@@ -137,7 +139,7 @@ class MemoryOpHelper(ABC):
     def _segment_width(self) -> int: ...
 
     @abstractmethod
-    def _read(self, piece: Piece) -> Expr: ...
+    def _read(self, piece: Piece, others: Expr) -> Expr: ...
 
     @abstractmethod
     def _write(self, piece: Piece, stored: Expr) -> Statement: ...
@@ -189,12 +191,13 @@ class MemoryOpBufferHelper(MemoryOpHelper):
     def _segment_width(self) -> int:
         return vector_width(self._sampler.layout)
 
-    def _read(self, piece: Piece) -> Expr:
-        return build.load(build.address(self._memory, piece.offset), self._sampler._x.stride, piece.width)
+    def _read(self, piece: Piece, others: Expr) -> Expr:
+        part = (*piece.part, others) if piece.part else ()
+        return build.load(build.address(self._memory, piece.offset), self._sampler._x.stride, piece.width, *part)
 
     def _write(self, piece: Piece, stored: Expr) -> Statement:
         stride = self._sampler._x.stride if piece.width > 1 else build.index(1)
-        return Store(build.address(self._memory, piece.offset), stride, stored)
+        return Store(build.address(self._memory, piece.offset), stride, stored, piece.part)
 
 
 class MemoryOpImage2dHelper(MemoryOpHelper):
@@ -221,7 +224,7 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
         image = build.address(self._memory, build.index(0))
         return image, build.apply("floor_divide", piece.x.position(), TEXEL), piece.offset
 
-    def _read(self, piece: Piece) -> Expr:
+    def _read(self, piece: Piece, others: Expr) -> Expr:
         texel = build.make("texel", f32, TEXEL, self._place(piece))
         if piece.width == TEXEL:
             return texel

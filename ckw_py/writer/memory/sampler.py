@@ -325,10 +325,6 @@ def _elements_inside(axis: SampledAxis, at: Coordinate, width: int) -> Expr:
     """Compares small positions, which stay 32 bits wide whatever the coordinate is."""
     if width == 1:
         return build.all_of(axis.contains(at))
-    start = build.apply("minimum", build.apply("maximum", at.position(), -width), axis.extent)
-    low, high = (
-        build.splat(build.cast(build.apply("minimum", build.subtract(end, start), width), i32), width)
-        for end in (build.apply("maximum", start, 0), axis.extent)
-    )
+    low, high = (build.splat(each, width) for each in axis.part_inside(at, width))
     places = build.pack([build.const(i32, at) for at in range(width)])
     return build.apply("logical_and", build.apply("less_equal", low, places), build.less(places, high))

@@ -26,22 +26,22 @@ class Mask(NamedTuple):
 @dataclass(frozen=True)
 class Problem:
     dtype: ckw.DType
-    # No head dimension is larger than this.
-    head_dim: int
-    causal: bool
-    mask: Mask | None
+    causal: bool = False
+    mask: Mask | None = None
     # What a query that sees no key gives: NaN, as a softmax would, or else zeros.
     fully_masked_is_nan: bool = False
     # Whether tensor cores take a second product, of what rounding the weights to 16 bits left out.
     exact_weights: bool = False
     # Whether there are so many keys that their sums need compensation.
     is_long: bool = False
+    # For the kernels that are placed by hand: no head dimension is larger than this.
+    head_dim: int = 0
 
     def raised(self, top: ckw.Var, highest: ckw.Tile, rate: Any) -> ckw.Tile:
         """What to subtract from the scores. Each rescaling rounds, so over many keys it waits for a weight of 2."""
         return ckw.where((highest - top) * rate > 1, highest, top) if self.is_long else highest
 
-    def inverse(self, total: ckw.Var) -> ckw.Tile:
+    def inverse(self, total: ckw.Tile | ckw.Var) -> ckw.Tile:
         return 1 / total if self.fully_masked_is_nan else ckw.where(total == 0, 0, 1 / total)
 
 

@@ -10,53 +10,63 @@ from ckw_py.library.reduction.kernels.summation import Summation
 
 
 def convolution(
-    accumulator_type: ckw.DType, result: Result, blocking: Blocking, inside: bool, even: bool, is_long: bool = False
+    accumulator_type: ckw.DType,
+    result: Result,
+    blocking: Blocking,
+    inside: bool,
+    even: bool,
+    is_long: bool,
+    together: bool,
 ) -> ckw.Kernel:
     """The result's axes are group, image, row, column and channel. `panels` has each tap's packed weights.
 
-    `inside` vouches that no window leaves the feature map, and `even` that the channels fill their panels.
-    Code for edges would take most of the time of a build. A sum that `is_long` skips taps in the padding.
+    If no window leaves the feature map it is `inside`, and `x` is a view with the taps of each result's pixel.
+    `even` says that the channels fill their panels. Code for edges would take most of the time of a build.
+    A sum that `is_long` skips taps in the padding. With `together`, a work-item takes its pixels through every group.
     """
     w = ckw.KernelWriter("convolution")
-    tm, tn = blocking.rows, blocking.columns
+    tm, tn, step = blocking.rows, blocking.columns, blocking.unroll
+    pixel_dims = ("B2", "M", "KH", "KW") if inside else ("H", "W")
     edges = ckw.Edge.UNCHECKED if inside else ckw.Edge.fill(0)
-    x = w.input("x", accumulator_type, ("B0", "B1", "H", "W", "C")).sampler((1, 1), edges=edges)
+    x = w.input("x", accumulator_type, ("B0", "B1", *pixel_dims, "C")).sampler((1, 1), edges=edges)
     count = (w.dim("N") + (tn - 1)) // tn
     panels = w.input("panels", accumulator_type, ("B0", count, "KH", "KW", "C", tn)).sampler(
         (1, tn), edges=ckw.Edge.UNCHECKED
     )
     c = Output(w, result, (1, tn), even=even)
-    placement, stride = Placement(w), [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride")]
+    w.require(w.dim("C") % step == 0)
+    placement = None if inside else Placement(w)
+    stride = [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride") if placement]
     pixel_count = w.dim("B1") * w.dim("B2") * w.dim("M")
-    even_end = w.dim("C") // blocking.unroll * blocking.unroll
 
-    w.launch((count, blocking.count(pixel_count), "B0"), group=(1, 1, 1))
-    panel, block, group = (w.global_id(axis) for axis in range(3))
+    w.launch((count, blocking.count(pixel_count), 1 if together else "B0"), group=(1, 1, 1))
+    panel, block, own_group = (w.global_id(axis) for axis in range(3))
     for first in w.range(*blocking.rows_of(block, pixel_count), tm):
         pixels = list(_pixels_from(w, first, tm))
         # Pixels past the last are read from the last image, and their sums are never stored.
         pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]
-        sums = [w.var(0, like=c.sampler, dtype=accumulator_type) for _ in pixels]
-        summation = Summation(w, sums, is_long, blocking.unroll)
         rows, columns = (
             placement.taps_inside(n, [pixel[1 + n] for pixel in pixels], stride[n], size, x.tensor.shape[2 + n])
-            if is_long and not inside
+            if is_long and placement
             else (0, size)
             for n, size in enumerate((w.dim("KH"), w.dim("KW")))
         )
-        for down in w.range(*rows):
-            for across in w.range(*columns):
-                places = [placement.tap(pixel[1:], stride, (down, across)) for pixel in pixels]
-                # Unrolled here, since a compiler's own unrolling works out every address again.
-                for start, stop, step in ((0, even_end, blocking.unroll), (even_end, w.dim("C"), 1)):
-                    for k in summation.range(start, stop, step, unroll=1):
+        for group in w.range(w.dim("B0")) if together else [own_group]:
+            sums = [w.var(0, like=c.sampler, dtype=accumulator_type) for _ in pixels]
+            summation = Summation(w, sums, is_long, step)
+            for down in w.range(*rows, unroll=1):
+                for across in w.range(*columns, unroll=1):
+                    tap = down, across
+                    places = [placement.tap(at, stride, tap) if placement else (*at, *tap) for _, *at in pixels]
+                    # Unrolled here, since a compiler's own unrolling works out every address again.
+                    for k in summation.range(0, w.dim("C"), step, unroll=1):
                         for later in range(step):
-                            row = panels.load((group, panel, down, across, k + later, 0))
+                            row = panels.load((group, panel, *tap, k + later, 0))
                             for acc, picture, place in zip(sums, pictures, places, strict=True):
                                 acc.mma(x.load((group, picture, *place, k + later)), row)
-        summation.finish()
-        for acc, pixel in zip(sums, pixels, strict=True):
-            c.store((group, *pixel, panel * tn), acc[...])
+            summation.finish()
+            for acc, pixel in zip(sums, pixels, strict=True):
+                c.store((group, *pixel, panel * tn), acc[...])
     return w.finish()
 
 

@@ -71,12 +71,14 @@ def convolution(
     result: Result,
     blocking: Blocking,
     even: bool,
-    is_long: bool = False,
+    is_long: bool,
+    loops: bool,
 ) -> ckw.Kernel:
     """The result's axes are channel in the group, image, row, column and group; `x` has `channels` in each group.
 
     The window is walked in patches of adjacent taps, which divide it or are the `whole` of it.
     `even` says that the groups make whole vectors. A sum that `is_long` skips taps in the padding.
+    A work-item that `loops` takes its pixels through all the groups, and so works out their places only once.
     """
     w = ckw.KernelWriter("depthwise_convolution")
     rows, columns, width = blocking.rows, blocking.columns, blocking.groups
@@ -91,11 +93,16 @@ def convolution(
     c = Output(w, result, (columns, width))
     placement = Placement(w)
 
-    output, picture, i, j, group = origin = _origin(w, blocking)
-    sums = _Accumulators(w, c, accumulator_type, rows, patch, stride)
-    lines, one_step = sums.lines, whole and channels == 1
+    output, picture, i, j, own_group = _origin(w, blocking, loops)
+    one_step = whole and channels == 1
+    down, across = (
+        placement.taps_inside(n, [at, at + count - 1], stride[n], taps.shape[2 + n], x.tensor.shape[2 + n])
+        if is_long and patch[n] == 1
+        else (0, taps.shape[2 + n])
+        for n, (at, count) in enumerate([(i, rows), (j, columns)])
+    )
 
-    def add_patch(channel: Any, first_row: Any, first_column: Any) -> None:
+    def add_patch(sums: _Accumulators, group: Any, channel: Any, first_row: Any, first_column: Any) -> None:
         top, left = placement.tap((i, j), stride, (first_row, first_column))
         xs = {place: _clamped(left + place, w.dim("W")) for place in sums.places}
         factors = _factors(weights, accumulator_type, patch, (output, channel, first_row, first_column, group))
@@ -107,34 +114,30 @@ def convolution(
                 place: (x.load((channel, picture, y, at, group)), inside & also) for place, (at, also) in xs.items()
             }
 
-        loaded = [load(line) for line in lines[: blocking.ahead]]
-        for number, line in enumerate(lines):
-            loaded += map(load, lines[number + blocking.ahead :][:1])
+        loaded = [load(line) for line in sums.lines[: blocking.ahead]]
+        for number, line in enumerate(sums.lines):
+            loaded += map(load, sums.lines[number + blocking.ahead :][:1])
             pixels = {
                 place: ckw.where(inside, each.astype(accumulator_type), 0)
                 for place, (each, inside) in loaded[number].items()
             }
             for row in sums.add(line, pixels, factors):
-                if one_step:
-                    sums.store(origin, row)
+                if one_step:  # A row is stored as soon as it is summed, which frees its registers.
+                    sums.store((output, picture, i, j, group), row)
 
-    if one_step:  # A row is stored as soon as it is summed, which frees its registers.
-        add_patch(0, 0, 0)
-        return w.finish()
-    summation = Summation(w, sums.rows, is_long, patch[0] * patch[1])
-    down, across = (
-        placement.taps_inside(n, [at, at + count - 1], stride[n], taps.shape[2 + n], x.tensor.shape[2 + n])
-        if is_long and patch[n] == 1
-        else (0, taps.shape[2 + n])
-        for n, (at, count) in enumerate([(i, rows), (j, columns)])
-    )
-    for channel in w.range(channels):
-        for first_row in w.range(down[0], down[1], patch[0]):
-            for first_column in summation.range(*across, patch[1]):
-                add_patch(channel, first_row, first_column)
-    summation.finish()
-    for row in range(rows):
-        sums.store(origin, row)
+    for group in w.range(0, w.dim("N"), width, unroll=1) if loops else [own_group]:
+        sums = _Accumulators(w, c, accumulator_type, rows, patch, stride)
+        if one_step:
+            add_patch(sums, group, 0, 0, 0)
+            continue
+        summation = Summation(w, sums.rows, is_long, patch[0] * patch[1])
+        for channel in w.range(channels):
+            for first_row in w.range(down[0], down[1], patch[0]):
+                for first_column in summation.range(*across, patch[1]):
+                    add_patch(sums, group, channel, first_row, first_column)
+        summation.finish()
+        for row in range(rows):
+            sums.store((output, picture, i, j, group), row)
     return w.finish()
 
 
@@ -189,17 +192,19 @@ def _factors(weights: ckw.TensorSampler, dtype: ckw.DType, patch: Pair, origin: 
     return {tap: weights.load((*outer, top + tap[0], left + tap[1], group)).astype(dtype) for tap in taps}
 
 
-def _origin(w: ckw.KernelWriter, blocking: Blocking) -> list[ckw.Tile]:
+def _origin(w: ckw.KernelWriter, blocking: Blocking, loops: bool) -> list[ckw.Tile]:
     """As `w.grid` would give it, but work-items that pad the launch leave at once, so that no load needs a guard."""
     steps = {"N": blocking.groups, "M": blocking.columns, "B2": blocking.rows, "B1": 1, "B0": 1}
-    counts = [(w.dim(name) + (step - 1)) // step for name, step in steps.items()]
+    counts: list[Any] = [
+        1 if loops and name == "N" else (w.dim(name) + (step - 1)) // step for name, step in steps.items()
+    ]
     total, size = reduce(mul, counts), blocking.group_size
     w.launch((total + (size - 1)) // size * size, group=size)
     rest, origin = w.global_id(), []
     with w.when(rest >= total):
         w.return_()
     for count, step in zip(counts, steps.values(), strict=True):
-        rest, place = divmod(rest, ckw.maximum(count, 1))
+        rest, place = divmod(rest, count if isinstance(count, int) else ckw.maximum(count, 1))
         origin.append(place * step)
     return origin[::-1]
 

@@ -1,7 +1,7 @@
 """One kernel for every elementwise chain, and so also for copies, casts and transposes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import pos
 from typing import Any, NamedTuple
 
@@ -25,6 +25,22 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Numbers:
+    """Those that a function takes after its tiles. They are passed at launch."""
+
+    types: tuple[ckw.DType, ...] = ()
+    # As f64. Unlike floats, bytes tell the two zeros apart, and one NaN equals another.
+    values: bytes = field(default=b"", repr=False)
+
+    def declare(self, w: ckw.KernelWriter | ckw.BlockWriter) -> list[ckw.Tile]:
+        return [w.scalar(f"number{at}", dtype) for at, dtype in enumerate(self.types)]
+
+    @property
+    def bindings(self) -> dict[str, Any]:
+        return {f"number{at}": value for at, value in enumerate(memoryview(self.values).cast("d"))}
+
+
+@dataclass(frozen=True)
 class Fusion:
     """An elementwise function of tiles, whose result is converted to `dtype`. By default it only converts."""
 
@@ -32,6 +48,12 @@ class Fusion:
     function: Callable[..., ckw.Tile] = field(default=pos, compare=False, repr=False)
     # Stands for the function in comparisons: equal steps give equal text, whichever function took them.
     recording: str = ""
+    numbers: Numbers = Numbers()
+
+    @property
+    def for_any_numbers(self) -> "Fusion":
+        """What a kernel is recorded for."""
+        return replace(self, numbers=Numbers(self.numbers.types))
 
     def __call__(self, *tiles: ckw.Tile) -> ckw.Tile:
         return self.function(*tiles).astype(self.dtype)
@@ -44,5 +66,6 @@ def elementwise(fusion: Fusion, sources: Sequence[Source], rank: int) -> ckw.Ker
     samplers = [each.sampler(w, f"x{number}", dims, block) for number, each in enumerate(sources)]
     out = w.output("out", fusion.dtype, dims).sampler(block)
     at = w.grid(out)
-    out.store(at, fusion(*(sampler.load(each.pick(at, 0)) for sampler, each in zip(samplers, sources, strict=True))))
+    tiles = [sampler.load(each.pick(at, 0)) for sampler, each in zip(samplers, sources, strict=True)]
+    out.store(at, fusion(*tiles, *fusion.numbers.declare(w)))
     return w.finish()

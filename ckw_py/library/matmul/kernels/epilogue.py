@@ -1,11 +1,12 @@
 """What every matmul kernel shares: batch axes that broadcast, and the epilogue."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
 import ckw_py as ckw
+from ckw_py.library.elementwise.kernels.maps import Fusion
 
 
 class Extra(NamedTuple):
@@ -23,9 +24,7 @@ class Result:
     batch_rank: int = 0
     has_bias: bool = False
     extras: tuple[Extra, ...] = ()
-    epilogue: Callable[..., ckw.Tile] | None = field(default=None, compare=False)
-    # Stands for the epilogue where results are compared: its traced steps, as text.
-    recording: str = ""
+    epilogue: Fusion | None = None
     # A product of bools is summed as integers, and is true where the sum is not 0.
     counts_truths: bool = False
 
@@ -38,7 +37,7 @@ class Result:
             sums = sums != 0
         if self.has_bias:
             sums, tiles = sums + tiles[0], tiles[1:]
-        return sums if self.epilogue is None else self.epilogue(sums, *tiles)
+        return sums if self.epilogue is None else self.epilogue.function(sums, *tiles)
 
 
 class Output:
@@ -46,9 +45,9 @@ class Output:
 
     def __init__(
         self,
-        w: ckw.KernelWriter,
+        w: ckw.KernelWriter | ckw.BlockWriter,
         result: Result,
-        tile: tuple[int, int],
+        tile: tuple[Any, Any],
         layout: ckw.Layout | None = None,
         box: tuple[int, ...] | None = None,
         even: bool = False,
@@ -56,14 +55,16 @@ class Output:
         """With `box`, an extra must span all of the box's axes or none. `even` says that N makes whole tiles."""
         if even:
             w.require(w.dim("N") % tile[1] == 0)
-        rules: dict[str, Any] = {"layout": layout, "x": ckw.Edge.UNCHECKED if even else None}
+        rules: dict[str, Any] = {"x": ckw.Edge.UNCHECKED if even else None} | ({"layout": layout} if layout else {})
+        boxed = rules | ({"box": box} if box else {})
         self._result, self._extras = result, []
+        self._numbers = result.epilogue.numbers.declare(w) if result.epilogue else []
         dims = [*result.batch_dims, "M", "N"]
         for number, (dtype, spans) in enumerate(result.extras):
             tensor = w.input(f"extra{number}", dtype, _where(spans, dims, 1))
-            sampler = tensor.sampler(_where(spans[-2:], tile, 1), box=box if spans[-2] else None, **rules)
+            sampler = tensor.sampler(_where(spans[-2:], tile, 1), **(boxed if spans[-2] else rules))
             self._extras.append((sampler, spans))
-        self.sampler = w.output("c", result.dtype, dims).sampler(tile, box=box, **rules)
+        self.sampler: Any = w.output("c", result.dtype, dims).sampler(tile, **boxed)
 
     def load_rows(self, origin: Sequence[Any]) -> dict[int, ckw.Tile]:
         """The first extra, if it is one row, as a bias is. Loaded before the product, it has arrived by the end."""
@@ -74,7 +75,7 @@ class Output:
             loaded[number] if loaded and number in loaded else sampler.load(_where(spans, origin, 0))
             for number, (sampler, spans) in enumerate(self._extras)
         ]
-        self.sampler.store(origin, self._result.apply(sums, tiles).astype(self._result.dtype))
+        self.sampler.store(origin, self._result.apply(sums, [*tiles, *self._numbers]).astype(self._result.dtype))
 
 
 class Factor(NamedTuple):

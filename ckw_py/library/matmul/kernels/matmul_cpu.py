@@ -1,6 +1,7 @@
 """Matmul for CPUs: a work-item runs a register tile over a block of the result, reading packed panels."""
 
 from dataclasses import dataclass, replace
+from math import gcd
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
@@ -39,17 +40,17 @@ def pack_panels(
     w = ckw.KernelWriter("pack_panels")
     dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
     # A work-item reads along the source's rows, and few enough of them for the prefetcher to follow.
-    height, deep, wide = (4, 1024, width) if transposed else (1, 16, 16 * width)
+    height, across, deep, wide = (4, gcd(width, 8), 256, width) if transposed else (1, width, 16, 16 * width)
     source = w.input("source", dtype, stored.pick(dims, "K", "N"))
     count = (w.dim("N") + (width - 1)) // width
-    panels = w.output("panels", accumulator_type, [*dims, count, "K", width]).sampler((height, width))
-    pieces = source.sampler(stored.pick((), height, width))
+    panels = w.output("panels", accumulator_type, [*dims, count, "K", width]).sampler((height, across))
+    pieces = source.sampler(stored.pick((), height, across))
     *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
     top, left = (column, row) if transposed else (row, column)
-    for j in w.range(left, ckw.minimum(left + wide, w.dim("N")), width):
+    for j in w.range(left, ckw.minimum(left + wide, count * width), across):
         for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
             piece = pieces.load(stored.pick(batch, k, j)).astype(accumulator_type)
-            panels.store((*batch, j // width, k, 0), piece.T if transposed else piece)
+            panels.store((*batch, j // width, k, j % width if across < width else 0), piece.T if transposed else piece)
     return w.finish()
 
 

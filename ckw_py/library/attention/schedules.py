@@ -1,0 +1,168 @@
+"""Which kernels attention takes on each kind of device, and with what blocks."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType
+from ckw_py.errors import LimitError
+from ckw_py.kernel import Kernel
+from ckw_py.library.arrays import Array
+from ckw_py.library.attention.kernels import blocks, cpu, flash
+from ckw_py.library.attention.kernels.problem import Mask, Problem
+from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.sizes import capacity
+from ckw_py.static.layout import Layout
+from ckw_py.targets.target import Target
+
+# So few queries for each head of keys leave most of the usual blocks empty.
+_FEW_QUERIES = 32
+# Of the keys: a part is a multiple of the first, and at least about the second.
+_PART_UNIT, _SHORTEST_PART = 128, 256
+# Over more keys than this, the errors from rounding each weight to a half average out.
+_FEW_KEYS = 32
+
+
+class Blocks(NamedTuple):
+    """Of the staged kernel: the queries and keys in a block, and how many blocks of keys are staged at once."""
+
+    queries: int
+    keys: int
+    stages: int
+
+
+class Work(NamedTuple):
+    q: Array
+    k: Array
+    v: Array
+    mask: Array | None
+    out: Array
+    scale: float
+    # What follows from the arrays is added by `described`.
+    problem: Problem
+
+    def described(self, **fields: Any) -> Problem:
+        mask = self.mask and Mask(self.mask.dtype, self.mask.spans((*self.q.shape[:3], self.k.shape[2])))
+        return replace(self.problem, mask=mask, **fields)
+
+    def run(self, planner: Planner, kernel: Kernel, **others: Any) -> None:
+        masks = {"mask": self.mask} if self.mask else {}
+        planner.run(
+            kernel, **{"q": self.q, "k": self.k, "v": self.v, "out": self.out} | masks | others, scale=self.scale
+        )
+
+
+def attend(planner: Planner, work: Work) -> None:
+    target, work = planner.target, _with_heads_as_queries(work)
+    is_decoding = capacity(work.q.shape[2]) <= _FEW_QUERIES // (1 + (target.kind == "cpu"))
+    is_thin = is_decoding or (target.kind == "gpu" and _count_parts(target, work) > 2)
+    planner.prefer(partial(_in_chosen_blocks, work) if is_thin else None, partial(_in_usual_blocks, work))
+
+
+def _with_heads_as_queries(work: Work) -> Work:
+    """The heads that share their keys become one head with all their queries, so that the keys are read once."""
+    (batch, heads, queries, _), (_, groups, keys, _) = work.q.shape, work.k.shape
+    if work.problem.causal or heads == groups or capacity(queries) > _FEW_QUERIES:
+        return work
+    masks = [work.mask.broadcast_to((batch, heads, queries, keys))] if work.mask else []
+    rows = batch, groups, heads // groups * queries
+    folded = [found for each in (work.q, work.out, *masks) if (found := each.reshaped((*rows, each.shape[3])))]
+    if len(folded) < 2 + len(masks):
+        return work
+    return work._replace(q=folded[0], out=folded[1], mask=folded[2].without_repeats() if masks else None)
+
+
+def _count_parts(target: Target, work: Work) -> int:
+    """Of the keys, for there to be a few blocks for each compute unit."""
+    batch, heads, queries = map(capacity, work.q.shape[:3])
+    count, wanted = (
+        batch * heads * -(-queries // 64),
+        K.get("waves", 4 if queries <= _FEW_QUERIES else 2) * target.compute_units,
+    )
+    return max(min(wanted // count, capacity(work.k.shape[2]) // _SHORTEST_PART), 1)
+
+
+def _in_chosen_blocks(work: Work, planner: Planner) -> None:
+    target, dtype, keys = planner.target, work.q.dtype, work.k.shape[2]
+    real, rounds, parts = dtypes.compute_type(dtype), uses_tensor_cores(target, dtype), _count_parts(target, work)
+    is_long = is_long_sum(target, dtype, capacity(keys) // parts)
+    problem = work.described(is_long=is_long, exact_weights=rounds and capacity(keys) <= _FEW_KEYS)
+    kernel = recorded(blocks.attention, problem, dtype if rounds else real, parts > 1)
+    if K.get("pin"):
+        kernel = kernel.with_block_sizes(**K["pin"])
+    if parts == 1:
+        work.run(planner, kernel)
+        return
+    *heads, queries, width = work.out.shape
+    sums, tops, totals = (planner.temporary("parts", real, (*heads, parts, queries, n)) for n in (width, 1, 1))
+    length = -(-keys // (parts * _PART_UNIT)) * _PART_UNIT
+    work.run(planner, kernel, out=sums, tops=tops, totals=totals, length=length)
+    sums, tops, totals = (each.take([0, 1, 3, 2, 4]) for each in (sums, tops, totals))
+    joining = recorded(blocks.join_parts, Problem(dtype, fully_masked_is_nan=problem.fully_masked_is_nan))
+    planner.run(joining, parts=sums, tops=tops, totals=totals, out=work.out)
+
+
+def _in_usual_blocks(work: Work, planner: Planner) -> None:
+    target, (q, k, v, mask, *_), keys = planner.target, work, capacity(work.k.shape[2])
+    head_dim = 1 << (capacity(max(q.shape[3], v.shape[3], 32)) - 1).bit_length()
+    problem = work.described(head_dim=head_dim, is_long=is_long_sum(target, q.dtype, keys))
+    if staged := planner.choose(
+        K.get("blocks") or _staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, head_dim)
+    ):
+        q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
+        prescale = work.scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
+        problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and keys <= _FEW_KEYS)
+        work.run(planner, recorded(flash.staged, target, problem, *staged, prescale), q=q, k=k, v=v)
+    elif target.kind == "gpu":
+        _in_chosen_blocks(work, planner)
+    else:
+        real = dtypes.compute_type(q.dtype)
+        k, v = (
+            each if each.dtype is real and each.has_contiguous_rows else planner.copy(each, real) for each in (k, v)
+        )
+        work.run(planner, recorded(cpu.attention, target, problem, *_cpu_blocks(target, problem)), k=k, v=v)
+
+
+def _other_blocks(target: Target, dtype: DType, head_dim: int) -> list[Blocks]:
+    if not uses_tensor_cores(target, dtype) or head_dim > 128:
+        return []
+    keys, stages = ((64, 128), (2, 3)) if target.capabilities.async_products else ((32, 64), (1, 2))
+    return [Blocks(*each) for each in product((64, 128), keys, stages)]
+
+
+def _staged_blocks(target: Target, problem: Problem) -> Blocks | None:
+    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.head_dim > 128:
+        return None
+    if target.max_group_size < 256:
+        return None
+    if problem.dtype is dtypes.f32:
+        # Local memory holds the queries, their scores, and the stages of keys and values.
+        rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.head_dim
+        return next((Blocks(64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
+    if target.local_memory_bytes < (192 if target.capabilities.async_products else 48) * 1024:
+        return None
+    if target.capabilities.async_products:  # Fewer scores leave registers for compensation.
+        return Blocks(128, 64 if problem.is_long else 128, 2)
+    return Blocks(64, 64, 2) if problem.head_dim <= 64 else Blocks(64, 32, 1)
+
+
+def _cpu_blocks(target: Target, problem: Problem) -> tuple[Layout, int]:
+    """The register tile, as keys by queries, and the keys in a block. Fewer queries need less local memory."""
+    itemsize = dtypes.compute_type(problem.dtype).itemsize
+    rows, keys, queries = 4, 96, 3 * target.vector_bytes // itemsize
+    # Local memory holds the queries, the accumulators with any remainders, and a block of scores.
+    height = (3 if problem.is_long else 2) * (problem.head_dim + rows) + keys
+    while queries and height * queries * itemsize + 512 > target.local_memory_bytes:
+        queries //= 2
+    if not queries:
+        raise LimitError(
+            f"a head dimension over {problem.head_dim // 2} needs {height * itemsize + 512} bytes of local memory, "
+            f"but {target.name} has {target.local_memory_bytes} (local_memory_bytes)"
+        )
+    return Layout.registers(rows, queries), keys
+
+
+K = {}

@@ -1,0 +1,104 @@
+"""Which products are too thin for the usual blocks, and what they take instead."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from ckw_py.dtypes import DType
+from ckw_py.library.arrays import Array
+from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result
+from ckw_py.library.matmul.kernels import thin
+from ckw_py.library.matmul.kernels.epilogue import Result
+from ckw_py.library.matmul.kernels.matmul_gpu import uses_tensor_cores
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.sizes import capacity
+from ckw_py.targets.target import Target
+
+_MOST_VECTORS = 4
+# On a CPU, fewer rows than this do not pay for a launch that packs `b`, unless that stays in the cache.
+_FEW_ROWS, _CACHED_ELEMENTS = 128, 2**17
+# Of a small matrix's longest side, and of a batch of them.
+_SMALL_SIDE, _LEAST_BATCH = 64, 32
+
+
+class Product(NamedTuple):
+    """Batches of matrices, whose elements are read as `dtype`."""
+
+    a: Array
+    b: Array
+    c: Array
+    extras: list[Array]
+    dtype: DType
+    result: Result
+
+    @property
+    def T(self) -> "Product":
+        return self._replace(a=self.b.T, b=self.a.T, c=self.c.T, extras=[each.T for each in self.extras])
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The batch, M, N and K at their largest."""
+        return tuple(map(capacity, (prod(self.c.shape[:-2]), *self.c.shape[-2:], self.a.shape[-1])))
+
+
+def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
+    batch, rows, columns, inner = work.sizes
+    if not inner:
+        return None
+    short = work if rows <= columns else work.T
+    if batch >= _LEAST_BATCH and _is_small(target, work):
+        return partial(_small, work)
+    if target.kind == "gpu":
+        # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy.
+        is_staged = uses_tensor_cores(target, work.dtype) and (short.b.has_aligned_rows or short.b.T.has_aligned_rows)
+        is_staged = is_staged and columns > 1
+        return partial(_matvec, short) if min(rows, columns) <= _MOST_VECTORS and not is_staged else None
+    is_packing_cheap = work.b.is_constant or rows > _FEW_ROWS or columns * inner <= _CACHED_ELEMENTS
+    if is_packing_cheap and min(rows, columns) > _MOST_VECTORS:
+        return None
+    # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
+    return partial(_in_chosen_blocks, short if short.b.has_contiguous_rows or 1 in (rows, columns) else short.T)
+
+
+def _is_small(target: Target, work: Product) -> bool:
+    _, *sides = work.sizes
+    if target.kind == "cpu":
+        # Each register tile would transpose `b` again.
+        return max(sides) <= _SMALL_SIDE and (work.b.has_contiguous_rows or sides[0] <= _SMALL_SIDE // 2)
+    stages_as_it_lies = all(each.has_aligned_rows or each.T.has_aligned_rows for each in (work.a, work.b))
+    return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not stages_as_it_lies)
+
+
+def _run(
+    planner: Planner, work: Product, turned: tuple[bool, bool], factory: Callable[..., object], *settings: int
+) -> None:
+    """`turned` says which of `a` and `b` the kernel gets transposed."""
+    result, bindings = bind_result(work.result, work.c, work.extras)
+    (left, a), (right, b) = (as_factor(x.T if turn else x) for x, turn in zip(work[:2], turned, strict=True))
+    if factory is thin.of_small_matrices:
+        left, right = left._replace(transposed=turned[0]), right._replace(transposed=turned[1])
+    given = thin.Operands(a.dtype, b.dtype, work.dtype, accumulator_for(work.dtype), left, right, result)
+    planner.run(recorded(factory, given, *settings), a=a, b=b, **bindings)
+
+
+def _matvec(work: Product, planner: Planner) -> None:
+    _run(planner, work, (False, True), thin.matvec, work.sizes[1])
+
+
+def _in_chosen_blocks(work: Product, planner: Planner) -> None:
+    _run(planner, work, (False, False), thin.in_chosen_blocks)
+
+
+def _small(work: Product, planner: Planner) -> None:
+    target, (_, rows, columns, _) = planner.target, work.sizes
+    turned = not work.a.has_contiguous_rows, not work.b.has_contiguous_rows
+    tile = 4, 4, 4
+    if target.kind == "cpu":
+        elements = target.vector_bytes // max(accumulator_for(work.dtype).itemsize, 4)
+        width = min(1 << (columns - 1).bit_length(), elements if turned[1] else 2 * elements)
+        tile = 8 if rows > 4 and width <= elements else 4, width, 1
+    _run(planner, work, turned, thin.of_small_matrices, *K.get("tile", tile))
+
+
+K = {}
