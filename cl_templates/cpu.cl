@@ -55,3 +55,16 @@ static inline void $NAME($SPACE $E *p, int first, int stop, $T values) {
     for (int at = first; at < stop; at++) p[at] = values[at];
 #endif
 }
+
+//: dot_pairs
+// Each element holds two 16-bit integers, and gives the sum of their two products.
+static inline $T $NAME($T a, $T b) {
+    typedef short native __attribute__((vector_size($N * 4)));
+#if defined(__AVX512BW__) || (defined(__AVX2__) && $N < 16)
+    return as_$T(__builtin_ia32_pmaddwd$VECTOR_BITS(__builtin_astype(a, native), __builtin_astype(b, native)));
+#elif defined(__AVX2__)
+    return ($T)($HALF(a.lo, b.lo), $HALF(a.hi, b.hi));
+#else
+    return as_$T(as_$U((a << 16 >> 16) * (b << 16 >> 16)) + as_$U((a >> 16) * (b >> 16)));
+#endif
+}

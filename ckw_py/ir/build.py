@@ -10,6 +10,7 @@ Beside NumPy's arithmetic there are these operations:
   load(address, stride), texel(address, x, y)
   load(address, 1, first, stop, others)   just those elements, with the rest from `others`
   dot(a, b)            the sum of the products of two vectors of four 8-bit integers
+  dot_pairs(a, b)      for each i32, the sum of the products of its two 16-bit halves
   size(x)              x, an extent, which the host has checked
   uniform(x)           x, which the caller knows to be the same in the whole group
 """

@@ -115,7 +115,8 @@ class Expressions:
             (f"*(__{memory.space} {pointee} *){self.emit(start).within(UNARY)}", elements, moved) for start in starts
         ]
 
-    def part_move(self, section: str, address: Expr, first: Expr, stop: Expr, vector: Expr) -> Text:
+    def part_move(self, section: str, address: Expr, *part: Expr) -> Text:
+        first, stop, vector = part
         assert isinstance(address, Op) and isinstance(address.detail, Memory)
         function = self._preamble.part_move(section, address.detail.space, address.dtype, vector.width)
         operands = [self.emit(address), self.emit(first, i32), self.emit(stop, i32), self.emit(vector, address.dtype)]
@@ -161,6 +162,8 @@ class Expressions:
                 words = [_call("as_uint", [self.emit(arg, arg.dtype)], dtypes.u32) for arg in args]
                 result = dtypes.u32 if signs == "uu" else i32
                 return _convert(_call(f"dot_4x8packed_{signs}_{type_name(result)}", words, result), node.dtype, 1)
+            case "dot_pairs":
+                return _call(self._preamble.dot_pairs(width), [self.emit(arg, i32) for arg in args], i32)
             case "where":
                 dtype = held_type(node)
                 mask = self.emit(args[0])

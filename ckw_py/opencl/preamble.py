@@ -120,6 +120,10 @@ class Preamble:
         }
         return self.define(section, f"{section}_{space}_{type_name(dtype, width)}", dtype, width, **words)
 
+    def dot_pairs(self, width: int) -> str:
+        half = self.dot_pairs(8) if width == 16 else ""
+        return self.define("dot_pairs", f"dot_pairs_int{width}", dtypes.i32, width, HALF=half, VECTOR_BITS=32 * width)
+
     def arithmetic(self, operation: str, dtype: DType, width: int) -> str:
         return self.define(f"{operation}.{dtype.kind}", f"{operation}_{type_name(dtype, width)}", dtype, width)
 

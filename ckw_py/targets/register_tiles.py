@@ -17,8 +17,6 @@ def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tupl
     return height, count * vector
 
 
-
-
 def unpacked_register_tile(target: Target, dtype: DType, columns: int) -> tuple[int, int]:
     """Where the left factor is read as it lies. Its rows may all fall in one set of the cache, so fewer are better."""
     height, width = register_tile(target, dtype, 8, columns)

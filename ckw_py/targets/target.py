@@ -92,8 +92,8 @@ class Target:
         return self.registers > 128
 
     @property
-    def _moves_parts(self) -> bool:
-        """Whether a part of a vector is moved by one masked instruction, as with AVX."""
+    def _may_have_avx(self) -> bool:
+        """Whether to emit the helpers for masked moves and products of pairs. The preprocessor has the last word."""
         return self.kind == "cpu" and self.vector_bytes >= 32 and self.vector_swizzles
 
     @staticmethod

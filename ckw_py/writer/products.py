@@ -1,9 +1,12 @@
 """Matrix products of tiles in registers."""
 
-from ckw_py.dtypes import DType, i8, i32, u8
+from collections.abc import Callable
+from typing import TypeAlias
+
+from ckw_py.dtypes import DType, i8, i16, i32, u8
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
-from ckw_py.ir.expr import Symbol
+from ckw_py.ir.expr import Expr, Symbol
 from ckw_py.ir.statements import Assign, If
 from ckw_py.static.layout import Layout, lane_digits
 from ckw_py.writer import arithmetic, values
@@ -11,6 +14,7 @@ from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
 DOT_TERMS = 4
+_Way: TypeAlias = Callable[[Recorder, Value, Value, Value], None]
 
 
 def product_layout(left: Value, right: Value) -> Layout:
@@ -28,14 +32,50 @@ def accumulate(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
     layout = product_layout(left, right)
     if (layout.row_digits, layout.column_digits) != (acc.layout.row_digits, acc.layout.column_digits):
         raise AuthorError(f"the product has {layout}, but the accumulator has {acc.layout}; make them the same")
-    if not (may_use_dot(rec, acc.dtype, left.dtype, right.dtype) and right.layout.shape[0] % DOT_TERMS == 0):
-        _by_multiply_adds(rec, acc, left, right)
-        return
-    with rec.capture() as by_dots:
-        _by_dots(rec, acc, left, right)
-    with rec.capture() as plain:
-        _by_multiply_adds(rec, acc, left, right)
-    rec.emit(If(build.feature("integer_dot_product"), tuple(by_dots), tuple(plain)))
+    terms = right.layout.shape[0]
+    ways: list[_Way] = [_by_multiply_adds]
+    if _may_use_pairs(rec, acc, left.dtype, right.dtype) and terms % 2 == 0:
+        ways.insert(0, _by_pairs)
+    if may_use_dot(rec, acc.dtype, left.dtype, right.dtype) and terms % DOT_TERMS == 0:
+        ways.insert(0, _by_dots)
+
+    def record(way: _Way, *others: _Way) -> None:
+        """Lowering takes the first that the target has."""
+        if not others:
+            way(rec, acc, left, right)
+            return
+        with rec.capture() as own:
+            way(rec, acc, left, right)
+        with rec.capture() as rest:
+            record(*others)
+        rec.emit(If(build.feature("avx" if way is _by_pairs else "integer_dot_product"), tuple(own), tuple(rest)))
+
+    record(*ways)
+
+
+def _may_use_pairs(rec: Recorder, acc: Value, *operands: DType) -> bool:
+    offered = (rec.target is None or rec.target._may_have_avx) and acc.registers.vector_width >= 8
+    return offered and acc.dtype is i32 and all(each in (i8, u8, i16) for each in operands)
+
+
+def _by_pairs(rec: Recorder, acc: Value, left: Value, right: Value) -> None:
+    width, right_rows = acc.registers.vector_width, right.rows()
+    left_rows, sum_rows = arithmetic.convert(rec, left, i16).rows(), acc.rows()
+    starts, shift, low_half = range(0, len(sum_rows[0]), width), *(build.const(i32, n, width) for n in (16, 0xFFFF))
+
+    def paired(k: int, start: int) -> Expr:
+        first, second = (build.cast(values.join(row[start : start + width]), i32) for row in right_rows[k : k + 2])
+        halves = build.apply("bitwise_and", first, low_half), build.apply("left_shift", second, shift)
+        return rec.bind(build.apply("bitwise_or", *halves))
+
+    for k in range(0, len(right_rows), 2):
+        factors = [paired(k, start) for start in starts]
+        for left_row, sum_row in zip(left_rows, sum_rows, strict=True):
+            weights = rec.bind(build.splat(build.make("bitcast", i32, 1, (values.join(left_row[k : k + 2]),)), width))
+            for start, factor in zip(starts, factors, strict=True):
+                total = sum_row[start][0]
+                assert isinstance(total, Symbol)
+                rec.emit(Assign(total, build.add(total, build.make("dot_pairs", i32, width, (weights, factor)))))
 
 
 def may_use_dot(rec: Recorder, accumulator: DType, *operands: DType) -> bool:

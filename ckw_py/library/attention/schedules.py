@@ -19,7 +19,9 @@ from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
 
 # So few queries for each head of keys leave most of the usual blocks empty.
-_FEW_QUERIES = 32
+_FEW_QUERIES, _USUAL_QUERIES = 32, 64
+# The keys are split until each compute unit has that many blocks.
+_WAVES, _WAVES_OF_DECODING = 2, 4
 # Of the keys: a part is a multiple of the first, and at least about the second.
 _PART_UNIT, _SHORTEST_PART = 128, 256
 # Over more keys than this, the errors from rounding each weight to a half average out.
@@ -78,10 +80,8 @@ def _with_heads_as_queries(work: Work) -> Work:
 def _count_parts(target: Target, work: Work) -> int:
     """Of the keys, for there to be a few blocks for each compute unit."""
     batch, heads, queries = map(capacity, work.q.shape[:3])
-    count, wanted = (
-        batch * heads * -(-queries // 64),
-        K.get("waves", 4 if queries <= _FEW_QUERIES else 2) * target.compute_units,
-    )
+    wanted = (_WAVES_OF_DECODING if queries <= _FEW_QUERIES else _WAVES) * target.compute_units
+    count = batch * heads * -(-queries // _USUAL_QUERIES)
     return max(min(wanted // count, capacity(work.k.shape[2]) // _SHORTEST_PART), 1)
 
 
@@ -91,8 +91,6 @@ def _in_chosen_blocks(work: Work, planner: Planner) -> None:
     is_long = is_long_sum(target, dtype, capacity(keys) // parts)
     problem = work.described(is_long=is_long, exact_weights=rounds and capacity(keys) <= _FEW_KEYS)
     kernel = recorded(blocks.attention, problem, dtype if rounds else real, parts > 1)
-    if K.get("pin"):
-        kernel = kernel.with_block_sizes(**K["pin"])
     if parts == 1:
         work.run(planner, kernel)
         return
@@ -109,9 +107,7 @@ def _in_usual_blocks(work: Work, planner: Planner) -> None:
     target, (q, k, v, mask, *_), keys = planner.target, work, capacity(work.k.shape[2])
     head_dim = 1 << (capacity(max(q.shape[3], v.shape[3], 32)) - 1).bit_length()
     problem = work.described(head_dim=head_dim, is_long=is_long_sum(target, q.dtype, keys))
-    if staged := planner.choose(
-        K.get("blocks") or _staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, head_dim)
-    ):
+    if staged := planner.choose(_staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, head_dim)):
         q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
         prescale = work.scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
         problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and keys <= _FEW_KEYS)
@@ -163,6 +159,3 @@ def _cpu_blocks(target: Target, problem: Problem) -> tuple[Layout, int]:
             f"but {target.name} has {target.local_memory_bytes} (local_memory_bytes)"
         )
     return Layout.registers(rows, queries), keys
-
-
-K = {}

@@ -3,6 +3,7 @@
 from functools import partial
 from math import prod
 
+from ckw_py import dtypes
 from ckw_py.dtypes import DType, i8
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.matmul import gpu_blockings, image_weights, thin_schedules
@@ -102,23 +103,26 @@ def even_share(blocks: int, most_groups: int) -> int:
 
 def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     accumulator_type = accumulator_for(dtype)
+    factor_type = dtypes.i16 if dtype is i8 and planner.target._may_have_avx else accumulator_type
     (left, a), (right, b) = as_factor(a), as_factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     default = _cpu_blocking(planner.target, accumulator_type, capacity(columns))
     blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
         blocking = blocking.narrowed(capacity(columns))
-    if a.dtype is not accumulator_type or not a.has_contiguous_rows:
-        a = planner.copy(a, accumulator_type)
+    if a.dtype is not factor_type or not a.has_contiguous_rows:
+        a = planner.copy(a, factor_type)
     unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows else None
     if not unpacked:
         width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
-        panels = planner.temporary("panels", accumulator_type, (*b.shape[:-2], -(-columns // width), inner, width))
-        pack = recorded(matmul_cpu.pack_panels, b.dtype, accumulator_type, len(b.shape) - 2, width, transposed)
+        panels = planner.temporary("panels", factor_type, (*b.shape[:-2], -(-columns // width), inner, width))
+        pack = recorded(matmul_cpu.pack_panels, b.dtype, factor_type, len(b.shape) - 2, width, transposed)
         planner.run(pack, source=b.T if transposed else b, panels=panels)
         b = panels
     is_long = matmul_gpu.is_long_sum(planner.target, accumulator_type, inner)
-    kernel = recorded(matmul_cpu.matmul, accumulator_type, left, right, result, blocking, unpacked, is_long)
+    kernel = recorded(
+        matmul_cpu.matmul, factor_type, accumulator_type, left, right, result, blocking, unpacked, is_long
+    )
     planner.run(kernel, a=a, b=b, **bindings)
 
 

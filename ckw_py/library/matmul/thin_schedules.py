@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckw_py.dtypes import DType
 from ckw_py.library.arrays import Array
@@ -20,6 +20,8 @@ _MOST_VECTORS = 4
 _FEW_ROWS, _CACHED_ELEMENTS = 128, 2**17
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
+# On a GPU: the rows, columns and terms that a work-item takes of one.
+_SMALL_TILE = 4, 4, 4
 
 
 class Product(NamedTuple):
@@ -70,35 +72,31 @@ def _is_small(target: Target, work: Product) -> bool:
     return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not stages_as_it_lies)
 
 
-def _run(
-    planner: Planner, work: Product, turned: tuple[bool, bool], factory: Callable[..., object], *settings: int
-) -> None:
-    """`turned` says which of `a` and `b` the kernel gets transposed."""
+def _operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[str, Any]]:
+    """With the kernel's bindings. `a` and `b` are the factors as the kernel is to get them."""
     result, bindings = bind_result(work.result, work.c, work.extras)
-    (left, a), (right, b) = (as_factor(x.T if turn else x) for x, turn in zip(work[:2], turned, strict=True))
-    if factory is thin.of_small_matrices:
-        left, right = left._replace(transposed=turned[0]), right._replace(transposed=turned[1])
+    (left, a), (right, b) = as_factor(a), as_factor(b)
     given = thin.Operands(a.dtype, b.dtype, work.dtype, accumulator_for(work.dtype), left, right, result)
-    planner.run(recorded(factory, given, *settings), a=a, b=b, **bindings)
+    return given, {"a": a, "b": b} | bindings
 
 
 def _matvec(work: Product, planner: Planner) -> None:
-    _run(planner, work, (False, True), thin.matvec, work.sizes[1])
+    given, bindings = _operands(work, work.a, work.b.T)
+    planner.run(recorded(thin.matvec, given, work.sizes[1]), **bindings)
 
 
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:
-    _run(planner, work, (False, False), thin.in_chosen_blocks)
+    given, bindings = _operands(work, work.a, work.b)
+    planner.run(recorded(thin.in_chosen_blocks, given), **bindings)
 
 
 def _small(work: Product, planner: Planner) -> None:
-    target, (_, rows, columns, _) = planner.target, work.sizes
-    turned = not work.a.has_contiguous_rows, not work.b.has_contiguous_rows
-    tile = 4, 4, 4
+    turn_a, turn_b = not work.a.has_contiguous_rows, not work.b.has_contiguous_rows
+    given, bindings = _operands(work, work.a.T if turn_a else work.a, work.b.T if turn_b else work.b)
+    given = given._replace(left=given.left._replace(transposed=turn_a), right=given.right._replace(transposed=turn_b))
+    target, (_, rows, columns, _), tile = planner.target, work.sizes, _SMALL_TILE
     if target.kind == "cpu":
-        elements = target.vector_bytes // max(accumulator_for(work.dtype).itemsize, 4)
-        width = min(1 << (columns - 1).bit_length(), elements if turned[1] else 2 * elements)
+        elements = target.vector_bytes // max(given.accumulator_type.itemsize, 4)
+        width = min(1 << (columns - 1).bit_length(), elements if turn_b else 2 * elements)
         tile = 8 if rows > 4 and width <= elements else 4, width, 1
-    _run(planner, work, turned, thin.of_small_matrices, *K.get("tile", tile))
-
-
-K = {}
+    planner.run(recorded(thin.of_small_matrices, given, *tile), **bindings)

@@ -149,7 +149,7 @@ class Access:
             )
         ]
         if self.takes_parts and width >= 4 and self.x.edge.rule in ("fill", "skip"):
-            can_mask = build.all_of([build.feature("part_moves"), build.apply("equal", self.x.stride, 1)])
+            can_mask = build.all_of([build.feature("avx"), build.apply("equal", self.x.stride, 1)])
             masked = self._move(lambda piece: move(piece._replace(part=self._x_part(x, width))), segment, 0, width)
             elements = guarded(can_mask, masked, elements)
         return tuple(elements) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), elements)

@@ -56,7 +56,7 @@ class Output:
         if even:
             w.require(w.dim("N") % tile[1] == 0)
         rules: dict[str, Any] = {"x": ckw.Edge.UNCHECKED if even else None} | ({"layout": layout} if layout else {})
-        boxed = rules | ({"box": box} if box else {})
+        boxed: dict[str, Any] = rules | ({"box": box} if box else {})
         self._result, self._extras = result, []
         self._numbers = result.epilogue.numbers.declare(w) if result.epilogue else []
         dims = [*result.batch_dims, "M", "N"]

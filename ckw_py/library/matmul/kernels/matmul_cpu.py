@@ -33,9 +33,7 @@ class Blocking:
         return block * height, ckw.minimum((block + 1) * height, rows)
 
 
-def pack_panels(
-    dtype: ckw.DType, accumulator_type: ckw.DType, batch_rank: int, width: int, transposed: bool
-) -> ckw.Kernel:
+def pack_panels(dtype: ckw.DType, factor_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
     """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
     w = ckw.KernelWriter("pack_panels")
     dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
@@ -43,18 +41,19 @@ def pack_panels(
     height, across, deep, wide = (4, gcd(width, 8), 256, width) if transposed else (1, width, 16, 16 * width)
     source = w.input("source", dtype, stored.pick(dims, "K", "N"))
     count = (w.dim("N") + (width - 1)) // width
-    panels = w.output("panels", accumulator_type, [*dims, count, "K", width]).sampler((height, across))
+    panels = w.output("panels", factor_type, [*dims, count, "K", width]).sampler((height, across))
     pieces = source.sampler(stored.pick((), height, across))
     *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
     top, left = (column, row) if transposed else (row, column)
     for j in w.range(left, ckw.minimum(left + wide, count * width), across):
         for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
-            piece = pieces.load(stored.pick(batch, k, j)).astype(accumulator_type)
+            piece = pieces.load(stored.pick(batch, k, j)).astype(factor_type)
             panels.store((*batch, j // width, k, j % width if across < width else 0), piece.T if transposed else piece)
     return w.finish()
 
 
 def matmul(
+    factor_type: ckw.DType,
     accumulator_type: ckw.DType,
     left: Factor,
     right: Factor,
@@ -63,16 +62,19 @@ def matmul(
     unpacked: ckw.DType | None,
     is_long: bool = False,
 ) -> ckw.Kernel:
-    """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`."""
+    """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`.
+
+    `a` and the panels have `factor_type`. With i16 a step takes two terms, as one of AVX's instructions does.
+    """
     w = ckw.KernelWriter("matmul")
-    tm, tn = blocking.rows, blocking.columns
+    tm, tn, tk = blocking.rows, blocking.columns, 2 if factor_type is ckw.i16 else 1
     # Clamped rows need no guard in the inner loop, and their sums are never stored.
-    a = w.input("a", accumulator_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, 1), y=ckw.Edge.CLAMP)
+    a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, tk), y=ckw.Edge.CLAMP)
     if unpacked:
-        b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((1, tn))
+        b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((tk, tn))
     else:
         count = (w.dim("N") + (tn - 1)) // tn
-        b = w.input("b", accumulator_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((1, tn))
+        b = w.input("b", factor_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((tk, tn))
     c = Output(w, result, (tm, tn))
     tallest, width = tm * blocking.tiles_down, tn * blocking.tiles_across
 
@@ -82,9 +84,9 @@ def matmul(
             acc = w.var(0, like=c.sampler, dtype=accumulator_type)
             panel = j // tn
             summation = Summation(w, [acc], is_long)
-            for k in summation.range(0, w.dim("K"), unroll=blocking.unroll):
+            for k in summation.range(0, w.dim("K"), tk, unroll=blocking.unroll):
                 row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k), 0])
-                acc.mma(a.load(left.pick(batch, i, k)), row.astype(accumulator_type))
+                acc.mma(a.load(left.pick(batch, i, k)), row.astype(factor_type))
             summation.finish()
             c.store((*batch, i, j), acc[...])
     return w.finish()
