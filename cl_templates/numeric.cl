@@ -233,5 +233,10 @@ static inline $T $NAME(volatile $SPACE $T *cell, $T b) {
     return as_$T(found);
 }
 
+//: compare_exchange
+static inline $T $NAME(volatile $SPACE $T *cell, $T expected, $T b) {
+    return as_$T($SWAP((volatile $SPACE $U *)cell, as_$U(expected), as_$U(b)));
+}
+
 //: sampler
 __constant sampler_t $NAME = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;

@@ -20,7 +20,7 @@ Statements stand in order in a body. So does each read, reduce and load of a ten
 
   declare, assign           x; a `Variable`
   product                   start, left, right; the `Variable` that becomes start + left @ right. No start means itself
-  store, atomic             an `Access`, then x and a mask. An atomic is also the value that was there
+  store, atomic             an `Access`, then x, a mask and any expected value. An atomic is also what was there
   loop                      start, stop, step, the counter; how often to unroll
   branch                    the condition
   jump                      ; its kind
@@ -49,6 +49,8 @@ HIDDEN = "\0"
 ELEMENTWISE = ("map", "astype", "convert", "view", "reshape")
 ACCESSES = ("load", "valid", "store", "atomic")
 WRITES = ("declare", "assign", "product")
+# The atomics whose order matters.
+EXCHANGES = ("exchange", "compare_exchange")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +115,7 @@ class Access(NamedTuple):
     rows: Node | None = None
     value: Any = None
     mask: Any = None
+    expected: Any = None
 
     @property
     def is_dense(self) -> bool:

@@ -257,4 +257,4 @@ def flatten(block: Block) -> Iterator[Statement]:
 
 def is_raw(statement: Statement) -> TypeGuard[Call]:
     """Whether it is the author's own OpenCL C, which may do anything."""
-    return type(statement) is Call and statement.name == "raw"
+    return type(statement) is Call and statement.name in ("raw", "prelude")

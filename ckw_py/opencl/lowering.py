@@ -70,9 +70,10 @@ def lower_kernel(
     rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
     body, uses = prune(rewriter.block(peel(_without_maps(body), heads=target.kind == "cpu")))
 
+    preludes = dict.fromkeys(each.text[0] for each in recorded if is_raw(each) and each.name == "prelude")
     shuffles = any(type(each) is Call and each.name == "shuffle_xor" for each in flatten(body))
     names, preamble = (
-        Names(),
+        Names(" ".join(preludes)),
         Preamble(target, launch.group if shuffles and not capabilities.fixed_sub_groups else None),
     )
     entry = names.claim(name)
@@ -108,7 +109,7 @@ def lower_kernel(
     ]
     # Fusing a * b + c unasked would make results differ from NumPy's, and between devices.
     sections = ["\n".join([*pragmas, "#pragma OPENCL FP_CONTRACT OFF"])]
-    sections += [*preamble.written_out("\n".join(function)), *preamble.definitions.values()]
+    sections += [*preamble.written_out("\n".join(function)), *preamble.definitions.values(), *preludes]
     return Program(
         entry=entry,
         source="\n\n".join([*sections, "\n".join(function)]) + "\n",

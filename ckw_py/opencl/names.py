@@ -34,9 +34,10 @@ _RESERVED_FAMILIES = re.compile(
 class Names:
     """Hands out identifiers. A block's names are free again when it ends."""
 
-    def __init__(self) -> None:
-        self._visible: set[str] = set()
-        self._ever: set[str] = set()
+    def __init__(self, authors_code: str = "") -> None:
+        """No word of `authors_code` is handed out, since it may name a function or a macro."""
+        self._visible: set[str] = set(re.findall(r"\w+", authors_code))
+        self._ever = set(self._visible)
         self._scopes: list[list[str]] = [[]]
         self._repeats: Counter[str] = Counter()
 

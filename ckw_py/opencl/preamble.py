@@ -11,7 +11,7 @@ from ckw_py.targets.target import Target
 from ckw_py.templates import templates, wrapped
 
 _FILES = "numeric.cl", "gpu.cl", "cpu.cl", "sub_groups.cl"
-_NATIVE_ATOMICS = {"add": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor", "exchange": "xchg"}
+_NATIVE_ATOMICS = {"exchange": "xchg", "compare_exchange": "cmpxchg"}
 _COMBINED = {
     "add": "a + b",
     "min": "((a < b) | (a != a)) ? a : b",
@@ -169,17 +169,18 @@ class Preamble:
         return self.define("by_halves", name, source, width, R=type_name(result, width), HALF=by_half)
 
     def atomic(self, operation: str, dtype: DType, space: str) -> str:
+        native = _NATIVE_ATOMICS.get(operation, operation)
         if dtype in (dtypes.i32, dtypes.u32):
-            return f"atomic_{_NATIVE_ATOMICS[operation]}"
+            return f"atomic_{native}"
         if dtype.itemsize == 8:
             self.needs.add("int64_atomics")
-        if dtype.kind != "f" and operation in ("add", "exchange"):
-            return f"atom_{_NATIVE_ATOMICS[operation]}"
+        if dtype.kind != "f" and operation in ("add", *_NATIVE_ATOMICS):
+            return f"atom_{native}"
         return self.define(
-            "atomic",
+            "atomic" if operation in _COMBINED else operation,
             f"atomic_{operation}_{space}_{type_name(dtype)}",
             dtype,
             SPACE=f"__{space}",
             SWAP="atom_cmpxchg" if dtype.itemsize == 8 else "atomic_cmpxchg",
-            COMBINED=_COMBINED[operation],
+            COMBINED=_COMBINED.get(operation),
         )

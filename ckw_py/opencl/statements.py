@@ -189,10 +189,10 @@ class Statements:
 
         match call.name:
             case "atomic":
-                address, value = call.args
+                address, *_ = call.args
                 assert isinstance(address, Op) and isinstance(address.detail, Memory)
-                function = self._preamble.atomic(call.text[0], value.dtype, address.detail.space)
-                self._write(f"{exact(call.outputs[0])} = {function}({exact(address)}, {exact(value)});")
+                function = self._preamble.atomic(call.text[0], address.dtype, address.detail.space)
+                self._write(f"{exact(call.outputs[0])} = {function}({', '.join(map(exact, call.args))});")
             case "shuffle_xor":
                 value, elements = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
@@ -213,7 +213,7 @@ class Statements:
                 for line in _interleave(list(call.text), values).splitlines():
                     self._write(line)
             case _:
-                raise AssertionError(call.name)
+                assert call.name == "prelude", call.name
 
 
 def _interleave(words: list[str], values: list[str]) -> str:

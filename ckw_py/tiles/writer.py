@@ -40,6 +40,8 @@ class Scope:
     # Of a loop: whether w.break_() may end it, and how many times unrolling repeats its body.
     breaks: bool = False
     copies: int = 1
+    # Whether it holds a w.return_().
+    returns: bool = False
     # Where a jump leaves this block.
     left_at: Location | None = None
     statements: list[Statement] = field(default_factory=list)

@@ -45,6 +45,10 @@ class Writer:
             raise AuthorError("a loop's step cannot be 0")
         return control.Range(self._rec, first, last, stride, static_size("unroll", unroll), any(map(is_loaded, bounds)))
 
+    def loop(self) -> Iterable[Tile]:
+        """A loop on the device that runs until `break_` or `return_`. Its counter starts at 0."""
+        return control.Range(self._rec, build.ZERO, control.ENDLESS, build.ONE, unroll=0, loaded=False)
+
     def when(self, condition: TileLike) -> AbstractContextManager[None]:
         """`with w.when(condition):` runs its block on the device only if the condition holds."""
         return control.Branch(self._rec, self._condition(condition), follows=False)

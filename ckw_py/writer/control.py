@@ -23,6 +23,8 @@ from ckw_py.writer.checks.carried import Watch
 from ckw_py.writer.recorder import Recorder
 
 _T = TypeVar("_T")
+# The stop of w.loop, which no device lives to reach.
+ENDLESS = build.const(dtypes.i64, 2**62 - 1)
 _WRAPPERS = ("__enter__", "__exit__", "__next__")
 _COPIES = "copies of a loop's body, by its unroll= and those of the loops around it"
 _LEFT_EARLY = (
@@ -70,6 +72,8 @@ class Range:
             raise
         rec.close(scope)
         watch.check(scope)
+        if self._bounds[1] is ENDLESS and not (scope.breaks or scope.returns):
+            raise AuthorError("this loop never ends; leave it with w.break_() under a w.when", scope.location)
         loop = For(counter, *self._bounds, tuple(scope.statements), self._unroll)
         iteration.check_ended(loop, _frames_around_block(), scope.breaks)
         rec.repeat_statements(first_statement, self._copies)
@@ -91,9 +95,10 @@ class Mapped(Generic[_T]):
 
 def jump(rec: Recorder, kind: Literal["break", "continue", "return"]) -> None:
     if kind != "return" and not any(scope.is_loop for scope in rec.scope.chain()):
-        raise AuthorError(f"w.{kind}_() must be inside a w.range loop; to stop the work-item, use w.return_()")
+        raise AuthorError(f"w.{kind}_() must be inside a w.range or w.loop; to stop the work-item, use w.return_()")
     for scope in rec.scope.chain():
         scope.left_at = author_location()
+        scope.returns |= kind == "return"
         if scope.is_loop and kind != "return":
             scope.breaks |= kind == "break"
             break

@@ -231,6 +231,10 @@ class KernelWriter(Writer):
         """OpenCL C, as it is. `$name` is an operand: a tile's value, a Var to assign, or a tensor's pointer."""
         text.record_raw(self._rec, code, operands)
 
+    def prelude(self, code: str) -> None:
+        """OpenCL C at file scope, such as functions for `raw` to call. The same text is included only once."""
+        text.record_prelude(self._rec, code)
+
     def finish(self) -> Kernel:
         """Ends the recording, and gives the kernel."""
         rec = self._rec

@@ -1,4 +1,4 @@
-"""Statements made of the author's own text: prints and raw code."""
+"""Statements made of the author's own text: prints, raw code and preludes."""
 
 from collections.abc import Iterable, Iterator
 from string import Template
@@ -54,6 +54,13 @@ def _pieces(rec: Recorder, items: Iterable[Any], separator: str) -> Iterator[str
             yield from (opening, *_pieces(rec, item, ", "), closing)
         else:
             yield str(item).replace("\0", "\\0")
+
+
+def record_prelude(rec: Recorder, code: str) -> None:
+    if not isinstance(code, str):
+        raise AuthorError(f"a prelude must be a string, not {type(code).__name__}")
+    with rec.outside_blocks():
+        rec.emit(Call("prelude", text=(code,)))
 
 
 def record_raw(rec: Recorder, code: str, operands: dict[str, Any]) -> None:

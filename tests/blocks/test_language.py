@@ -12,12 +12,6 @@ from benchmarks import block_kernels
 from tests.retargeting import emitting_for
 
 
-@pytest.fixture(scope="module", params=["cpu", "gpu"])
-def lowering(request, device):
-    small = {"max_group_size": 32, "local_memory_bytes": 32 * 1024, "vector_bytes": 16, "compute_units": 4}
-    return emitting_for(device, kind=request.param, **(small if request.param == "gpu" else {}))
-
-
 def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(0).integers(-9, 10, shape).astype(dtype)
 
@@ -199,3 +193,19 @@ def test_a_later_store_wins_where_groups_share_a_long_row(device):
     run = emitting_for(device, kind="gpu", max_group_size=32, compute_units=4).compile(w.finish())
     given = numbers(20000)
     assert (run(given) == [*[1] * 5000, *given[:-5000]]).all()
+
+
+def test_a_loop_retries_compare_exchange_until_the_whole_block_is_done(lowering):
+    w = ckw.BlockWriter("products")
+    n = w.block_sizes("n")
+    x, totals = w.input("x", ckw.i32, "N").sampler(n), w.output("totals", ckw.f32, 3, init=1).sampler(n)
+    (i,) = w.grid(x)
+    bins, pending, seen = x.load(i) % 3, w.var(x.valid(i)), w.var(1, like=totals)
+    for _ in w.loop():
+        old = totals.atomic("compare_exchange", 0, 2 * seen, rows=bins, mask=pending, expected=seen)
+        pending &= old != seen
+        seen[...] = old
+        with w.when(~pending.any()):
+            w.break_()
+    given = numbers(70, dtype=np.int32)
+    assert (lowering.compile(w.finish())(given) == 2.0 ** np.bincount(given % 3)).all()

@@ -95,6 +95,8 @@ MISTAKES = [
     ("needs 2 coordinates", lambda w, s: s.a.load(0)),
     ("only one", lambda w, s: s.a.load(s.at, step=2, rows=w.indices(s.a)[0])),
     ("shape (m,) or (m, 1)", lambda w, s: s.a.load(s.at, rows=w.indices(s.a)[1])),
+    ("needs expected=", lambda w, s: s.counts.atomic("compare_exchange", 0, 1)),
+    ("KernelWriter", lambda w, s: w.prelude("")),
     ("init=0", lambda w, s: s.out.atomic("add", s.at, 1)),
     ("init=0", lambda w, s: s.out.store(s.at, 1, rows=w.indices(s.a)[0])),
     ("init=0", lambda w, s: s.out.store((s.tile.sum(1).argmax(0), 0), 1)),

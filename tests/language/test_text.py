@@ -109,3 +109,17 @@ def test_kernel_names(build, name):
     w.launch(1)
     w.output(name, ckw.i32, ()).sampler().store((), 7)
     build(w).check({}, **{name: 7})
+
+
+def test_a_prelude_serves_raw_code_and_keeps_its_names(build):
+    w = ckw.KernelWriter("twice")
+    x = w.inout("x", ckw.i32, "N").sampler()
+    twice = w.var(x.load(at := w.grid(x)))
+    for step in w.loop():
+        for _ in range(2):
+            w.prelude("#define N 2\nint twice(int x) { return N * x; }")
+            w.raw("$value = twice($value);", value=twice)
+        with w.when(twice > 20):
+            x.store(at, twice + step.astype(ckw.i32))
+            w.return_()
+    build(w).check({"x": [1, 2, 6]}, x=[64 + 2, 32 + 1, 24])

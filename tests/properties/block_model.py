@@ -119,12 +119,16 @@ class Sampler:
         chosen, places, values = self._written(origin, tile, mask, options)
         self._array[places] = values[chosen]
 
-    def atomic(self, operation, origin, tile, mask=True, **options):
+    def atomic(self, operation, origin, tile, mask=True, expected=None, **options):
         chosen, places, values = self._written(origin, tile, mask, options)
         old = np.zeros(self.shape, self._array.dtype)
         old[chosen] = self._array[places]
         if operation == "exchange":
             self._array[places] = values[chosen]
+        elif operation == "compare_exchange":
+            if old.dtype.kind == "f" and (np.asarray(expected) == 0).any():
+                raise Inexact  # The bits of a zero depend on the order of a sum.
+            self._array[places] = np.where(old == np.asarray(expected), values, old)[chosen]
         else:
             _checked(np.abs(values[chosen]).sum())
             _COMBINERS[operation].at(self._array, places, values[chosen].astype(old.dtype))
@@ -154,6 +158,9 @@ class Writer:
 
     def range(self, *bounds, unroll=0):
         return map(block, range(*map(int, bounds)))
+
+    def loop(self):
+        return map(block, itertools.count())
 
     def var(self, value, shape, dtype):
         return block(np.broadcast_to(value, tuple(map(int, shape))), dtype)

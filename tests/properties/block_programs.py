@@ -524,8 +524,10 @@ class _Generator:
         place = self.pick(*alike) if alike else self.output(shape, dtype, "inout")
         self.inouts.append(place)
         origin, options = self.options_of_write(place)
-        call = f"{place.sampler}.atomic({self.pick(operation, operation, 'exchange')!r}, {origin}, {value}{options})"
-        old = self.let(call, shape, dtype)
+        operation = self.pick(operation, operation, "exchange", "compare_exchange")
+        if operation == "compare_exchange":
+            options += f", expected={self.small(self.broadcastable(shape, dtype, 0))}"
+        old = self.let(f"{place.sampler}.atomic({operation!r}, {origin}, {value}{options})", shape, dtype)
         if self.chance(0.7):
             self.keep(old)
 
@@ -578,8 +580,12 @@ class _Generator:
             bounds = self.pick(
                 "3", "0", "4, -1, -2", f"{last} % 3", "K % 4", "2, unroll=2", *["20"] * (not self.counters)
             )
+        is_endless = not axis and self.has("jumps", 0.5)
         self.counters.append(counter)
-        with self.nested(f"for {counter} in w.range({bounds}):"):
+        with self.nested(f"for {counter} in {'w.loop()' if is_endless else f'w.range({bounds})'}:"):
+            if is_endless:
+                with self.nested(f"with w.when({counter} > {last} % 3):"):
+                    self.emit("w.break_()")
             self.body(self.pick(0, 0, 0, 1, 2))
             self.assign()
         self.counters.pop()

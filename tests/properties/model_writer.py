@@ -54,6 +54,9 @@ class Writer:
             if jump == "break":
                 return
 
+    def loop(self):
+        return self.range(0, 2**62, 1)
+
     def when(self, condition):
         self._branch_taken = False
         return self.elsewhen(condition)

@@ -79,7 +79,10 @@ class Program:
     @contextlib.contextmanager
     def loop(self, bounds):
         turn, counter = self.name("w.var(-1)", "turn"), f"k{next(self._numbers)}"
-        with self.block(f"for {counter} in w.range({bounds}):"):
+        with self.block(f"for {counter} in {f'w.range({bounds})' if bounds else 'w.loop()'}:"):
+            if not bounds:
+                with self.block(f"with w.when({counter} > item % 3):"):
+                    self.write("w.break_()")
             self.write(f"{turn}[...] = {turn} + 1")
             self._scope[counter], self.turn = self._scope["item"], turn
             self.counters.append(counter)
@@ -153,7 +156,8 @@ class Arithmetic(Program):
                     self.write(f"w.{jump}()")
 
     def repeat(self):
-        with self.loop(self.short_range(lambda: f"{self.element()}.astype(i64)")) as counter:
+        bounds = self.between(0, 4) < 4 and self.short_range(lambda: f"{self.element()}.astype(i64)")
+        with self.loop(bounds) as counter:
             self.tiles.append(counter)
             self.body(self.between(1, 4))
             self.assign()

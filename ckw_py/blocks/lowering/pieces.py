@@ -257,6 +257,8 @@ class Evaluator(Emitter):
         if writes:
             given = self.piece(node.access.mask, window, turned)
             options["mask"] = given if mask is None else mask if given is None else mask & given
+        if node.op == "atomic":
+            options["expected"] = self.piece(node.access.expected, window, turned)
         sampler = TensorSampler(tensor, window.layout.shape, window.layout, [*axes, *[MISSING] * sampled.as_column])
         if sampled.as_column:
             sampler._reported_axes = slice(1)

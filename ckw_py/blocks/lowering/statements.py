@@ -15,7 +15,7 @@ from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.pieces import Evaluator
 from ckw_py.blocks.lowering.reductions import Pass, softmax_of
 from ckw_py.blocks.lowering.windows import Window
-from ckw_py.blocks.program import ACCESSES, Frame, Node, Program, Variable, ancestors
+from ckw_py.blocks.program import ACCESSES, EXCHANGES, Frame, Node, Program, Variable, ancestors
 from ckw_py.blocks.schedule import Packed, Schedule
 from ckw_py.dtypes import compute_type
 from ckw_py.errors import replaying
@@ -175,7 +175,7 @@ class Lowering(Evaluator):
             return False, False
         name = write.access.sampler.tensor
         others = [x for x in self.program.statements if x.op in ACCESSES and x.access.sampler.tensor == name]
-        commutes = write.op == "atomic" and write.detail[1] != "exchange"
+        commutes = write.op == "atomic" and write.detail[1] not in EXCHANGES
         if commutes and all(
             x.op == "atomic" and x.detail[1] == write.detail[1] and x not in self.holding.held for x in others
         ):

@@ -26,7 +26,7 @@ from ckw_py.writer.declarations import checked_name
 from ckw_py.writer.kernel_writer import Size
 
 # What a KernelWriter has for placing data by hand.
-_LOWER_LEVEL = "barrier global_id group_id group_reduce launch local local_id mma_layout private raw tiles"
+_LOWER_LEVEL = "barrier global_id group_id group_reduce launch local local_id mma_layout prelude private raw tiles"
 
 
 class _LowerLevelError(AuthorError, AttributeError):

@@ -24,7 +24,7 @@ from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, f
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.types import TileValue, check_fits, common_type, number_type, reduced_type
 from ckw_py.tiles.writer import Scope
-from ckw_py.writer import arithmetic, constants, values
+from ckw_py.writer import arithmetic, constants, control, values
 from ckw_py.writer.declarations import Declarations
 from ckw_py.writer.operand import as_operand
 from ckw_py.writer.recorder import Recorder
@@ -379,6 +379,8 @@ class BlockRecorder(Recorder):
             self.statement("jump", bool_, (), detail=statement.kind)
 
     def _node_of(self, expr: Expr) -> Any:
+        if expr is control.ENDLESS:  # With no formula, the host does not count its steps.
+            return self.node("number", i64, (), build.value_of(expr))
         if isinstance(expr, Const):
             return expr.value
         if not isinstance(expr, Op):

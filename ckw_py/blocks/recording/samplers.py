@@ -152,12 +152,15 @@ class BlockSampler(NotOneValue):
         step: TileLike | None = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
+        expected: TileLike | None = None,
     ) -> Tile:
         """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped."""
         tensor = self.tensor._declared
-        tensor._check_atomic(operation)
+        tensor._check_atomic(operation, expected)
         sampled, operands, scatters = self._written(origin, tile, step, rows, mask)
         tensor._check_atomic_writes(scatters and mask is None)
+        if expected is not None:
+            operands.append(self._fitted(expected, self.dtype, repr(self.tensor.name), sampled))
         detail = sampled, operation
         return self._result(
             self._rec.statement("atomic", self.dtype, sampled.matrix, *operands, detail=detail, loaded=True)
@@ -197,15 +200,14 @@ class BlockSampler(NotOneValue):
         self.tensor._declared._check_access(writing=True)
         rec.require_grid("a store")
         sampled, place = self._place(origin, step, rows)
-
-        def fitted(given: Any, dtype: DType, role: str) -> Any:
-            check_fits(operand := rec.operand(given), dtype, role)
-            if not isinstance(operand, Node):
-                return operand
-            check_broadcasts_into(operand.shape, self._shape, f"the sampler of {self.tensor.name!r}")
-            return rec.with_shape(operand, operand.matrix[::-1]) if sampled.as_column else operand
-
-        value = fitted(tile, self.dtype, repr(self.tensor.name))
-        mask = None if mask is None else fitted(mask, bool_, "a mask")
+        value = self._fitted(tile, self.dtype, repr(self.tensor.name), sampled)
+        mask = None if mask is None else self._fitted(mask, bool_, "a mask", sampled)
         rec.note_write(self.tensor.name)
         return sampled, [*place, value, mask], any(each.loaded for each in place if isinstance(each, Node))
+
+    def _fitted(self, given: Any, dtype: DType, role: str, sampled: Sampler) -> Any:
+        check_fits(operand := self._rec.operand(given), dtype, role)
+        if not isinstance(operand, Node):
+            return operand
+        check_broadcasts_into(operand.shape, self._shape, f"the sampler of {self.tensor.name!r}")
+        return self._rec.with_shape(operand, operand.matrix[::-1]) if sampled.as_column else operand

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ckw_py.blocks.analysis import accumulators, find_held, inside, sources
-from ckw_py.blocks.program import Extent, Frame, Node, Program, is_whole
+from ckw_py.blocks.program import EXCHANGES, Extent, Frame, Node, Program, is_whole
 from ckw_py.blocks.schedule import LONGEST_PLAIN_SUM, RUN_OF_TERMS, Cut, Schedule, Split
 from ckw_py.blocks.scheduling.workload import Workload, power_of_two
 from ckw_py.errors import AuthorError
@@ -121,7 +121,7 @@ def _writes_in_any_order(program: Program) -> bool:
     writes = program.having("store", "atomic")
     kinds = {x: x.detail[1] if x.op == "atomic" else "exchange" for x in writes}
     return all(
-        kinds[x] == kinds[y] != "exchange" or (x is y and not program.loops_around[x])
+        kinds[x] == kinds[y] not in EXCHANGES or (x is y and not program.loops_around[x])
         for x in writes
         for y in writes
         if x.access.sampler.tensor == y.access.sampler.tensor

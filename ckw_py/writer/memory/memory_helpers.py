@@ -129,10 +129,12 @@ class MemoryOpHelper(ABC):
             self._var[...] = tile
         return tile
 
-    def _finalize_atomic(self, operation: str) -> Tile:
+    def _finalize_atomic(self, operation: str, expected: Any) -> Tile:
+        if expected is not None:
+            expected = self._fitted(expected, self._memory.dtype, repr(self._tensor.name))
         access = self._finish()
         self._tensor._check_atomic_writes(self._scatters and self._mask is None)
-        old = storing.atomic(access, self._memory, self._source, self._mask, operation)
+        old = storing.atomic(access, self._memory, self._source, self._mask, operation, expected)
         return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
     @abstractmethod

@@ -31,7 +31,7 @@ from ckw_py.writer.memory.unstaged import UnstagedBlock
 from ckw_py.writer.operand import as_index, as_operand, is_loaded, scalar_tile
 from ckw_py.writer.values import Value
 
-AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
+AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange", "compare_exchange"]
 
 
 @dataclass(eq=False, repr=False)
@@ -142,9 +142,11 @@ class Tensor(Storage):
             joined = build.const(dtypes.bool_, z.stride == build.apply("scale", y.extent, y.stride))
         return SampledAxis(build.apply("scale", z.extent, y.extent), y.stride, y.edge, (joined, y.extent, z.stride))
 
-    def _check_atomic(self, operation: str) -> None:
+    def _check_atomic(self, operation: str, expected: Any) -> None:
         if operation not in get_args(AtomicOperation):
             raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
+        if (operation == "compare_exchange") != (expected is not None):
+            raise AuthorError('"compare_exchange" needs expected=, the value to replace; no other atomic takes it')
         needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
         if self.dtype.itemsize < 4 or needs_integers or self._memory.space in ("image", "private"):
             raise AuthorError(f"there is no atomic {operation} for {self}; use a buffer of a 32- or 64-bit type")
@@ -230,13 +232,16 @@ class TensorSampler(Sampling):
         step: Step = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
+        expected: TileLike | None = None,
     ) -> Tile:
         """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped.
 
+        "compare_exchange" writes only where memory has the bits of `expected`.
         Of the lanes that hold copies of an element only one acts, and then the result cannot be used.
         """
-        self.tensor._check_atomic(operation)
-        old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation)
+        self.tensor._check_atomic(operation, expected)
+        expected = _to_column(self, expected) if self._indexes_x(step, rows) else expected
+        old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation, expected)
         return self._from_column(old) if self._indexes_x(step, rows) else old
 
     def valid(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:

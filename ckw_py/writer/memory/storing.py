@@ -44,14 +44,17 @@ def store(
         rec.emit(statement)
 
 
-def atomic(access: Access, memory: Memory, source: Value, mask: Value | None, operation: str) -> Value:
+def atomic(
+    access: Access, memory: Memory, source: Value, mask: Value | None, operation: str, expected: Value | None
+) -> Value:
     """Returns what memory held before."""
-    rec, dtype = access.rec, memory.dtype
+    rec, dtype, expected_rows = access.rec, memory.dtype, expected.rows() if expected else None
     olds = [[rec.declare(dtype, 1, "old", build.const(dtype, 0)) for _ in row] for row in source.rows()]
 
     def update(piece: Piece, value: Expr) -> Statement:
-        old = olds[piece.segment.row][piece.segment.column + piece.element]
-        return Call("atomic", (build.address(memory, piece.offset), value), (old,), (operation,))
+        row, column = piece.segment.row, piece.segment.column + piece.element
+        operands = (values.join([expected_rows[row][column]]), value) if expected_rows else (value,)
+        return Call("atomic", (build.address(memory, piece.offset), *operands), (olds[row][column],), (operation,))
 
     store(access, memory, source, mask, update, widest=1)
     snapshots = [rec.let(old) for row in olds for old in row]

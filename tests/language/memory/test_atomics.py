@@ -26,12 +26,19 @@ def test_operations(build, dtype):
     w.output("old", dtype, ("M", "N")).sampler((1, 2)).store(
         at, w.inout("swapped", dtype, ("M", "N")).sampler((1, 2)).atomic("exchange", at, a.load(at))
     )
+    compared = w.inout("compared", dtype, ("M", "N")).sampler((1, 2))
+    w.output("seen", dtype, ("M", "N")).sampler((1, 2)).store(
+        at, compared.atomic("compare_exchange", at, 77, expected=a.load(at))
+    )
     run = build(w)
     for n in extents(2):
         data = scrambled(37, n, dtype=np.int64).astype(dtype.dtype)
         expected = [MODELS[name].reduce(data, 0, dtype.dtype, initial=5) for name in names]
+        guesses = np.where(numbered(37, n) % 2, data, np.roll(data, 1))
         run.check(
-            {"a": data, "totals": np.full((len(names), n), 5), "swapped": numbered(37, n)},
+            {"a": data, "totals": np.full((len(names), n), 5), "swapped": numbered(37, n), "compared": guesses},
+            compared=np.where(guesses == data, 77, guesses),
+            seen=guesses,
             totals=expected,
             swapped=data,
             old=numbered(37, n),

@@ -133,6 +133,8 @@ MISTAKES = [
     ("mask=sampler.valid", lambda w, s: s.counts.atomic("add", s.tile[0, 0].astype(ckw.i32) + 1, 1)),
     ("mask=sampler.valid", lambda w, s: s.counts.atomic("add", w.var(s.counts.load(0)), 1)),
     ("one of", lambda w, s: s.counts.atomic("sub", 0, 1)),
+    ("needs expected=", lambda w, s: s.counts.atomic("compare_exchange", 0, 1)),
+    ("no other atomic", lambda w, s: s.counts.atomic("add", 0, 1, expected=0)),
     ("no atomic xor", lambda w, s: s.out.atomic("xor", s.at, 1)),
     ("use a buffer", lambda w, s: w.input("b", ckw.i32, 4, storage="image2d")),
     ("whole texels", lambda w, s: w.output("b", ckw.f32, 8, storage="image2d").sampler(3).store(0, 1)),
@@ -148,6 +150,7 @@ MISTAKES = [
     ("negative step", lambda w, s: reversed(w.range(4))),
     ("inside a w.range", lambda w, s: w.break_()),
     ("inside a w.range", lambda w, s: w.continue_()),
+    ("a string", lambda w, s: w.prelude(None)),
     ("pass x=", lambda w, s: w.raw("$x;")),
     ("take a row", lambda w, s: w.raw("$x;", x=s.tile)),
     ("a string", lambda w, s: w.raw(["a;", "b;"])),
@@ -205,6 +208,13 @@ def test_padding_may_skip_its_own_writes_and_the_first_lanes():
         s.counts.store(w.group_id(), total.astype(ckw.i32))
     s.counts.store(s.counts.atomic("add", 0, 1), 1)
     assert repr(w.finish()) == "<Kernel scene(a, out, counts)>"
+
+
+@refused("never ends")
+def test_a_loop_needs_a_way_out_of_its_own(w, s):
+    for _ in w.loop():  # here
+        for _ in w.range(3):
+            w.break_()
 
 
 @refused("move it out")
