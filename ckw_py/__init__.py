@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ckw_py import random as random
 from ckw_py.blocks.block_kernel import BlockKernel
 from ckw_py.blocks.recording.block_writer import BlockWriter
 from ckw_py.blocks.recording.samplers import BlockSampler, BlockTensor

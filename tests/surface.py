@@ -18,7 +18,7 @@ RECORD = Path(__file__).with_name("public_api.txt")
 CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 
-MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
+MODULES = ["ckw_py", "ckw_py.random", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
 # Users hold these classes' objects, but need no name for them.
 RETURNED = {
     "ckw_py": ["ckw_py.runtime.compiled:CompiledKernel", "ckw_py.runtime.launch:BoundLaunch"],

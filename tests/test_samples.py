@@ -6,10 +6,10 @@ from PIL import Image
 from benchmarks.samples import KERNELS, SAMPLES
 from ckw_py.testing import check
 
+OTHERS = ["matmul_tensor_cores", "block_linear", "block_layer_norm", "block_attention", "monte_carlo"]
 
-@pytest.mark.parametrize(
-    "name", [*KERNELS, "matmul_tensor_cores", "block_linear", "block_layer_norm", "block_attention"]
-)
+
+@pytest.mark.parametrize("name", [*KERNELS, *OTHERS])
 def test_a_sample_checks_itself(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(SAMPLES / f"{name}.py"), run_name="__main__")

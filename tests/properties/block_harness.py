@@ -36,6 +36,7 @@ class Recorded:
             **{name: getattr(ckw.Edge, name) for name in ("fill", "CLAMP", "SKIP", "UNCHECKED")},
             **{each.__name__: each for each in (self.dims, self.block_size, self.scalar, self.tensor, self.report)},
             "rint": ckw.round,
+            "uniform": ckw.random.uniform,
             "w": w,
         }
         block_model.as_function(program, names)()

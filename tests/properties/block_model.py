@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from .model import uniform
+
 # Sums of integers below this are exact in f32, in any order.
 _EXACT = 2**23
 _COMBINERS = {
@@ -186,7 +188,7 @@ def run(program, arrays, block_sizes):
     for pattern, python in _CONTROL_FLOW.items():
         program = re.sub(pattern, python, program)
     functions = {"where": np.where, "minimum": np.minimum, "maximum": np.maximum, "clip": np.clip}
-    functions |= {"exp2": np.exp2, "rint": np.rint, "multiply_add": lambda a, b, c: a * b + c}
+    functions |= {"exp2": np.exp2, "rint": np.rint, "uniform": uniform, "multiply_add": lambda a, b, c: a * b + c}
     names = {
         **DTYPES,
         **{name: lambda *operands, f=f: block(f(*operands)) for name, f in functions.items()},

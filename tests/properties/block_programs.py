@@ -325,6 +325,10 @@ class _Generator:
             known = [*self.counters, *self.dims, self.scalar_argument("i64", -2)]
             return self.let(self.pick(*known), (), "i64")
         terms = [f"w.indices({self.input(shape, 'i8').sampler})[{at}] * {at + 1}" for at in range(len(shape))]
+        if self.chance(0.15):
+            return self.let(
+                f"(uniform({self.grid[-1].coordinate}, {' + '.join(terms)}) * 64).astype(i32)", shape, "i32"
+            )
         return self.let(" + ".join(terms), shape, "i32")
 
     def mapped(self, shape, dtype, depth):

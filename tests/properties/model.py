@@ -180,6 +180,29 @@ def _rounding(function):
     return _elementwise(lambda x: function(x) if x.dtype.kind == "f" else x)
 
 
+def philox(words, key):
+    """Philox4x32-10, on words of 32 bits that are held in wider integers."""
+    for turn in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        low, high = (key[0] + turn * 0x9E3779B9) % 2**32, (key[1] + turn * 0xBB67AE85) % 2**32
+        words = [second >> 32 ^ words[1] ^ low, second % 2**32, first >> 32 ^ words[3] ^ high, first % 2**32]
+    return words
+
+
+def _random_words(seed, counter):
+    seed, counter = (np.asarray(each).astype(np.uint64) for each in (seed, counter))
+    return philox([counter % 2**32, counter >> 32, 0, 0], [seed % 2**32, seed >> 32])
+
+
+def uniform(seed, counter):
+    return np.float32((_random_words(seed, counter)[0] >> 8) / 2**24)
+
+
+def normal(seed, counter):
+    _, _, radius, angle = _random_words(seed, counter)
+    return np.float32(np.sqrt(-2 * np.log((radius + 0.5) / 2**32)) * np.cos(2 * np.pi * angle / 2**32))
+
+
 INEXACT_UNARY = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "sin", "cos", "tan", "tanh")
 INEXACT_UFUNCS = ("cbrt", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh")
 _maximum, _minimum = _extreme(np.maximum), _extreme(np.minimum)
@@ -195,6 +218,7 @@ _CKW = SimpleNamespace(
     minimum=_minimum,
     clip=lambda x, low, high: _minimum(_maximum(x, low), high),
     where=_where,
+    random=SimpleNamespace(uniform=lambda seed, counter: Tile(uniform(seed.array, counter.array))),
     multiply_add=_elementwise(lambda a, b, c: a * b + c),
 )
 _NUMPY = SimpleNamespace(

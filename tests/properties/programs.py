@@ -195,7 +195,8 @@ class TileProgram(Arithmetic):
 
     def unary(self, a):
         name = self.pick("floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite")
-        return self.pick(f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})")
+        draw = f"ckw.random.uniform({self.pick('s', 'item', 'top')}, {a}.astype(i64))"
+        return self.pick(*[f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})"] * 3, draw)
 
     def cast(self, a):
         dtype = self.pick(*self.setting.types)

@@ -151,6 +151,8 @@ MISTAKES = [
     ("inside a w.range", lambda w, s: w.break_()),
     ("inside a w.range", lambda w, s: w.continue_()),
     ("a string", lambda w, s: w.prelude(None)),
+    ("a seed or a counter", lambda w, s: ckw.random.uniform(1, s.tile)),
+    ("a seed or a counter", lambda w, s: ckw.random.normal(2**64, s.n)),
     ("pass x=", lambda w, s: w.raw("$x;")),
     ("take a row", lambda w, s: w.raw("$x;", x=s.tile)),
     ("a string", lambda w, s: w.raw(["a;", "b;"])),
