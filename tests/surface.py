@@ -169,6 +169,9 @@ def broken(recorded, current):
     """The recorded lines that no longer hold. A call may gain defaults, and optional parameters after its others."""
 
     def extends(old, new):
+        if ", *, " in old and ", *, " in new:
+            (head, keywords), (new_head, new_keywords) = old.split(", *, ", 1), new.split(", *, ", 1)
+            return extends(f"{head})", f"{new_head})") and extends(f"(*, {keywords}", f"(*, {new_keywords}")
         for required in re.findall(r"[(\s](\w+)(?=[,)])", old):
             new = re.sub(rf"\b{required}=\w+", required, new)
         stem = old.removesuffix(")") + ("" if old.endswith("()") else ", ")

@@ -232,7 +232,7 @@ def row_reaches(program: Program) -> dict[Node, tuple[int, int]]:
     families: dict[object, list[tuple[Node, int, list[int]]]] = {}
     for load in program.having("load"):
         sampled, origin, *_ = load.access
-        y = origin[-2] if len(origin) > 1 and load.access.is_dense and load not in program.loops_around else None
+        y = origin[-2] if len(origin) > 1 and load.access.is_plain and load not in program.loops_around else None
         if isinstance(y, Node) and y.formula and load.matrix[0] != 1:
             base, height = build.split_constant(y.formula)
             tops = [each.operands[1] if each.op == "slice" else 0 for each in program.users[load]]

@@ -12,7 +12,7 @@ Values have no effect, and are worked out wherever they are needed. After each `
   astype, convert, view     x; for astype, whether it saturates. convert does not round to f16 or bf16
   reshape, transpose        x
   slice                     x, the first row, the first column
-  load, valid               an `Access`
+  load, valid               an `Access`. A load is 0 where it is masked off
   read                      ; a `Variable`
   reduce                    x; its kind, and the axis of x as a matrix
 
@@ -105,6 +105,8 @@ class Sampler:
     collapse: bool = False
     # Whether a tensor of one axis is taken as a column, so that `step` and `rows` act on it.
     as_column: bool = False
+    # Whether the origin is a tile of coordinates for each axis, as in a gather or a scatter.
+    by_element: bool = False
 
 
 class Access(NamedTuple):
@@ -119,12 +121,16 @@ class Access(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.step is None and self.rows is None
+        return self.step is None and self.rows is None and not self.sampler.by_element
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_dense and self.mask is None
 
     def tensor_axis(self, axis: int) -> int | None:
         """Among the origin's coordinates, the one that an axis of the tile runs along."""
         found = axis if self.sampler.as_column else len(self.origin) - 2 + axis
-        return found if 0 <= found < len(self.origin) else None
+        return found if 0 <= found < len(self.origin) and not self.sampler.by_element else None
 
 
 class GridAxis(NamedTuple):

@@ -31,7 +31,7 @@ def loopable(program: Program) -> list[Node]:
 
 
 def _is_indexed(node: Node) -> bool:
-    return node.op in ("load", "valid") and not node.access.is_dense
+    return node.op in ("load", "valid") and not node.access.is_plain
 
 
 def with_loops(program: Program, products: Collection[Node]) -> Program:

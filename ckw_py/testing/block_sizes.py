@@ -68,6 +68,7 @@ def sampled(kernel: BlockKernel, block_sizes: Mapping[str, int], sizes: Sizes | 
         sampler = node.access.sampler
         rows, columns = (max(work.length(extent, {}), 1) for extent in sampler.matrix)
         rows = rows if node.access.rows is None else 1  # Gathered rows have no edge.
+        rows, columns = (1, 1) if sampler.by_element else (rows, columns)
         tiles[sampler.tensor, (rows,) if sampler.as_column else (rows, columns)] = None
     return replace(kernel, tiles=tuple(tiles))
 

@@ -209,3 +209,19 @@ def test_a_loop_retries_compare_exchange_until_the_whole_block_is_done(lowering)
             w.break_()
     given = numbers(70, dtype=np.int32)
     assert (lowering.compile(w.finish())(given) == 2.0 ** np.bincount(given % 3)).all()
+
+
+def test_gathers_scatters_and_masked_loads(lowering):
+    w = ckw.BlockWriter("permute")
+    block = w.block_sizes("m"), 5
+    x, order = w.input("x", ckw.f32, ("M", 5)).sampler(block), w.input("order", ckw.i32, "M").sampler(block[0])
+    out = w.output("out", ckw.f32, (5, "M"), init=1).sampler()
+    i, _ = w.grid(x)
+    (rows, columns), places = w.indices(x), order.load(i)[:, None]
+    tile = x.load((i, 0), x.load((i, 0)) > 0, -1) + x.gather((places, 4 - columns), columns != 1, 100)
+    out.scatter((columns, places), tile, mask=i + rows < w.dim("M") - 1)
+    given, order = numbers(37, 5), np.random.default_rng(0).permutation(37).astype(np.int32)
+    tiles = np.where(given > 0, given, -1) + np.where(np.arange(5) != 1, given[order, ::-1], 100)
+    expected = np.ones((5, 37))
+    expected[:, order[:-1]] = tiles[:-1].T
+    np.testing.assert_array_equal(lowering.compile(w.finish())(given, order), expected)

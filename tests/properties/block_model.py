@@ -109,13 +109,28 @@ class Sampler:
     def valid(self, origin, **options):
         return block(np.all([inside for _, inside, _ in self._places(origin, **options)], axis=0))
 
-    def load(self, origin, **options):
-        places, array = list(self._places(origin, **options)), self._array
+    def _elements(self, indices):
+        for at, length in zip(np.broadcast_arrays(*indices), self._array.shape, strict=True):
+            yield at, (at >= 0) & (at < length), np.zeros(at.shape, bool)
+
+    def load(self, origin, mask=True, other=0, **options):
+        return self._read(list(self._places(origin, **options)), mask, other)
+
+    def gather(self, indices, mask=True, other=0):
+        return self._read(list(self._elements(indices)), mask, other)
+
+    def scatter(self, indices, tile, mask=True):
+        places, insides, _ = zip(*self._elements(indices), strict=True)
+        chosen = np.all(insides, axis=0) & np.asarray(mask)
+        self._array[tuple(at[chosen] for at in places)] = np.broadcast_to(np.asarray(tile), chosen.shape)[chosen]
+
+    def _read(self, places, mask, other):
+        array = self._array
         nearest = tuple(np.clip(at, 0, n - 1) for (at, _, _), n in zip(places, array.shape, strict=True))
-        tile = array[nearest] if array.size else np.zeros(self.shape, array.dtype)
+        tile = array[nearest] if array.size else np.zeros(places[0][0].shape, array.dtype)
         for (_, inside, is_padding), edge in zip(places, self._edges, strict=True):
             tile = np.where(is_padding if edge.clamps else ~inside, array.dtype.type(edge.value), tile)
-        return block(tile)
+        return block(np.where(mask, tile, np.asarray(other).astype(array.dtype)))
 
     def store(self, origin, tile, mask=True, **options):
         chosen, places, values = self._written(origin, tile, mask, options)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 FEATURES = (
     *("shifts", "edges", "indexed", "forms", "types", "transposes", "slices", "positions", "reductions", "products"),
-    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas"),
+    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas", "gathers"),
 )
 _THEMES = (
     *(
@@ -289,6 +289,7 @@ class _Generator:
         if depth:
             ways |= {
                 self.mapped: 6,
+                self.gathered: 4 * self.has("gathers"),
                 self.masked: 5 * (self.has("positions") and is_tile),
                 self.stencil: 2 * (self.has("shifts") and len(shape) == 2 and dtype != "bool_"),
                 self.transposed: 3 * (self.has("transposes") and len(shape) == 2),
@@ -305,7 +306,21 @@ class _Generator:
         origin, options = self.where_in(place)
         if self.has("positions", 0.3 if dtype == "bool_" else 0.05):
             return self.let(f"{place.sampler}.valid({origin}{options})", shape, "bool_")
+        options += self.masking(shape, place.dtype) if depth > 0 else ""
         return self.let(f"{place.sampler}.load({origin}{options})", shape, place.dtype, True)
+
+    def masking(self, shape, dtype):
+        if not self.has("masks", 0.5):
+            return ""
+        other = self.small(self.broadcastable(shape, dtype, 0)) if self.chance(0.3) else self.pick(0, 1)
+        return f", mask={self.broadcastable(shape, 'bool_', 0)}, other={other}"
+
+    def gathered(self, shape, dtype, depth):
+        place = self.input(self.shape(), dtype)
+        indices = [self.exactly(shape, "i32", depth)]
+        indices += [self.broadcastable(shape, "i32", 0) for _ in (*place.leading, *place.shape)[1:]]
+        self.random.shuffle(indices)
+        return self.let(f"{place.sampler}.gather({_tuple(indices)}{self.masking(shape, dtype)})", shape, dtype, True)
 
     def reloaded(self, shape, dtype, depth):
         place = self.pick(*(each for each in self.inouts if each.shape == shape))
@@ -476,7 +491,7 @@ class _Generator:
                 other = self.broadcastable(*variable[1:3], 2)
                 variable = self.let(f"{variable} + {other}", *variable[1:])
             self.keep(variable)
-        if not self.depth and not any(".store" in line for line in self.lines):
+        if not self.depth and not any(".store" in line or ".scatter" in line for line in self.lines):
             self.keep()
 
     @contextmanager
@@ -512,6 +527,15 @@ class _Generator:
             self.keep(old if self.chance(0.5) else self.reloaded(place.shape, place.dtype, 0))
 
     def store(self, place, value):
+        if place.shape and self.has("gathers", 0.4):
+            # Within the block, each axis is reversed.
+            own = [
+                f"{axis.coordinate} + {axis.extent} - 1 - w.indices({place.sampler})[{at}]"
+                for at, axis in enumerate(place.shape)
+            ]
+            mask = f", mask={self.broadcastable(place.shape, 'bool_', 1)}" if self.has("masks", 0.5) else ""
+            self.emit(f"{place.sampler}.scatter({_tuple([*place.leading, *own])}, {value}{mask})")
+            return
         origin, options = self.options_of_write(place)
         self.emit(f"{place.sampler}.store({origin}, {value}{options})")
 

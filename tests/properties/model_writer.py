@@ -43,6 +43,9 @@ class Writer:
     def constant(self, value, dtype):
         return Tile(np.array(value, dtype.dtype), dtype)
 
+    def indices(self, like):
+        return [Tile(each.astype(np.int32)) for each in np.indices(like.shape, sparse=True)]
+
     def var(self, value, like=None, dtype=None):
         value = value if like is None else Tile(np.full(like.shape, value, dtype.dtype))
         return Var(self, value if isinstance(value, Tile) else index(value))
@@ -97,6 +100,17 @@ class Tensor:
         return Sampler(self, shape, collapse, rules)
 
 
+def _elements(indices):
+    """The shape that they broadcast to, and each position in it with its coordinates."""
+    arrays = np.broadcast_arrays(*(getattr(each, "array", each) for each in indices))
+    return arrays[0].shape, [(at, [int(each[at]) for each in arrays]) for at in np.ndindex(*arrays[0].shape)]
+
+
+def _unmasked(shape, places, mask):
+    wanted = np.broadcast_to(True if mask is None else mask.array, shape)
+    return [(at, place) for at, place in places if wanted[at]]
+
+
 class Sampler:
     def __init__(self, tensor, shape, collapse, rules):
         self._tensor, self.shape = tensor, shape
@@ -107,10 +121,16 @@ class Sampler:
             self._extents[-3:-1] = [self._extents[-3] * self._extents[-2]]
             del self._rules[-3]
 
-    def load(self, origin, step=1, rows=None):
-        tile = np.zeros(self.shape, self._tensor.dtype.dtype)
+    def load(self, origin, mask=None, other=0, step=1, rows=None):
+        return self._read(self.shape, self._places(origin, step, rows), mask, other)
+
+    def gather(self, indices, mask=None, other=0):
+        return self._read(*_elements(indices), mask, other)
+
+    def _read(self, shape, places, mask, other):
+        tile = np.full(shape, other, self._tensor.dtype.dtype)
         array = self._tensor.array.reshape(self._extents)
-        for at, place in self._places(origin, step, rows):
+        for at, place in _unmasked(shape, places, mask):
             place = [self._clamped(axis, coordinate) for axis, coordinate in enumerate(place)]
             outside = self._outside(place)
             tile[at] = self._rules[outside[-1]].value if outside else array[tuple(place)]
@@ -123,12 +143,17 @@ class Sampler:
         return Tile(flags)
 
     def store(self, origin, tile, step=1, rows=None, mask=None):
+        self._write(self.shape, self._places(origin, step, rows), tile, mask)
+
+    def scatter(self, indices, tile, mask=None):
+        self._write(*_elements(indices), tile, mask)
+
+    def _write(self, shape, places, tile, mask):
         if not self._tensor.writer.is_running:
             return
-        array, stored = self._tensor.array, np.broadcast_to(tile.stored(), self.shape)
-        wanted = np.broadcast_to(True if mask is None else mask.array, self.shape)
-        for at, place in self._places(origin, step, rows):
-            if not self._outside(place) and wanted[at]:
+        array, stored = self._tensor.array, np.broadcast_to(tile.stored(), shape)
+        for at, place in _unmasked(shape, places, mask):
+            if not self._outside(place):
                 array.flat[np.ravel_multi_index(place, self._extents)] = stored[at]
 
     def _places(self, origin, step, rows):

@@ -260,6 +260,7 @@ class SamplerProgram(Program):
             self.layout, rows, columns = "None", self.between(1, 3), self.pick(*_WIDTHS[:8])
         self.shape = (columns,) if self.rank == 1 or (rows == 1 and self.between(0, 1)) else (rows, columns)
         source = self.sampler("source", written=False)
+        self.source = source[1]
         # Work-items would race to store, and so would lanes on different turns of a loop.
         looped = self.between(0, 2)
         stores = self.between(0, 1) and not (looped and self.setting.lanes)
@@ -281,7 +282,10 @@ class SamplerProgram(Program):
                 with self.block(f"with w.when(item == {self.between(0, harness.ITEMS - 1)}):"):
                     mask = self.pick("None", "None", f"{tile}.astype(i32) % 3 > 0", "s < j - 4")
                     origin, rows = self.place(*target[2:])
-                    self.write(f"{target[1]}.store({origin}, {tile}{rows}, mask={mask})")
+                    if self.between(0, 3) == 3 and "UNCHECKED" not in target[4][-2:]:
+                        self.write(f"{target[1]}.scatter({self.indices(origin)}, {tile}, mask={mask})")
+                    else:
+                        self.write(f"{target[1]}.store({origin}, {tile}{rows}, mask={mask})")
         if looped:
             self.keep(self.digest)
         return self.text()
@@ -312,6 +316,11 @@ class SamplerProgram(Program):
         origin, rows = self.place(*geometry)
         tile = self.name(f"{sampler}.load({origin}{rows})")
         self.keep(tile)
+        masking = f"mask={self.pick(f'{tile}.astype(i32) % 2 == 0', 'item > 2')}, other={self.pick(0, 1)}"
+        if (variety := self.between(0, 5)) == 4:
+            self.keep(f"{sampler}.load({origin}{rows}, {masking})")
+        elif variety == 5 and "UNCHECKED" not in geometry[2][-2:]:
+            self.keep(f"{sampler}.gather({self.indices(origin)}, {self.pick('', masking)})")
         if self.between(0, 2) == 2:
             self.keep(f"{sampler}.valid({origin}{rows})")
         if self.counters:
@@ -321,6 +330,12 @@ class SamplerProgram(Program):
             axis = self.pick(None, *range(len(self.shape)))
             self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).{self.pick('max', 'min', 'sum')}({axis})")
         return tile
+
+    def indices(self, origin):
+        """Those of a tile at the origin, with each axis reversed."""
+        places = self.name(f"w.indices({self.source})")
+        own = (f"({origin})[{at}] + 2 - {places}[{at}]" for at in range(-len(self.shape), 0))
+        return f"(*({origin})[:{-len(self.shape)}], {', '.join(own)})"
 
     def place(self, extents, spans, rules):
         origin = [self.coordinate(*each) for each in zip(extents, spans, rules, strict=True)]

@@ -173,7 +173,8 @@ class GpuLowering(Lowering):
     def _can_stage(self, load: Node) -> bool:
         tensor, access = self.program.tensors[load.detail.tensor], load.access
         is_buffer = tensor.access == "input" and tensor.storage == "buffer" and len(access.origin) > 1
-        return is_buffer and access.rows is None and not self.program.having("jump")
+        is_box = access.rows is None and access.mask is None and not access.sampler.by_element
+        return is_buffer and is_box and not self.program.having("jump")
 
     def _copies_fast(self, load: Node) -> bool:
         turned, sampled = load.detail.tensor in self.schedule.turned, load.detail

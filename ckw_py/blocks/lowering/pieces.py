@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
 from dataclasses import replace
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from ckw_py.blocks.lowering import shortcuts
 from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
-from ckw_py.blocks.program import ELEMENTWISE, Frame, Node, Program, Variable
+from ckw_py.blocks.program import ELEMENTWISE, Extent, Frame, Node, Program, Variable
 from ckw_py.blocks.schedule import Schedule
 from ckw_py.dtypes import DType, i32, i64
 from ckw_py.errors import replaying
@@ -165,6 +167,9 @@ class Evaluator(Emitter):
                 return Tile(self.rec, self.rec.number(node.operands[0], node.dtype))
             case "reshape" | "transpose" | "slice":
                 return tiles[0][...]  # type: ignore[no-any-return]
+            case "load" if node.detail.by_element:
+                sampler, indices, options = self.elements(node, window, flipped)
+                return sampler.gather(indices, **options)
             case "load" | "valid":
                 flipped ^= (turned := node.detail.tensor in self.schedule.turned)
                 stored = own.T if turned else own
@@ -234,7 +239,7 @@ class Evaluator(Emitter):
             for x, edge in zip(tensor.sampler(collapse=sampled.collapse)._axes, edges, strict=True)
         ]
         options: dict[str, Any] = {} if step is None else {"step": self.scalar(step)}
-        mask: Any = None
+        inside: list[Tile] = []
         for axis, span in enumerate(window.spans):
             if (at := node.access.tensor_axis(axis)) is None:
                 continue
@@ -246,7 +251,7 @@ class Evaluator(Emitter):
                 options["rows"] = self._row_indices(rows, window)
                 continue
             if writes and overhangs and axis == 0 and step is not None:
-                mask = self.inside(self.length(extent), window, 0)
+                inside.append(self.inside(self.length(extent), window, 0))
             elif overhangs and (writes or (tensor._access == "inout" and (axis or step is None))):
                 end = build.add(origin[at], self.length(extent))
                 if end != axis_length(self.program, node, axis ^ turned):
@@ -254,9 +259,8 @@ class Evaluator(Emitter):
                     axes[at] = replace(axes[at], extent=self.rec.bind(build.apply("minimum", axes[at].extent, end)))
             stride = self.index(step) if axis == 0 and step is not None else 1
             origin[at] = self.rec.bind(build.add(origin[at], build.multiply(span.start, stride)))
-        if writes:
-            given = self.piece(node.access.mask, window, turned)
-            options["mask"] = given if mask is None else mask if given is None else mask & given
+        if node.op != "valid" and (mask := self._mask(node, window, turned, inside)) is not None:
+            options["mask"] = mask
         if node.op == "atomic":
             options["expected"] = self.piece(node.access.expected, window, turned)
         sampler = TensorSampler(tensor, window.layout.shape, window.layout, [*axes, *[MISSING] * sampled.as_column])
@@ -264,11 +268,36 @@ class Evaluator(Emitter):
             sampler._reported_axes = slice(1)
         return Place(sampler, [*map(self.number, origin), *[0] * sampled.as_column], options)
 
+    def elements(self, node: Node, window: Window, flipped: bool) -> Place:
+        """The same for a gather or a scatter, whose origin is a tile for each axis."""
+        sampled, tensor = node.access.sampler, self.tensors[node.access.sampler.tensor]
+        is_shifted = any(span.is_shifted for span in window.spans)
+        edges = [Edge.fill(0) if is_shifted and edge == Edge.UNCHECKED else edge for edge in sampled.edges]
+        axes = zip(tensor.sampler(collapse=sampled.collapse)._axes, edges, strict=True)
+        sampler = TensorSampler(tensor, (), _ONE_VALUE.layout, [replace(x, edge=edge) for x, edge in axes])
+        indices = [self.whole_piece(each, window, flipped, i64) for each in node.access.origin]
+        # Past the block's end, the indices may be anything.
+        is_harmless = tensor._access == "input" and Edge.UNCHECKED not in edges
+        inside = [
+            self.inside(self.live_length(extent), window, axis ^ flipped)
+            for axis, extent in enumerate(node.matrix)
+            if not is_harmless and self._passes_end(extent, window.layout.shape[axis ^ flipped])
+        ]
+        return Place(sampler, indices, {"mask": self._mask(node, window, flipped, inside)})
+
+    def _passes_end(self, extent: Extent, size: int) -> bool:
+        return self.overhangs(extent, size) or self.live_length(extent) != self.length(extent)
+
+    def _mask(self, node: Node, window: Window, flipped: bool, inside: list[Tile]) -> Any:
+        given = self.piece(node.access.mask, window, flipped)
+        terms = inside if given is None else [*inside, given]
+        return reduce(operator.and_, terms) if terms else None
+
     def _row_indices(self, rows: Node, window: Window) -> Tile:
         """Those past the block's end are padding."""
         extent, column = rows.matrix[0], window.without(1)
         indices = self.piece(rows, column).astype(i64, saturate=True)
-        if self.overhangs(extent, window.layout.shape[0]) or self.live_length(extent) != self.length(extent):
+        if self._passes_end(extent, window.layout.shape[0]):
             indices = where(self.inside(self.live_length(extent), column, 0), indices, -1)
         return indices if indices.shape else self.in_layout(indices, column.layout)
 

@@ -148,13 +148,15 @@ class Lowering(Evaluator):
             for window in self.windows(statement.matrix, layout):
                 stored = window.T if turned else window
                 tile = self.stored_piece(statement, stored, turned)
-                sampler, origin, options = self.place(statement, stored)
+                by_element = access.sampler.by_element
+                place = self.elements(statement, window, False) if by_element else self.place(statement, stored)
+                sampler, origin, options = place
                 if before:
                     self.w.barrier()
                 if statement.op == "store":
-                    sampler.store(origin, tile, **options)
+                    (sampler.scatter if by_element else sampler.store)(origin, tile, **options)
                     continue
-                options["mask"] = True if options["mask"] is None else options["mask"]
+                options.setdefault("mask", True)
                 old = Tile(self.rec, sampler.atomic(statement.detail[1], origin, tile, **options)._value)
                 if olds:
                     old = through_memory(self, old, Window.whole(old.layout)) if copy_digits(layout) else old

@@ -14,13 +14,14 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.static.array import MultiIndex, NotOneValue, as_list
-from ckw_py.tiles.shapes import Shape, check_broadcasts_into, matrix_shape
+from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, matrix_shape
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.tiles.types import check_fits
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.memory_helpers import TEXEL
 from ckw_py.writer.memory.sampler import AtomicOperation, Tensor
 from ckw_py.writer.memory.sampling import Origin
+from ckw_py.writer.memory.scattered import checked_indices, with_other
 
 
 class BlockTensor(NotOneValue):
@@ -110,15 +111,40 @@ class BlockSampler(NotOneValue):
     def __repr__(self) -> str:
         return f"BlockSampler({self.tensor.name!r}, {self.dtype}, tile {self._shape})"
 
-    def load(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
-        """The block at `origin`. Its elements outside the tensor follow the edge rules."""
+    def load(
+        self,
+        origin: Origin,
+        mask: TileLike | None = None,
+        other: TileLike = 0,
+        *,
+        step: TileLike | None = None,
+        rows: Tile | None = None,
+    ) -> Tile:
+        """The block at `origin`. Its elements outside the tensor follow the edge rules.
+
+        Where `mask` is false nothing is read, and the element is `other`.
+        """
         rec, tensor = self._rec, self.tensor._declared
         tensor._check_access(writing=False)
         sampled, place = self._place(origin, step, rows)
-        load: Any = "load", self.dtype, sampled.matrix, *place
+        masking = () if mask is None else (None, self._fitted(mask, bool_, "a mask", sampled))
+        load: Any = "load", self.dtype, sampled.matrix, *place, *masking
         if tensor._access == "input":
-            return self._result(rec.value(*load, detail=sampled, loaded=True))
-        return self._result(rec.reading(tensor.name, *load, detail=sampled, loaded=True))
+            node = rec.value(*load, detail=sampled, loaded=True)
+        else:
+            node = rec.reading(tensor.name, *load, detail=sampled, loaded=True)
+        return with_other(self._result(node), mask, other)
+
+    def gather(self, indices: Origin, mask: TileLike | None = None, other: TileLike = 0) -> Tile:
+        """Like `load`, with an integer tile or number for each axis. They broadcast to the result's shape."""
+        sampler, origin = self._by_element(indices)
+        return sampler.load(origin, mask, other)
+
+    def scatter(self, indices: Origin, tile: TileLike, mask: TileLike | None = None) -> None:
+        """Like `store`, at the places that `gather` would read. Of several writes to one place, any may win."""
+        self.tensor._declared._check_scatter()
+        sampler, origin = self._by_element(indices)
+        sampler.store(origin, tile, mask=mask)
 
     def valid(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
         """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
@@ -172,12 +198,23 @@ class BlockSampler(NotOneValue):
     def _result(self, node: Node) -> Tile:
         return Tile(self._rec, self._rec.with_shape(node, self._shape))
 
+    def _coordinates(self, origin: Any) -> list[Any]:
+        coordinates, rank = as_list(origin), len(self._sampled.edges)
+        if len(coordinates) != rank:
+            raise AuthorError(f"{self} needs {rank} coordinates, one for each axis, not {len(coordinates)}")
+        return coordinates
+
+    def _by_element(self, indices: Any) -> tuple[BlockSampler, list[Any]]:
+        """A sampler of the indices' shape, and its origin."""
+        nodes = checked_indices(self._rec, self._coordinates(indices))
+        shape = broadcast_shape([each.shape for each in nodes])
+        sampled = replace(self._sampled, matrix=matrix_shape(shape), by_element=True)
+        return BlockSampler(self.tensor, shape, sampled, self._lengths), nodes
+
     def _place(self, origin: Any, step: Any, rows: Any) -> tuple[Sampler, list[Any]]:
-        rec, sampled, coordinates = self._rec, self._sampled, as_list(origin)
-        if len(coordinates) != len(sampled.edges):
-            raise AuthorError(
-                f"{self} needs {len(sampled.edges)} coordinates, one for each axis, not {len(coordinates)}"
-            )
+        rec, sampled, coordinates = self._rec, self._sampled, self._coordinates(origin)
+        if sampled.by_element:
+            return sampled, [*coordinates, None, None]
         if step is not None and rows is not None:
             raise AuthorError("step= and rows= both place the rows; give only one")
         if len(coordinates) == 1 and (step is not None or rows is not None):
@@ -209,5 +246,6 @@ class BlockSampler(NotOneValue):
         check_fits(operand := self._rec.operand(given), dtype, role)
         if not isinstance(operand, Node):
             return operand
-        check_broadcasts_into(operand.shape, self._shape, f"the sampler of {self.tensor.name!r}")
+        place = "the tile of indices" if sampled.by_element else f"the sampler of {self.tensor.name!r}"
+        check_broadcasts_into(operand.shape, self._shape, place)
         return self._rec.with_shape(operand, operand.matrix[::-1]) if sampled.as_column else operand

@@ -78,7 +78,7 @@ class Workload:
             lengths += [
                 (node.matrix[axis], axis_length(self.program, node, axis))
                 for axis in (0, 1)
-                if axis or node.access.is_dense
+                if (axis or node.access.is_dense) and not node.access.sampler.by_element
             ]
         for extent, length in lengths:
             for name in block_sizes_in(extent):
@@ -179,9 +179,11 @@ class Workload:
         for node in self.program.having(*ACCESSES):
             name, (rows, columns) = node.access.sampler.tensor, node.matrix
             placement = self.placements.get(name, Placement())
+            is_masked = node.op == "load" and node.access.mask is not None
+            is_singly = is_masked or node.op == "atomic" or node.access.sampler.by_element
             if columns == 1 and not node.access.is_dense:
                 found.add(rows)
-            elif placement.strided or placement.turned != (name in self.turned) or node.op == "atomic":
+            elif is_singly or placement.strided or placement.turned != (name in self.turned):
                 found.add(columns)
         return frozenset(found)
 

@@ -14,11 +14,12 @@ from typing import NamedTuple, TypeAlias
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
-from ckw_py.ir.expr import Expr
+from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Block, Check, If, Line, Statement
 from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.recorder import Recorder
+from ckw_py.writer.values import Register
 
 
 class Segment(NamedTuple):
@@ -72,6 +73,10 @@ class Access:
     padded: bool = False
     # Whether the `Move` takes pieces with a `part`.
     takes_parts: bool = False
+    # For each row of registers: which elements are moved.
+    mask: list[list[Register]] | None = None
+    # A wider piece is moved element by element, as is one along which the mask varies.
+    widest: int = VECTOR_WIDTHS[0]
 
     def __post_init__(self) -> None:
         self._location = author_location()
@@ -118,12 +123,13 @@ class Access:
             inside = self._x_guard(at, 1) if axis is self.x else self._guard(axis, axis.contains(at))
         return build.all_of([at.present, inside]) if at.present else inside
 
-    def index_checks(self, applies: Callable[[int], Expr]) -> Block:
+    def index_checks(self) -> Block:
         """For a checked build: each entry of an index tile is -1 or a row of the tensor."""
         checks = []
         for row, _, _, y, x in self.segments:
             if y.present and x is self.segments[0].x and self.y.edge.rule not in ("clamp", "unchecked"):
-                matters = build.all_of([y.present, applies(row), self.row_guard(Coordinate(ZERO))])
+                is_moved = build.any_of(build.elements(*flag) for flag in self.mask[row]) if self.mask else build.TRUE
+                matters = build.all_of([y.present, is_moved, self.row_guard(Coordinate(ZERO))])
                 fine = build.any_of([build.apply("logical_not", matters), build.all_of(self.y.contains(y))])
                 checks.append(self._check(fine, y, x.position(), ()))
         return tuple(checks)
@@ -176,8 +182,18 @@ class Access:
         if by_element and self.x.edge == Edge.CLAMP:
             x = self.x.clamped(x)
             x_start, x_rest = ZERO, self._x_offset(x)[0]
-        lines = move(Piece(segment, element, width, build.add(self._row_start(segment.y, x_start, at_edge), x_rest), x))
-        return [self._checked(lines, segment.y, x, width)] if self._has_unchecked else lines
+        offset = build.add(self._row_start(segment.y, x_start, at_edge), x_rest)
+        return self._masked(move, Piece(segment, element, width, offset, x))
+
+    def _masked(self, move: Move, piece: Piece) -> Block:
+        (row, column, _, y, _), width = piece.segment, piece.width
+        flags = self.mask[row][column + piece.element :][:width] if self.mask else [(build.TRUE, 0)]
+        if width > self.widest or any(flag is not flags[0][0] or at != flags[0][1] for flag, at in flags):
+            singles = (piece.one_element(element, self.x.stride) for element in range(width))
+            return tuple(line for each in singles for line in self._masked(move, each))
+        lines = move(piece)
+        lines = [self._checked(lines, y, piece.x, width)] if self._has_unchecked else lines
+        return guarded(build.elements(*flags[0]), lines)
 
     def _checked(self, lines: Sequence[Statement], y: Coordinate, x: Coordinate, width: int) -> Check:
         spans = [*((axis, at, 1) for axis, at in self.outer), (self.y, y, 1), (self.x, x, 1 if self.padded else width)]

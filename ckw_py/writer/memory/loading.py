@@ -25,6 +25,8 @@ def load(
     for row, column, width, _, _ in access.segments:
         suffix = f"_{row}" * (len(rows) > 1) + f"_{column // width}" * (len(rows[0]) > width)
         targets[row, column] = rec.declare(stored_type, width, access.tensor + (suffix or "_tile"))
+        if access.mask:
+            rec.emit(Assign(targets[row, column], build.const(stored_type, 0, width)))
 
     def prefill(segment: Segment) -> Block:
         return (Assign(targets[segment.row, segment.column], fill(access, segment, start.dtype, stored_type)),)
@@ -33,13 +35,15 @@ def load(
         target = targets[piece.segment.row, piece.segment.column]
         return (Assign(target, read(piece, target), piece.element),)
 
-    for statement in access.index_checks(lambda _: build.TRUE) + access.statements(move, prefill):
+    for statement in access.index_checks() + access.statements(move, prefill):
         rec.emit(statement)
     for segment in access.segments:
         row, column, width, _, _ = segment
         vector = arithmetic.from_storage(rec, targets[row, column], start.dtype)
+        old = values.join(rows[row][column : column + width])
+        if access.mask:
+            vector = rec.bind(build.apply("where", values.join(access.mask[row][column : column + width]), vector, old))
         if keep_skipped:
-            old = values.join(rows[row][column : column + width])
             vector = rec.bind(build.apply("where", _not_skipped(access, segment), vector, old))
         rows[row][column : column + width] = values.split([vector])
     flat = [register for row in rows for register in row]

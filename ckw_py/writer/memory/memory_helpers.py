@@ -57,7 +57,7 @@ class MemoryOpHelper(ABC):
         """`tile` is the value to store, or the Var to load into, or None to load a new tile.
 
         `batch` is the coordinate of the axis before z, or a sequence for all the axes before z.
-        A store leaves out the elements where `mask` is false.
+        Elements are not moved where `mask` is false.
         """
         rec, sampler = self._rec, self._sampler
         if self._unfinished is not None:
@@ -68,8 +68,6 @@ class MemoryOpHelper(ABC):
         if self._writing:
             rec.require_launch("a store")
             self._source = self._fitted(tile, self._memory.dtype, repr(self._tensor.name))
-        elif mask is not None:
-            raise AuthorError("only stores take a mask; choose between loaded values with ckw.where")
         elif isinstance(tile, Var):
             self._var = tile
             if tile.layout != sampler.layout or tile.dtype not in (sampler.dtype, dtypes.compute_type(sampler.dtype)):
@@ -120,7 +118,7 @@ class MemoryOpHelper(ABC):
             def write(piece: Piece, vector: Expr) -> Statement:
                 return self._write(piece, arithmetic.to_storage(rec, vector, dtype))
 
-            storing.store(access, self._memory, self._source, self._mask, write)
+            storing.store(access, self._memory, self._source, write)
             return None
         start = self._fitted(0 if self._var is None else self._var, dtype, repr(self._tensor.name))
         stored_type = f32 if self._memory.space == "image" else dtypes.storage_type(dtype)
@@ -134,7 +132,7 @@ class MemoryOpHelper(ABC):
             expected = self._fitted(expected, self._memory.dtype, repr(self._tensor.name))
         access = self._finish()
         self._tensor._check_atomic_writes(self._scatters and self._mask is None)
-        old = storing.atomic(access, self._memory, self._source, self._mask, operation, expected)
+        old = storing.atomic(access, self._memory, self._source, operation, expected)
         return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
     @abstractmethod
@@ -179,6 +177,7 @@ class MemoryOpHelper(ABC):
             [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, x in xs],
             vouched=build.TRUE if writing or self._memory.is_array else rec.active,
             padded=writing and self._memory.space == "image",
+            mask=self._mask.rows() if self._mask else None,
         )
 
 
@@ -240,3 +239,8 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
             raise AuthorError("an image is written in whole texels, so its mask cannot vary along a row")
         # Rounding to f16 comes first, since a driver may round a texel toward zero.
         return Call("write_texel", (*self._place(piece), build.cast(stored, f32)))
+
+
+def helper_for(sampler: Sampling, operation: Literal["load", "store"]) -> MemoryOpHelper:
+    is_image = sampler.tensor._memory.space == "image"
+    return (MemoryOpImage2dHelper if is_image else MemoryOpBufferHelper)(sampler, operation)

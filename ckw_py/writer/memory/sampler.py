@@ -24,8 +24,9 @@ from ckw_py.writer.memory import staging
 from ckw_py.writer.memory.access import Access
 from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
-from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
+from ckw_py.writer.memory.memory_helpers import MemoryOpHelper, helper_for
 from ckw_py.writer.memory.sampling import MISSING, Origin, Sampling, Step, Storage
+from ckw_py.writer.memory.scattered import Scattered, with_other
 from ckw_py.writer.memory.staged import StagedTile
 from ckw_py.writer.memory.unstaged import UnstagedBlock
 from ckw_py.writer.operand import as_index, as_operand, is_loaded, scalar_tile
@@ -167,13 +168,33 @@ class TensorSampler(Sampling):
     _FIX = "load a tile from it"
     tensor: Tensor
 
-    def load(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
-        """The tile at `origin`. Its elements outside the tensor follow the edge rules."""
-        if self._indexes_x(step, rows):
-            return self._from_column(self._as_column().load((*self._origin(origin), 0), step=step, rows=rows))
-        tile = self._helper("load", None, origin, step, rows, None).finalize()
+    def load(
+        self,
+        origin: Origin,
+        mask: TileLike | None = None,
+        other: TileLike = 0,
+        *,
+        step: Step = None,
+        rows: Tile | None = None,
+    ) -> Tile:
+        """The tile at `origin`. Its elements outside the tensor follow the edge rules.
+
+        Where `mask` is false nothing is read, and the element is `other`.
+        """
+        tile = self._helper("load", None, origin, step, rows, mask).finalize()
         assert tile is not None
-        return tile
+        return with_other(self._from_column(tile) if self._indexes_x(step, rows) else tile, mask, other)
+
+    def gather(self, indices: Origin, mask: TileLike | None = None, other: TileLike = 0) -> Tile:
+        """Like `load`, with an integer tile or number for each axis. They broadcast to the result's shape.
+
+        The edge rules apply, to -1 as to any other index. The sampler's own shape does not matter.
+        """
+        return with_other(Scattered(self, indices, mask).gather(), mask, other)
+
+    def scatter(self, indices: Origin, tile: TileLike, mask: TileLike | None = None) -> None:
+        """Like `store`, at the places that `gather` would read. Of several writes to one place, any may win."""
+        Scattered(self, indices, mask).scatter(tile)
 
     def store(
         self,
@@ -279,7 +300,7 @@ class TensorSampler(Sampling):
             tile, mask = (_to_column(self, each) for each in (tile, mask))
             return self._as_column()._helper(op, tile, (*self._origin(origin), 0), step, rows, mask)
         *outer, y, x = self._full_origin(origin)
-        helper = (MemoryOpImage2dHelper if self.tensor._memory.space == "image" else MemoryOpBufferHelper)(self, op)
+        helper = helper_for(self, op)
         self.tensor._rec.check_lanes(self.layout.lane_count)
         values.check_size(self.layout)
         coordinates = self._row_coordinates(y, step, rows)

@@ -57,6 +57,12 @@ class Storage(NotOneValue):
                 "declare it with w.output(..., init=0) or with w.inout"
             )
 
+    def _check_scatter(self) -> None:
+        self._check_access(writing=True)
+        if self._memory.space == "image":
+            raise AuthorError("an image is written in whole texels, so it takes no scatter; use a buffer")
+        self._require_defined_start("a scatter")
+
     def _check_atomic_writes(self, scatters_unmasked: bool) -> None:
         self._require_defined_start("atomics")
         if scatters_unmasked:
