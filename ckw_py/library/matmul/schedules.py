@@ -115,8 +115,10 @@ def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows else None
     if not unpacked:
         width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
-        panels = planner.temporary("panels", factor_type, (*b.shape[:-2], -(-columns // width), inner, width))
-        pack = recorded(matmul_cpu.pack_panels, b.dtype, factor_type, len(b.shape) - 2, width, transposed)
+        terms = accumulator_type.itemsize // factor_type.itemsize
+        shape = *b.shape[:-2], -(-columns // width), -(-inner // terms), width
+        panels = planner.temporary("panels", accumulator_type, shape)
+        pack = recorded(matmul_cpu.pack_panels, b.dtype, accumulator_type, len(b.shape) - 2, width, transposed, terms)
         planner.run(pack, source=b.T if transposed else b, panels=panels)
         b = panels
     is_long = matmul_gpu.is_long_sum(planner.target, accumulator_type, inner)

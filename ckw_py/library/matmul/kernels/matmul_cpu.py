@@ -33,22 +33,31 @@ class Blocking:
         return block * height, ckw.minimum((block + 1) * height, rows)
 
 
-def pack_panels(dtype: ckw.DType, factor_type: ckw.DType, batch_rank: int, width: int, transposed: bool) -> ckw.Kernel:
-    """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream."""
+def pack_panels(
+    dtype: ckw.DType, accumulator_type: ckw.DType, batch_rank: int, width: int, transposed: bool, terms: int = 1
+) -> ckw.Kernel:
+    """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream.
+
+    With two `terms`, each i32 holds those of neighbouring rows as i16. AVX multiplies and adds such pairs at once.
+    """
     w = ckw.KernelWriter("pack_panels")
     dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
     # A work-item reads along the source's rows, and few enough of them for the prefetcher to follow.
-    height, across, deep, wide = (4, gcd(width, 8), 256, width) if transposed else (1, width, 16, 16 * width)
+    height, across, deep, wide = (4, gcd(width, 8), 256, width) if transposed else (terms, width, 16, 16 * width)
     source = w.input("source", dtype, stored.pick(dims, "K", "N"))
     count = (w.dim("N") + (width - 1)) // width
-    panels = w.output("panels", factor_type, [*dims, count, "K", width]).sampler((height, across))
+    panels = w.output("panels", accumulator_type, [*dims, count, (w.dim("K") + (terms - 1)) // terms, width])
     pieces = source.sampler(stored.pick((), height, across))
     *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
     top, left = (column, row) if transposed else (row, column)
     for j in w.range(left, ckw.minimum(left + wide, count * width), across):
         for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
-            piece = pieces.load(stored.pick(batch, k, j)).astype(factor_type)
-            panels.store((*batch, j // width, k, j % width if across < width else 0), piece.T if transposed else piece)
+            piece = pieces.load(stored.pick(batch, k, j)).astype(accumulator_type)
+            piece = piece.T if transposed else piece
+            if terms == 2:
+                piece = piece[::2] & 0xFFFF | piece[1::2] << 16
+            place = *batch, j // width, k // terms, j % width if across < width else 0
+            panels.sampler(piece.shape).store(place, piece)
     return w.finish()
 
 
@@ -64,17 +73,18 @@ def matmul(
 ) -> ckw.Kernel:
     """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`.
 
-    `a` and the panels have `factor_type`. With i16 a step takes two terms, as one of AVX's instructions does.
+    `a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms.
     """
     w = ckw.KernelWriter("matmul")
-    tm, tn, tk = blocking.rows, blocking.columns, 2 if factor_type is ckw.i16 else 1
+    tm, tn, tk = blocking.rows, blocking.columns, accumulator_type.itemsize // factor_type.itemsize
     # Clamped rows need no guard in the inner loop, and their sums are never stored.
     a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, tk), y=ckw.Edge.CLAMP)
     if unpacked:
         b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((tk, tn))
     else:
         count = (w.dim("N") + (tn - 1)) // tn
-        b = w.input("b", factor_type, [*right.pick(result.batch_dims, count, "K"), tn]).sampler((tk, tn))
+        shape = *right.pick(result.batch_dims, count, (w.dim("K") + (tk - 1)) // tk), tn
+        b = w.input("b", accumulator_type, shape).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
     c = Output(w, result, (tm, tn))
     tallest, width = tm * blocking.tiles_down, tn * blocking.tiles_across
 
@@ -85,7 +95,11 @@ def matmul(
             panel = j // tn
             summation = Summation(w, [acc], is_long)
             for k in summation.range(0, w.dim("K"), tk, unroll=blocking.unroll):
-                row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k), 0])
+                row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k // tk), 0])
+                if tk == 2 and not unpacked:
+                    pairs = w.var(0, shape=(2, tn), dtype=ckw.i16)
+                    pairs[:1], pairs[1:] = row.astype(ckw.i16), (row >> 16).astype(ckw.i16)
+                    row = pairs[...]
                 acc.mma(a.load(left.pick(batch, i, k)), row.astype(factor_type))
             summation.finish()
             c.store((*batch, i, j), acc[...])
