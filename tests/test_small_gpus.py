@@ -54,6 +54,17 @@ def test_a_block_product_is_right_with_no_staging(device):
     np.testing.assert_array_equal(run(a, b), a @ b.T)
 
 
+@pytest.mark.slow
+def test_operators_are_right_with_few_registers(device):
+    phone, x, w = emitting_for(device, **NO_LOCAL_MEMORY), integers(1, 4, 5, 19), integers(6, 3, 3, 19)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+    np.testing.assert_array_equal(ops.conv2d(x, w, padding=1, device=phone), np.einsum("nhwcij,oijc->nhwo", windows, w))
+    depthwise = ops.conv2d(x, w[:1].transpose(3, 1, 2, 0), padding=1, groups=19, device=phone)
+    np.testing.assert_array_equal(depthwise, np.einsum("nhwcij,ijc->nhwc", windows, w[0]))
+    rows = integers(2, 4100)
+    np.testing.assert_allclose(ops.softmax(rows, device=phone), references.softmax(rows), rtol=1e-5)
+
+
 def test_a_block_that_is_not_staged_reads_as_a_copy_would(device):
     """A stepped box that passes the tensor's edges, whole and in parts, after its origin's variable has changed."""
     direct = emitting_for(device, **NO_LOCAL_MEMORY)

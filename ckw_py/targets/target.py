@@ -8,7 +8,7 @@ from typing import Literal
 from ckw_py.errors import ArgumentError
 from ckw_py.targets.capabilities import Capabilities, standard_capabilities
 from ckw_py.targets.nvidia import cuda
-from ckw_py.targets.profiles import PROFILES
+from ckw_py.targets.profiles import FEW_REGISTERS, PROFILES
 
 # A CPU driver keeps a group's private data on a thread's stack. This leaves a margin in the usual 8 MiB.
 GROUP_PRIVATE_BYTES = 6 * 2**20
@@ -90,6 +90,17 @@ class Target:
     def _has_spare_registers(self) -> bool:
         """Whether loads may be started far ahead of their use, as unrolling lets a compiler do."""
         return self.registers > 128
+
+    @property
+    def _has_few_registers(self) -> bool:
+        """Whether three tiles of 4x4, with their addresses, are too many to hold."""
+        return self.kind == "gpu" and self.registers <= FEW_REGISTERS
+
+    @property
+    def _roomy_group_size(self) -> int:
+        """The largest group whose work-items still get their registers. In one of 1,024, an Adreno's get 48."""
+        is_shared_out = self.sub_group_size >= 64 and not self._has_spare_registers
+        return min(self.max_group_size, 256) if is_shared_out or self._has_few_registers else self.max_group_size
 
     @staticmethod
     def named(name: str) -> Target:

@@ -21,7 +21,8 @@ from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.ops import calling
 from ckw_py.testing import check
 
-H100, MALI = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
+# With no images, weights are never packed, so a product takes the staged kernel.
+H100, MALI = ckw.Target.named("h100"), replace(ckw.Target.named("mali-g52"), max_image_shape=(0, 0))
 
 
 def whole(*shape, dtype=np.float32):

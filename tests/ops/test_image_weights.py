@@ -101,6 +101,11 @@ def test_images_are_the_default_only_where_they_are_preferred_and_fit():
         Matmul().plan(PHONE, described(a=(8, 65), b=(65, 8)), RegisterTile(4, 4, "image2d"))
 
 
+def test_weights_are_packed_in_a_buffer_where_neither_images_nor_staging_pay():
+    plan = Matmul().plan(ckw.Target.named("mali-g52"), described(a=(8, 8), b=(8, 8)))
+    assert [step.kernel.name for step in plan.steps] == ["pack_weights", "matmul"] and not has_image(plan)
+
+
 @pytest.mark.parametrize(
     ("op", "arrays"),
     [(Matmul(), described(a=(8, 8), b=(8, 8))), (Conv2d(Window()), described(x=(1, 5, 5, 16), w=(8, 2, 2, 16)))],

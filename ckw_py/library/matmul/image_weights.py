@@ -13,7 +13,7 @@ from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import any_free, capacity
 from ckw_py.targets.target import Target
 
-# The first leaves room in the 32 registers at which a Mali runs all its threads.
+# Only the first fits in a Mali's 64 registers.
 _TILES = (4, 4), (4, 8), (8, 4)
 _ONE_ROW_TILES = (1, 4), (1, 8)
 
@@ -32,9 +32,10 @@ def plan_either(
     """
     target = planner.target
     tiles = _tiles(target, weights, dtype, capacity(rows)) if weights else []
-    # With one row each weight is read once, so a texture cache has nothing to keep.
-    by_default = target.prefers_images and tiles and capacity(rows) > 1
-    tile = planner.configuration or (tiles[0] if by_default else None)
+    storage = "image2d" if target.prefers_images else "buffer"
+    # With one row each weight is read once, so packing does not pay.
+    default = next((each for each in tiles if each.storage == storage), None) if capacity(rows) > 1 else None
+    tile = planner.configuration or default
     if not isinstance(tile, RegisterTile):
         staged(planner)
         blockings = planner.alternatives

@@ -91,7 +91,8 @@ def _by_arithmetic(rec: Recorder, acc: Value, left: StagedBlock, right: StagedBl
     depth, layout = right.shape[0], acc.layout
     by_dots = rec.target is not None and products.may_use_dot(rec, acc.dtype, left.dtype, right.dtype)
     along_k = by_dots or (unrolled and (not left.transposed or right.transposed))
-    step = gcd(depth, 4, left.arrangement.chunk, right.arrangement.chunk) if along_k else 1
+    is_tight = rec.target is not None and rec.target._has_few_registers and not by_dots
+    step = gcd(depth, 2 if is_tight else 4, left.arrangement.chunk, right.arrangement.chunk) if along_k else 1
     bounds = ZERO, build.index(depth), build.index(step)
     k, summed = Symbol(i64, 1, facts.of_counter(*bounds), next(rec.ids), "inner"), tidy((Digit(step),))
     with rec.capture() as body:

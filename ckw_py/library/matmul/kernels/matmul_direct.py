@@ -39,11 +39,11 @@ def pack_weights(
 
 
 def packed_weights(
-    w: ckw.KernelWriter, dtype: ckw.DType, batch: Sequence[Any], tile: RegisterTile
+    w: ckw.KernelWriter, dtype: ckw.DType, batch: Sequence[Any], tile: RegisterTile, step: int = STEP
 ) -> ckw.TensorSampler:
     """Declares what `pack_weights` wrote, as `weights`."""
     tensor = w.input("weights", dtype, packed_shape(batch, w.dim("K"), w.dim("N")), storage=tile.storage)
-    return tensor.sampler((STEP, tile.columns), edges=ckw.Edge.UNCHECKED)
+    return tensor.sampler((step, tile.columns), edges=ckw.Edge.UNCHECKED)
 
 
 def matmul(a_type: ckw.DType, dtype: ckw.DType, left: Factor, result: Result, tile: RegisterTile) -> ckw.Kernel:
