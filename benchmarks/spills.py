@@ -1,4 +1,4 @@
-"""Compiles the default kernels for AMD's and Intel's GPUs, with no device, and prints their registers and spills.
+"""Compiles the default kernels for GPUs that are not here, and prints their registers and spills.
 
 The exit status is 1 if any kernel spills.
 """
@@ -10,26 +10,35 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
 import ckw_py as ckw
-from benchmarks.default_kernels import CASES, programs
+from benchmarks.default_kernels import CASES, Case, programs
+from benchmarks.mesa import GPUS, Mesa
 
 ADVICE = {
     "gfx1100": "gfx1100 needs clang and ROCm's device libraries. Debian 13 and later have `clang` and "
     "`rocm-device-libs-N`. Or run `micromamba create -p DIR -c conda-forge clang=19 rocm-device-libs=6.4`, and pass "
     "--clang DIR/bin/clang.",
     "dg2": "dg2 needs Intel's ocloc. It is in Debian's `intel-opencl-icd`, and in later releases in `intel-ocloc`.",
-}
+} | dict.fromkeys(GPUS, "Mali and Adreno need --mesa. docs/other-gpus.md says how to make that folder.")
 
 
 class Usage(NamedTuple):
     # On gfx1100, a work-item's vector registers. On dg2 those follow from the lanes that share a thread's.
     registers: int
-    # Private memory that is not in registers: for each work-item on gfx1100, and for each thread on dg2.
+    # Private memory that is not in registers: for each thread on dg2, and elsewhere for each work-item.
     scratch_bytes: int
+    # Only Mesa reports these two.
+    instructions: int = 0
+    largest_group: int = sys.maxsize
+
+
+Compiler = Callable[[Path, tuple[str, ...]], Usage]
 
 
 def _run(*command: str | Path) -> None:
@@ -62,33 +71,46 @@ def on_dg2(ocloc: str, source: Path, options: tuple[str, ...]) -> Usage:
     return Usage(registers, max(map(int, sizes), default=0))
 
 
+def on_mesa(mesa: Mesa, source: Path, options: tuple[str, ...]) -> Usage:
+    text = mesa.report(source.read_text(), options)
+    # An Adreno's are counted in vectors of four.
+    registers = 4 * _number(r"(\d+) full,", text) if " full," in text else _number(r"(\d+) registers used", text)
+    patterns = r"(\d+) private bytes", r"(\d+) instrs?,", r"built: groups of (\d+)"
+    return Usage(registers, *(_number(each, text) for each in patterns))
+
+
 def _device_libraries(clang: str) -> Iterator[Path]:
     for prefix in dict.fromkeys(each.parent.parent for each in (Path(clang), Path(clang).resolve())):
         for pattern in ("lib/amdgcn/bitcode", "lib/clang/*/amdgcn/bitcode", "lib/llvm-*/lib/clang/*/amdgcn/bitcode"):
             yield from (each for each in prefix.glob(pattern) if (each / "oclc_isa_version_1100.bc").exists())
 
 
-def _compilers(given: argparse.Namespace) -> dict[str, Callable[[Path, tuple[str, ...]], Usage]]:
-    found: dict[str, Callable[[Path, tuple[str, ...]], Usage]] = {}
+def _compilers(given: argparse.Namespace) -> dict[str, Compiler]:
+    found: dict[str, Compiler] = {}
     if (clang := shutil.which(given.clang)) and (
         libraries := given.device_libs or next(_device_libraries(clang), None)
     ):
         found["gfx1100"] = partial(on_gfx1100, clang, libraries)
     if ocloc := shutil.which(given.ocloc):
         found["dg2"] = partial(on_dg2, ocloc)
-    return {name: each for name, each in found.items() if given.target in (None, name)}
+    if given.mesa:
+        found |= {name: partial(on_mesa, Mesa(given.mesa, name)) for name in given.target if name in GPUS}
+    return {name: found[name] for name in given.target if name in found}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev spills", description=__doc__, epilog=" ".join(ADVICE.values()))
+    advice = " ".join(dict.fromkeys(ADVICE.values()))
+    parser = argparse.ArgumentParser(prog="./dev spills", description=__doc__, epilog=advice)
     parser.add_argument("pattern", nargs="?", default="", help="only the cases that match this regular expression")
-    parser.add_argument("--target", choices=ADVICE, help="only this one")
+    parser.add_argument("--target", choices=ADVICE, action="append", help="may be repeated; gfx1100 and dg2 if absent")
     parser.add_argument("--clang", default="clang")
     parser.add_argument("--device-libs", type=Path, help="the folder with ocml.bc, if it is not beside clang")
     parser.add_argument("--ocloc", default="ocloc")
+    parser.add_argument("--mesa", type=Path, help="a folder of Debian's unpacked packages, for Mali and Adreno")
     given = parser.parse_args()
+    given.target = given.target or ["gfx1100", "dg2"]
     compilers = _compilers(given)
-    if missing := [advice for name, advice in ADVICE.items() if name not in compilers and given.target in (None, name)]:
+    if missing := dict.fromkeys(ADVICE[name] for name in given.target if name not in compilers):
         sys.exit("\n".join(missing))
 
     @cache
@@ -97,16 +119,26 @@ def main() -> int:
             (source := Path(folder, "kernel.cl")).write_text(text)
             return compilers[name](source, options)
 
-    print("| Work | " + " | ".join(f"{name}: registers, scratch bytes" for name in compilers) + " |")
+    def usages(case: Case, target: ckw.Target) -> list[Usage]:
+        """Like a call, this plans again if a kernel is built with too large a group."""
+        found = []
+        for program in programs(case, target):
+            found.append(last := usage(target.name, program.source, program.options))
+            sides = re.search(r"reqd_work_group_size\((.*?)\)", program.source)
+            if sides and prod(map(int, sides[1].split(","))) > last.largest_group:
+                return usages(case, replace(target, max_group_size=last.largest_group))
+        return found
+
+    titles = (f"{name}: registers, scratch bytes" + ", instructions" * (name in GPUS) for name in compilers)
+    print(f"| Work | {' | '.join(titles)} |")
     print("|---" * (1 + len(compilers)) + "|")
     spills = False
     for case in filter(re.compile(given.pattern).search, CASES):
         cells = []
         for name in compilers:
-            found = [usage(name, x.source, x.options) for x in programs(CASES[case], ckw.Target.named(name))]
-            registers, scratch_bytes = map(max, zip(*found, strict=True))
-            cells.append(f"{registers}, {scratch_bytes}")
-            spills |= scratch_bytes > 0
+            most = Usage(*map(max, zip(*usages(CASES[case], ckw.Target.named(name)), strict=True)))
+            cells.append(", ".join(map(str, most[: 3 if name in GPUS else 2])))
+            spills |= most.scratch_bytes > 0
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
     return int(spills)
 
