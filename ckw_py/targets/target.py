@@ -102,6 +102,11 @@ class Target:
         is_shared_out = self.sub_group_size >= 64 and not self._has_spare_registers
         return min(self.max_group_size, 256) if is_shared_out or self._has_few_registers else self.max_group_size
 
+    @property
+    def _moves_parts(self) -> bool:
+        """Whether a part of a vector is moved by one masked instruction, as with AVX."""
+        return self.kind == "cpu" and self.vector_bytes >= 32 and self.vector_swizzles
+
     @staticmethod
     def named(name: str) -> Target:
         """The profile of a known GPU, "h100", "a100", "gfx1100", "dg2", "mali-g52", "mali-g610" or "adreno-750", of any
