@@ -6,6 +6,7 @@ import pkgutil
 import platform
 from dataclasses import asdict
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import ckw_py as ckw
@@ -13,6 +14,7 @@ from benchmarks import suites
 from benchmarks.harness import OURS, Bench, Row, plain_profile
 
 FORMAT_VERSION = 1
+_NEED_PYTORCH = "block_products", "block_streaming", "census"
 
 
 def describe(row: Row, name: str) -> str:
@@ -52,6 +54,9 @@ def main() -> None:
     report = {"version": FORMAT_VERSION, "device": bench.device.target.name, "driver": driver}
     report |= {"python": platform.python_version(), "rounds": options.rounds, "rows": rows}
     for name in options.suites or known:
+        if name in _NEED_PYTORCH and not find_spec("torch"):
+            print(f"{name} is left out: it needs PyTorch.")
+            continue
         for row in import_module(f"benchmarks.suites.{name}").run(bench):
             print(table_line(row), flush=True)
             rows.append({"suite": name, **asdict(row)})

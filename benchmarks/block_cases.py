@@ -3,21 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 import ckw_py as ckw
 from benchmarks import block_kernels as kernels
-from benchmarks import onnx_peer
+from benchmarks import products
 from benchmarks.harness import Bench, Row, against
 from benchmarks.timing import Contender
 from ckw_py import ops
-
-if HAS_TORCH := find_spec("torch") is not None:
-    import torch
-    from torch.nn import functional
 
 
 @cache
@@ -63,7 +60,7 @@ def matmul(bench: Bench, dtype: ckw.DType, m: int, n: int, k: int, form: str = "
     if bench.on_gpu:
         peers = {"cuBLAS": Contender(bench.cuda, lambda _: torch.matmul(*theirs))} | peers
     elif dtype is ckw.f32:
-        peers = _cpu_products(bench, *theirs) | peers
+        peers = products.cpu_peers(bench, *theirs) | peers
     work = f"matmul {dtype} {_size((*lead, m, n, k))}" + "".join(f", {name}.T" for name in form)
     kernel = _kernel(kernels.matmul, dtype, "a" in form, "b" in form, ("B",) * len(lead))
     row = _race(
@@ -77,15 +74,6 @@ def matmul(bench: Bench, dtype: ckw.DType, m: int, n: int, k: int, form: str = "
         amount=2 * max(batch, 1) * m * n * k,
     )
     return against(row, ["ops"] if bench.is_plain else (peers.keys() - {"ops"}) or ["ops"])
-
-
-def _cpu_products(bench: Bench, a: Any, b: Any) -> dict[str, Contender]:
-    out, tensors = np.matmul(a, b), [torch.from_numpy(each) for each in (a, b)]
-    return {
-        "NumPy": Contender(bench.host, lambda _: np.matmul(a, b, out=out)),
-        "PyTorch": Contender(bench.host, lambda _: torch.matmul(*tensors, out=torch.from_numpy(out)).numpy()),
-        "onnxruntime": onnx_peer.of_node(bench, "MatMul", a, b),
-    }
 
 
 def attention(bench: Bench, dtype: ckw.DType, shape: tuple[int, ...], causal: bool) -> Row:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ckw_py as ckw
-from benchmarks.harness import Bench, Row
+from benchmarks import onnx_peer
+from benchmarks.harness import Bench, Row, against
 from benchmarks.timing import Contender
 from ckw_py import ops
 
@@ -28,6 +29,8 @@ class Work(NamedTuple):
     ours: Callable[..., Any]
     pytorch: Callable[..., Any]
     numpy: Callable[..., Any] | None = None
+    # ONNX's operator, and how many of the three it takes.
+    onnx: tuple[str, int] | None = None
 
 
 class Case(NamedTuple):
@@ -48,12 +51,8 @@ def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight + bias
 
 
-def _layer_norm_in_place(x: Any, weight: Any, bias: Any) -> Any:
-    y = x - x.mean(-1, keepdims=True)
-    y *= 1 / np.sqrt(np.vecdot(y, y)[:, None] / x.shape[-1] + 1e-5)
-    y *= weight
-    y += bias
-    return y
+def _rms_norm(x: Any, weight: Any, _: Any) -> Any:
+    return x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[-1] + 1e-5) * weight
 
 
 def _bias_gelu(x: Any, _: Any, bias: Any) -> Any:
@@ -78,11 +77,17 @@ WORKS = {
         lambda x, _, b: functional.gelu(x + b),
         _bias_gelu,
     ),
-    "softmax": Work(lambda x, *_, **options: ops.softmax(x, **options), lambda x, *_: x.softmax(-1), _softmax),
-    "layer norm": Work(ops.layer_norm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b), _layer_norm),
+    "softmax": Work(
+        lambda x, *_, **options: ops.softmax(x, **options), lambda x, *_: x.softmax(-1), _softmax, ("Softmax", 1)
+    ),
+    "layer norm": Work(
+        ops.layer_norm, lambda x, w, b: functional.layer_norm(x, w.shape, w, b), _layer_norm, ("LayerNormalization", 3)
+    ),
     "RMS norm": Work(
         lambda x, w, _, **options: ops.rms_norm(x, w, **options),
         lambda x, w, _: functional.rms_norm(x, w.shape, w, 1e-5),
+        _rms_norm,
+        ("RMSNormalization", 2),
     ),
     "row sums": Work(lambda x, *_, **options: ops.sum(x, 1, **options), lambda x, *_: x.sum(1)),
     "column sums": Work(lambda x, *_, **options: ops.sum(x, 0, **options), lambda x, *_: x.sum(0)),
@@ -91,7 +96,7 @@ WORKS = {
 
 
 def compare(bench: Bench, cases: Sequence[Case], compiled: bool = False) -> Iterator[Row]:
-    """On a GPU the first peer is a copy that moves as many bytes, and on a CPU NumPy."""
+    """On a GPU the first peer is a copy that moves as many bytes, and on a CPU the fastest."""
     if not HAS_TORCH:
         print("PyTorch is not installed, and is left out")
     if compiled := compiled and bench.compiled_peers:
@@ -119,14 +124,13 @@ def _compare(bench: Bench, case: Case, ours: Any, theirs: Any, compiled: bool) -
     else:
         exact = work.numpy(*(each.astype(np.float64) for each in theirs))
         peers = {"NumPy": Contender(bench.host, lambda _: work.numpy(*theirs))}
-        if work.numpy is _layer_norm:
-            peers["NumPy, in place"] = Contender(bench.host, lambda _: _layer_norm_in_place(*theirs))
+        if work.onnx:
+            peers["onnxruntime"] = onnx_peer.of_node(bench, work.onnx[0], *theirs[: work.onnx[1]])
         if HAS_TORCH:
             tensors = [torch.from_numpy(each) for each in theirs]
             peers["PyTorch"] = Contender(bench.host, lambda _: work.pytorch(*tensors).numpy())
-    # On a CPU each contender allocates its result, which is a good part of the time. PyTorch's GPU memory is pooled.
-    out = bench.poisoned(tuple(exact.shape), case.dtype) if bench.on_gpu else None
-    return bench.compare(
+    out = bench.poisoned(tuple(exact.shape), case.dtype)
+    row = bench.compare(
         f"{case.work} {case.dtype} {'x'.join(map(str, case.shape))}",
         lambda _: work.ours(*ours, out=out, device=bench.device),
         peers,
@@ -135,6 +139,7 @@ def _compare(bench: Bench, case: Case, ours: Any, theirs: Any, compiled: bool) -
         amount=(math.prod(case.shape) + math.prod(exact.shape)) * case.dtype.itemsize,
         unit="B",
     )
+    return row if bench.on_gpu else against(row, peers)
 
 
 def _compiled(work: Work) -> Any:

@@ -1,12 +1,13 @@
 """One matrix product beside its peers."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import ckw_py as ckw
-from benchmarks import clblast
-from benchmarks.harness import Bench, Row
+from benchmarks import clblast, onnx_peer
+from benchmarks.harness import Bench, Row, against
 from benchmarks.timing import MOST_SETS, Contender
 
 # Small operands rotate through this many bytes, so that a GPU's cache does not hold them.
@@ -51,14 +52,20 @@ def compare(
     else:
         exact = theirs[0][0].astype(np.float64) @ theirs[0][1].astype(np.float64)
         # NumPy has BLAS only for f32 and f64, so other types are converted there and back.
-        blas_out = np.empty((m, n), np.float32)
         if dtype is ckw.f32:
-            peers = {"NumPy": peer(bench.host, lambda a, b: np.matmul(a, b, out=blas_out))}
+            peers = cpu_peers(bench, *theirs[0])
         else:
             peers = {"NumPy by f32": peer(bench.host, lambda a, b: (a.astype("f4") @ b.astype("f4")).astype(out.dtype))}
+    rivals = ["cuBLAS"] if "Triton" in peers else [*peers]
     if dtype is ckw.f32:
         peers |= clblast.contender(bench, *ours[0])
-    return bench.compare(
+    elif dtype is ckw.i8 and not bench.on_gpu:
+        wide, wide_out = [each.astype(np.float32) for each in ours[0]], bench.poisoned((m, n), ckw.f32)
+        peers["ours in f32"] = Contender(
+            bench.opencl, lambda _: ckw.ops.matmul(*wide, out=wide_out, device=bench.device)
+        )
+        rivals.append("ours in f32")
+    row = bench.compare(
         f"matmul {dtype} {m}x{n}x{k}{', b stored NxK' * weights}{note and ', '}{note}",
         lambda call: ckw.ops.matmul(*ours[call % count], out=out, device=bench.device),
         peers,
@@ -66,3 +73,15 @@ def compare(
         goal=goal,
         amount=2 * m * n * k,
     )
+    return against(row, rivals)
+
+
+def cpu_peers(bench: Bench, a: Any, b: Any) -> dict[str, Contender]:
+    out = np.matmul(a, b)
+    peers = {"NumPy": Contender(bench.host, lambda _: np.matmul(a, b, out=out))}
+    if find_spec("torch"):
+        import torch
+
+        *factors, result = map(torch.from_numpy, (a, b, out))
+        peers["PyTorch"] = Contender(bench.host, lambda _: torch.matmul(*factors, out=result).numpy())
+    return peers | {"onnxruntime": onnx_peer.of_node(bench, "MatMul", a, b)}

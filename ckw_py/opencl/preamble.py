@@ -161,9 +161,11 @@ class Preamble:
         if f"{section}.native1" not in self._sections:
             if half is dtypes.bf16 or self._target.kind == "cpu":
                 return self.define(section, name, source, width)
-            plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
-            return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain)
-        if width <= 2:
+            # Mesa keeps a vector behind a pointer in scratch memory, but a scalar in a register.
+            if width == 1 or self._target._has_spare_registers or not self._target.vector_swizzles:
+                plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
+                return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain)
+        elif width <= 2:
             return self.define(f"{section}.native{width}", name, HALF_TYPE=half)
         by_half = self.half_conversion(source, result, width // 2)
         return self.define("by_halves", name, source, width, R=type_name(result, width), HALF=by_half)

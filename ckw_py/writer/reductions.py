@@ -15,7 +15,8 @@ from ckw_py.writer import arithmetic, shuffles, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
-_RADIX = 16  # lanes combined between two barriers
+# Lanes combined between two barriers. Each takes a register, and another for its address.
+_RADIX, _TIGHT_RADIX = 16, 4
 _SCRATCH_ELEMENTS = 1024
 _OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _ON_BOOLS = {"max": "logical_or", "min": "logical_and"}
@@ -113,7 +114,8 @@ def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: lis
 def _through_local_memory(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
     group, dtype = prod(rec.require_group("a reduction across lanes")), scalars[0].dtype
     batch = min(len(scalars), max(1, _SCRATCH_ELEMENTS // group))
-    for digit in (part for whole in digits for part in _radix_steps(whole)):
+    radix = _TIGHT_RADIX if rec.target and rec.target._has_few_registers else _RADIX
+    for digit in (part for whole in digits for part in _radix_steps(whole, radix)):
         scalars = [
             total
             for start in range(0, len(scalars), batch)
@@ -138,9 +140,9 @@ def _exchange(rec: Recorder, operation: str, scalars: list[Expr], digit: Digit, 
     return totals
 
 
-def _radix_steps(digit: Digit) -> Iterator[Digit]:
+def _radix_steps(digit: Digit, radix: int) -> Iterator[Digit]:
     size, stride = digit
     while size > 1:
-        step = next((n for n in range(_RADIX, 1, -1) if size % n == 0), size)
+        step = next((n for n in (*range(radix, 1, -1), *range(radix, _RADIX)) if size % n == 0), size)
         yield Digit(step, stride)
         size, stride = size // step, stride * step

@@ -316,7 +316,9 @@ def test_the_cpu_kernel_with_the_kit(device):
         weights = np.moveaxis(panels, 1, -2)
         return from_taps(x, weights.reshape(*weights.shape[:4], -1)[..., :N], B2, M)
 
-    kernel = conv_cpu.convolution(ckw.f32, Result(ckw.f32, 3), matmul_cpu.Blocking(3, 4, 2, 1, unroll=1), False, False)
+    kernel = conv_cpu.convolution(
+        ckw.f32, Result(ckw.f32, 3), matmul_cpu.Blocking(3, 4, 2, 1, unroll=1), *[False] * 3, True
+    )
     sizes = PLACED | {"row_stride": [1], "column_stride": [2], "KH": [1, 2], "KW": [3]}
     check(kernel, reference, device=device, sizes=sizes, cases=0, atol=1e-4)
 
@@ -326,7 +328,9 @@ def test_the_depthwise_kernel_with_the_kit(device):
         return from_taps(x.swapaxes(0, 4), w.transpose(4, 2, 3, 1, 0), B2, M).swapaxes(0, 4)
 
     blocking = depthwise.Blocking(2, 2, 2)
-    kernel = depthwise.convolution(ckw.f32, ckw.f32, 2, (2, 3), True, (1, 2), Result(ckw.f32, 3), blocking, False)
+    kernel = depthwise.convolution(
+        ckw.f32, ckw.f32, 2, (2, 3), True, (1, 2), Result(ckw.f32, 3), blocking, False, False, True
+    )
     check(kernel, reference, device=device, sizes=PLACED, cases=0, atol=1e-4)
 
 

@@ -73,13 +73,30 @@ def test_a_python_number_takes_the_arrays_type(device):
     assert_close(ops.elementwise(lambda a, t, b: (a - t) * b, 1, x, 2.0, device=device), (1 - x) * 2, np.float16)
 
 
-def test_a_changed_captured_value_gets_a_new_kernel_and_an_equal_one_does_not(device):
+def test_a_changed_float_builds_nothing(device):
     x, captured = np.ones(5, np.float32), [0.0]
     with planned_for(None) as plans:
-        for captured[0], size in [(0.0, 5), (-0.0, 5), (0.0, 3)]:
+        for captured[0], size in [(0.0, 5), (-0.0, 5), (0.0, 3), (0.1, 5), (np.inf, 5)]:
             result = ops.elementwise(lambda t: t * captured[0], x[:size], device=device)
             assert result.tobytes() == (x[:size] * captured[0]).tobytes()
-    assert len(kernels_of(plans)) == 2
+    assert len(kernels_of(plans)) == 1
+    x = normal(21, np.float16)
+    with planned_for(None) as plans:
+        for slope in (0.1, 0.5, -3):
+            wide = x.astype("f4")
+            assert_close(ops.leaky_relu(x, slope, device=device), np.where(x < 0, wide * slope, wide), np.float16)
+    assert len(kernels_of(plans)) == 1
+
+
+def test_a_changed_float_in_an_epilogue_builds_nothing(device):
+    x = normal((9, 20), np.float64)
+    with planned_for(None) as plans:
+        for gain in (0.1, 1 / 3):
+            product = ops.matmul(x, x.T.copy(), epilogue=lambda y, gain=gain: y * gain - 1.5, device=device)
+            np.testing.assert_allclose(product, x @ x.T * gain - 1.5, atol=1e-13)
+            normed = ops.rms_norm(x, eps=0, epilogue=lambda y, gain=gain: ckw.maximum(y, gain), device=device)
+            np.testing.assert_allclose(normed, np.maximum(x / np.sqrt((x * x).mean(1, keepdims=True)), gain))
+    assert kernels_of(plans[:2]) == kernels_of(plans[2:])
 
 
 def test_the_function_runs_once_for_a_call(device):

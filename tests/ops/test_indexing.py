@@ -77,7 +77,7 @@ def test_the_gather_kernel(device):
         return np.where(inside[:, None], x[np.where(inside, indices, 0)], fill)
 
     values = {"indices": lambda rng, shape, sizes: rng.integers(-sizes["V"] - 2, sizes["V"] + 2, shape)}
-    check(indexing.gather(ckw.f32, ckw.i32, 0, 1, True), reference, device=device, values=values, cases=20)
+    check(indexing.gather(ckw.f32, ckw.i32, 0, 1, None), reference, device=device, values=values, cases=20)
 
 
 def test_a_negative_index_counts_from_the_end(device):

@@ -12,7 +12,7 @@ from statistics import fmean
 from ckw_py.blocks.analysis import find_held, inside, live_lengths
 from ckw_py.blocks.lowering.cpu import MOST_KEPT, RESIDENT, dotted_side, read_in_place
 from ckw_py.blocks.program import Extent, Node, is_whole
-from ckw_py.blocks.schedule import Cut, Packed, Schedule
+from ckw_py.blocks.schedule import LONGEST_PLAIN_SUM, Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
 from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
 from ckw_py.dtypes import compute_type
@@ -93,8 +93,10 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
         )
     else:
         # Long pieces of rows are what the prefetcher follows.
-        wanted = 4 if work.reach(columns) >= _STREAMED or rows not in live else 64, 8 * _STREAMED
-        looped = [each for each in shape.frame if work.free_in(each)]
+        wanted, looped = (
+            (16 if rows in live else 4, 4 * _STREAMED),
+            [each for each in shape.frame if work.free_in(each)],
+        )
     sizes = dict.fromkeys(program.block_sizes, 32)
     for extent, size in zip(shape.frame, wanted, strict=True):
         for name in work.free_in(extent):
@@ -195,7 +197,9 @@ def _cost_of_block(work: Workload, sizes: Mapping[str, int], live: Container[Ext
             continue
         lengths, inner = [work.length(n, sizes) for n in each.matrix], work.length(right.matrix[0], sizes)
         in_place = read_in_place(each, work.target, lengths, work.turned)
-        if work.free_in(right.matrix[0]) and inner >= _LONG_STEP and not in_place[0]:
+        # A long sum is compensated only between steps.
+        takes_long_steps = in_place[0] and work.reach(right.matrix[0]) <= LONGEST_PLAIN_SUM
+        if work.free_in(right.matrix[0]) and inner >= _LONG_STEP and not takes_long_steps:
             return math.inf
         height, width = register_tile(work.target, dtype, *lengths)
         height = lengths[0] if lengths[0] <= RESIDENT else height

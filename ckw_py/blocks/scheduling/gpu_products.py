@@ -88,7 +88,7 @@ class _Chooser:
         elif "k" in roles:
             sizes = [128, 64, 32] if self._on_tensor_cores else [32, 16]
         elif "m" in roles:
-            sizes = [128, 256, *[192] * (not self._on_tensor_cores), 64, 32, 16]
+            sizes = [128, 256, *[192] * (not self._on_tensor_cores), 64, 32, 16, *[8] * self._target._has_few_registers]
         else:
             sizes = [*[256, 192] * is_wide, 128, 64, 32, 16, 8]
         reach, least = work.reach(extent), work.least_size(key) if isinstance(key, str) else 1
@@ -223,7 +223,7 @@ class _Chooser:
             if group <= target.max_group_size:
                 return group
         roomy = 128 * min(128 if target.capabilities.async_copies else 96, self._register_words)
-        wanted = 256 if words > roomy else 128 if words >= 64 * 32 else 64
+        wanted = 256 if words > roomy else 128 if words >= 64 * min(32, self._register_words) else 64
         return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
     def _takes_bulk(self, group: int) -> bool:

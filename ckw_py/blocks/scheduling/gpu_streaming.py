@@ -22,7 +22,7 @@ _PARTS_PER_UNIT, _LOOP_PARTS_PER_UNIT, _LEAST_STEPS = 16, 4, 4
 
 def schedules(work: Workload) -> Iterator[Schedule]:
     """The best first, and then those for ever smaller groups."""
-    most = 1 << min(work.target.max_group_size, _LARGE_GROUP).bit_length() - 1
+    most = 1 << min(work.target._roomy_group_size, _LARGE_GROUP).bit_length() - 1
     while most:
         yield (schedule := _Tiler(work, most).schedule())
         most = min(most, schedule.group) // 2
@@ -110,7 +110,8 @@ class _Tiler:
     def _most_runs(self) -> int:
         """That fit in one lane's registers."""
         loads = min(self._loads, 2) if self._shape.is_revisited else 1
-        return max((32 if self._run > 1 else 40) // max(1, self._itemsize // 4) // loads // self._run, 1)
+        words = 16 if self._work.target._has_few_registers else 32 if self._run > 1 else 40
+        return max(words // max(1, self._itemsize // 4) // loads // self._run, 1)
 
     def _along_rows(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         run, revisited = self._run, self._shape.is_revisited
@@ -122,9 +123,12 @@ class _Tiler:
         )
         down = power_of_two(rows, max(1, group // across))
         across = max(across, power_of_two(runs, self._sub_group // down))
-        cut = self._cut(-(-runs // across), across * run, min(max(16 // run, 2), 8))._replace(lanes=across)
+        is_tight = self._work.target._has_few_registers
+        in_a_step = max(4 // run, 1) if is_tight else min(max(16 // run, 2), 8)
+        cut = self._cut(-(-runs // across), across * run, in_a_step)._replace(lanes=across)
         # A lane with little of one row takes a part of several.
-        repeats = 1 if cut.looped else power_of_two((16 if self._itemsize < 4 else 8) // (cut.piece // across) + 1, 4)
+        little = 16 if self._itemsize < 4 and not is_tight else 8
+        repeats = 1 if cut.looped else power_of_two(little // (cut.piece // across) + 1, 4)
         return down * across, (Cut(power_of_two(rows, down * repeats)), cut)
 
     def _down_columns(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:

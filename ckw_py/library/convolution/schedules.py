@@ -28,7 +28,7 @@ _NARROW_GROUP = 32
 _LEAST_PIXEL_CHANNELS = 16
 # A padded copy of the feature maps may have this many times the elements of the feature maps and the result.
 _MOST_GROWTH = 3
-_MOST_PATCH = 7, 16
+_MOST_PATCH = {"gpu": (7, 8), "cpu": (7, 16)}
 # Register tiles in a CPU's block, where that takes every group.
 _TILES_OF_ALL_GROUPS = 4
 # Past this many elements, packed weights are not padded to the width of the usual register tile.
@@ -153,7 +153,8 @@ def _over_all_pixels_or_none(work: Convolution) -> list[Array]:
 def _staged_or_direct(planner: Planner, work: Convolution) -> None:
     def direct(tile: RegisterTile, weights: Array) -> None:
         result, bindings = bind_result(work.result, work.c, list(work.extras))
-        kernel = recorded(conv_direct.convolution, work.x.dtype, work.dtype, work.window.stride, result, tile)
+        is_tight = planner.target._has_few_registers
+        kernel = recorded(conv_direct.convolution, work.x.dtype, work.dtype, work.window.stride, result, tile, is_tight)
         planner.run(kernel, x=work.x, weights=weights, **bindings, **work.window.placement)
 
     weights, pixels = None if work.is_long else work.w.T, prod(work.c.shape[1:4])
@@ -296,9 +297,11 @@ def _across_groups(planner: Planner, work: Convolution) -> None:
         x = planner.copy(x, work.dtype)
     rows, columns = (
         size if size <= most and gap == 1 else 1
-        for size, most, gap in zip(work.size, _MOST_PATCH, window.dilation, strict=True)
+        for size, most, gap in zip(work.size, _MOST_PATCH[target.kind], window.dilation, strict=True)
     )
     patch = (rows if rows * columns <= 9 else 1), columns
+    if target._has_few_registers:  # A compiler would load the whole patch at once.
+        patch = 1, 1
     plain = conv_blockings.for_depthwise(target, work.dtype, work.size, window.stride)
     can_stage = patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows
     staged = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride) if can_stage else None

@@ -16,6 +16,8 @@ from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
 _MOST_VECTORS = 4
+# Of the larger factor. With fewer, any kernel takes less time than its launch, and one build is better than two.
+_LEAST_ELEMENTS = 2**12
 # On a CPU, fewer rows than this do not pay for a launch that packs `b`, unless that stays in the cache.
 _FEW_ROWS, _CACHED_ELEMENTS = 128, 2**17
 # Of a small matrix's longest side, and of a batch of them.
@@ -46,7 +48,7 @@ class Product(NamedTuple):
 
 def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     batch, rows, columns, inner = work.sizes
-    if not inner:
+    if batch * max(rows, columns) * inner < _LEAST_ELEMENTS:
         return None
     short = work if rows <= columns else work.T
     if batch >= _LEAST_BATCH and _is_small(target, work):
@@ -54,8 +56,9 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if target.kind == "gpu":
         # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy.
         is_staged = uses_tensor_cores(target, work.dtype) and (short.b.has_aligned_rows or short.b.T.has_aligned_rows)
-        is_staged = is_staged and columns > 1
-        return partial(_matvec, short) if min(rows, columns) <= _MOST_VECTORS and not is_staged else None
+        # A phone's own kernel has tiles of one row, and needs no local memory.
+        is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
+        return partial(_matvec, short) if min(rows, columns) <= _MOST_VECTORS and not is_served else None
     is_packing_cheap = work.b.is_constant or rows > _FEW_ROWS or columns * inner <= _CACHED_ELEMENTS
     if is_packing_cheap and min(rows, columns) > _MOST_VECTORS:
         return None

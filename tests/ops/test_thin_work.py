@@ -1,0 +1,86 @@
+"""Shapes that leave the usual blocks nearly empty, and so have schedules of their own."""
+
+import numpy as np
+import pytest
+from memory_bound import kernels_of, planned_for
+from test_attention import assert_close, operands
+from test_matmul import exact, integers
+
+import ckw_py as ckw
+from ckw_py import ops
+
+PORTABLE = ckw.Target.named("portable")
+SLOW = pytest.mark.slow
+SCHEDULES = pytest.mark.parametrize("target", [None, PORTABLE], ids=["own", "gpu"])
+
+
+def assert_product(device, a, b, dtype=None):
+    bias, residual = integers(b.shape[-1], a.dtype), integers((*a.shape[:-1], b.shape[-1]), a.dtype)
+    result = ops.matmul(a, b, bias=bias, epilogue=lambda y, r: y - r, operands=[residual], device=device)
+    np.testing.assert_array_equal(result, exact(a, b, dtype) + bias - residual, strict=True)
+
+
+@SCHEDULES
+@pytest.mark.parametrize(
+    ("m", "n", "k", "turned"),
+    [
+        (1, 203, 301, True),
+        (3, 203, 301, False),
+        pytest.param(203, 1, 301, False, marks=SLOW),
+        pytest.param(203, 3, 301, False, marks=SLOW),
+        pytest.param(1, 7001, 29, False, marks=SLOW),
+        pytest.param(2, 5, 40001, True, marks=SLOW),
+        pytest.param(7, 403, 401, False, marks=SLOW),
+        pytest.param(21, 403, 401, True, marks=SLOW),
+    ],
+)
+def test_a_product_with_a_short_side(device, target, m, n, k, turned):
+    b = integers((n, k), np.float32).T if turned else integers((k, n), np.float32)
+    with planned_for(target):
+        assert_product(device, integers((m, k), np.float32), b)
+
+
+@SCHEDULES
+@pytest.mark.parametrize(
+    ("dtype", "turned"),
+    [(np.float32, False), *(pytest.param(each, True, marks=SLOW) for each in (np.float16, np.int8))],
+)
+def test_many_small_products(device, target, dtype, turned):
+    with planned_for(target) as plans:
+        for m, n, k in [(5, 9, 13), (11, 15, 6), (9, 13, 7)]:
+            b = integers((101, n, k), dtype).swapaxes(1, 2) if turned else integers((101, k, n), dtype)
+            assert_product(device, integers((101, m, k), dtype), b, np.int32 if dtype is np.int8 else None)
+    assert [each.name for each in kernels_of(plans)] == ["small_matmul"]
+
+
+def test_the_ends_of_eight_bits_are_exact(device):
+    a, b = np.full((9, 301), -128, np.int8), np.full((301, 45), -128, np.int8)
+    a[::2], b[:, ::3] = 127, 127
+    np.testing.assert_array_equal(ops.matmul(a, b, device=device), exact(a, b, np.int32))
+
+
+@pytest.mark.parametrize("target", [None, pytest.param(PORTABLE, marks=SLOW)], ids=["own", "gpu"])
+@pytest.mark.parametrize("queries", [1, pytest.param(3, marks=SLOW)])
+def test_decoding_splits_the_keys(device, target, queries):
+    arrays = operands(np.float32, queries, 1031, 24, heads=(2, 1), batch=2)
+    # Whole parts of the first's keys are hidden, and all of the second's.
+    arrays["mask"] = np.arange(1031) >= np.array([700, 1031]).reshape(2, 1, 1, 1)
+    with planned_for(target) as plans:
+        assert_close(ops.attention(**arrays, causal=True, device=device), arrays, causal=True)
+    assert [step.kernel.name for step in plans[0].steps][-1] == "join_parts"
+
+
+@SLOW
+def test_decoding_on_tensor_cores(device):
+    arrays = operands(np.float16, 1, 1031, 64, heads=(8, 2), batch=1)
+    arrays["mask"] = np.random.default_rng(0).standard_normal((8, 1, 1031)).astype(np.float16)
+    with planned_for(ckw.Target.named("h100")):
+        assert_close(ops.attention(**arrays, device=device), arrays)
+
+
+@SLOW
+def test_thin_work_is_clean_under_oclgrind(oclgrind):
+    assert_product(oclgrind, integers((2, 131), np.float32), integers((131, 33), np.float32))
+    assert_product(oclgrind, integers((111, 5, 7), np.float16), integers((111, 7, 6), np.float16))
+    arrays = operands(np.float32, 1, 515, 3, heads=(2, 1), batch=1)
+    assert_close(ops.attention(**arrays, device=oclgrind), arrays)
