@@ -68,3 +68,11 @@ static inline $T $NAME($T a, $T b) {
     return as_$T(as_$U((a << 16 >> 16) * (b << 16 >> 16)) + as_$U((a >> 16) * (b >> 16)));
 #endif
 }
+
+//: prefetch
+// Into the second cache, which holds a long row. PoCL's own prefetch does nothing.
+static inline void $NAME(const __global void *p) {
+#if defined(__x86_64__) || defined(__aarch64__)
+    __builtin_prefetch((const void *)(size_t)p, 0, 2);
+#endif
+}

@@ -197,6 +197,8 @@ class Statements:
                 value, elements = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
                 self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._emit(elements, i32).code});")
+            case "prefetch":
+                self._write(f"{self._preamble.define(call.name, call.name)}({self._emit(call.args[0]).code});")
             case "write_texel":
                 image, x, y, texel = call.args
                 place = f"(int2)({self._emit(x, i32).code}, {self._emit(y, i32).code})"

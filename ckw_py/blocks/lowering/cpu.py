@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from typing import Any
 
 from ckw_py.blocks.analysis import is_zero_past_end, live_lengths, plain_load, sources
@@ -17,6 +18,7 @@ from ckw_py.blocks.schedule import Packed
 from ckw_py.dtypes import DType, compute_type
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
+from ckw_py.ir.statements import Call
 from ckw_py.static.layout import Layout
 from ckw_py.targets.register_tiles import register_tile
 from ckw_py.targets.target import Target
@@ -24,6 +26,7 @@ from ckw_py.tiles.functions import multiply_add
 from ckw_py.tiles.tile import Tile
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.sampler import Tensor
+from ckw_py.writer.operand import as_index
 
 # The result of one transposition in registers. With eight rows it takes twice as long.
 _TURNED = 4, 8
@@ -31,6 +34,7 @@ _TURNED = 4, 8
 _ROWS_AT_ONCE, _DOTS_AT_ONCE = 8, 4
 # An extent of up to this is held in registers.
 RESIDENT = 16
+_LINE_BYTES = 64
 # No piece is longer, so an array with this much to spare needs no guards.
 _LONGEST_PIECE = 128
 # Elements of a value that is stored only to spare working it out again.
@@ -93,6 +97,11 @@ class CpuLowering(Lowering):
     def _packed(self) -> dict[object, Holder]:
         return {}
 
+    @cached_property
+    def _filling(self) -> dict[Node, tuple[Node, Holder]]:
+        """The values that are being stored, each with the reduction whose pass does that."""
+        return {}
+
     def live_length(self, extent: Extent) -> Expr:
         if extent not in self._live:
             return self.length(extent)
@@ -100,6 +109,41 @@ class CpuLowering(Lowering):
         if any(each.op in ("origin", "counter") and each not in self.coordinates for each in ancestors([start])):
             return self.length(extent)  # A packed block that serves them all.
         return build.apply("minimum", build.subtract(end, self.index(start)), self.length(extent))
+
+    def passing(self, reductions: Sequence[Node], window: Window) -> None:
+        for node, (reduction, holder) in self._filling.items():
+            if reduction in reductions:
+                holder.write(window, self.whole_piece(node, window, False, node.dtype))
+        last = self.program.having("reduce")[-1]
+        if last in reductions and last.detail[1] == 1 and is_whole(last.inputs[0].matrix[1]):
+            self._prefetch(last.inputs[0].matrix, window)
+
+    def _prefetch(self, frame: Frame, window: Window) -> None:
+        """Passes over a row take turns at memory and arithmetic. So the last one fetches for those that follow."""
+        program = self.program
+        accesses = [each for each in program.having("load", "store") if each.matrix == frame and self._streams(each)]
+        if self.schedule.split or not any(each.op == "store" for each in accesses):
+            return
+        for each in accesses:
+            sampler, origin, _ = self.place(replace(each, op="load"), window)
+            *outer, y, x = (as_index(self.rec, at, "a coordinate") for at in origin)
+            y = build.add(y, self.cuts[frame[0]].most if each.op == "load" else 0)
+            terms = (
+                build.apply("scale", at, axis.stride) for at, axis in zip((*outer, y, x), sampler._axes, strict=True)
+            )
+            start = self.rec.bind(reduce(build.add, terms))
+            for column in range(0, window.layout.shape[1], _LINE_BYTES // each.dtype.itemsize):
+                address = build.address(sampler.tensor._memory, build.add(start, column))
+                self.rec.emit(Call("prefetch", (address,)))
+
+    def _streams(self, node: Node) -> bool:
+        """Whether it moves whole rows of a buffer, at a place that is known from the start."""
+        sampled, origin, *_ = node.access
+        is_plain = len(origin) > 1 and node.access.is_dense and not sampled.collapse and not node.depth
+        is_buffer = (
+            self.program.tensors[sampled.tensor].storage == "buffer" and sampled.tensor not in self.schedule.turned
+        )
+        return is_plain and is_buffer and all(not isinstance(each, Node) or each.formula for each in origin)
 
     def layout_for(self, statement: Node) -> Layout:
         if statement.op == "reduce":
@@ -143,12 +187,28 @@ class CpuLowering(Lowering):
         return InArray(self, dtype, layout, (rows, columns), name)
 
     def holder_of(self, node: Node) -> Holder | None:
+        if self._is_to_keep(node):
+            self.holders[node] = self._in_array(node, node.dtype, node)
+        return super().holder_of(node)
+
+    def _is_to_keep(self, node: Node) -> bool:
         """A costly value is worked out once, if a core's cache can hold it."""
         cuts = [self.cuts[extent] for extent in node.matrix]
         fits = 0 < cuts[0].most * cuts[1].most <= MOST_KEPT and any(cut.looped for cut in cuts)
-        if fits and self.holding.is_worth_keeping(node) and node not in self.holders and node not in self._packed:
-            self.holders[node] = self._in_array(node, node.dtype, node)
-        return super().holder_of(node)
+        is_new = all(node not in each for each in (self.holders, self._packed, self._filling))
+        return fits and self.holding.is_worth_keeping(node) and is_new
+
+    def _reduce(self, nodes: list[Node]) -> None:
+        """What is to be kept of a row is stored by the same pass."""
+        (operand,), layout = nodes[0].inputs, self.layout_for(nodes[0])
+        if nodes[0].detail[1] == 1 and not runs_down(layout) and not self.schedule.split:
+            for each in ancestors([operand], stops={*self.program.statements, *self.holders}):
+                if (each.matrix, each.depth) == (operand.matrix, nodes[0].depth) and self._is_to_keep(each):
+                    name = self.program.names.get(each, "block")
+                    self._filling[each] = nodes[0], self.long_holder(each.dtype, each.matrix, layout, name)
+        super()._reduce(nodes)
+        self.holders.update((node, holder) for node, (_, holder) in self._filling.items())
+        self._filling.clear()
 
     def _in_array(self, node: Node, dtype: DType, key: object) -> Holder:
         if key not in self._packed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -80,6 +81,9 @@ class Evaluator(Emitter):
         """With the window's own shape and layout."""
         value = converted(self.piece(node, window, flipped), dtype)._read(self.rec)
         return Tile(self.rec, values.broadcast_into(value, window.layout.shape, window.layout, "a piece"))
+
+    def passing(self, reductions: Sequence[Node], window: Window) -> None:
+        """Any other work that a pass is to do on each window of its operands."""
 
     def holder_of(self, node: Node) -> Holder | None:
         return self.holders.get(node) or (self.holders[node.detail] if node.op == "read" else None)

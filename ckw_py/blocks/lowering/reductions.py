@@ -104,6 +104,8 @@ class Pass:
 
     def _terms(self, window: Window) -> list[list[Tile]]:
         out, axis, found = self._out, self._axis, []
+        if not self._flipped:
+            out.passing([each for task in self._tasks for each in task.nodes if each], window)
         for fold, operand, _ in self._tasks:
             tile = out.whole_piece(operand, window, self._flipped, fold.dtype)
             if not (fold.kind == "sum" and is_zero_past_end(out.program, operand, axis ^ self._flipped)):

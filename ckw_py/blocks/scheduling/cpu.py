@@ -18,7 +18,7 @@ from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power
 from ckw_py.dtypes import compute_type
 from ckw_py.targets.register_tiles import register_tile
 
-_SHORT_ROW = 128
+_SHORT_ROW, _LONG_PIECE = 128, 64
 # Elements of a row that a loop carries in registers.
 _CARRIED = 64
 # Elements of a block that only streams through, and of one part of a split.
@@ -65,6 +65,8 @@ def _cuts(
         is_resident = length <= most_resident and not is_whole(extent) and (extent not in looped or length == 1)
         # A reduction takes two vectors in a step, so that each waits less for the last.
         piece = 32 if extent in reduced and (is_whole(extent) or length % 32 == 0) else 16
+        if extent in reduced and is_whole(extent) and length > _SHORT_ROW:  # A compensated step waits longer.
+            piece = _LONG_PIECE
         if extent in work.scattered and not work.program.having("product"):  # Many guards take long to compile.
             piece = 4
         cuts[extent] = Cut(length) if is_resident else Cut(piece, looped=True)
