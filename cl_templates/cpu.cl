@@ -31,7 +31,7 @@ static inline $T $NAME(const $SPACE $E *p, int first, int stop, $T others) {
 #if defined(__AVX512VL__)
     typedef float native __attribute__((vector_size($N * 4)));
     const float *address = (const float *)(size_t)p;
-    return as_$T(__builtin_ia32_loadups${VECTOR_BITS}_mask(address, __builtin_astype(others, native), (1 << stop) - (1 << first)));
+    return as_$T(__builtin_ia32_loadups${VECTOR_BITS}_mask(address, __builtin_astype(others, native), ((1 << stop) - 1) & -(1 << first)));
 #elif defined(__AVX__) && $N == 16
     return ($T)($HALF(p, first, stop, others.lo), $HALF(p + 8, first - 8, stop - 8, others.hi));
 #elif defined(__AVX__)
@@ -49,7 +49,7 @@ static inline $T $NAME(const $SPACE $E *p, int first, int stop, $T others) {
 static inline void $NAME($SPACE $E *p, int first, int stop, $T values) {
 #if defined(__AVX512VL__)
     typedef float native __attribute__((vector_size($N * 4)));
-    __builtin_ia32_storeups${VECTOR_BITS}_mask((float *)(size_t)p, __builtin_astype(values, native), (1 << stop) - (1 << first));
+    __builtin_ia32_storeups${VECTOR_BITS}_mask((float *)(size_t)p, __builtin_astype(values, native), ((1 << stop) - 1) & -(1 << first));
 #else
     // AVX's masked store is slower than this on AMD's processors.
     for (int at = first; at < stop; at++) p[at] = values[at];

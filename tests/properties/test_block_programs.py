@@ -163,3 +163,24 @@ def test_programs_that_were_once_refused(name):
     recorded = Recorded(ONCE_REFUSED[name])
     for target in ("h100", "mali-g52", "cpu"):
         assert recorded.kernel.explicit(ckw.Target.named(target), **recorded.sizes)
+
+
+MENDED_ON_A_CPU = {
+    "a store that ends before its tensor begins": """\
+M, N = dims('input', M=3, N=1)
+y = tensor('y', 'output', f32, ('M', 'N'), 'padded').sampler((M, N))
+i, j = w.grid(y)
+y.store((i, j - 2), 5)""",
+    "a matrix of integers times a vector": """\
+M, K = dims('input', M=32, K=40)
+a = tensor('a', 'input', i32, ('M', 'K')).sampler((32, K))
+b = tensor('b', 'input', i32, (1, 'K')).sampler((1, K))
+y = tensor('y', 'output', i32, ('M', 1)).sampler((32, 1))
+i, j = w.grid(y)
+y.store((i, j), a.load((i, 0)) @ b.load((0, 0)).T)""",
+}
+
+
+@pytest.mark.parametrize("name", MENDED_ON_A_CPU)
+def test_programs_that_once_went_wrong_on_a_cpu(device, name):
+    assert difference(emitting_for(device, kind="cpu"), MENDED_ON_A_CPU[name]) is None

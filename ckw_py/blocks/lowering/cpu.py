@@ -139,7 +139,7 @@ class CpuLowering(Lowering):
     def _streams(self, node: Node) -> bool:
         """Whether it moves whole rows of a buffer, at a place that is known from the start."""
         sampled, origin, *_ = node.access
-        is_plain = len(origin) > 1 and node.access.is_dense and not sampled.collapse and not node.depth
+        is_plain = len(origin) > 1 and node.access.is_plain and not sampled.collapse and not node.depth
         is_buffer = (
             self.program.tensors[sampled.tensor].storage == "buffer" and sampled.tensor not in self.schedule.turned
         )
@@ -270,7 +270,7 @@ class CpuLowering(Lowering):
                     is_exact = is_zero_past_end(self.program, factor, 1 - at)
                     terms.append(tile if is_exact else self.masked(tile, inner, window, 1, 0))
                 acc[...] = multiply_add(terms[0], terms[1], acc)
-            sums, window = acc.sum(axis=1, keepdims=True), Window(span, Span(), layout).without(1)
+            sums, window = converted(acc.sum(axis=1, keepdims=True), dtype), Window(span, Span(), layout).without(1)
             sums, window = (sums.T, window.T) if side else (sums, window)
             total.write(window, sums + (total.read(window) if start is None else self.piece(start, window)))
 
