@@ -33,7 +33,7 @@ class Recorded:
         self.sizes, self._pinned, self._free, self._tensors, self._scalars = {}, {}, [], {}, {}
         names = {
             **{name: getattr(ckw, name) for name in (*block_model.DTYPES, *_FUNCTIONS)},
-            **{name: getattr(ckw.Edge, name) for name in ("fill", "CLAMP", "SKIP", "UNCHECKED")},
+            **{name: getattr(ckw.Edge, name) for name in ("fill", "SKIP", "UNCHECKED", *block_model.PAD_MODES)},
             **{each.__name__: each for each in (self.dims, self.block_size, self.scalar, self.tensor, self.report)},
             "rint": ckw.round,
             "uniform": ckw.random.uniform,

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .model import uniform
+from .model import PAD_MODES, redirected, uniform
 
 # Sums of integers below this are exact in f32, in any order.
 _EXACT = 2**23
@@ -83,7 +83,7 @@ class Block(np.ndarray):
 
 
 def _fill(value):
-    return SimpleNamespace(clamps=False, value=value)
+    return SimpleNamespace(rule=None, value=value)
 
 
 class Sampler:
@@ -126,10 +126,11 @@ class Sampler:
 
     def _read(self, places, mask, other):
         array = self._array
-        nearest = tuple(np.clip(at, 0, n - 1) for (at, _, _), n in zip(places, array.shape, strict=True))
+        axes = zip(places, self._edges, array.shape, strict=True)
+        nearest = tuple(redirected(edge.rule or "CLAMP", at, n) for (at, _, _), edge, n in axes)
         tile = array[nearest] if array.size else np.zeros(places[0][0].shape, array.dtype)
         for (_, inside, is_padding), edge in zip(places, self._edges, strict=True):
-            tile = np.where(is_padding if edge.clamps else ~inside, array.dtype.type(edge.value), tile)
+            tile = np.where(is_padding if edge.rule else ~inside, array.dtype.type(edge.value), tile)
         return block(np.where(mask, tile, np.asarray(other).astype(array.dtype)))
 
     def store(self, origin, tile, mask=True, **options):
@@ -208,7 +209,7 @@ def run(program, arrays, block_sizes):
         **DTYPES,
         **{name: lambda *operands, f=f: block(f(*operands)) for name, f in functions.items()},
         "fill": _fill,
-        "CLAMP": SimpleNamespace(clamps=True, value=0),
+        **{rule: SimpleNamespace(rule=rule, value=0) for rule in PAD_MODES},
         **dict.fromkeys(("SKIP", "UNCHECKED"), _fill(0)),
         "dims": lambda access, **lengths: map(block, lengths.values()),
         "block_size": lambda name, pinned=None: block(pinned or block_sizes[name]),

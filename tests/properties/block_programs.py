@@ -203,7 +203,8 @@ class _Generator:
         return name
 
     def edges(self, shape, dtype):
-        rules = ("CLAMP", "SKIP", *(["fill(True)"] if dtype == "bool_" else ["fill(2)", "fill(-3)"]))
+        periodic = self.pick("WRAP", "REFLECT", "SYMMETRIC")
+        rules = ("CLAMP", periodic, "SKIP", *(["fill(True)"] if dtype == "bool_" else ["fill(2)", "fill(-3)"]))
         return "".join(f", {name}={self.pick(*rules)}" for name in "xy"[: len(shape)] if self.has("edges", 0.6))
 
     def input(self, shape, dtype):

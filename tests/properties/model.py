@@ -180,6 +180,17 @@ def _rounding(function):
     return _elementwise(lambda x: function(x) if x.dtype.kind == "f" else x)
 
 
+PAD_MODES = {"CLAMP": "edge", "WRAP": "wrap", "REFLECT": "reflect", "SYMMETRIC": "symmetric"}
+
+
+def redirected(rule, at, length):
+    """The coordinates that np.pad would read for these. An empty axis has none to offer."""
+    if rule == "CLAMP" or length < 2:
+        return np.clip(at, 0, max(length - 1, 0))
+    period = np.pad(np.arange(length), (0, length - 2 * (rule == "REFLECT")), PAD_MODES[rule])
+    return period[at % len(period)]
+
+
 def philox(words, key):
     """Philox4x32-10, on words of 32 bits that are held in wider integers."""
     for turn in range(10):

@@ -7,7 +7,7 @@ import numpy as np
 
 import ckw_py as ckw
 
-from .model import HALVES, Tile
+from .model import HALVES, PAD_MODES, Tile, redirected
 
 
 def index(number):
@@ -131,7 +131,7 @@ class Sampler:
         tile = np.full(shape, other, self._tensor.dtype.dtype)
         array = self._tensor.array.reshape(self._extents)
         for at, place in _unmasked(shape, places, mask):
-            place = [self._clamped(axis, coordinate) for axis, coordinate in enumerate(place)]
+            place = [self._redirected(axis, coordinate) for axis, coordinate in enumerate(place)]
             outside = self._outside(place)
             tile[at] = self._rules[outside[-1]].value if outside else array[tuple(place)]
         return Tile(tile, self._tensor.dtype)
@@ -172,10 +172,11 @@ class Sampler:
                 place[stepped] = None if entry == -1 else place[stepped] + entry
             yield at, place
 
-    def _clamped(self, axis, coordinate):
-        if coordinate is None or self._rules[axis] != ckw.Edge.CLAMP:
+    def _redirected(self, axis, coordinate):
+        rule = repr(self._rules[axis]).removeprefix("Edge.")
+        if coordinate is None or rule not in PAD_MODES:
             return coordinate
-        return max(min(coordinate, self._extents[axis] - 1), 0)
+        return int(redirected(rule, coordinate, self._extents[axis]))
 
     def _outside(self, place):
         axes = [axis for axis, at in enumerate(place) if at is None or not 0 <= at < self._extents[axis]]

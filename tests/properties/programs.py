@@ -307,6 +307,7 @@ class SamplerProgram(Program):
         for axis in dict.fromkeys(axes):
             fits = all(n >= span for each, n, span in zip(axes, shape, spans, strict=True) if each == axis)
             choices = ["fill(0)", f"fill({self.pick(*fills)})", "CLAMP", "SKIP"] + ["UNCHECKED"] * fits
+            choices.append(self.pick("WRAP", "REFLECT", "SYMMETRIC"))
             rules[axis] = self.pick(*choices)
         options = "".join(f", {axis}=Edge.{rule}" for axis, rule in rules.items())
         sampler = self.name(f"{tensor}.sampler({self.shape}{options}, collapse={collapse}, layout={self.layout})")

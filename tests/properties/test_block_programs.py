@@ -171,6 +171,11 @@ M, N = dims('input', M=3, N=1)
 y = tensor('y', 'output', f32, ('M', 'N'), 'padded').sampler((M, N))
 i, j = w.grid(y)
 y.store((i, j - 2), 5)""",
+    "a constant of one element": """\
+N, = dims('input', N=3)
+y = tensor('y', 'output', i32, ('N',)).sampler((1,))
+i, = w.grid(y)
+y.store((i,), w.constant([-3], i32))""",
     "a matrix of integers times a vector": """\
 M, K = dims('input', M=32, K=40)
 a = tensor('a', 'input', i32, ('M', 'K')).sampler((32, K))

@@ -225,7 +225,11 @@ class Evaluator(Emitter):
         if node.matrix == (1, 1) and tile._value.shape:
             # Every lane has it, so it may decide a branch around a barrier.
             same = self.rec.bind(build.apply("uniform", as_scalar(self.rec, tile, "one value")))
-            tile = Tile(self.rec, values.from_scalar(same, tile.dtype)) if self.schedule.group > 1 else tile[0, 0]
+            tile = (
+                Tile(self.rec, values.from_scalar(same, tile.dtype))
+                if self.schedule.group > 1
+                else tile[(0,) * len(tile.shape)]
+            )
         tile._is_named = True
         if name := self.program.names.get(node):
             self.rec.give_name(tile._value, name)
@@ -256,6 +260,9 @@ class Evaluator(Emitter):
                 continue
             if writes and overhangs and axis == 0 and step is not None:
                 inside.append(self.inside(self.length(extent), window, 0))
+            elif overhangs and not writes and edges[at]._redirects and edges[at] != Edge.CLAMP:
+                # Cutting the axis short would change its period.
+                inside += [self.inside(self.length(extent), window, axis)] if tensor._access == "inout" else []
             elif overhangs and (writes or (tensor._access == "inout" and (axis or step is None))):
                 end = build.add(origin[at], self.length(extent))
                 if end != axis_length(self.program, node, axis ^ turned):

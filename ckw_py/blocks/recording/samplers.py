@@ -147,7 +147,7 @@ class BlockSampler(NotOneValue):
         sampler.store(origin, tile, mask=mask)
 
     def valid(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
-        """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
+        """True for the elements of that load which lie inside the tensor, and false for the rest and for padding."""
         sampled, place = self._place(origin, step, rows)
         return self._result(self._rec.value("valid", bool_, sampled.matrix, *place, detail=sampled))
 

@@ -117,7 +117,7 @@ class Access:
 
     def edge_guard(self, axis: SampledAxis, at: Coordinate) -> Expr:
         """Whether the edge branch may touch memory at this coordinate."""
-        if axis.edge == Edge.CLAMP:
+        if axis.edge._redirects:
             inside = build.less(0, axis.extent)
         else:
             inside = self._x_guard(at, 1) if axis is self.x else self._guard(axis, axis.contains(at))
@@ -125,9 +125,9 @@ class Access:
 
     def index_checks(self) -> Block:
         """For a checked build: each entry of an index tile is -1 or a row of the tensor."""
-        checks = []
+        checks, is_watched = [], not self.y.edge._redirects and self.y.edge != Edge.UNCHECKED
         for row, _, _, y, x in self.segments:
-            if y.present and x is self.segments[0].x and self.y.edge.rule not in ("clamp", "unchecked"):
+            if y.present and x is self.segments[0].x and is_watched:
                 is_moved = build.any_of(build.elements(*flag) for flag in self.mask[row]) if self.mask else build.TRUE
                 matters = build.all_of([y.present, is_moved, self.row_guard(Coordinate(ZERO))])
                 fine = build.any_of([build.apply("logical_not", matters), build.all_of(self.y.contains(y))])
@@ -143,8 +143,8 @@ class Access:
         whole = self._x_guard(x, 1 if self.padded else width)
         if self.padded or whole == build.TRUE:
             return guarded(whole, self._move(move, segment, 0, width))
-        # With one private segment and nothing to clamp, the interior test has already failed for it.
-        alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._clamps
+        # With one private segment and nothing to redirect, the interior test has already failed for it.
+        alone = len(self.segments) == 1 and x.shift == segment.y.shift == ZERO and not self._redirects
         if alone and width == 1:
             return ()
         elements: Sequence[Statement] = [
@@ -161,12 +161,12 @@ class Access:
         return tuple(elements) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), elements)
 
     @property
-    def _clamps(self) -> bool:
-        return Edge.CLAMP in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
+    def _redirects(self) -> bool:
+        return any(axis.edge._redirects for axis in (self.x, self.y, *(axis for axis, _ in self.outer)))
 
     def _row_start_of(self, y: Coordinate, x_start: Expr, at_edge: bool) -> Expr:
         places = [*self.outer, (self.y, y)]
-        offsets = [axis.offset(axis.clamped(at) if at_edge and axis.edge == Edge.CLAMP else at) for axis, at in places]
+        offsets = [axis.offset(axis.redirected(at) if at_edge and axis.edge._redirects else at) for axis, at in places]
         *terms, own = (term for pair in offsets for term in pair)
         shared = (*terms, x_start)
         if shared not in self._starts:
@@ -179,8 +179,8 @@ class Access:
         self.rec.count_statement()
         x = segment.x.plus(element)
         x_start, x_rest = self._x_offset(x)
-        if by_element and self.x.edge == Edge.CLAMP:
-            x = self.x.clamped(x)
+        if by_element and self.x.edge._redirects:
+            x = self.x.redirected(x)
             x_start, x_rest = ZERO, self._x_offset(x)[0]
         offset = build.add(self._row_start(segment.y, x_start, at_edge), x_rest)
         return self._masked(move, Piece(segment, element, width, offset, x))

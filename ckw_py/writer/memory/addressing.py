@@ -82,7 +82,22 @@ class SampledAxis:
         ends = build.apply("maximum", start, 0), self.extent
         return tuple(build.cast(build.apply("minimum", build.subtract(end, start), count), i32) for end in ends)
 
-    def clamped(self, at: Coordinate) -> Coordinate:
+    def redirected(self, at: Coordinate) -> Coordinate:
+        """Where a load reads, under a rule that redirects it."""
+        if self.edge == Edge.CLAMP:
+            return self._clamped(at)
+        # After the axis comes its mirror image, which under REFLECT lacks both ends.
+        mirrored = {"wrap": ZERO, "symmetric": self.extent, "reflect": build.subtract(self.extent, 2)}[self.edge.rule]
+        period = build.apply("maximum", build.add(self.extent, mirrored), 1)
+        if facts.may_wrap(at.position()):
+            at = at._replace(base=build.apply("remainder", at.base, period))
+        place = build.apply("remainder", at.position(), period)
+        if self.edge == Edge.WRAP:
+            return Coordinate(place)
+        last = build.subtract(period, int(self.edge == Edge.SYMMETRIC))
+        return Coordinate(build.apply("minimum", place, build.subtract(last, place)))
+
+    def _clamped(self, at: Coordinate) -> Coordinate:
         if facts.may_wrap(at.position()):  # A coordinate just past the largest i64 must not come out as the smallest.
             at = at._replace(base=build.apply("maximum", build.apply("minimum", at.base, _FAR), -_FAR))
         last = build.subtract(self.extent, 1)
@@ -101,8 +116,8 @@ class SampledAxis:
         return build.apply("where", joined, build.apply("scale", row, self.stride), apart), ZERO
 
     def for_access(self, rec: Recorder, spans: list[tuple[Coordinate, int]], writing: bool) -> SampledAxis:
-        """The axis as one access sees it: no clamping for writes, and cut short for a grid's short first tile."""
-        axis = replace(self, edge=Edge.SKIP) if writing and self.edge == Edge.CLAMP else self
+        """The axis as one access sees it: no redirecting for writes, and cut short for a grid's short first tile."""
+        axis = replace(self, edge=Edge.SKIP) if writing and self.edge._redirects else self
         overlapping = self.edge == Edge.OVERLAPPING_MIN
         if not spans or not (overlapping or (writing and rec.shifts)):
             return axis

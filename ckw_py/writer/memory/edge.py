@@ -14,11 +14,17 @@ from ckw_py.writer.operand import as_number
 class Edge:
     """The rule for one axis, at both of its ends. Stores outside do nothing, under every rule but UNCHECKED."""
 
-    rule: Literal["fill", "clamp", "skip", "unchecked", "overlapping_min"]
+    rule: Literal["fill", "clamp", "wrap", "reflect", "symmetric", "skip", "unchecked", "overlapping_min"]
     value: Number = 0
 
     CLAMP: ClassVar[Edge]
     """Loads give the nearest element."""
+    WRAP: ClassVar[Edge]
+    """Loads see the axis repeated: b c | a b c | a b."""
+    REFLECT: ClassVar[Edge]
+    """Loads see it mirrored about its end elements: c b | a b c | b a."""
+    SYMMETRIC: ClassVar[Edge]
+    """Loads see it mirrored with its end elements doubled: b a | a b c | c b."""
     SKIP: ClassVar[Edge]
     """A memory helper leaves the variable's elements as they were; other loads give 0."""
     UNCHECKED: ClassVar[Edge]
@@ -34,9 +40,15 @@ class Edge:
             raise AuthorError("a fill value must be a number; for a device value, use ckw.where with sampler.valid")
         return Edge("fill", number)
 
+    @property
+    def _redirects(self) -> bool:
+        """Whether a load outside reads an element inside."""
+        return self.rule in ("clamp", "wrap", "reflect", "symmetric")
+
     def __repr__(self) -> str:
         return f"Edge.fill({self.value!r})" if self.rule == "fill" else f"Edge.{self.rule.upper()}"
 
 
 Edge.CLAMP, Edge.SKIP = Edge("clamp"), Edge("skip")
+Edge.WRAP, Edge.REFLECT, Edge.SYMMETRIC = Edge("wrap"), Edge("reflect"), Edge("symmetric")
 Edge.UNCHECKED, Edge.OVERLAPPING_MIN = Edge("unchecked"), Edge("overlapping_min")

@@ -209,7 +209,7 @@ class TensorSampler(Sampling):
         rec, helper = self.tensor._rec, self._helper("store", tile, origin, step, rows, mask)
         in_bulk: Expr = build.FALSE
         statements: Block = ()
-        clipped = all(axis.edge.rule in ("fill", "skip", "clamp") and not axis.collapsed for axis in self._axes)
+        clipped = all(x.edge not in (Edge.UNCHECKED, Edge.OVERLAPPING_MIN) and not x.collapsed for x in self._axes)
         if self.tensor._memory.space == "global" and clipped and step is rows is mask is None:
             in_bulk, statements = staging.bulk_store(rec, self._region(origin, None), helper._source)
         if not statements:
@@ -266,7 +266,7 @@ class TensorSampler(Sampling):
         return self._from_column(old) if self._indexes_x(step, rows) else old
 
     def valid(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
-        """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
+        """True for the elements of that load which lie inside the tensor, and false for the rest and for padding."""
         if self._indexes_x(step, rows):
             return self._from_column(self._as_column().valid((*self._origin(origin), 0), step=step, rows=rows))
         rec = self.tensor._rec

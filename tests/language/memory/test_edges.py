@@ -272,3 +272,23 @@ def test_collapse(build, joined):
             out=window(flat, (0, -1, 0), flat.shape, constant_values=-1).reshape(shape),
             clamped=window(flat, (0, 2, 0), flat.shape, mode="edge").reshape(shape),
         )
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "symmetric"])
+def test_periodic_rules_are_those_of_numpy_pad(device, mode):
+    w = ckw.KernelWriter("pad")
+    a = w.input("a", ckw.i16, ("M", "N")).sampler(2, edges=getattr(Edge, mode.upper()))
+    out = w.output("out", ckw.i16, (w.dim("M") + 42, w.dim("N") + 42)).sampler(2)
+    at = w.grid(out)
+    out.store(at, a.load(at - (21, 21)))
+    run = device.compile(w.finish())
+    for shape in [(2, 3), (5, 2), (1, 7), (3, 1)]:
+        np.testing.assert_array_equal(run(given := numbered(*shape, dtype=np.int16)), np.pad(given, 21, mode))
+
+
+def test_a_period_holds_past_the_largest_coordinate(probe):
+    x, top = probe.w.private("x", ckw.i32, 3), probe.tile(np.int64(2**63 - 2))
+    x.sampler(3).store(0, probe.tile(np.int32([0, 1, 2])))
+    for edge, period in ((Edge.WRAP, [0, 1, 2]), (Edge.REFLECT, [0, 1, 2, 1]), (Edge.SYMMETRIC, [0, 1, 2, 2, 1, 0])):
+        probe.expect(x.sampler(4, x=edge).load(top), [period[(2**63 - 2 + at) % len(period)] for at in range(4)])
+    probe.check()
