@@ -7,7 +7,7 @@ from benchmarks.samples import KERNELS, SAMPLES
 from ckw_py.testing import check
 
 OTHERS = ["matmul_tensor_cores", "block_linear", "block_layer_norm", "block_attention", "monte_carlo"]
-OTHERS += ["warp", "sparse_matvec", "hash_table", "periodic_stencil"]
+OTHERS += ["warp", "sparse_matvec", "hash_table", "periodic_stencil", "compaction"]
 
 
 @pytest.mark.parametrize("name", [*KERNELS, *OTHERS])

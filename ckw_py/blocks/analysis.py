@@ -43,7 +43,7 @@ def sources(node: Any) -> Iterator[tuple[Node, bool]]:
         if (each, flipped) in seen or 1 in each.matrix:
             continue
         seen.add((each, flipped))
-        if each.op in (*ELEMENTWISE, "transpose", "slice"):
+        if each.op in (*ELEMENTWISE, "transpose", "slice", "scan"):
             pending += [(operand, flipped != (each.op == "transpose")) for operand in each.inputs]
         elif each.op in ("load", "read", "atomic"):
             yield each, flipped
@@ -131,6 +131,8 @@ class Holding(NamedTuple):
     held: frozenset[Node]
     # For each value: the statements that it is worked out for.
     sinks: dict[Node, set[Node]]
+    # The statements that carry a scan from each window to the next, with the axis that their inner loop must take.
+    inner_axes: dict[Node, int]
 
     def is_worth_keeping(self, node: Node) -> bool:
         """Whether several statements use it, and it costs more to work out again than to read."""
@@ -145,7 +147,7 @@ def find_held(program: Program, looped: Collection[Extent]) -> Holding:
             writes.setdefault(_place(each), []).append(each)
     # With each sink: whether an element may go to another position on the way.
     uses: dict[Node, set[tuple[Node, bool]]] = {each: set() for each in program.nodes}
-    held = set()
+    held, inner_axes = set(), dict[Node, int]()
 
     def is_overwritten(read: Node, sink: Node, moved: bool) -> bool:
         loops = set(program.loops_around[sink]) - set(program.loops_around[read])
@@ -163,15 +165,18 @@ def find_held(program: Program, looped: Collection[Extent]) -> Holding:
                 is_sink = not _can_wait(node, [sink for sink, _ in own])
             else:
                 is_sink = any(is_overwritten(node, *use) for use in own)
+        if node.op == "scan":
+            is_sink = not any(each in looped for each in node.matrix) or not _is_carried(node, own, inner_axes)
+            inner_axes[node if is_sink else next(iter(own))[0]] = node.detail[1]
         if is_sink:
             own = {(node, False)}
             held |= {node} if uses[node] else set()
         for at, operand in enumerate(node.operands):
             if isinstance(operand, Node):
                 is_start = node.op == "product" and at == 0
-                stays = node.op in (*ELEMENTWISE, "declare", "assign", "store") or is_start
+                stays = node.op in (*ELEMENTWISE, "declare", "assign", "store", "scan") or is_start
                 uses[operand] |= {(sink, moved or not stays or operand.matrix != node.matrix) for sink, moved in own}
-    return Holding(frozenset(held), {node: {sink for sink, _ in each} for node, each in uses.items()})
+    return Holding(frozenset(held), {node: {sink for sink, _ in each} for node, each in uses.items()}, inner_axes)
 
 
 def _can_wait(reduce: Node, sinks: list[Node]) -> bool:
@@ -180,6 +185,14 @@ def _can_wait(reduce: Node, sinks: list[Node]) -> bool:
     if not is_whole(kept) or len(set(sinks)) != 1 or sinks[0].op == "product":
         return False
     return 1 in (sinks[0].inputs[0] if sinks[0].op == "reduce" else sinks[0]).matrix
+
+
+def _is_carried(scan: Node, uses: set[tuple[Node, bool]], inner_axes: dict[Node, int]) -> bool:
+    """A scan of any length is not stored if its one user takes its windows as they are, and in order."""
+    axis = scan.detail[1]
+    return len(uses) == 1 and all(
+        sink.op in ("store", "scan") and not moved and inner_axes.get(sink, axis) == axis for sink, moved in uses
+    )
 
 
 def _place(node: Node) -> object:
@@ -222,7 +235,7 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
             for extent in (*node.matrix, *node.inputs[0].matrix):
                 ends[extent].add(None)
     # A variable outlives the step whose coordinate would say where it ends.
-    stored = {extent for each in program.having("declare", "reduce") for extent in each.matrix}
+    stored = {extent for each in program.having("declare", "reduce", "scan") for extent in each.matrix}
     found = {extent: end for extent, each in ends.items() if len(each) == 1 and extent != 1 and (end := each.pop())}
     return {extent: end for extent, end in found.items() if end[0] in origins or extent not in stored}
 

@@ -14,9 +14,9 @@ Values have no effect, and are worked out wherever they are needed. After each `
   slice                     x, the first row, the first column
   load, valid               an `Access`. A load is 0 where it is masked off
   read                      ; a `Variable`
-  reduce                    x; its kind, and the axis of x as a matrix
+  reduce, scan              x; its kind, and the axis of x as a matrix
 
-Statements stand in order in a body. So does each read, reduce and load of a tensor that is also written.
+Statements stand in order in a body. So does each read, reduce, scan and load of a tensor that is also written.
 
   declare, assign           x; a `Variable`
   product                   start, left, right; the `Variable` that becomes start + left @ right. No start means itself
@@ -236,7 +236,7 @@ def pruned(program: Program) -> Program:
     for each in statements:
         if each.op in WRITES:
             writes.setdefault(each.detail, []).append(each)
-    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "load")]
+    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "scan", "load")]
     while pending:
         found = [each for each in ancestors(pending, needed) if each not in needed]
         needed.update(found)

@@ -177,6 +177,14 @@ class TileOperators(DeviceValue):
         """The position of the first smallest element, in the manner of `argmax`. NaN counts as the smallest."""
         return self._reduce("argmin", static_axis(axis, len(self.shape)), keepdims)
 
+    def cumsum(self, axis: int) -> Tile:
+        """The running sum along an axis, of the type that `sum` gives."""
+        return self._scan("sum", axis)
+
+    def cumprod(self, axis: int) -> Tile:
+        """The running product, in the manner of `cumsum`."""
+        return self._scan("prod", axis)
+
     def any(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Whether any element is not zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).max(axis, keepdims=keepdims)
@@ -184,6 +192,12 @@ class TileOperators(DeviceValue):
     def all(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Whether no element is zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).min(axis, keepdims=keepdims)
+
+    def _scan(self, kind: str, axis: int) -> Tile:
+        self._rec.check_not_traced("a running sum or product")
+        value = self._read(self._rec)
+        rank = len(value.shape)
+        return Tile(self._rec, self._rec.scan(value, kind, static_axis(axis, rank) + 2 - rank))
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:
         self._rec.check_not_traced("a reduction")

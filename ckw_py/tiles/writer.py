@@ -118,6 +118,10 @@ class TileWriter(ABC):
     def reduce(self, value: Any, kind: str, axis: int | None, keepdims: bool) -> TileValue: ...
 
     @abstractmethod
+    def scan(self, value: Any, kind: str, axis: int) -> TileValue:
+        """Along an axis of the tile as a matrix."""
+
+    @abstractmethod
     def matmul(self, left: Any, right: Any) -> TileValue: ...
 
     @abstractmethod

@@ -1,24 +1,20 @@
 """Reductions over a tile's registers, and across the lanes of a work-group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 
-from ckw_py.dtypes import INTEGER_RANGE, DType, bool_
+from ckw_py.dtypes import INTEGER_RANGE, bool_
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.statements import Store
 from ckw_py.static.layout import Digit, Layout, register_shape
 from ckw_py.tiles.shapes import matrix_shape, reduced_shape
 from ckw_py.tiles.types import reduced_type
-from ckw_py.writer import arithmetic, shuffles, values
+from ckw_py.writer import arithmetic, peers, shuffles, values
 from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
-# Lanes combined between two barriers. Each takes a register, and another for its address.
-_RADIX, _TIGHT_RADIX = 16, 4
-_SCRATCH_ELEMENTS = 1024
-_OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+OPERATIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _ON_BOOLS = {"max": "logical_or", "min": "logical_and"}
 
 
@@ -32,9 +28,9 @@ def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: b
     per_row = len(vectors) // register_shape(value.layout)[0]
     rows = [vectors[start : start + per_row] for start in range(0, len(vectors), per_row)]
     if over_rows:
-        rows = [[_tree(rec, operation, column) for column in zip(*rows, strict=True)]]
+        rows = [[tree(rec, operation, column) for column in zip(*rows, strict=True)]]
     if over_columns:
-        rows = [[_fold_elements(rec, operation, _tree(rec, operation, row))] for row in rows]
+        rows = [[_fold_elements(rec, operation, tree(rec, operation, row))] for row in rows]
 
     row_digits, column_digits = value.layout.row_digits, value.layout.column_digits
     crossed = [digit for digit in row_digits * over_rows + column_digits * over_columns if digit.lane_stride]
@@ -64,37 +60,32 @@ def reduce_over_group(rec: Recorder, value: Value, kind: str) -> Value:
 
 def _prepare(rec: Recorder, value: Value, kind: str) -> tuple[Value, str]:
     value = arithmetic.convert(rec, value, reduced_type(kind, value.dtype))
-    return value, (_ON_BOOLS if value.dtype is bool_ else _OPERATIONS)[kind]
+    return value, (_ON_BOOLS if value.dtype is bool_ else OPERATIONS)[kind]
 
 
-def _tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
+def tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
     """Pairwise, which is both more accurate and more parallel than a chain."""
     if len(terms) == 1:
         return terms[0]
     half = len(terms) // 2
-    return rec.bind(build.apply(operation, _tree(rec, operation, terms[:half]), _tree(rec, operation, terms[half:])))
+    return rec.bind(build.apply(operation, tree(rec, operation, terms[:half]), tree(rec, operation, terms[half:])))
 
 
 def _fold_elements(rec: Recorder, operation: str, vector: Expr) -> Expr:
     while half := vector.width // 2:
-        vector = _tree(rec, operation, [build.elements(vector, 0, half), build.elements(vector, half, half)])
+        vector = tree(rec, operation, [build.elements(vector, 0, half), build.elements(vector, half, half)])
     return vector
 
 
 def _across_lanes(rec: Recorder, operation: str, vectors: list[Expr], digits: list[Digit]) -> list[Expr]:
     if not digits:
         return vectors
-    group = prod(rec.require_group("a reduction across lanes"))
     scalars = [build.elements(*register) for register in values.split(vectors)]
     in_memory = partial(_through_local_memory, rec, operation, scalars, digits)
-    spans: dict[int, None] = {}
-    if scalars[0].dtype.itemsize == 4 and all(n.bit_count() == 1 for digit in digits for n in digit):
-        for width in shuffles.widths(rec):
-            span = max((min(size * stride, width) for size, stride in digits if stride < width), default=0)
-            spans |= {span: None} if span and group % span == 0 else {}
+    spans = peers.shuffle_spans(rec, scalars[0].dtype, digits)
     by_shuffles = partial(_by_shuffles, rec, operation, scalars, digits)
-    results = shuffles.where_possible(rec, scalars, list(spans), by_shuffles, in_memory) if spans else in_memory()
-    if prod(digit.size for digit in digits) == group:
+    results = shuffles.where_possible(rec, scalars, spans, by_shuffles, in_memory) if spans else in_memory()
+    if prod(digit.size for digit in digits) == peers.group_size(rec):
         results = [rec.bind(build.apply("uniform", result)) for result in results]
     return results
 
@@ -104,7 +95,7 @@ def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: lis
     for size, stride in digits:
         while size > 1 and stride < span:
             others = [shuffles.from_peer(rec, scalar, build.index(stride)) for scalar in scalars]
-            scalars = [_tree(rec, operation, pair) for pair in zip(scalars, others, strict=True)]
+            scalars = [tree(rec, operation, pair) for pair in zip(scalars, others, strict=True)]
             size, stride = size // 2, stride * 2
         if size > 1:
             between_sub_groups.append(Digit(size, stride))
@@ -112,37 +103,6 @@ def _by_shuffles(rec: Recorder, operation: str, scalars: list[Expr], digits: lis
 
 
 def _through_local_memory(rec: Recorder, operation: str, scalars: list[Expr], digits: list[Digit]) -> list[Expr]:
-    group, dtype = prod(rec.require_group("a reduction across lanes")), scalars[0].dtype
-    batch = min(len(scalars), max(1, _SCRATCH_ELEMENTS // group))
-    radix = _TIGHT_RADIX if rec.target and rec.target._has_few_registers else _RADIX
-    for digit in (part for whole in digits for part in _radix_steps(whole, radix)):
-        scalars = [
-            total
-            for start in range(0, len(scalars), batch)
-            for total in _exchange(rec, operation, scalars[start : start + batch], digit, group, dtype)
-        ]
+    for digit in (part for whole in digits for part in peers.radix_steps(rec, whole)):
+        scalars = peers.exchange(rec, scalars, digit, partial(tree, rec, operation))
     return scalars
-
-
-def _exchange(rec: Recorder, operation: str, scalars: list[Expr], digit: Digit, group: int, dtype: DType) -> list[Expr]:
-    scratch, one = rec.scratch(dtype, group * len(scalars)), build.index(1)
-    for at, scalar in enumerate(scalars):
-        cell = build.address(scratch, build.add(rec.lane(), at * group))
-        rec.emit(Store(cell, one, build.cast(scalar, cell.dtype)))
-    rec.barrier()
-    first = rec.bind(build.subtract(rec.lane(), build.multiply(rec.lane_digit(*digit), digit.lane_stride)), "peer")
-    totals = []
-    for at in range(len(scalars)):
-        offsets = (build.add(first, at * group + peer * digit.lane_stride) for peer in range(digit.size))
-        loads = [rec.let(build.cast(build.load(build.address(scratch, each), one, 1), dtype)) for each in offsets]
-        totals.append(_tree(rec, operation, loads))
-    rec.barrier()
-    return totals
-
-
-def _radix_steps(digit: Digit, radix: int) -> Iterator[Digit]:
-    size, stride = digit
-    while size > 1:
-        step = next((n for n in (*range(radix, 1, -1), *range(radix, _RADIX)) if size % n == 0), size)
-        yield Digit(step, stride)
-        size, stride = size // step, stride * step

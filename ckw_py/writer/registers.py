@@ -9,7 +9,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir.expr import Symbol
 from ckw_py.static.layout import Layout, fit
 from ckw_py.tiles.types import TileValue, common_type
-from ckw_py.writer import arithmetic, constants, products, reductions, values, variables
+from ckw_py.writer import arithmetic, constants, products, reductions, scans, values, variables
 from ckw_py.writer.arithmetic import Operand
 from ckw_py.writer.memory import relayout, staged_products
 from ckw_py.writer.memory.staged import StagedBlock
@@ -67,6 +67,9 @@ class RegisterWriter(Recorder):
             found = reductions.first_position(self, value, extreme, positions, axis, keepdims)
             return arithmetic.convert(self, found, i64)
         return self._derive(value, lambda x: reductions.reduce(self, x, kind, axis, keepdims))
+
+    def scan(self, value: Value, kind: str, axis: int) -> TileValue:
+        return self._derive(value, lambda x: scans.scan(self, x, kind, axis).running)
 
     def matmul(self, left: Value, right: Value) -> TileValue:
         layout, dtype = products.product_layout(left, right), common_type((left, right))

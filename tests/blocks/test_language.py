@@ -225,3 +225,12 @@ def test_gathers_scatters_and_masked_loads(lowering):
     expected = np.ones((5, 37))
     expected[:, order[:-1]] = tiles[:-1].T
     np.testing.assert_array_equal(lowering.compile(w.finish())(given, order), expected)
+
+
+def test_a_long_running_sum_is_carried_and_keeps_its_digits(lowering):
+    w = ckw.BlockWriter("running")
+    x = w.inout("x", ckw.f32, ("M", "N")).sampler((w.block_sizes("m"), "N"))
+    x.store(at := w.grid(x), x.load(at).cumsum(axis=1))
+    given = np.full((2, 2**16 + 3), 0.1, np.float32)
+    expected = given.cumsum(axis=1, dtype=np.float64)
+    np.testing.assert_allclose(lowering.compile(w.finish())(given), expected, rtol=1e-6)

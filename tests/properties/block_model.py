@@ -72,6 +72,10 @@ class Block(np.ndarray):
         _checked(np.abs(np.asarray(self)).sum(axis))
         return block(np.asarray(self).sum(axis, keepdims=keepdims))
 
+    def cumsum(self, axis):
+        _checked(np.abs(np.asarray(self)).sum(axis))
+        return block(np.asarray(self).cumsum(axis))
+
     def argmax(self, axis, keepdims=False):
         return block(np.asarray(self).argmax(axis, keepdims=keepdims))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 FEATURES = (
     *("shifts", "edges", "indexed", "forms", "types", "transposes", "slices", "positions", "reductions", "products"),
-    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas", "gathers"),
+    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas", "gathers", "scans"),
 )
 _THEMES = (
     *(
@@ -290,6 +290,7 @@ class _Generator:
         if depth:
             ways |= {
                 self.mapped: 6,
+                self.scanned: 6 * (self.has("scans") and is_tile),
                 self.gathered: 4 * self.has("gathers"),
                 self.masked: 5 * (self.has("positions") and is_tile),
                 self.stencil: 2 * (self.has("shifts") and len(shape) == 2 and dtype != "bool_"),
@@ -434,13 +435,22 @@ class _Generator:
             self.values.pop()
             return self.let(f"rint({powers})", shape, "f32")
         if kind == "prod":
-            # Long products of floats are exact only for signs.
-            odd = f"({source} > 2).astype({source.dtype}) * -2 + 1" if source.dtype in _FLOATS else f"{source} | 1"
-            source = self.let(odd, *source[1:3])
+            source = self.odd(source)
         elif kind in ("any", "all"):
             source = self.let(f"{source} {'>' if kind == 'any' else '<'} 2", source.shape, "bool_")
         widens = kind.startswith("arg") or (kind in ("sum", "prod") and source.dtype not in _FLOATS)
         return self.let(f"{source}.{kind}{options}", shape, "i64" if widens else source.dtype)
+
+    def scanned(self, shape, dtype, depth):
+        source, kind = self.exactly(shape, dtype, depth), self.pick("cumsum", "cumsum", "cumprod")
+        source = self.odd(source) if kind == "cumprod" else source
+        result = source.dtype if source.dtype in _FLOATS else "i64"
+        return self.let(f"{source}.{kind}({self.random.randrange(len(shape))})", shape, result)
+
+    def odd(self, source):
+        """Long products of floats are exact only for signs."""
+        odd = f"({source} > 2).astype({source.dtype}) * -2 + 1" if source.dtype in _FLOATS else f"{source} | 1"
+        return self.let(odd, *source[1:3])
 
     def normalised(self, shape, dtype, depth):
         """A block that is used again after its own reduction."""

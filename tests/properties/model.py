@@ -136,6 +136,12 @@ class Tile:
     __neg__, __abs__, __invert__, __matmul__ = map(_elementwise, (np.negative, np.absolute, np.invert, np.matmul))
     sum, prod, max, min, any, all = map(_reduction, (np.sum, np.prod, np.max, np.min, np.any, np.all))
 
+    def cumsum(self, axis):
+        return Tile(self.array.cumsum(axis), self.dtype if self.dtype.kind == "f" else None)
+
+    def cumprod(self, axis):
+        return Tile(self.array.cumprod(axis), self.dtype if self.dtype.kind == "f" else None)
+
     def __index__(self):
         return int(self.array.item())
 

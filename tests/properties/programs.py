@@ -209,7 +209,14 @@ class TileProgram(Arithmetic):
         return self.pick(f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]", f"{a}.T", f"{a}[None]", f"{a}[..., None]")
 
     def reduction(self, a):
-        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@")
+        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@", "scan")
+        if name == "scan":
+            exact = (
+                f"{a}.astype(i8).astype({tile.dtype}).cumsum"
+                if tile.dtype.kind == "f"
+                else f"{a}.{self.pick('cumsum', 'cumprod')}"
+            )
+            return f"{exact}({self.pick(0, -1)})" if tile.shape else a
         options = f"{self.pick(None, *range(len(tile.shape)))}, keepdims={self.pick(False, True)}"
         if name == "@":
             return f"{a}.astype(i16) @ {a}.T.astype(i16)" if len(tile.shape) == 2 else a
@@ -330,6 +337,8 @@ class SamplerProgram(Program):
         elif self.between(0, 2) == 2:
             axis = self.pick(None, *range(len(self.shape)))
             self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).{self.pick('max', 'min', 'sum')}({axis})")
+            if axis is not None:
+                self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).cumsum({axis})")
         return tile
 
     def indices(self, origin):

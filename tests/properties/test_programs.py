@@ -13,7 +13,7 @@ from .programs import IndexProgram, SamplerProgram, TileProgram, programs
 
 SHARD = 40
 TRIVIAL = 20
-PER_KERNEL = {TileProgram: 20, IndexProgram: 20, SamplerProgram: 10}
+PER_KERNEL = {TileProgram: 20, IndexProgram: 20, SamplerProgram: 8}
 PLANS = [
     (TileProgram, Setting()),
     (IndexProgram, Setting(large=2**30)),

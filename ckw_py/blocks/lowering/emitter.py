@@ -160,9 +160,9 @@ class Emitter(ABC):
         with self.loop(start, stop, build.index(size), unroll) as counter:
             yield Span(counter, self.rec.scope)
 
-    def windows(self, frame: Frame, layout: Layout) -> Iterator[Window]:
-        """The inner loop runs the way that the layout's vectors do."""
-        outer = int(runs_down(layout))
+    def windows(self, frame: Frame, layout: Layout, inner: int | None = None) -> Iterator[Window]:
+        """Unless its axis is given, the inner loop runs the way that the layout's vectors do."""
+        outer = int(runs_down(layout)) if inner is None else 1 - inner
         for first in self.spans(frame[outer], layout.shape[outer]):
             for second in self.spans(frame[1 - outer], layout.shape[1 - outer]):
                 yield Window(second, first, layout) if outer else Window(first, second, layout)

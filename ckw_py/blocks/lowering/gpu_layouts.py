@@ -69,7 +69,7 @@ class Layouts:
     def of(self, statement: Node) -> Layout:
         if statement.op in (*WRITES, "read"):
             return self.variables[statement.detail]
-        if statement.op == "reduce":
+        if statement.op in ("reduce", "scan"):
             return self.best_for(statement.inputs[0])
         if statement.op == "load":
             return self.coalescing(statement.matrix, statement)
@@ -120,7 +120,7 @@ class Layouts:
                 home = self.variables.get(node.detail)
             elif node.op == "reduce":
                 home = Window.whole(self.of(node)).without(node.detail[1]).layout
-            elif node.op == "atomic" or (node.op == "load" and node in self._program.loops_around):
+            elif node.op in ("atomic", "scan") or (node.op == "load" and node in self._program.loops_around):
                 home = self.of(node)
             elif node.op == "transpose" and node.inputs[0] in self.homes:
                 home = self.homes[node.inputs[0]].T

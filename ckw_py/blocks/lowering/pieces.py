@@ -15,6 +15,7 @@ from ckw_py.blocks.functions import converted, elementwise
 from ckw_py.blocks.lowering import shortcuts
 from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
+from ckw_py.blocks.lowering.scans import carried_scan
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
 from ckw_py.blocks.program import ELEMENTWISE, Extent, Frame, Node, Program, Variable
 from ckw_py.blocks.schedule import Schedule
@@ -184,6 +185,12 @@ class Evaluator(Emitter):
                     tile = sampler.valid(origin, **options)
             case "reduce":
                 tile = self.reduced(node, own)
+            case "scan":
+                terms, (kind, axis) = (
+                    self.whole_piece(node.inputs[0], window, flipped, node.inputs[0].dtype),
+                    node.detail,
+                )
+                return carried_scan(self, terms, kind, axis ^ flipped, window.spans[axis ^ flipped])
             case "indices":
                 axis = int(node.matrix[0] == 1)
                 self.require(build.apply("less_equal", self.length(node.matrix[axis]), 2**31), "w.indices are i32")

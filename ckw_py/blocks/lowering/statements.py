@@ -108,8 +108,8 @@ class Lowering(Evaluator):
     def _assign(self, statement: Node) -> None:
         self.fill(self.holders[statement.detail], statement.matrix, statement.operands[0], self.layout_for(statement))
 
-    def fill(self, holder: Holder, frame: Frame, value: Any, layout: Layout) -> None:
-        for window in self.windows(frame, layout):
+    def fill(self, holder: Holder, frame: Frame, value: Any, layout: Layout, inner: int | None = None) -> None:
+        for window in self.windows(frame, layout, inner):
             holder.write(window, self.piece(value, window))
 
     def _product(self, statement: Node) -> None:
@@ -126,8 +126,10 @@ class Lowering(Evaluator):
         if statement in self.holding.held:
             layout = self.layout_for(statement)
             holder = self.holder(statement.dtype, statement.matrix, layout, statement)
-            self.fill(holder, statement.matrix, statement, layout)
+            self.fill(holder, statement.matrix, statement, layout, self.holding.inner_axes.get(statement))
             self.holders[statement] = InRegisters(self, holder.tile[...]) if isinstance(holder, InRegisters) else holder
+
+    _scan = _load
 
     # Memory
 
@@ -145,7 +147,7 @@ class Lowering(Evaluator):
         with ExitStack() as stack:
             if split and split.extent is not None and split.extent not in statement.matrix:
                 stack.enter_context(self.branch(build.apply("equal", self.part, 0)))
-            for window in self.windows(statement.matrix, layout):
+            for window in self.windows(statement.matrix, layout, self.holding.inner_axes.get(statement)):
                 stored = window.T if turned else window
                 tile = self.stored_piece(statement, stored, turned)
                 by_element = access.sampler.by_element

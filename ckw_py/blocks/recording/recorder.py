@@ -277,6 +277,12 @@ class BlockRecorder(Recorder):
             value = self.reading(None, "reduce", reduced_type(kind, value.dtype), frame, value, detail=(kind, each))
         return self.with_shape(value, shape)
 
+    def scan(self, value: Node, kind: str, axis: int) -> Node:
+        dtype = reduced_type(kind, value.dtype)
+        if value.matrix[axis] == 1:
+            return self.convert(value, dtype)
+        return self.reading(None, "scan", dtype, value.shape, value, detail=(kind, axis))
+
     # Variables and products
 
     def variable(self, first: Any, dtype: DType | None = None, shape: Shape | None = None) -> Node:

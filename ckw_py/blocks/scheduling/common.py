@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 def main_shape(work: Workload) -> Shape:
     program, ways = work.program, dict[Frame, None]()
-    for node in program.having("store", "atomic", "reduce", "assign", "declare"):
+    for node in program.having("store", "atomic", "reduce", "scan", "assign", "declare"):
         values = [node.access.value] if node.op in ("store", "atomic") else list(node.inputs)
         frame = values[0].matrix if node.op == "reduce" else node.matrix
         turns = [
@@ -153,7 +153,7 @@ def split_if_few(
     held = find_held(program, looped).held
     unsplit = [
         *held,
-        *program.having("declare", "slice"),
+        *program.having("declare", "slice", "scan"),
         *(x for each in program.having("slice", "product") for x in each.inputs),
     ]
     for extent in sorted(looped, key=lambda each: (-work.length(each, sizes), program.extents.index(each))):

@@ -159,6 +159,7 @@ MISTAKES = [
     ("a string", lambda w, s: w.prelude(None)),
     ("a seed or a counter", lambda w, s: ckw.random.uniform(1, s.tile)),
     ("a seed or a counter", lambda w, s: ckw.random.normal(2**64, s.n)),
+    ("no axis 2", lambda w, s: s.tile.cumsum(2)),
     ("pass x=", lambda w, s: w.raw("$x;")),
     ("take a row", lambda w, s: w.raw("$x;", x=s.tile)),
     ("a string", lambda w, s: w.raw(["a;", "b;"])),
