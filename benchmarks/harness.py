@@ -134,8 +134,7 @@ class Bench:
         allowed = 0 if is_integer else _allowed_error(result.dtype, exact)
         if not errors[OURS] <= allowed:
             raise SystemExit(f"{work}: our result is wrong, with a relative error of {errors[OURS]:.2e}")
-        # OpenBLAS's threads spin for a tenth of a second after their last call.
-        seconds = race({OURS: Contender(self.opencl, ours), **peers}, self.rounds, rest=0.03 if self.on_gpu else 0.2)
+        seconds = race({OURS: Contender(self.opencl, ours), **peers}, self.rounds, rest=0.03 if self.on_gpu else 0.01)
         first = next(iter(peers))
         return Row(work, seconds, errors, first, seconds[first] / seconds[OURS], goal, amount, unit, paths)
 

@@ -13,7 +13,7 @@ import pyopencl.array
 import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
-_MOST_CALLS = 200
+_MOST_CALLS, _MOST_RESTS = 200, 30
 MOST_SETS = 16
 
 
@@ -105,15 +105,23 @@ def race(contenders: dict[str, Contender], rounds: int, rest: float) -> dict[str
     """Each contender's median seconds for a call.
 
     On a GPU a batch is queued while the card is held busy, so the time is the card's and not Python's.
-    `rest` seconds pass before each batch, for a GPU to cool and for a CPU's spinning threads to sleep.
+    `rest` seconds pass before each batch, for a GPU to cool, and then as long as a peer's threads still spin.
     """
     batches = {name: _size_batch(contender) for name, contender in contenders.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            time.sleep(rest)
+            _wait_until_idle(rest)
             times[name].append(_time_batch(contender, *batches[name]))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def _wait_until_idle(rest: float) -> None:
+    for _ in range(_MOST_RESTS):
+        start = time.process_time()
+        time.sleep(rest)
+        if time.process_time() - start < rest / 4:
+            return
 
 
 def _time_batch(contender: Contender, calls: int, host_seconds: float) -> float:

@@ -46,9 +46,12 @@ class Band(NamedTuple):
 
     def holds(self, case: Case) -> bool:
         result = case.pytorch(*_placeholders(case))
-        elements = result.numel() + sum(map(math.prod, case.shapes))
+        inputs = sum(map(math.prod, case.shapes))
+        # A gather reads only what it takes.
+        elements = result.numel() + (min(inputs, result.numel()) if case.index_limit else inputs)
         amounts = list(zip((case.multiply_adds, elements), self, strict=True))
-        return any(n >= low for n, (low, _) in amounts) and all(n <= high for n, (_, high) in amounts)
+        is_enough = any(n >= low for n, (low, _) in amounts)
+        return is_enough and inputs <= self.elements[1] and all(n <= high for n, (_, high) in amounts)
 
 
 ON_GPU, ON_CPU = Band((2e8, 1e11), (2e6, 1.5e8)), Band((2e7, 2e9), (1e6, 4e7))

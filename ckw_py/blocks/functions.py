@@ -60,7 +60,8 @@ class Function:
     def _find_floats(self) -> Iterator[tuple[tuple[Node, int], tuple[DType, float]]]:
         """Those whose type a tile of data decides. A constant power may be a product or a root."""
         for node in self._nodes:
-            operands = node.operands[node.detail == "where" :]
+            if float not in map(type, operands := node.operands[node.detail == "where" :]):
+                continue
             has_data = any(isinstance(each, Node) and not each.formula for each in operands)
             if node.op == "map" and has_data and node.detail != "power" and not node.detail.startswith("logical"):
                 for at, each in enumerate(operands, len(node.operands) - len(operands)):

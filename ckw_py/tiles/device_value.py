@@ -69,7 +69,7 @@ class DeviceValue:
                 f"this value was made in the block at {self._scope.location}, which has ended; to carry a value "
                 "out, make a w.var before the block and assign to it with `var[...] = value`"
             )
-        if not self._is_named:
+        if not self._is_named and not rec.elementwise_function:
             self._adopt_authors_name()
         return self._value
 

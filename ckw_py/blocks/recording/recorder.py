@@ -31,12 +31,17 @@ from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.registers import RegisterWriter
 from ckw_py.writer.values import Value
 
+# Of elementwise operations on data. An operator's function is recorded on every call, so this must be quick.
+_result_types: dict[object, DType] = {}
+_MOST_RESULT_TYPES = 4096
+
 
 class BlockRecorder(Recorder):
     """Each operation is also done on one element by `host`, which so gives its type, its errors and its formula."""
 
     def __init__(self) -> None:
         super().__init__(None)
+        self._entry = author_location()
         self.host = RegisterWriter(None)
         self.declarations = Declarations(self.host)
         self.grid: list[GridAxis] | None = None
@@ -57,7 +62,7 @@ class BlockRecorder(Recorder):
         self.check_usable()
         self.count_statement()
         fields.setdefault("loaded", any(each.loaded for each in operands if isinstance(each, Node)))
-        fields.setdefault("location", author_location())
+        fields.setdefault("location", self._entry if self.elementwise_function else author_location())
         fields.setdefault("depth", sum(1 for _ in self.scope.chain()) - 1)
         return Node(dtype, shape, op, operands, detail, **fields)
 
@@ -202,7 +207,16 @@ class BlockRecorder(Recorder):
     # Tiles
 
     def apply(self, name: str, *operands: Any) -> Node:
-        return self.elementwise("map", name, lambda *each: self.host.apply(name, *each), *operands)
+        nodes = [each for each in operands if isinstance(each, Node)]
+        # Only an integer's value can change the type, or be refused.
+        key = name, *(x.dtype if isinstance(x, Node) else float if type(x) is float else (type(x), x) for x in operands)
+        is_data = not all(each.formula for each in nodes)
+        if is_data and (dtype := _result_types.get(key)):
+            return self.value("map", dtype, broadcast_shape([each.shape for each in nodes]), *operands, detail=name)
+        node = self.elementwise("map", name, lambda *each: self.host.apply(name, *each), *operands)
+        if is_data and len(_result_types) < _MOST_RESULT_TYPES:
+            _result_types[key] = node.dtype
+        return node
 
     def astype(self, value: Node, dtype: DType, saturate: bool) -> Node:
         return self.elementwise("astype", bool(saturate), lambda x: self.host.astype(x, dtype, saturate), value)
