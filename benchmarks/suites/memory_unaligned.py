@@ -1,4 +1,4 @@
-"""The memory-bound operators on rows of 4099: beside a copy, PyTorch and torch.compile on a GPU, or else NumPy."""
+"""The memory-bound operators on rows of 4099: beside a copy, PyTorch and torch.compile on a GPU, or else the fastest."""
 
 from collections.abc import Iterator
 
@@ -11,5 +11,5 @@ def run(bench: Bench) -> Iterator[Row]:
     if bench.on_gpu:
         cases = [Case(work, dtype, (32768, 4099), "0.80") for dtype in (ckw.f32, ckw.f16) for work in WORKS]
     else:
-        cases = [Case(name, ckw.f32, (4096, 4099), "3") for name, work in WORKS.items() if work.numpy]
+        cases = [Case(name, ckw.f32, (4096, 4099), "1") for name, work in WORKS.items() if work.numpy]
     yield from compare(bench, cases, compiled=bench.on_gpu)

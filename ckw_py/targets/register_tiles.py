@@ -8,7 +8,7 @@ def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tupl
     """The accumulators of a product's innermost loop, for a block of this shape."""
     vector = max(target.vector_bytes // max(dtype.itemsize, 4), 1)
     if rows == 1:
-        return 1, 8 * vector
+        return 1, min(-(-max(columns, 1) // vector), 8) * vector
     if columns <= vector // 2:
         return 8, 1 << max(columns - 1, 0).bit_length()
     # AVX-512 has 32 registers. Elsewhere twelve accumulators fill sixteen: as 6 rows of 2, LLVM 14 spills them.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from memory_bound import kernels_of, planned_for
 from test_attention import assert_close, operands
+from test_convolution import convolved
 from test_matmul import exact, integers
 
 import ckw_py as ckw
@@ -51,6 +52,12 @@ def test_many_small_products(device, target, dtype, turned):
             b = integers((101, n, k), dtype).swapaxes(1, 2) if turned else integers((101, k, n), dtype)
             assert_product(device, integers((101, m, k), dtype), b, np.int32 if dtype is np.int8 else None)
     assert [each.name for each in kernels_of(plans)] == ["small_matmul"]
+
+
+def test_a_convolution_of_few_pixels(device):
+    x, w, bias = integers((2, 3, 4, 130), np.float32), integers((121, 3, 3, 130), np.float32), np.float32(range(121))
+    result = ops.conv2d(x, w, bias, stride=(1, 2), padding=1, device=device)
+    np.testing.assert_array_equal(result, convolved(x, w, stride=(1, 2), padding=1) + bias)
 
 
 def test_the_ends_of_eight_bits_are_exact(device):

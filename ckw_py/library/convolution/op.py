@@ -10,8 +10,8 @@ from ckw_py.library import limits
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.convolution import schedules
 from ckw_py.library.convolution.kernels.windows import Pair
-from ckw_py.library.convolution.schedules import Convolution
 from ckw_py.library.convolution.window import Window, check_feature_maps
+from ckw_py.library.convolution.work import Convolution
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.matmul.op import product_results, product_setting
 from ckw_py.library.op import Op, TensorType

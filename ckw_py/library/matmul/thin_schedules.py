@@ -18,8 +18,8 @@ from ckw_py.targets.target import Target
 _MOST_VECTORS = 4
 # Of the larger factor. With fewer, any kernel takes less time than its launch, and one build is better than two.
 _LEAST_ELEMENTS = 2**12
-# On a CPU, fewer rows than this do not pay for a launch that packs `b`, unless that stays in the cache.
-_FEW_ROWS, _CACHED_ELEMENTS = 128, 2**17
+# On a CPU, so few rows do not pay for a launch that packs a `b` of so many elements for each of them.
+_FEW_ROWS, _ELEMENTS_PER_ROW = 128, 2**13
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # On a GPU: the rows, columns and terms that a work-item takes of one.
@@ -59,11 +59,16 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
         # A phone's own kernel has tiles of one row, and needs no local memory.
         is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
         return partial(_matvec, short) if min(rows, columns) <= _MOST_VECTORS and not is_served else None
-    is_packing_cheap = work.b.is_constant or rows > _FEW_ROWS or columns * inner <= _CACHED_ELEMENTS
-    if is_packing_cheap and min(rows, columns) > _MOST_VECTORS:
+    if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
         return None
     # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
     return partial(_in_chosen_blocks, short if short.b.has_contiguous_rows or 1 in (rows, columns) else short.T)
+
+
+def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:
+    """On a CPU, for a right factor with that many `elements` in each matrix."""
+    is_large = capacity(elements) > _ELEMENTS_PER_ROW * max(capacity(rows), 16)
+    return not weights.is_constant and capacity(rows) <= _FEW_ROWS and is_large
 
 
 def _is_small(target: Target, work: Product) -> bool:

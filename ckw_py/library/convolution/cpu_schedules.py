@@ -1,0 +1,114 @@
+"""Convolution on a CPU, where it is neither depthwise nor just a matmul."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from ckw_py.library.arrays import Array, merged
+from ckw_py.library.convolution import blockings as conv_blockings
+from ckw_py.library.convolution.kernels import conv_cpu
+from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.work import (
+    Convolution,
+    in_rows,
+    moved,
+    padded_copy,
+)
+from ckw_py.library.matmul import schedules as matmul_schedules
+from ckw_py.library.matmul import thin_schedules
+from ckw_py.library.matmul.binding import bind_result
+from ckw_py.library.matmul.kernels import matmul_cpu
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.sizes import capacity, surely_multiple
+
+# Register tiles in a CPU's block, where that takes every group.
+_TILES_OF_ALL_GROUPS = 4
+# Past this many elements, packed weights are not padded to the width of the usual register tile.
+_LARGE_PANELS = 2**24
+
+
+def convolve(planner: Planner, work: Convolution) -> None:
+    work = moved(work, *prepared_input(planner, work, work.window.before, work.reach))
+    planner.prefer(_as_thin_product(work), partial(_in_panels, work))
+
+
+def _as_thin_product(work: Convolution) -> Callable[[Planner], None] | None:
+    """With few pixels, copying their windows into rows costs less than packing the weights."""
+    (groups, *_, outputs), count = work.c.shape, prod(work.c.shape[1:4])
+    if groups > 1 or not work.stays_inside or not thin_schedules.is_packing_dear(work.w, count, outputs * work.terms):
+        return None
+    weights, arrays = work.w.take([3, 1, 2, 4]).reshaped((outputs, work.terms)), in_rows(work, [work.c])
+    if not weights or not arrays:
+        return None
+
+    def multiply(planner: Planner) -> None:
+        windows = _taps_of_each_pixel(work).take([1, 2, 3, 4, 5, 6])
+        planner.map(copy := planner.temporary("windows", windows.dtype, windows.shape), windows)
+        a = Array.fresh(copy.name, copy.dtype, (count, work.terms))
+        matmul_schedules.multiply(planner, a, weights.T, arrays[0], arrays[1:], work.dtype, work.result)
+
+    return multiply
+
+
+def _in_panels(work: Convolution, planner: Planner) -> None:
+    others = matmul_schedules.cpu_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
+    default = conv_blockings.for_cpu(planner.target, work.accumulator_type, capacity(work.w.shape[3]))
+    blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
+    groups, height, width, outputs, channels = work.w.shape
+    if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
+        blocking = blocking.narrowed(outputs)
+    if together := work.has_narrow_groups:
+        blocking = replace(blocking, tiles_down=min(blocking.tiles_down, _TILES_OF_ALL_GROUPS))
+    shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
+    panels = planner.temporary("panels", work.accumulator_type, shape)
+    # Weights that lie as usual are packed as one matrix for each group, and any others tap by tap.
+    source, packed = merged([work.w, panels.take([0, 2, 3, 1, 4])], (1, 2, 4))
+    if len(source.shape) == 1:
+        source = work.w._replace(
+            shape=(groups, outputs, *source.shape), strides=(*work.w.strides[::3], *source.strides)
+        )
+        packed = Array.fresh(panels.name, panels.dtype, (*shape[:2], *packed.shape, shape[-1]))
+    else:
+        source, packed = work.w, panels.take([0, 2, 3, 1, 4, 5])
+    transposed = source.has_contiguous_rows
+    pack = recorded(matmul_cpu.pack_panels, source.dtype, packed.dtype, len(source.shape) - 2, shape[-1], transposed)
+    planner.run(pack, source=source if transposed else source.T, panels=packed)
+    result, bindings = bind_result(work.result, work.c, list(work.extras))
+    x, scalars = work.x, work.window.placement | work.window.strides
+    if work.stays_inside:
+        x, scalars = _taps_of_each_pixel(work), {}
+        panels = Array.fresh(panels.name, panels.dtype, (*shape[:2], *x.shape[4:], shape[-1]))
+    step = next(n for n in range(blocking.unroll, 0, -1) if surely_multiple(x.shape[-1], n))
+    settings = replace(blocking, unroll=step), not scalars, outputs % blocking.columns == 0, work.is_long, together
+    kernel = recorded(conv_cpu.convolution, work.accumulator_type, result, *settings)
+    planner.run(kernel, x=x, panels=panels, **bindings, **scalars)
+
+
+def _taps_of_each_pixel(work: Convolution) -> Array:
+    """A view of the feature maps whose windows overlap. Where a row of a window has no gap, it is one wide tap."""
+    x, window = work.x, work.window
+    for axis, before in enumerate(window.before, 2):
+        x = x.part(axis, -before, x.shape[axis])
+    steps, gaps = (
+        [n * stride for n, stride in zip(each, x.strides[2:4], strict=True)]
+        for each in (window.stride, window.dilation)
+    )
+    taps = (work.size[0], 1, work.size[1] * x.shape[4]) if gaps[1] == x.shape[4] else (*work.size, x.shape[4])
+    return x._replace(shape=(*x.shape[:2], *work.c.shape[2:4], *taps), strides=(*x.strides[:2], *steps, *gaps, 1))
+
+
+def prepared_input(planner: Planner, work: Convolution, before: Pair, pixels: Pair) -> tuple[Array, Pair]:
+    """The feature maps in the accumulator's type, with their padding if that is cheap; and where they now start."""
+    x = work.x
+    inside = all(before[n] <= 0 and pixels[n] - before[n] <= x.shape[2 + n] for n in (0, 1))
+    if not inside and x.shape[4] and work.can_afford(pixels, x.shape[4]):
+        if not work.has_narrow_groups:
+            return padded_copy(planner, x, work.accumulator_type, before, pixels, x.shape[4]), before
+        groups, *_, channels = x.shape
+        x = x._replace(shape=(1, *x.shape[1:4], groups * channels))
+        x = padded_copy(planner, x, work.accumulator_type, before, pixels, groups * channels)
+        return x._replace(shape=(groups, *x.shape[1:4], channels), strides=(channels, *x.strides[1:])), before
+    return (
+        x if x.dtype is work.accumulator_type and x.has_contiguous_rows else planner.copy(x, work.accumulator_type)
+    ), (0, 0)
