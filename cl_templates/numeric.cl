@@ -216,9 +216,9 @@ static inline $R $NAME($T x) {
     return ($R)($HALF(x.lo), $HALF(x.hi));
 }
 
-//: by_halves_of_2
-static inline $R $NAME($T x, $T y) {
-    return ($R)($HALF(x.lo, y.lo), $HALF(x.hi, y.hi));
+//: by_parts
+static inline $T $NAME($PARAMETERS) {
+    return ($T)($PARTS);
 }
 
 //: atomic

@@ -6,7 +6,7 @@ from math import prod
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.ir.statements import Call
-from ckw_py.opencl.syntax import literal, type_name, width_suffix
+from ckw_py.opencl.syntax import literal, swizzle, type_name, width_suffix
 from ckw_py.targets.target import Target
 from ckw_py.templates import templates, wrapped
 
@@ -67,10 +67,14 @@ class Preamble:
         """A helper for vectors that calls the function `scalar` on each element."""
         if width == 1:
             return scalar
-        vector, by_half = type_name(dtype, width), self.by_elements(name, scalar, dtype, width // 2, arity)
-        return self.define(
-            "by_halves" + "_of_2" * (arity == 2), f"{name}_{vector}", dtype, width, R=vector, HALF=by_half
-        )
+        vector, operands = type_name(dtype, width), "xy"[:arity]
+        if self._target.vector_swizzles:
+            function, parts = self.by_elements(name, scalar, dtype, width // 2, arity), [".lo", ".hi"]
+        else:
+            function, parts = scalar, [swizzle(element, 1) for element in range(width)]
+        calls = [f"{function}({', '.join(operand + part for operand in operands)})" for part in parts]
+        parameters = ", ".join(f"{vector} {operand}" for operand in operands)
+        return self.define("by_parts", f"{name}_{vector}", dtype, width, PARAMETERS=parameters, PARTS=", ".join(calls))
 
     def one_instruction(self, operation: str, arity: int, width: int) -> str | None:
         if not (instruction := self._capabilities.single_instructions.get(operation)):

@@ -35,6 +35,18 @@ def test_joined_and_sliced_vectors_are_no_fault(oclgrind, dtype):
     check(w.finish(), lambda x: np.roll(x, 8, axis=1), device=oclgrind)
 
 
+@pytest.mark.parametrize("width", [4, 16])
+def test_a_helper_that_goes_element_by_element_is_no_fault(oclgrind, width):
+    w = ckw.KernelWriter("remainder")
+    x, y = (w.input(name, ckw.f64, ("M", width)).sampler(width) for name in "xy")
+    out = w.output("out", ckw.f64, ("M", width)).sampler(width)
+    origin = w.grid(out)
+    out.store(origin, x.load(origin) % y.load(origin))
+    left = np.arange(-width, width, dtype=np.float64).reshape(2, width) * 7.5
+    right = np.arange(1.0, 2 * width + 1).reshape(2, width)
+    np.testing.assert_array_equal(oclgrind.compile(w.finish())(left, right), left % right)
+
+
 def test_atomics_on_a_filled_output_are_no_fault(oclgrind):
     w = ckw.KernelWriter("histogram")
     x, counts = w.input("x", ckw.u8, "N").sampler(), w.output("counts", ckw.i32, "bins", init=0).sampler()
