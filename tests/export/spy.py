@@ -43,6 +43,10 @@ WRAP(cl_int, clBuildProgram, cl_program p, cl_uint n, const cl_device_id *d, con
     strcpy(last_options, options);
     return __real_clBuildProgram(p, n, d, options, notify, data);
 }
+/* Tests ask a kernel for its program, which Intel's runtime disowns once it has been released. */
+WRAP(cl_kernel, clCreateKernel, cl_program p, const char *name, cl_int *e) {
+    return clRetainProgram(p), __real_clCreateKernel(p, name, e);
+}
 WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue q, cl_kernel k, cl_uint n, const size_t *o, const size_t *items,
      const size_t *group, cl_uint count, const cl_event *after, cl_event *event) {
     last_kernel = k;
@@ -64,7 +68,7 @@ WRAP(cl_int, clReleaseMemObject, cl_mem memory) { return buffers_alive--, __real
 WRAP(cl_int, clFlush, cl_command_queue q) { return __real_clFlush(last_flushed = q); }
 """
 WRAPPED = "clGetDeviceInfo clGetPlatformInfo clCreateProgramWithSource clBuildProgram clEnqueueNDRangeKernel clFlush"
-WRAPPED += " clSetKernelArg clCreateBuffer clReleaseMemObject"
+WRAPPED += " clCreateKernel clSetKernelArg clCreateBuffer clReleaseMemObject"
 
 
 class _Answer(ctypes.Structure):
