@@ -1,4 +1,5 @@
-// Chooses a work-group as launching/limits.py does, and rounds a launch up to whole groups.
+// Chooses a work-group as launching/limits.py does for the usual size of sub-group, on which no result depends, and
+// rounds a launch up to whole groups.
 
 //: groups
 /* ---- Work-groups ---- */

@@ -50,7 +50,9 @@ def launchers(request, device, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Function, "__init__", remember)
-        run = emitting_for(device, kind=kind, compute_units=units).compile(export.load(manifest))
+        # C takes every GPU's sub-groups to have the usual size.
+        posing = emitting_for(device, kind=kind, compute_units=units, sub_group_size=ckw.Target.sub_group_size)
+        run = posing.compile(export.load(manifest))
         yield library, run, buffers, sources
     library.release()
 
