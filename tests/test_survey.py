@@ -20,6 +20,7 @@ from ckw_py.cli.survey.workloads import Example, Workload
 from ckw_py.library.arrays import Array
 from ckw_py.library.matmul.op import Matmul
 from ckw_py.ops import tuned
+from ckw_py.runtime.driver import discovery
 
 RELEASED = Path(__file__).with_name("tuning-v1.json")
 
@@ -47,7 +48,7 @@ def made_by(make, *lengths):
 @pytest.fixture
 def survey(tmp_path, monkeypatch, device):
     """Runs the command on a copy of a released tuning file, and gives its status and the file's checks."""
-    monkeypatch.setenv("CKW_DEVICE", device.queue.device.name.strip())
+    monkeypatch.setenv("CKW_DEVICE", discovery.label(device.queue.device))
     file = Path(shutil.copy(RELEASED, tmp_path / "survey.json"))
 
     def run(work, *options):
