@@ -8,7 +8,7 @@ import ckw_py as ckw
 from .harness import MARGIN, X_MARGIN, numbered
 
 
-def test_scalars_of_every_type(build):
+def test_scalars_of_every_type(build, device):
     values = {
         ckw.bool_: True,
         ckw.i8: -128,
@@ -18,7 +18,7 @@ def test_scalars_of_every_type(build):
         ckw.i64: -(2**63),
         ckw.u64: 2**64 - 1,
     }
-    values |= {ckw.f16: 0.1, ckw.bf16: 0.1, ckw.f32: -0.0, ckw.f64: 0.1}
+    values |= {ckw.f16: 0.1, ckw.bf16: 0.1, ckw.f32: -0.0} | ({ckw.f64: 0.1} if device.target.fp64 else {})
     w = ckw.KernelWriter("scalars")
     w.launch(1)
     for dtype in values:

@@ -70,7 +70,7 @@ def test_functions(probe):
     probe.check()
 
 
-def test_casts(probe):
+def test_casts(probe, device):
     a = np.float32([-300.7, -1.5, 2.9, 70000])
     x = probe.tile(a)
     for dtype in INTEGERS:
@@ -80,7 +80,8 @@ def test_casts(probe):
     probe.expect(x.astype(ckw.bf16), a.astype(ml_dtypes.bfloat16))
     probe.expect(x.astype(ckw.f16), np.float16([-300.7, -1.5, 2.9, np.inf]))
     probe.expect(x.astype(ckw.f16, saturate=True), np.float16([-300.7, -1.5, 2.9, 65504]))
-    probe.expect(x.astype(ckw.f64) * 0.1, np.float64(a) * 0.1)
+    if device.target.fp64:
+        probe.expect(x.astype(ckw.f64) * 0.1, np.float64(a) * 0.1)
     probe.expect(x.view(ckw.u32), a.view(np.uint32))
     probe.check()
 

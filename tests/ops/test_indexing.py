@@ -37,7 +37,8 @@ def test_pad_takes_each_value_exactly_with_one_kernel(device):
         padded = ops.pad(x, (1, 2), fill=value, device=device)
         assert padded.tobytes() == np.pad(x, (1, 2), constant_values=value).tobytes()
     with planned_for(None) as plans:
-        for size in (20, 33, 1000):
+        # A GPU's schedule depends on the size and on the alignment of rows, so these are alike in both.
+        for size in (1000, 1008, 1036):
             ops.pad(normal((size, size)), size // 7, fill=size, device=device)
     assert len(kernels_of(plans)) == 1
 

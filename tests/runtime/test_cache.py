@@ -121,7 +121,9 @@ def test_killed_process_leaves_nothing_for_good(start_python, run_python, child,
 def test_nowhere_to_keep_a_cache(run_python, child, tmp_path):
     # Nothing can be made below a file, even by root.
     blocked = Path(shutil.copy(__file__, tmp_path)) / "cache"
-    assert run_python("shift()", **child, CKW_CACHE_DIR=blocked, XDG_CACHE_HOME=blocked) == ""
+    # Mesa would complain about a cache of its own.
+    quiet = child | {"MESA_SHADER_CACHE_DISABLE": "true"}
+    assert run_python("shift()", **quiet, CKW_CACHE_DIR=blocked, XDG_CACHE_HOME=blocked) == ""
 
 
 @pytest.fixture

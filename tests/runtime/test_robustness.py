@@ -117,7 +117,8 @@ def test_private_data_past_the_usual_stack(device):
     try:
         assert (device.compile(large_tiles_across_a_barrier(32, 1024))(x) == x + 1).all()
     except ckw.LimitError as error:
-        assert "group" in str(error)
+        if "group" not in str(error):
+            raise
 
 
 def test_private_data_past_a_targets_stack(device):

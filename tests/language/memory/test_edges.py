@@ -93,7 +93,7 @@ def test_static_extents(build):
     build(w).check(given, **expected)
 
 
-def test_every_type_has_leftovers_and_a_fill(build):
+def test_every_type_has_leftovers_and_a_fill(build, device):
     fills = {
         ckw.bool_: True,
         ckw.i8: -128,
@@ -101,8 +101,7 @@ def test_every_type_has_leftovers_and_a_fill(build):
         ckw.u64: 2**64 - 1,
         ckw.f16: -0.1,
         ckw.bf16: 0.1,
-        ckw.f64: 0.1,
-    }
+    } | ({ckw.f64: 0.1} if device.target.fp64 else {})
     w = ckw.KernelWriter("types")
     inputs = [w.input(f"a_{dtype}", dtype, "N").sampler(8, x=Edge.fill(fill)) for dtype, fill in fills.items()]
     at = w.grid(inputs[0])
