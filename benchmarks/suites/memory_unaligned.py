@@ -1,4 +1,4 @@
-"""The memory-bound operators on rows of 4099: beside a copy, PyTorch and torch.compile on a GPU, or else the fastest."""
+"""The memory-bound operators on rows of 4099: beside a copy and PyTorch on a GPU, or else the fastest peer."""
 
 from collections.abc import Iterator
 
