@@ -113,6 +113,13 @@ class Planner:
         self.map(copy, array)
         return copy
 
+    def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
+        """The same elements in C order, by way of a copy if strides cannot express that."""
+        if (view := array.reshaped(shape)) is None:
+            self.map(copy := self.temporary("in_order", array.dtype, array.shape), array)
+            return self.reshaped(copy, shape)
+        return view
+
     def map(self, out: Array, *arrays: Array, fusion: Fusion | None = None) -> None:
         """out = fusion(*arrays), in one kernel. The arrays broadcast to `out`; with no fusion, the one is converted."""
         every = [out, *(each.broadcast_to(out.shape) for each in arrays)]

@@ -10,8 +10,9 @@ from ckw_py.ops._elementwise import cast, copy, elementwise, transpose
 from ckw_py.ops._indexing import concat, gather, pad
 from ckw_py.ops._matmul import matmul, quantised_matmul
 from ckw_py.ops._normalising import layer_norm, rms_norm, softmax
+from ckw_py.ops._ordering import argsort, sort, topk
 from ckw_py.ops._quantise import dequantise, quantise
-from ckw_py.ops._reductions import argmax, argmin, max, mean, min, prod, sum
+from ckw_py.ops._reductions import argmax, argmin, cumsum, max, mean, min, prod, sum
 from ckw_py.ops._resize import resize
 from ckw_py.ops.quantised_weights import QuantisedWeights
 
@@ -19,6 +20,7 @@ __all__ = [
     "QuantisedWeights",
     "argmax",
     "argmin",
+    "argsort",
     "attention",
     "avg_pool2d",
     "cast",
@@ -26,6 +28,7 @@ __all__ = [
     "conv2d",
     "conv_transpose2d",
     "copy",
+    "cumsum",
     "dequantise",
     "elementwise",
     "elu",
@@ -51,7 +54,9 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "sort",
     "sum",
     "tanh",
+    "topk",
     "transpose",
 ]

@@ -47,7 +47,7 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, device: Dev
         raise ArgumentError("'arrays' must be a list or tuple of at least one array")
     limits.check_parts(len(arrays))
     named = calling.as_arrays({f"arrays[{number}]": each for number, each in enumerate(arrays)}, {})
-    (axis,) = calling.as_axes("axis", calling.as_integer("axis", axis), len(named["arrays[0]"].shape))
+    axis = calling.as_axis("axis", axis, len(named["arrays[0]"].shape))
     return calling.call(Concat, named, out, device, axis)
 
 
@@ -62,7 +62,7 @@ def gather(
     if isinstance(indices, list | tuple) and not indices:
         indices = np.empty(0, np.int64)
     arrays = calling.as_arrays({"x": x, "indices": indices}, {})
-    (axis,) = calling.as_axes("axis", calling.as_integer("axis", axis), len(arrays["x"].shape))
+    axis = calling.as_axis("axis", axis, len(arrays["x"].shape))
     if calling.dtype_of("indices", arrays["indices"]).kind not in "iu":
         raise ArgumentError(f"'indices' is {arrays['indices'].dtype}, but must be of an integer type")
     if fill is None:

@@ -1,8 +1,9 @@
-"""Sums, products, means, extremes and their positions, over any axes."""
+"""Sums, products, means, extremes and their positions, over any axes; and running sums."""
 
 from typing import Any
 
 from ckw_py.library.reduction.op import Reduce
+from ckw_py.library.scan.op import Scan
 from ckw_py.ops import calling
 from ckw_py.runtime.device import Device
 
@@ -40,6 +41,13 @@ def argmin(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None,
 def argmax(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, device: Device | None = None) -> Any:
     """The position of the first NaN, or else of the first maximum. With no axis, it counts in C order."""
     return _call("argmax", x, axis, keepdims, out, device)
+
+
+def cumsum(x: Any, axis: int | None = None, *, out: Any = None, device: Device | None = None) -> Any:
+    """The running sum, of the type that `sum` gives. With no axis, it runs over all elements in C order."""
+    arrays = calling.as_arrays({"x": x}, {})
+    axis = None if axis is None else calling.as_axis("axis", axis, len(arrays["x"].shape))
+    return calling.call(Scan, arrays, out, device, "sum", axis, False, True)
 
 
 def _call(name: str, x: Any, axis: Any, keepdims: bool, out: Any, device: Device | None) -> Any:

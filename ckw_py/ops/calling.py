@@ -37,6 +37,12 @@ def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, A
     return arrays
 
 
+def as_output(given: Any) -> Any:
+    if not isinstance(given, _ARRAY_TYPES):
+        raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(given).__name__}")
+    return given
+
+
 def with_operands(arrays: dict[str, Any], epilogue: object, operands: Any) -> dict[str, Any]:
     """The arrays, followed by those that an epilogue reads."""
     if not isinstance(operands, (list, tuple)) or (operands and epilogue is None):
@@ -59,6 +65,10 @@ def as_axes(name: str, given: Any, rank: int) -> tuple[int, ...]:
     if len(set(found)) != len(axes):
         raise ArgumentError(f"{name!r} is {given!r}, but must name different axes of an array that has {rank}")
     return found
+
+
+def as_axis(name: str, given: Any, rank: int) -> int:
+    return as_axes(name, as_integer(name, given), rank)[0]
 
 
 def as_float(name: str, given: Any) -> float:
@@ -93,9 +103,7 @@ def dtype_of(name: str, array: Any) -> DType:
 def call(kind: Callable[..., Op], arrays: dict[str, Any], out: Any, device: Device | None, *settings: Hashable) -> Any:
     """Runs the Op `kind(*settings)`, which a repeated call has no time to make."""
     if out is not None:
-        if not isinstance(out, _ARRAY_TYPES):
-            raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
-        arrays["out"] = out
+        arrays["out"] = as_output(out)
     device, search, facts = device_for(arrays, device), searching.active.get(), fingerprint(arrays)
     key = device, kind, settings, facts
     if facts and not search and (repeat := _repeats.get(key)):

@@ -65,7 +65,7 @@ def search_and_plan(search: searching.Search, device: Device, op: Op, arrays: Ar
 
 def _problem(where: Device | Target, target: Target, op: Op, arrays: Arrays) -> Problem:
     build, candidates = cache(partial(op.plan, target, arrays)), cache(partial(op.configurations, target, arrays))
-    work = repr((op, [each for name, each in arrays.items() if name != "out"]))
+    work = repr((op, [each for name, each in arrays.items() if not name.startswith("out")]))
     problem = Problem(where, build(None), arrays, candidates, build, winners.current(), work)
     if target is not (own := _target_of(where)):  # A winner is looked up before the driver has narrowed the target.
         problem.source = lambda: _problem(where, own, op, arrays)._emit()

@@ -25,7 +25,7 @@ def group_size(rec: Recorder) -> int:
 def shuffle_spans(rec: Recorder, dtype: DType, digits: Sequence[Digit]) -> list[int]:
     """The runs of lanes that are worth a path by shuffles, widest first."""
     spans: dict[int, None] = {}
-    if dtype.itemsize == 4 and all(n.bit_count() == 1 for digit in digits for n in digit):
+    if dtype.itemsize >= 4 and all(n.bit_count() == 1 for digit in digits for n in digit):
         for width in shuffles.widths(rec):
             span = max((min(size * stride, width) for size, stride in digits if stride < width), default=0)
             spans |= {span: None} if span and group_size(rec) % span == 0 else {}

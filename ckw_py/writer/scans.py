@@ -30,7 +30,7 @@ def scan(rec: Recorder, value: Value, kind: str, axis: int) -> Scanned:
     """NumPy's cumsum or cumprod, along an axis of the tile as a matrix."""
     rec.check_lanes(value.layout.lane_count)
     dtype = reduced_type(kind, value.dtype)
-    # No tile has enough bytes to overflow 32 bits, which shuffles can carry.
+    # No tile has enough bytes to overflow 32 bits, which take half the shuffles.
     value = arithmetic.convert(rec, value, i32 if kind == "sum" and value.dtype.itemsize == 1 else dtype)
     upright = values.transposed(value, value.layout.T.shape) if axis else value
     layout, rows = upright.layout, upright.rows()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ckw_py.dtypes import u32, u64
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
@@ -20,7 +21,13 @@ def widths(rec: Recorder) -> tuple[int, ...]:
 
 
 def from_peer(rec: Recorder, scalar: Expr, flipped: Expr) -> Expr:
-    """The 32-bit `scalar` of the lane whose number differs from this one's in the bits of `flipped`."""
+    """The `scalar` of the lane whose number differs from this one's in the bits of `flipped`. It has 32 or 64 bits."""
+    if scalar.dtype.itemsize == 8:
+        bits = rec.bind(build.make("bitcast", u64, 1, (scalar,)))
+        halves = (build.cast(each, u32) for each in (bits, build.apply("right_shift", bits, 32)))
+        low, high = (build.cast(from_peer(rec, each, flipped), u64) for each in halves)
+        joined = build.apply("bitwise_or", build.apply("left_shift", high, 32), low)
+        return rec.bind(build.make("bitcast", scalar.dtype, 1, (joined,)))
     other = rec.declare(scalar.dtype, 1)
     rec.emit(Call("shuffle_xor", (scalar, flipped), (other,), collective=author_location()))
     return other

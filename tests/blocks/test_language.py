@@ -227,6 +227,7 @@ def test_gathers_scatters_and_masked_loads(lowering):
     np.testing.assert_array_equal(lowering.compile(w.finish())(given, order), expected)
 
 
+@pytest.mark.slow
 def test_a_long_running_sum_is_carried_and_keeps_its_digits(lowering):
     w = ckw.BlockWriter("running")
     x = w.inout("x", ckw.f32, ("M", "N")).sampler((w.block_sizes("m"), "N"))

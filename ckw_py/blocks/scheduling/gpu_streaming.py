@@ -134,6 +134,8 @@ class _Tiler:
     def _down_columns(self, rows: int, columns: int) -> tuple[int, tuple[Cut, Cut]]:
         run, group = self._run, self._group(_GROUP)
         across = power_of_two(-(-columns // run), max(self._sub_group, group // power_of_two(rows // 4, group)))
+        if any(each.matrix[each.detail[1]] == self._shape.frame[0] for each in self._work.program.having("scan")):
+            across = power_of_two(-(-columns // run), group)  # Lanes that share a column exchange at every element.
         down = group // across
         count = min(max(16 // run, 2 if self._shape.is_revisited else 4), 8)
         if self._work.free_in(self._shape.frame[0]):  # Each block ends in an exchange between lanes.

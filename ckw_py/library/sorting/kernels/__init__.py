@@ -1,0 +1,1 @@
+"""Kernel factories, which use the public API alone."""
