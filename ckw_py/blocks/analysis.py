@@ -7,6 +7,7 @@ from ckw_py.blocks.program import (
     ACCESSES,
     ELEMENTWISE,
     HIDDEN,
+    MOVES,
     WRITES,
     Extent,
     Node,
@@ -148,6 +149,7 @@ def find_held(program: Program, looped: Collection[Extent]) -> Holding:
     # With each sink: whether an element may go to another position on the way.
     uses: dict[Node, set[tuple[Node, bool]]] = {each: set() for each in program.nodes}
     held, inner_axes = set(), dict[Node, int]()
+    shifted = {extent for x in program.having(*MOVES) for extent in x.inputs[0].matrix if extent not in x.matrix} - {1}
 
     def is_overwritten(read: Node, sink: Node, moved: bool) -> bool:
         loops = set(program.loops_around[sink]) - set(program.loops_around[read])
@@ -162,7 +164,7 @@ def find_held(program: Program, looped: Collection[Extent]) -> Holding:
         own, is_sink = uses[node], node in order
         if node.op in ("read", "load", "reduce") and is_sink and any(each in looped for each in node.matrix):
             if node.op == "reduce":
-                is_sink = not _can_wait(node, [sink for sink, _ in own])
+                is_sink = not shifted.isdisjoint(node.matrix) or not _can_wait(node, [sink for sink, _ in own])
             else:
                 is_sink = any(is_overwritten(node, *use) for use in own)
         if node.op == "scan":
@@ -231,7 +233,7 @@ def live_lengths(program: Program) -> dict[Extent, tuple[Any, Expr]]:
             ends[left.matrix[1]] |= {zero_filled(program, left, 1), zero_filled(program, right, 0)}
         elif node.op == "reduce":
             ends[node.inputs[0].matrix[node.detail[1]]].add(None)
-        elif node.op == "slice":
+        elif node.op in MOVES:
             for extent in (*node.matrix, *node.inputs[0].matrix):
                 ends[extent].add(None)
     # A variable outlives the step whose coordinate would say where it ends.
@@ -248,7 +250,7 @@ def row_reaches(program: Program) -> dict[Node, tuple[int, int]]:
         y = origin[-2] if len(origin) > 1 and load.access.is_plain and load not in program.loops_around else None
         if isinstance(y, Node) and y.formula and load.matrix[0] != 1:
             base, height = build.split_constant(y.formula)
-            tops = [each.operands[1] if each.op == "slice" else 0 for each in program.users[load]]
+            tops = [x.operands[1] if x.op == "slice" and type(x.operands[1]) is int else 0 for x in program.users[load]]
             families.setdefault((sampled, origin[:-2], base, load.depth), []).append((load, height, tops))
     found: dict[Node, tuple[int, int]] = {}
     for family in families.values():

@@ -12,11 +12,14 @@ Values have no effect, and are worked out wherever they are needed. After each `
   astype, convert, view     x; for astype, whether it saturates. convert does not round to f16 or bf16
   reshape, transpose        x
   slice                     x, the first row, the first column
+  reinterpret               x, whose type has another size
+  keep                      x, which is stored in C order
+  regroup                   a keep, which is read in another shape
   load, valid               an `Access`. A load is 0 where it is masked off
   read                      ; a `Variable`
   reduce, scan              x; its kind, and the axis of x as a matrix
 
-Statements stand in order in a body. So does each read, reduce, scan and load of a tensor that is also written.
+Statements stand in order in a body. So does each read, reduce, scan, keep and load of a tensor that is also written.
 
   declare, assign           x; a `Variable`
   product                   start, left, right; the `Variable` that becomes start + left @ right. No start means itself
@@ -46,7 +49,11 @@ from ckw_py.writer.memory.edge import Edge
 
 # In a formula, this begins the name of all that is not an argument or a dim: a block size, an origin or a counter.
 HIDDEN = "\0"
+# A block size from which an extent is worked out, as in k // 2, is a multiple of this.
+DIVISIBLE_BY = 32
 ELEMENTWISE = ("map", "astype", "convert", "view", "reshape")
+# The values whose elements come from other positions of their first operand, along other extents.
+MOVES = ("slice", "reinterpret", "regroup")
 ACCESSES = ("load", "valid", "store", "atomic")
 WRITES = ("declare", "assign", "product")
 # The atomics whose order matters.
@@ -236,7 +243,7 @@ def pruned(program: Program) -> Program:
     for each in statements:
         if each.op in WRITES:
             writes.setdefault(each.detail, []).append(each)
-    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "scan", "load")]
+    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "scan", "keep", "load")]
     while pending:
         found = [each for each in ancestors(pending, needed) if each not in needed]
         needed.update(found)

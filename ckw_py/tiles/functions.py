@@ -1,8 +1,10 @@
-"""Elementwise functions of tiles. Each means what NumPy's function of that name does."""
+"""Functions of tiles. Each means what NumPy's function of that name does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ckw_py.tiles.tile import Tile, TileLike, record
+from ckw_py.errors import AuthorError
+from ckw_py.tiles.shapes import joining_axis
+from ckw_py.tiles.tile import Tile, TileLike, TileOperators, record, recorder_of
 
 
 def _unary(name: str, summary: str = "") -> Callable[[TileLike], Tile]:
@@ -64,3 +66,13 @@ def multiply_add(a: TileLike, b: TileLike, c: TileLike, /) -> Tile:
 def fast_divide(a: TileLike, b: TileLike, /) -> Tile:
     """a / b with the device's own accuracy and range."""
     return record("fast_divide", a, b)
+
+
+def concatenate(tiles: Sequence[TileOperators], axis: int = 0) -> Tile:
+    """The tiles joined along an axis, in their common type."""
+    if not isinstance(tiles, list | tuple) or not tiles or not all(isinstance(x, TileOperators) for x in tiles):
+        raise AuthorError("concatenate takes a list or a tuple of one or more tiles; make a number one with w.constant")
+    rec = recorder_of(tuple(tiles))
+    rec.check_not_traced("ckw.concatenate")
+    parts = [rec.operand(each) for each in tiles]
+    return Tile(rec, rec.concatenate(parts, joining_axis([each.shape for each in parts], axis)))

@@ -56,3 +56,19 @@ def full_key(key: Any, shape: Shape) -> list[Any]:
         raise StaticIndexError(f"too many indices for a tile of shape {shape}")
     gap = gaps[0] if gaps else len(keys)
     return [*keys[:gap], *[slice(None)] * (len(shape) - given), *keys[gap + 1 :]]
+
+
+def wrong_count(old: Shape, new: Shape) -> str:
+    return f"a tile of shape {old} cannot take the shape {new}, which must have as many elements"
+
+
+def joining_axis(shapes: Sequence[Shape], axis: int) -> int:
+    """Of the tiles as matrices."""
+    rank = len(shapes[0])
+    if not rank:
+        raise AuthorError("tiles with no axes do not join; give each an axis with [None]")
+    axis = static_axis(axis, rank)
+    if len({(len(each), each[:axis], each[axis + 1 :]) for each in shapes}) > 1:
+        listed = " and ".join(map(str, shapes))
+        raise AuthorError(f"tiles of shapes {listed} do not join along axis {axis}; their other axes must agree")
+    return axis + 2 - rank

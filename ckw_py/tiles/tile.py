@@ -11,10 +11,10 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError, author_frame
-from ckw_py.static.array import NotOneValue, StaticallyIndexedArray, static_axis
+from ckw_py.static.array import NotOneValue, StaticallyIndexedArray, as_list, static_axis
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.device_value import DeviceValue
-from ckw_py.tiles.shapes import product_shape
+from ckw_py.tiles.shapes import matrix_shape, product_shape
 from ckw_py.tiles.types import TileValue, check_accumulator, check_view, common_type
 from ckw_py.tiles.writer import TileWriter
 
@@ -144,9 +144,22 @@ class TileOperators(DeviceValue):
         return Tile(self._rec, self._rec.astype(self._read(self._rec), as_dtype(dtype), saturate))
 
     def view(self, dtype: DTypeLike) -> Tile:
-        """The same bits as another type of the same size."""
-        check_view(self.dtype, as_dtype(dtype))
-        return Tile(self._rec, self._rec.bitcast(self._read(self._rec), as_dtype(dtype)))
+        """The same bits as another type. If its size differs, so does the last extent. The order is little-endian."""
+        rec, value = self._rec, self._read(self._rec)
+        check_view(value, dtype := as_dtype(dtype))
+        if dtype.itemsize == value.dtype.itemsize:
+            return Tile(rec, rec.bitcast(value, dtype))
+        return Tile(rec, rec.reinterpret(value, dtype))
+
+    def reshape(self, shape: Any, *more: Any) -> Tile:
+        """The same elements, in C order, in another shape. One extent may be -1, for whatever is left."""
+        self._rec.check_not_traced("a tile's shape")
+        extents = [*as_list(shape), *more]
+        wanted = tuple(-1 if isinstance(each, int | np.integer) and each == -1 else each for each in extents)
+        matrix_shape(wanted)
+        if len(wanted) == 2 and all(type(each) is int and each == -1 for each in wanted):
+            raise AuthorError("only one extent of a new shape may be -1")
+        return Tile(self._rec, self._rec.reshape(self._read(self._rec), wanted))
 
     def to_layout(self, layout: Layout) -> Tile:
         """The same elements in another layout. If the tile has lanes, the whole group must come here together."""

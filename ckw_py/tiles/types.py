@@ -105,9 +105,21 @@ def check_fits(operand: TileValue | Number, dtype: DType, destination: str = "")
         raise AuthorError(f"the tile is {operand.dtype}, but {destination} is {dtype}; use .astype(ckw.{dtype})")
 
 
-def check_view(have: DType, want: DType) -> None:
-    if want.itemsize != have.itemsize or want is bool_:
-        raise AuthorError(f"{have} cannot be viewed as {want}; take a number type of the same size")
+def check_view(value: TileValue, want: DType) -> None:
+    have = value.dtype
+    if want is bool_:
+        raise AuthorError(f"{have} cannot be viewed as {want}; compare it with 0")
+    if want.itemsize != have.itemsize and not value.shape:
+        raise AuthorError(
+            f"one {have} cannot be viewed as {want}; take a type of the same size, or give it an axis with [None]"
+        )
+    if value.shape and isinstance(length := value.shape[-1], int) and length * have.itemsize % want.itemsize:
+        raise AuthorError(whole_elements(have, want, length))
+
+
+def whole_elements(have: DType, want: DType, length: object) -> str:
+    count = want.itemsize // have.itemsize
+    return f"to view {have} as {want}, the last extent must be a multiple of {count}, and it is {length}"
 
 
 def check_accumulator(dtype: DType) -> None:

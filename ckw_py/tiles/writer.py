@@ -109,6 +109,18 @@ class TileWriter(ABC):
     def bitcast(self, value: Any, dtype: DType) -> TileValue: ...
 
     @abstractmethod
+    def reinterpret(self, value: Any, dtype: DType) -> TileValue:
+        """Like `bitcast`, to a type of another size."""
+
+    @abstractmethod
+    def reshape(self, value: Any, shape: tuple[Any, ...]) -> TileValue:
+        """The extents are as the author gave them, and at most one is -1."""
+
+    @abstractmethod
+    def concatenate(self, parts: list[Any], axis: int) -> TileValue:
+        """Along an axis of the tiles as matrices."""
+
+    @abstractmethod
     def view(self, value: Any, key: Any) -> TileValue: ...
 
     @abstractmethod

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from math import prod
 from typing import Any
 
-from ckw_py.dtypes import DType, i64
+from ckw_py.dtypes import DType, f64, i64
 from ckw_py.errors import AuthorError
 from ckw_py.ir.expr import Symbol
+from ckw_py.static.array import static_size
 from ckw_py.static.layout import Layout, fit
+from ckw_py.tiles.shapes import Shape, wrong_count
 from ckw_py.tiles.types import TileValue, common_type
-from ckw_py.writer import arithmetic, constants, products, reductions, scans, values, variables
+from ckw_py.writer import arithmetic, constants, products, rearranging, reductions, scans, values, variables
 from ckw_py.writer.arithmetic import Operand
 from ckw_py.writer.memory import relayout, staged_products
 from ckw_py.writer.memory.staged import StagedBlock
@@ -53,6 +57,22 @@ class RegisterWriter(Recorder):
 
     def bitcast(self, value: Value, dtype: DType) -> TileValue:
         return arithmetic.bitcast(self, value, dtype)
+
+    def reinterpret(self, value: Value, dtype: DType) -> TileValue:
+        return rearranging.reinterpret(self, value, dtype)
+
+    def reshape(self, value: Value, shape: Shape) -> TileValue:
+        given = tuple(-1 if type(n) is int and n == -1 else static_size("a tile's extent", n, 1) for n in shape)
+        count = prod(value.shape)
+        if prod(new := tuple(count // -prod(given) if n == -1 else n for n in given)) != count:
+            raise AuthorError(wrong_count(value.shape, given))
+        return self._derive(value, lambda x: rearranging.reshape(x, new))
+
+    def concatenate(self, parts: list[Value], axis: int) -> TileValue:
+        def joined(dtype: DType, *each: Value) -> Value:
+            return rearranging.concatenate([arithmetic.convert(self, x, dtype) for x in each], axis)
+
+        return self.untyped.note(joined(common_type(parts), *parts), partial(joined, f64), *parts)
 
     def view(self, value: Value, key: Any) -> TileValue:
         return self._derive(value, lambda whole: values.view(whole, key))

@@ -35,6 +35,7 @@ class Recorded:
             **{name: getattr(ckw, name) for name in (*block_model.DTYPES, *_FUNCTIONS)},
             **{name: getattr(ckw.Edge, name) for name in ("fill", "SKIP", "UNCHECKED", *block_model.PAD_MODES)},
             **{each.__name__: each for each in (self.dims, self.block_size, self.scalar, self.tensor, self.report)},
+            "concatenate": ckw.concatenate,
             "rint": ckw.round,
             "uniform": ckw.random.uniform,
             "w": w,

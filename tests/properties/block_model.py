@@ -72,6 +72,12 @@ class Block(np.ndarray):
         _checked(np.abs(np.asarray(self)).sum(axis))
         return block(np.asarray(self).sum(axis, keepdims=keepdims))
 
+    def view(self, dtype):
+        return block(np.ascontiguousarray(self).view(dtype))
+
+    def reshape(self, shape):
+        return block(np.asarray(self).reshape(shape))
+
     def cumsum(self, axis):
         _checked(np.abs(np.asarray(self)).sum(axis))
         return block(np.asarray(self).cumsum(axis))
@@ -209,6 +215,7 @@ def run(program, arrays, block_sizes):
         program = re.sub(pattern, python, program)
     functions = {"where": np.where, "minimum": np.minimum, "maximum": np.maximum, "clip": np.clip}
     functions |= {"exp2": np.exp2, "rint": np.rint, "uniform": uniform, "multiply_add": lambda a, b, c: a * b + c}
+    functions |= {"concatenate": np.concatenate}
     names = {
         **DTYPES,
         **{name: lambda *operands, f=f: block(f(*operands)) for name, f in functions.items()},

@@ -14,6 +14,7 @@ from typing import NamedTuple
 FEATURES = (
     *("shifts", "edges", "indexed", "forms", "types", "transposes", "slices", "positions", "reductions", "products"),
     *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas", "gathers", "scans"),
+    "rearrangements",
 )
 _THEMES = (
     *(
@@ -291,6 +292,7 @@ class _Generator:
             ways |= {
                 self.mapped: 6,
                 self.scanned: 6 * (self.has("scans") and is_tile),
+                self.rearranged: 8 * (self.has("rearrangements") and is_tile),
                 self.gathered: 4 * self.has("gathers"),
                 self.masked: 5 * (self.has("positions") and is_tile),
                 self.stencil: 2 * (self.has("shifts") and len(shape) == 2 and dtype != "bool_"),
@@ -386,6 +388,27 @@ class _Generator:
         return self.let(
             "{} + 2 * {} - {}".format(*(f"{place.sampler}.load({_tuple(x)})" for x in origins)), shape, dtype
         )
+
+    def rearranged(self, shape, dtype, depth):
+        """By way of another shape, whose positions leave their mark."""
+        source, axis = self.exactly(shape, "i32", depth), self.random.randrange(len(shape))
+        kinds, ways = {each.kind for each in shape}, ["view"]
+        ways += ["join"] * 2 * (shape[axis].kind == "integer") + ["twice"] * (len(shape) == 2 and axis == 0)
+        ways += ["reshape"] * 2 * (len(shape) == 2 and kinds <= {"integer", "whole"})
+        match self.pick(*ways):
+            case "view":
+                narrow = f"{source}.view(i8)"
+                text = f"({narrow} ^ (w.indices({narrow})[-1] % 8 == 0).astype(i8)).view(i32)"
+            case "join":
+                start, other = self.random.randint(0, shape[axis].length), self.exactly(shape, "i32", depth)
+                key = f"{':, ' * axis}{start}:{start + shape[axis].length}"
+                text = f"concatenate([{source}, {other}], {axis})[{key}]"
+            case "twice":
+                text = f"concatenate([{source}, {source} - 3], 0)"
+                text = f"{source} + ({text} * (w.indices({text})[0] % 3)).max(0)"
+            case _:
+                text = f"{source}.T.reshape({source}.shape)"
+        return self.let(text, shape, "i32")
 
     def transposed(self, shape, dtype, depth):
         source = self.exactly(shape[::-1], dtype, depth)

@@ -172,9 +172,20 @@ class Tile:
         return Tile(array.astype(dtype.dtype), dtype)
 
     def view(self, dtype):
-        if dtype.itemsize != self.dtype.itemsize or dtype is ckw.bool_:
+        row_bytes = self.dtype.itemsize * (self.shape[-1] if self.shape else 1)
+        if (row_bytes % dtype.itemsize if self.shape else row_bytes != dtype.itemsize) or dtype is ckw.bool_:
             raise Refused
-        return Tile(self.stored().view(dtype.dtype), dtype)
+        return Tile(self.stored().copy("C").view(dtype.dtype), dtype)
+
+    def reshape(self, *shape):
+        if math.prod(self.shape) % math.prod(shape):
+            raise Refused
+        return Tile(self.array.reshape(shape), self.dtype)
+
+
+def _concatenate(tiles, axis):
+    dtype = common_type(*tiles)
+    return Tile(np.concatenate([_as(each, dtype) for each in tiles], axis), dtype)
 
 
 def _where(condition, yes, no):
@@ -235,6 +246,7 @@ _CKW = SimpleNamespace(
     minimum=_minimum,
     clip=lambda x, low, high: _minimum(_maximum(x, low), high),
     where=_where,
+    concatenate=_concatenate,
     random=SimpleNamespace(uniform=lambda seed, counter: Tile(uniform(seed.array, counter.array))),
     multiply_add=_elementwise(lambda a, b, c: a * b + c),
 )

@@ -203,10 +203,14 @@ class TileProgram(Arithmetic):
         twin = self.pick(*(each for each in self.setting.types[1:] if each.itemsize == self.value(a).dtype.itemsize))
         # The bits of a NaN differ between processors.
         bits = f"ckw.where({a} == {a}, {a}, False).view({twin})"
-        return self.pick(f"{a}.astype({dtype})", f"{a}.astype({dtype}, saturate=True)", bits)
+        resized = f"ckw.where({a} == {a}, {a}, False).view({self.pick(*model.INTEGERS)})"
+        return self.pick(*[f"{a}.astype({dtype})", f"{a}.astype({dtype}, saturate=True)"] * 2, bits, resized)
 
     def view(self, a):
-        return self.pick(f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]", f"{a}.T", f"{a}[None]", f"{a}[..., None]")
+        reshaped = f"{a}.reshape({self.pick('-1', '2, -1', '-1, 3', '-1, 4')})"
+        joined = f"ckw.concatenate([{a}, {self.pick(a, self.tile())}], {self.pick(0, -1)})"
+        parts = f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]"
+        return self.pick(*parts, f"{a}.T", f"{a}[None]", f"{a}[..., None]", reshaped, joined)
 
     def reduction(self, a):
         tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@", "scan")

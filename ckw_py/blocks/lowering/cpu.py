@@ -154,7 +154,7 @@ class CpuLowering(Lowering):
             return self._layout(statement.matrix, [statement.access.value], turned)
         if statement.op in ("assign", "declare"):
             return self._layout(statement.matrix, statement.inputs, statement.matrix[1] == 1)
-        return self._layout(statement.matrix, [statement], None)
+        return self._layout(statement.matrix, statement.inputs if statement.op == "keep" else [statement], None)
 
     def _layout(self, frame: Frame, values: Any, down: bool | None, reduced: int | None = None) -> Layout:
         """`down` says whether the result's elements lie in memory down its columns."""

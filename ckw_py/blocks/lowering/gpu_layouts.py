@@ -69,7 +69,7 @@ class Layouts:
     def of(self, statement: Node) -> Layout:
         if statement.op in (*WRITES, "read"):
             return self.variables[statement.detail]
-        if statement.op in ("reduce", "scan"):
+        if statement.op in ("reduce", "scan", "keep"):
             return self.best_for(statement.inputs[0])
         if statement.op == "load":
             return self.coalescing(statement.matrix, statement)

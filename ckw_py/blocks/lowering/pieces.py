@@ -15,6 +15,7 @@ from ckw_py.blocks.functions import converted, elementwise
 from ckw_py.blocks.lowering import shortcuts
 from ckw_py.blocks.lowering.emitter import Emitter
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
+from ckw_py.blocks.lowering.rearranging import InOrder, reinterpreted, source_window
 from ckw_py.blocks.lowering.scans import carried_scan
 from ckw_py.blocks.lowering.windows import Span, Window, runs_down
 from ckw_py.blocks.program import ELEMENTWISE, Extent, Frame, Node, Program, Variable
@@ -145,10 +146,12 @@ class Evaluator(Emitter):
             rows, columns = (
                 span
                 if node.matrix[axis] == source.matrix[axis]
-                else Span(build.add(span.start, starts[axis]), span.scope, True)
+                else Span(build.add(span.start, self.length(starts[axis])), span.scope, True)
                 for span, axis in zip(window.spans, (flipped, not flipped), strict=True)
             )
             return [_wanted(source, Window(rows, columns, window.layout), flipped)]
+        if node.op == "reinterpret":
+            return [_wanted(node.inputs[0], source_window(node, window.T if flipped else window), False)]
         if node.op not in (*ELEMENTWISE, "transpose"):
             return []
         if (usual := self._usual_outcome(node, window)) is not None:
@@ -183,6 +186,12 @@ class Evaluator(Emitter):
                 else:
                     sampler, origin, options = self.place(node, stored)
                     tile = sampler.valid(origin, **options)
+            case "reinterpret":
+                tile = reinterpreted(self, node, own, *tiles)
+            case "regroup":
+                kept = self.holders[node.inputs[0]]
+                assert isinstance(kept, InOrder)
+                tile = kept.read(own, node.matrix)
             case "reduce":
                 tile = self.reduced(node, own)
             case "scan":

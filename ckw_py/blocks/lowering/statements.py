@@ -13,6 +13,7 @@ from ckw_py.blocks.lowering import folds
 from ckw_py.blocks.lowering.emitter import ceil_quotient, count_steps
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.pieces import Evaluator
+from ckw_py.blocks.lowering.rearranging import InOrder
 from ckw_py.blocks.lowering.reductions import Pass, softmax_of
 from ckw_py.blocks.lowering.windows import Window
 from ckw_py.blocks.program import ACCESSES, EXCHANGES, Frame, Node, Program, Variable, ancestors
@@ -130,6 +131,14 @@ class Lowering(Evaluator):
             self.holders[statement] = InRegisters(self, holder.tile[...]) if isinstance(holder, InRegisters) else holder
 
     _scan = _load
+
+    def _keep(self, statement: Node) -> None:
+        self.holders[statement] = holder = InOrder(self, statement, self.layout_for(statement))
+        if holder.is_shared and self.rec.scope is not self.rec.root:  # Other lanes may still read the last step's.
+            self.rec.barrier()
+        self.fill(holder, statement.matrix, statement.inputs[0], holder.layout)
+        if holder.is_shared:
+            self.rec.barrier()
 
     # Memory
 

@@ -14,7 +14,7 @@ from ckw_py.dtypes import DTypeLike, Number, as_dtype, bool_, i64
 from ckw_py.errors import AuthorError, author_location
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.signature import Requirement, Storage
+from ckw_py.signature import Storage
 from ckw_py.static.array import MultiIndex, StaticallyIndexedArray, as_list, static_axis
 from ckw_py.tiles.device_value import DeviceValue
 from ckw_py.tiles.shapes import check_broadcasts_into
@@ -41,7 +41,6 @@ class BlockWriter(Writer):
     def __init__(self, name: str) -> None:
         self.name, self._rec = checked_name(name, "a kernel"), BlockRecorder()
         self._declarations = self._rec.declarations
-        self._requirements: list[Requirement] = []
 
     def __getattr__(self, name: str) -> NoReturn:
         missing = f"a BlockWriter has no {name!r}"
@@ -99,7 +98,7 @@ class BlockWriter(Writer):
         """Refuses any launch for which `condition`, a formula of dims and scalars, is false."""
         self._check_outside_blocks()
         given = self._on_host(self._rec.scalar(condition, "a condition", "biuf"), "a requirement")
-        self._requirements.append(self._declarations.requirement(given, message))
+        self._rec.requirements.append(self._declarations.requirement(given, message))
 
     def grid(self, sampler: BlockSampler, *, axes: int | Sequence[int] | None = None) -> MultiIndex:
         """Runs the rest once for each of the sampler's blocks, in any order, and returns that block's origin.
@@ -178,7 +177,7 @@ class BlockWriter(Writer):
         grid, arguments = rec.require_grid("finish()"), self._declarations.finish()
         self._close()
         body: Any = tuple(rec.root.statements)
-        signature = self.name, author_location(), arguments, tuple(self._requirements)
+        signature = self.name, author_location(), arguments, tuple(rec.requirements)
         return BlockKernel.of(
             pruned(Program(*signature, (), body, tuple(grid), tuple(rec.block_sizes), rec.authors_names))
         )

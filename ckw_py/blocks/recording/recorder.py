@@ -11,6 +11,8 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.blocks.program import HIDDEN, Extent, GridAxis, Node, Variable, block_sizes_in, is_whole, names_in
+from ckw_py.blocks.recording import rearranging
+from ckw_py.blocks.recording.polynomials import polynomial
 from ckw_py.dtypes import DType, Number, bool_, compute_type, i32, i64
 from ckw_py.errors import AuthorError, Location, StaticIndexError, author_location
 from ckw_py.ir import build, facts
@@ -18,6 +20,7 @@ from ckw_py.ir.build import ZERO
 from ckw_py.ir.evaluate import is_formula
 from ckw_py.ir.expr import Const, Expr, Op, Symbol
 from ckw_py.ir.statements import For, If, Jump, Statement
+from ckw_py.signature import Requirement
 from ckw_py.static.array import as_list, static_index, static_size
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, full_key, matrix_shape, reduced_shape
@@ -47,6 +50,8 @@ class BlockRecorder(Recorder):
         self.grid: list[GridAxis] | None = None
         self.authors_names: dict[Node | Variable, str] = {}
         self.block_sizes: list[str] = []
+        self.requirements: list[Requirement] = []
+        self._implied: dict[Extent, Extent] = {}
         self._elements: dict[Node, Value] = {}
         # Equal nodes are one, for as long as the block that made them is open.
         self._made: dict[object, tuple[Node, Scope]] = {}
@@ -165,9 +170,23 @@ class BlockRecorder(Recorder):
             raise AuthorError("a tile's extent cannot mix a block size with a dim or a scalar; use one or the other")
         if not names_in(node):
             return static_size("a tile's extent", build.value_of(node.formula), 1)
-        first: Node = self._made.setdefault(node.formula, (node, self.root))[0]
+        first: Node = self._made.setdefault(polynomial(node.formula), (node, self.root))[0]
         self._tiles.setdefault(first, given if given._scope is self.root else Tile(self, first, self.root))
         return first
+
+    def combined(self, name: str, first: Extent, second: Extent) -> Extent:
+        """The extent that an operation gives from two others."""
+        if isinstance(first, int) and isinstance(second, int):
+            return int(getattr(np, name)(first, second))
+        found = self.extent(Tile(self, self.apply(name, first, second)))
+        return self._implied.get(found, found)
+
+    def require_equal(self, known: Extent, other: Extent, message: str) -> None:
+        """From here on, `combined` gives `known` in place of `other`."""
+        condition = Tile(self.host, self.host.apply("equal", self.element(known), self.element(other)))
+        self.requirements.append(self.declarations.requirement(condition, message))
+        if isinstance(other, Node):
+            self._implied[other] = known
 
     def shape_of(self, value: Any) -> tuple[Any, ...]:
         return self.shown(value.shape)
@@ -232,6 +251,17 @@ class BlockRecorder(Recorder):
     def bitcast(self, value: Node, dtype: DType) -> Node:
         return self.elementwise("view", None, lambda x: self.host.bitcast(x, dtype), value)
 
+    def reinterpret(self, value: Node, dtype: DType) -> Node:
+        return rearranging.reinterpret(self, value, dtype)
+
+    def reshape(self, value: Node, shape: Shape) -> Node:
+        return rearranging.reshape(self, value, shape)
+
+    def concatenate(self, parts: list[Node], axis: int) -> Node:
+        dtype = common_type(parts)
+        converted = [self.convert(each, dtype) for each in parts]
+        return rearranging.concatenate(self, converted, axis) if len(parts) > 1 else parts[0]
+
     def transpose(self, value: Node) -> Node:
         return self.value("transpose", value.dtype, value.shape[::-1], value) if len(value.shape) == 2 else value
 
@@ -273,15 +303,13 @@ class BlockRecorder(Recorder):
             return chosen.start, len(chosen)
         # Of an extent such as n + 2, the constant term is sure to be there.
         assert extent.formula
-        rest, spare = build.split_constant(extent.formula)
+        _, spare = build.split_constant(extent.formula)
         start, stop = (static_index(each or 0, 2**62) and int(each) for each in (key.start, key.stop))
         if start < 0 or (key.stop is not None and stop >= 0) or start - stop > spare or is_whole(extent):
             raise StaticIndexError(
                 f"an axis of extent {extent} has no fixed length, so a slice can only trim a margin, as [1:-1] does of "
                 "n + 2; otherwise load the part through a sampler of its own"
             )
-        if start - stop == spare and rest in self._made:
-            return start, self._made[rest][0]
         return start, self.extent(Tile(self, self.apply("subtract", extent, start - stop)))
 
     def reduce(self, value: Node, kind: str, axis: int | None, keepdims: bool) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ckw_py.blocks.analysis import accumulators, find_held, inside, sources
-from ckw_py.blocks.program import EXCHANGES, Extent, Frame, Node, Program, is_whole
+from ckw_py.blocks.program import EXCHANGES, MOVES, Extent, Frame, Node, Program, is_whole
 from ckw_py.blocks.schedule import LONGEST_PLAIN_SUM, RUN_OF_TERMS, Cut, Schedule, Split
 from ckw_py.blocks.scheduling.workload import Workload, power_of_two
 from ckw_py.errors import AuthorError
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 def main_shape(work: Workload) -> Shape:
     program, ways = work.program, dict[Frame, None]()
-    for node in program.having("store", "atomic", "reduce", "scan", "assign", "declare"):
+    for node in program.having("store", "atomic", "reduce", "scan", "keep", "assign", "declare"):
         values = [node.access.value] if node.op in ("store", "atomic") else list(node.inputs)
         frame = values[0].matrix if node.op == "reduce" else node.matrix
         turns = [
@@ -43,6 +43,8 @@ def main_shape(work: Workload) -> Shape:
         ways |= dict.fromkeys((frame[1], frame[0]) if each else (frame[0], frame[1]) for each in turns)
         if not turns and frame[::-1] not in ways:
             ways[frame] = None
+    if program.having("keep"):  # Block sizes are chosen for the shape that has them as they are.
+        ways = {x: None for x in ways if all(work.is_free(n) or not work.free_in(n) for n in x)} or ways
     frame = max(ways, key=lambda x: (1 not in x, work.reach(x[0]) * work.reach(x[1])), default=(1, 1))
     reduced = {each.inputs[0].matrix[each.detail[1]] for each in program.having("reduce")}
     uses = [x.inputs[0].matrix if x.op == "reduce" else x.matrix for x in program.having("reduce", "store")]
@@ -153,8 +155,8 @@ def split_if_few(
     held = find_held(program, looped).held
     unsplit = [
         *held,
-        *program.having("declare", "slice", "scan"),
-        *(x for each in program.having("slice", "product") for x in each.inputs),
+        *program.having("declare", "scan", *MOVES),
+        *(x for each in program.having("product", *MOVES) for x in each.inputs),
     ]
     for extent in sorted(looped, key=lambda each: (-work.length(each, sizes), program.extents.index(each))):
         along = [x for x in program.statements if x.op == "reduce" and x.inputs[0].matrix[x.detail[1]] == extent]

@@ -112,7 +112,7 @@ def _streaming(work: Workload, shrink: int) -> Schedule:
         cuts[columns] = cuts[columns]._replace(most=_SHORT_ROW if work.reach(columns) <= _SHORT_ROW else MOST_KEPT)
     has_arrays = keeps or any(cuts[n].looped for each in program.having("declare", "reduce") for n in each.matrix)
     has_arrays |= any(cuts[n].looped for each in holding.held if each.op == "scan" for n in each.matrix)
-    schedule = common.settled(work, sizes, cuts, int(has_arrays))
+    schedule = common.settled(work, sizes, cuts, int(has_arrays or bool(program.having("keep"))))
     if work.blocks(sizes) >= 2 * units or units == 1:
         return schedule
     area = max(work.length(rows, sizes) * work.length(columns, sizes), 1)

@@ -9,7 +9,18 @@ from math import prod
 from typing import Any
 
 from ckw_py.blocks.analysis import axis_length, furthest_stop, is_of_dims, is_pure
-from ckw_py.blocks.program import ACCESSES, HIDDEN, Extent, Node, Program, ancestors, block_sizes_in, is_whole, names_in
+from ckw_py.blocks.program import (
+    ACCESSES,
+    DIVISIBLE_BY,
+    HIDDEN,
+    Extent,
+    Node,
+    Program,
+    ancestors,
+    block_sizes_in,
+    is_whole,
+    names_in,
+)
 from ckw_py.dtypes import Number
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.variant import ALIGNMENT_BYTES
@@ -22,8 +33,6 @@ from ckw_py.writer.memory.edge import Edge
 # Stands for a length or a count of steps that the host cannot work out.
 _UNKNOWN_LENGTH, _UNKNOWN_STEPS = 4096, 16
 MOST_PACKED_BYTES = 2**30
-# A block size from which an extent is worked out, as in k // 2, is a multiple of this.
-DIVISIBLE_BY = 32
 
 
 @dataclass
