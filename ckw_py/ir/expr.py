@@ -68,7 +68,7 @@ class Symbol(Expr):
 ParamKind: TypeAlias = (
     Literal["dim", "scalar", "offset", "stride"]  # passed at launch
     | Literal["global_id", "local_id", "group_id"]  # given by the device
-    | Literal["joined", "aligned", "forward", "whole_chunks", "feature"]  # decided when the kernel is lowered
+    | Literal["contiguous", "joined", "aligned", "forward", "whole_chunks", "feature"]  # decided by lowering
 )
 
 

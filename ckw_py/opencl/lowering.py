@@ -179,6 +179,8 @@ def _specialise(
     if param.kind == "feature":
         if param.name == "integer_dot_product":
             return build.const(dtypes.bool_, target.integer_dot_product)
+        if param.name == "cpu":
+            return build.const(dtypes.bool_, target.kind == "cpu")
         if param.name == "avx":
             return build.const(dtypes.bool_, target._may_have_avx)
         usable = param.name != "bulk_copy" or variant.compact  # Bulk copies take coordinates of 32 bits.

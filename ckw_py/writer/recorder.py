@@ -134,7 +134,7 @@ class Recorder(Builder, TileWriter):
         self.scope = scope
 
     def allocate(self, name: str, dtype: DType, elements: int, slots: int = 1, optional: bool = False) -> Memory:
-        memory = Memory(self._unique(name), dtype, "local", elements, slots)
+        memory = Memory(self.unique_name(name), dtype, "local", elements, slots)
         if not optional:
             target = self.target or PORTABLE
             fix = "use smaller blocks" + ("" if self.target else ", or give KernelWriter a target that has more")
@@ -147,9 +147,9 @@ class Recorder(Builder, TileWriter):
         self._private_bytes += elements * dtype.itemsize
         most = limits.PRIVATE_BYTES[(self.target or PORTABLE).kind]
         limits.enforce("bytes of private arrays", self._private_bytes, most, "use smaller ones, or a tensor")
-        return Memory(self._unique(name), dtype, "private", elements)
+        return Memory(self.unique_name(name), dtype, "private", elements)
 
-    def _unique(self, name: str) -> str:
+    def unique_name(self, name: str) -> str:
         self._local_names[name] += 1
         while (unique := name + f"_{self._local_names[name]}" * (self._local_names[name] > 1)) in self._local_taken:
             self._local_names[name] += 1

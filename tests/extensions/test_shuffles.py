@@ -39,6 +39,15 @@ def test_changes_of_layout(shuffling):
     probe.check()
 
 
+def test_scans_and_values_of_64_bits(shuffling):
+    probe, given = Probe(shuffling, group=32), scrambled(2, 64)
+    wide, layout = given.astype(np.int64) * (2**33 + 2**31 + 1), Layout.lanes(1, 32) * Layout.registers(1, 2)
+    for array in (given, wide):
+        probe.expect(probe.tile(array, layout=layout).cumsum(1), array.cumsum(1))
+    probe.expect(probe.tile(wide, layout=layout).max(1), wide.max(1))
+    probe.check()
+
+
 def group_sums(group, target=None, raw=False):
     w = ckw.KernelWriter("group_sums", target=target)
     x = w.input("x", ckw.i32, ("M", "N")).sampler((1, 1))

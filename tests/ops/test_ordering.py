@@ -31,7 +31,8 @@ def awkward(shape, dtype):
     if dtype.kind in "iu":
         special = np.array([0, 1, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
     else:
-        pool[pool != pool] = 1  # A signalling NaN may come back quiet.
+        with np.errstate(invalid="ignore"):
+            pool[np.isnan(pool)] = 1  # A signalling NaN may come back quiet.
         special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan], dtype)
     return np.where(rng.random(shape) < 0.02, rng.choice(special, shape), rng.choice(pool, shape))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
+from ckw_py.dtypes import bool_
 from ckw_py.errors import author_location
 from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
@@ -51,6 +52,10 @@ class Piece(NamedTuple):
 Move: TypeAlias = Callable[[Piece], Sequence[Statement]]
 # What a segment's registers get before the edge branch reads any of them.
 Prefill: TypeAlias = Callable[[Segment], Sequence[Statement]]
+# The edge branch for one row's segments, by way of a loop.
+Looped: TypeAlias = Callable[[list[Segment]], Block]
+# Elements of a row in one work-item. Up to here, guards that are written out build quickly enough, and run faster.
+_WIDEST_WRITTEN_OUT = 128
 
 
 def guarded(condition: Expr, then: Sequence[Statement], otherwise: Sequence[Statement] = ()) -> Block:
@@ -73,6 +78,8 @@ class Access:
     padded: bool = False
     # Whether the `Move` takes pieces with a `part`.
     takes_parts: bool = False
+    # Whether it takes single elements at run-time places.
+    takes_loops: bool = False
     # For each row of registers: which elements are moved.
     mask: list[list[Register]] | None = None
     # A wider piece is moved element by element, as is one along which the mask varies.
@@ -86,7 +93,18 @@ class Access:
         self._x_part = cache(self.x.part_inside)
         self._has_unchecked = Edge.UNCHECKED in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
 
-    def statements(self, move: Move, prefill: Prefill | None = None) -> Block:
+    @property
+    def row_length(self) -> int:
+        return max((each.column + each.width for each in self.segments), default=0)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a CPU had better loop over each row at an edge."""
+        if not self.takes_loops or self.mask or self._has_unchecked or self.row_length <= _WIDEST_WRITTEN_OUT:
+            return False
+        return len({each.x.constant - each.column for each in self.segments}) == 1
+
+    def statements(self, move: Move, prefill: Prefill | None = None, looped: Looped | None = None) -> Block:
         rows: dict[int, list[Segment]] = {}
         for segment in self.segments:
             rows.setdefault(segment.row, []).append(segment)
@@ -98,15 +116,32 @@ class Access:
         interior = build.all_of(terms)
 
         whole = [line for each in self.segments for line in self._move(move, each, 0, each.width, at_edge=False)]
+        usual = self._written_out(list(rows.values()), interior, whole, move, prefill)
+        if looped is None:
+            return Line(self._location), *usual
+        edge = tuple(line for row in rows.values() for line in looped(row))
+        is_dense = build.TRUE if self.x.stride == build.ONE else build.param("contiguous", self.tensor, bool_)
+        inner = tuple(whole) if interior == build.TRUE else (If(interior, tuple(whole), edge, interior=True),)
+        return Line(self._location), *guarded(build.feature("cpu"), guarded(is_dense, inner, edge), usual)
+
+    def single_piece(self, element: Segment) -> Piece:
+        """Of a segment of one element, in the edge branch."""
+        x = self.x.redirected(element.x) if self.x.edge._redirects else element.x
+        offset = build.add(self._row_start(element.y, ZERO, True), build.add(*self.x.offset(x)))
+        return Piece(element, 0, 1, offset, x)
+
+    def _written_out(
+        self, rows: list[list[Segment]], interior: Expr, whole: list[Statement], move: Move, prefill: Prefill | None
+    ) -> Block:
         if interior == build.TRUE:
-            return (Line(self._location), *whole)
+            return tuple(whole)
         edge: list[Statement] = []
-        for row in rows.values():
+        for row in rows:
             edge += [line for each in row for line in prefill(each)] if prefill else []
             moves = [line for each in row for line in self._edge_segment(move, each)]
             row_inside = self.row_guard(row[0].y)
             edge += guarded(row_inside, moves) if moves and row_inside != interior else ()
-        return Line(self._location), If(interior, tuple(whole), tuple(edge), interior=True)
+        return (If(interior, tuple(whole), tuple(edge), interior=True),)
 
     def places(self, segment: Segment, element: int) -> list[tuple[SampledAxis, Coordinate]]:
         """One element's coordinate on each axis."""

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.ir import build
+from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.statements import Assign, Block
+from ckw_py.ir.statements import Assign, Block, Store
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.memory.access import Access, Piece, Segment
 from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.wide_rows import RowBuffer
 from ckw_py.writer.values import Value
 
 
@@ -35,7 +37,14 @@ def load(
         target = targets[piece.segment.row, piece.segment.column]
         return (Assign(target, read(piece, target), piece.element),)
 
-    for statement in access.index_checks() + access.statements(move, prefill):
+    def looped(row: list[Segment]) -> Block:
+        buffer = RowBuffer(access, stored_type)
+        fills = buffer.for_each(row, lambda x, cell: Store(cell, ONE, fill(access, x, start.dtype, stored_type)))
+        reads = buffer.for_each_inside(row, lambda piece, cell: Store(cell, ONE, read(piece, ZERO)))
+        takes = (Assign(targets[x.row, x.column], build.load(buffer.at(x.column), ONE, x.width)) for x in row)
+        return *fills, *reads, *takes
+
+    for statement in access.index_checks() + access.statements(move, prefill, looped if access.is_wide else None):
         rec.emit(statement)
     for segment in access.segments:
         row, column, width, _, _ = segment

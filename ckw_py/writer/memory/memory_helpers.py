@@ -111,6 +111,7 @@ class MemoryOpHelper(ABC):
         access, rec, dtype = self._finish(), self._rec, self._memory.dtype
         may_mask = self._memory.space != "image" and (rec.target is None or rec.target._may_have_avx)
         access.takes_parts = may_mask and dtype.itemsize == 4 and self._mask is None
+        access.takes_loops = self._memory.space != "image" and (rec.target is None or rec.target.kind == "cpu")
         if self._writing:
             if self._scatters or (any(y.present for y in self._rows.values()) and not self._sampler._y.is_box):
                 self._tensor._require_defined_start("a scatter")

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ckw_py.dtypes import storage_type
 from ckw_py.errors import author_location
 from ckw_py.ir import build
+from ckw_py.ir.build import ONE
 from ckw_py.ir.expr import Expr, Memory
-from ckw_py.ir.statements import Call, Statement
-from ckw_py.writer import values
+from ckw_py.ir.statements import Block, Call, Statement, Store
+from ckw_py.writer import arithmetic, values
 from ckw_py.writer.checks import padding
-from ckw_py.writer.memory.access import Access, Piece, guarded
+from ckw_py.writer.memory.access import Access, Piece, Segment, guarded
+from ckw_py.writer.memory.wide_rows import RowBuffer
 from ckw_py.writer.values import Value
 
 
@@ -21,6 +24,14 @@ def store(access: Access, memory: Memory, source: Value, write: Callable[[Piece,
         start = piece.segment.column + piece.element
         return [write(piece, values.join(rows[piece.segment.row][start : start + piece.width]))]
 
+    def looped(row: list[Segment]) -> Block:
+        buffer = RowBuffer(access, storage_type(memory.dtype))
+        vectors = (
+            arithmetic.to_storage(rec, values.join(rows[x.row][x.column :][: x.width]), memory.dtype) for x in row
+        )
+        puts = (Store(buffer.at(x.column), ONE, vector) for x, vector in zip(row, vectors, strict=True))
+        return *puts, *buffer.for_each_inside(row, lambda piece, cell: write(piece, build.load(cell, ONE, 1)))
+
     terms = [rec.holds_first_copy(source.layout)]
     if not memory.is_array and rec.active != build.TRUE:
         terms.append(rec.active)
@@ -31,7 +42,8 @@ def store(access: Access, memory: Memory, source: Value, write: Callable[[Piece,
             rec.witness([build.index(0)]),
         ]
         rec.padded_writes.append(padding.Write(memory.name, place, rest, author_location()))
-    for statement in guarded(build.all_of(terms), access.index_checks() + access.statements(move)):
+    moves = access.statements(move, looped=looped if access.is_wide else None)
+    for statement in guarded(build.all_of(terms), access.index_checks() + moves):
         rec.emit(statement)
 
 
