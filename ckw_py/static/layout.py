@@ -11,6 +11,9 @@ from ckw_py.errors import AuthorError
 from ckw_py.static.array import static_size
 from ckw_py.static.limits import check_items
 
+# A row of more registers than this is generated for a short build, and not for the last of its speed.
+WIDE_ROW = 128
+
 
 class Digit(NamedTuple):
     """One digit of a coordinate: `lane // lane_stride % size`, or part of a register's number if the stride is 0."""
@@ -161,3 +164,19 @@ def vector_width(layout: Layout) -> int:
 
 def register_shape(layout: Layout) -> tuple[int, int]:
     return len(register_offsets(layout.row_digits)), len(register_offsets(layout.column_digits))
+
+
+@cache
+def row_vectors(layout: Layout) -> tuple[tuple[int, int], ...]:
+    """The first register and the width of each vector in which one of a lane's rows is worked on.
+
+    A wide row takes vectors of 16 whatever its length, since thousands of narrow ones take minutes to build.
+    """
+    length, width, start = register_shape(layout)[1], vector_width(layout), 0
+    if length == run_length(layout.column_digits) > WIDE_ROW:
+        width = 16
+    vectors = []
+    while start < length:
+        vectors.append((start, min(width, 1 << (length - start).bit_length() - 1)))
+        start += vectors[-1][1]
+    return tuple(vectors)

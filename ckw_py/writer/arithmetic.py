@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from ckw_py import dtypes
@@ -22,7 +23,7 @@ Operand: TypeAlias = Value | Number
 def elementwise(rec: Recorder, dtype: DType, function: Callable[..., Expr], operands: Sequence[Value]) -> Value:
     """Broadcasts the operands and records `function` of each of their vectors."""
     shape, layout = values.common_frame(operands)
-    columns = [values.broadcast(operand, shape, layout).vectors() for operand in operands]
+    columns = [chain(*values.broadcast(operand, shape, layout).vectors_by_row()) for operand in operands]
     results = [rec.bind(function(*vectors)) for vectors in zip(*columns, strict=True)]
     return values.from_vectors(dtype, shape, layout, results, any(operand.loaded for operand in operands))
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from math import prod
 
 from ckw_py.dtypes import INTEGER_RANGE, bool_
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
-from ckw_py.static.layout import Digit, Layout, register_shape
+from ckw_py.static.layout import Digit, Layout
 from ckw_py.tiles.shapes import matrix_shape, reduced_shape
 from ckw_py.tiles.types import reduced_type
 from ckw_py.writer import arithmetic, peers, shuffles, values
@@ -24,13 +25,11 @@ def reduce(rec: Recorder, value: Value, kind: str, axis: int | None, keepdims: b
     value, operation = _prepare(rec, value, kind)
     shape, reduced = reduced_shape(value.shape, axis, keepdims)
     over_rows, over_columns = 0 in reduced, 1 in reduced
-    vectors = value.vectors()
-    per_row = len(vectors) // register_shape(value.layout)[0]
-    rows = [vectors[start : start + per_row] for start in range(0, len(vectors), per_row)]
+    rows = value.vectors_by_row()
     if over_rows:
         rows = [[tree(rec, operation, column) for column in zip(*rows, strict=True)]]
     if over_columns:
-        rows = [[_fold_elements(rec, operation, tree(rec, operation, row))] for row in rows]
+        rows = [[_fold_row(rec, operation, row)] for row in rows]
 
     row_digits, column_digits = value.layout.row_digits, value.layout.column_digits
     crossed = [digit for digit in row_digits * over_rows + column_digits * over_columns if digit.lane_stride]
@@ -69,6 +68,11 @@ def tree(rec: Recorder, operation: str, terms: Sequence[Expr]) -> Expr:
         return terms[0]
     half = len(terms) // 2
     return rec.bind(build.apply(operation, tree(rec, operation, terms[:half]), tree(rec, operation, terms[half:])))
+
+
+def _fold_row(rec: Recorder, operation: str, row: Sequence[Expr]) -> Expr:
+    alike = (tree(rec, operation, list(each)) for _, each in groupby(row, lambda vector: vector.width))
+    return tree(rec, operation, [_fold_elements(rec, operation, each) for each in alike])
 
 
 def _fold_elements(rec: Recorder, operation: str, vector: Expr) -> Expr:

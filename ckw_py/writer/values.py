@@ -21,6 +21,7 @@ from ckw_py.static.layout import (
     private_layout,
     register_offsets,
     register_shape,
+    row_vectors,
     tidy,
     vector_width,
 )
@@ -45,6 +46,10 @@ class Value(TileValue):
 
     def vectors(self) -> list[Expr]:
         return [join(self.registers.vector(at)) for at in range(self.registers.vector_count)]
+
+    def vectors_by_row(self) -> list[list[Expr]]:
+        """Unlike `vectors`, these may differ in width."""
+        return [[join(row[start : start + width]) for start, width in row_vectors(self.layout)] for row in self.rows()]
 
 
 def check_size(layout: Layout) -> None:

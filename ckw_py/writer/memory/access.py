@@ -17,6 +17,7 @@ from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Block, Check, If, Line, Statement
+from ckw_py.static.layout import WIDE_ROW
 from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.recorder import Recorder
@@ -54,8 +55,6 @@ Move: TypeAlias = Callable[[Piece], Sequence[Statement]]
 Prefill: TypeAlias = Callable[[Segment], Sequence[Statement]]
 # The edge branch for one row's segments, by way of a loop.
 Looped: TypeAlias = Callable[[list[Segment]], Block]
-# Elements of a row in one work-item. Up to here, guards that are written out build quickly enough, and run faster.
-_WIDEST_WRITTEN_OUT = 128
 
 
 def guarded(condition: Expr, then: Sequence[Statement], otherwise: Sequence[Statement] = ()) -> Block:
@@ -100,7 +99,7 @@ class Access:
     @property
     def is_wide(self) -> bool:
         """Whether a CPU had better loop over each row at an edge."""
-        if not self.takes_loops or self.mask or self._has_unchecked or self.row_length <= _WIDEST_WRITTEN_OUT:
+        if not self.takes_loops or self.mask or self._has_unchecked or self.row_length <= WIDE_ROW:
             return False
         return len({each.x.constant - each.column for each in self.segments}) == 1
 

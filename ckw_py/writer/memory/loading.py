@@ -25,7 +25,7 @@ def load(
     rec, rows = access.rec, start.rows()
     targets = {}
     for row, column, width, _, _ in access.segments:
-        suffix = f"_{row}" * (len(rows) > 1) + f"_{column // width}" * (len(rows[0]) > width)
+        suffix = f"_{row}" * (len(rows) > 1) + f"_{-(-column // access.segments[0].width)}" * (len(rows[0]) > width)
         targets[row, column] = rec.declare(stored_type, width, access.tensor + (suffix or "_tile"))
         if access.mask:
             rec.emit(Assign(targets[row, column], build.const(stored_type, 0, width)))

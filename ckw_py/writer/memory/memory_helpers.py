@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from ckw_py import dtypes
@@ -12,7 +13,7 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
 from ckw_py.static.array import as_list, is_sequence, static_index
-from ckw_py.static.layout import copy_digits, register_offsets, register_shape, vector_width
+from ckw_py.static.layout import copy_digits, register_offsets, register_shape, row_vectors, vector_width
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.tiles.variable import Var
 from ckw_py.tiles.writer import TileWriter
@@ -137,7 +138,8 @@ class MemoryOpHelper(ABC):
         return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
     @abstractmethod
-    def _segment_width(self) -> int: ...
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        """The first register and the width of each in a row."""
 
     @abstractmethod
     def _read(self, piece: Piece, others: Expr) -> Expr: ...
@@ -162,9 +164,12 @@ class MemoryOpHelper(ABC):
         rec.unfinished = [each for each in rec.unfinished if each is not self._unfinished]
         self._unfinished = None
         rec.accesses[self._memory] += 1
-        width = min(self._segment_width(), widest)
         offsets = register_offsets(sampler.layout.column_digits)
-        xs = [(column, self._x.plus(offsets[column])) for column in range(0, len(offsets), width)]
+        xs = [
+            (column, min(width, widest), self._x.plus(offsets[column]))
+            for start, width in self._segments()
+            for column in range(start, start + width, widest)
+        ]
         return Access(
             rec,
             self._tensor.name,
@@ -174,8 +179,8 @@ class MemoryOpHelper(ABC):
                 for axis, at in zip(sampler._outer, self._outer, strict=True)
             ],
             sampler._y.for_access(rec, [(y, 1) for y in self._rows.values()], writing),
-            sampler._x.for_access(rec, [(x, width) for _, x in xs], writing),
-            [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, x in xs],
+            sampler._x.for_access(rec, [(x, width) for _, width, x in xs], writing),
+            [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, width, x in xs],
             vouched=build.TRUE if writing or self._memory.is_array else rec.active,
             padded=writing and self._memory.space == "image",
             mask=self._mask.rows() if self._mask else None,
@@ -190,8 +195,8 @@ class MemoryOpBufferHelper(MemoryOpHelper):
 
     _SPACES = ("global", "local", "private")
 
-    def _segment_width(self) -> int:
-        return vector_width(self._sampler.layout)
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        return row_vectors(self._sampler.layout)
 
     def _read(self, piece: Piece, others: Expr) -> Expr:
         part = (*piece.part, others) if piece.part else ()
@@ -206,6 +211,10 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
     """Moves a tile's rows from or to an image, a texel of four elements at a time."""
 
     _SPACES = ("image",)
+
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        width = self._segment_width()
+        return [(column, width) for column in range(0, register_shape(self._sampler.layout)[1], width)]
 
     def _segment_width(self) -> int:
         if vector_width(self._sampler.layout) >= TEXEL and facts.is_multiple(self._x.position(), TEXEL):

@@ -16,7 +16,7 @@ from ckw_py.ir.local import Arrangement
 from ckw_py.ir.region import Box
 from ckw_py.ir.statements import Block, If
 from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
-from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, vector_width
+from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, row_vectors
 from ckw_py.tiles.shapes import matrix_shape
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.writer import values
@@ -275,20 +275,22 @@ class TensorSampler(Sampling):
         *outer, y, x = self._full_origin(origin)
         ys = self._row_coordinates(y, step, rows)
         first = Coordinate.of(as_index(rec, x, "x"), rec.lane_offset(self.layout.column_digits, "lane_column"))
-        width = vector_width(self.layout)
-        xs = [first.plus(offset) for offset in register_offsets(self.layout.column_digits)[::width]]
+        offsets = register_offsets(self.layout.column_digits)
+        xs = [(first.plus(offsets[column]), width) for column, width in row_vectors(self.layout)]
         y_axis = self._y.for_access(rec, [(at, 1) for at in ys], writing=False)
-        x_axis = self._x.for_access(rec, [(at, width) for at in xs], writing=False)
+        x_axis = self._x.for_access(rec, xs, writing=False)
         planes = [Coordinate.of(as_index(rec, each, "a coordinate")) for each in outer]
         terms = [
             term
             for axis, at in zip(self._outer, planes, strict=True)
             for term in axis.for_access(rec, [(at, 1)], writing=False).contains(at)
         ]
-        columns = [rec.bind(_elements_inside(x_axis, at, width)) for at in xs]
+        columns = [rec.bind(_elements_inside(x_axis, *each)) for each in xs]
         flags = [rec.bind(build.all_of([*terms, *y_axis.contains(at), at.present or build.TRUE])) for at in ys]
         vectors = [
-            rec.bind(build.apply("logical_and", build.splat(flag, width), each)) for flag in flags for each in columns
+            rec.bind(build.apply("logical_and", build.splat(flag, each.width), each))
+            for flag in flags
+            for each in columns
         ]
         loaded = _any_loaded(*outer, y, x, step, rows)
         return Tile(rec, values.from_vectors(bool_, self.shape, self.layout, vectors, loaded))

@@ -12,7 +12,8 @@ from ckw_py import Edge
 from ckw_py.testing import check
 from tests.language.harness import Runner, canaries, scrambled, window
 
-WIDTH = 144
+# Its last vectors are narrower than the others.
+WIDTH = 143
 slow = pytest.mark.slow
 
 
@@ -62,6 +63,20 @@ def test_loads_and_stores_at_every_edge(device, dtype, edge, padding):
         np.testing.assert_array_equal(results["y"], stored)
 
 
+@slow
+def test_arithmetic_on_an_odd_width(device):
+    w = ckw.KernelWriter("odd")
+    x = w.input("x", ckw.f16, ("M", "N")).sampler((2, WIDTH))
+    y = w.output("y", ckw.f32, ("M", "N")).sampler((2, WIDTH))
+    tile = w.var(ckw.where(x.valid(at := w.grid(y)), x.load(at), -99))
+    tile += w.indices(x)[1].astype(ckw.f32)
+    y.store(at, tile.cumsum(1) + tile.max(0) - x.load(at).sum(1, keepdims=True), mask=tile > 2)
+    given = scrambled(2, WIDTH - 2)
+    grown, blank = given + np.arange(WIDTH - 2), canaries(given.shape, np.float32)
+    expected = grown.cumsum(1) + grown.max(0) - given.sum(1, keepdims=True)
+    Runner(device, w.finish()).check({"x": given}, y=np.where(grown > 2, expected, blank))
+
+
 def test_the_guards_do_not_grow_with_the_width():
     narrow, wide = (softmax(width).emit(ckw.Target.named("cpu")) for width in (192, 1536))
     assert narrow.count("if (") == wide.count("if (")
@@ -73,9 +88,9 @@ def test_check(device):
 
 
 @slow
-@pytest.mark.parametrize("order", "CF")
-def test_a_wide_softmax_builds_quickly(device, order):
+@pytest.mark.parametrize(("width", "order"), [(1536, "C"), (1536, "F"), (1535, "C")])
+def test_a_wide_softmax_builds_quickly(device, width, order):
     x, start = np.asarray(scrambled(3, 1500), order=order), time.process_time()
-    found = device.compile(softmax(1536, f"uncached_{uuid.uuid4().hex}"))(x)
+    found = device.compile(softmax(width, f"uncached_{uuid.uuid4().hex}"))(x)
     assert time.process_time() - start < 5 or "pocl" not in device.queue.device.platform.version.lower()
     np.testing.assert_allclose(found, softmax_in_numpy(x), rtol=1e-5)
