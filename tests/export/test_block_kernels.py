@@ -210,3 +210,23 @@ def test_an_h100_product_runs_in_each_plan(device, tmp_path):
         library.enqueue(library.arguments(M=m, N=n, K=k, **tensors)).wait()
         np.testing.assert_array_equal(download(device, tensors["c"].owner, np.float16).reshape(m, n), wanted)
         np.testing.assert_array_equal(run(a, b), wanted)
+
+
+@pytest.mark.slow
+def test_scans_and_rearrangements_run_alike_in_c_and_python(device, tmp_path):
+    w = ckw.BlockWriter("rearranged")
+    x, y = w.input("x", ckw.f32, ("M", "N")).sampler("N"), w.output("y", ckw.f32, ("M", 2 * w.dim("N")))
+    w.require(w.dim("N") <= 512)
+    at = w.grid(x)
+    swapped = x.load(at).view(ckw.u64).reshape(2, -1).T.reshape(-1).view(ckw.f32)
+    y.sampler(2 * w.dim("N")).store(at, ckw.concatenate([swapped, x.load(at).cumsum(0)]))
+    path = export.write(w.finish(), tmp_path, target=device.target)
+    library, run = Spied(path).create(device), device.compile(export.load(path))
+    for length in (4, 500):
+        given = RANDOM.integers(-9, 9, (3, length)).astype(np.float32)
+        expected = np.hstack([given.reshape(3, 2, -1, 2).swapaxes(1, 2).reshape(3, -1), given.cumsum(1)])
+        tensors = on_device(device, x=given, y=0 * expected)
+        library.enqueue(library.arguments(M=3, N=length, **tensors)).wait()
+        np.testing.assert_array_equal(download(device, tensors["y"].owner).reshape(expected.shape), expected)
+        np.testing.assert_array_equal(run(given), expected)
+    library.release()
