@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 from ckw_py.blocks import size_classes
 from ckw_py.blocks.placer import Placer
-from ckw_py.blocks.program import Node, Program, is_whole, names_in
+from ckw_py.blocks.program import DIVISIBLE_BY, HIDDEN, Node, Program, is_whole, names_in
 from ckw_py.blocks.scheduling.candidates import candidates
 from ckw_py.blocks.scheduling.workload import Workload
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
+from ckw_py.ir.evaluate import describe, evaluate
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, KernelPlan, Launches, Placement
@@ -62,9 +63,13 @@ class BlockKernel(Kernel):
         """The same kernel, with these block sizes on every device."""
         for name in sizes.keys() - self.program.block_sizes:
             raise ArgumentError(f"{self.name} has no block size {name!r}, only {list(self.program.block_sizes)}")
-        return (
-            replace(self, pinned={**self.pinned, **{x: _count(x, n, 1) for x, n in sizes.items()}}) if sizes else self
-        )
+        pinned = {**self.pinned, **{name: _count(name, size, 1) for name, size in sizes.items()}}
+        values = {HIDDEN + name: pinned.get(name, DIVISIBLE_BY) for name in self.program.block_sizes}
+        for pair in self.program.equal_extents:
+            if evaluate(pair[0], values) != evaluate(pair[1], values):
+                first, second = (describe(each).replace(HIDDEN, "") for each in pair)
+                raise ArgumentError(f"{self.name} needs {first} to equal {second}, which {pinned} breaks")
+        return replace(self, pinned=pinned) if sizes else self
 
     def emit(self, target: Target) -> str:
         """The sources of `explicit(target)`, one after another."""

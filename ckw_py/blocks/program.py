@@ -162,6 +162,8 @@ class Program:
     block_sizes: tuple[str, ...]
     # The author's names for nodes and variables.
     names: dict[Node | Variable, str] = field(default_factory=dict)
+    # Pairs of formulas of block sizes that were taken to be one extent.
+    equal_extents: tuple[tuple[Expr, Expr], ...] = ()
 
     @cached_property
     def tensors(self) -> dict[str, TensorArgument]:

@@ -42,6 +42,12 @@ def test_along_a_block_size(lowering):
     np.testing.assert_array_equal(lowering.compile(group_peaks())(x), group_peaks_in_numpy(x))
 
 
+def test_a_pinned_size_must_divide_as_the_program_assumed():
+    assert group_peaks().with_block_sizes(n=24).pinned == {"n": 24}
+    with pytest.raises(ckw.ArgumentError, match=r"n // 8.* to equal n"):
+        group_peaks().with_block_sizes(n=12)
+
+
 @slow
 def test_check_and_pickle(device):
     check(pickle.loads(pickle.dumps(group_peaks())), group_peaks_in_numpy, device=device)

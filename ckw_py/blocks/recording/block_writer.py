@@ -178,9 +178,8 @@ class BlockWriter(Writer):
         self._close()
         body: Any = tuple(rec.root.statements)
         signature = self.name, author_location(), arguments, tuple(rec.requirements)
-        return BlockKernel.of(
-            pruned(Program(*signature, (), body, tuple(grid), tuple(rec.block_sizes), rec.authors_names))
-        )
+        sizes, equal = tuple(rec.block_sizes), tuple(rec.equal_extents)
+        return BlockKernel.of(pruned(Program(*signature, (), body, tuple(grid), sizes, rec.authors_names, equal)))
 
     def _tensor(
         self,

@@ -51,6 +51,7 @@ class BlockRecorder(Recorder):
         self.authors_names: dict[Node | Variable, str] = {}
         self.block_sizes: list[str] = []
         self.requirements: list[Requirement] = []
+        self.equal_extents: dict[tuple[Expr, Expr], None] = {}
         self._implied: dict[Extent, Extent] = {}
         self._elements: dict[Node, Value] = {}
         # Equal nodes are one, for as long as the block that made them is open.
@@ -171,6 +172,8 @@ class BlockRecorder(Recorder):
         if not names_in(node):
             return static_size("a tile's extent", build.value_of(node.formula), 1)
         first: Node = self._made.setdefault(polynomial(node.formula), (node, self.root))[0]
+        if block_sizes_in(node) and first.formula and first.formula != node.formula:
+            self.equal_extents[node.formula, first.formula] = None
         self._tiles.setdefault(first, given if given._scope is self.root else Tile(self, first, self.root))
         return first
 

@@ -55,45 +55,34 @@ def largest_of_rows(planner: Planner, x: Array, values: Array, indices: Array) -
 
 def _radix_sort(planner: Planner, last: Moved, x: Array, results: dict[str, Array], group: Group | None) -> None:
     """Each pass counts the digits in each part of a line, scans the counts, and moves the elements to their places."""
-    (lines, length), order = x.shape, last.order
+    (lines, length), order, shifts = x.shape, last.order, range(0, last.order.key_bits, DIGIT_BITS)
     narrow = dtypes.i32 if length <= _LONGEST_NARROW else dtypes.i64
-    part_size = (
-        group.size if group else max(-(-length // -(-4 * planner.target.compute_units // lines)), _LEAST_CPU_PART)
-    )
-    parts, shifts = -(-length // part_size), range(0, order.key_bits, DIGIT_BITS)
-    index_type = narrow if last.index_type else None
-    spares = [
-        _results(
-            planner.temporary("values", x.dtype, x.shape),
-            planner.temporary("indices", narrow, x.shape) if index_type else None,
-        )
-        for _ in shifts[1:3]
-    ]
-    tables = [planner.temporary(name, narrow, (lines, parts, DIGITS)) for name in ("counts", "running") if parts > 1]
+    wanted_parts = -(-4 * planner.target.compute_units // lines)
+    part_size = group.size if group else max(-(-length // wanted_parts), _LEAST_CPU_PART)
+    table_shape = lines, -(-length // part_size), DIGITS
+    tables = [planner.temporary(name, narrow, table_shape) for name in ("counts", "running") if length > part_size]
+    if group:
+        counting, given = recorded(grouped.count_digits, order, narrow, group), {}
+    else:
+        counting, given = recorded(serial.count_digits, order, narrow), {"part_size": part_size}
+
+    between = Moved(order, None, True, narrow if last.index_type else None)
+    types = {"values": x.dtype, "indices": between.index_type}
+    spares = [{name: planner.temporary(name, t, x.shape) for name, t in types.items() if t} for _ in shifts[1:3]]
     source = {"x": x}
     for number, shift in enumerate(shifts):
-        moved, written = (
-            (last, results) if shift == shifts[-1] else (Moved(order, None, True, index_type), spares[number % 2])
-        )
+        moved, written = (last, results) if shift == shifts[-1] else (between, spares[number % 2])
         moved = moved._replace(origin_type=narrow if "origins" in source else None)
-        given: dict[str, Array | int] = {"shift": shift} if group else {"shift": shift, "part_size": part_size}
         if tables:
-            counts, running = tables
-            count = (
-                recorded(grouped.count_digits, order, narrow, group)
-                if group
-                else recorded(serial.count_digits, order, narrow)
-            )
-            planner.run(count, x=source["x"], counts=counts, **given)
-            scan(planner, "sum", counts, running, axis=1)
-            given["running"] = running
-        kernel = (
-            recorded(grouped.radix_pass, moved, narrow, group)
-            if group
-            else recorded(serial.radix_pass, moved, narrow, not tables)
-        )
-        planner.run(kernel, **source, **written, **given)
-        source = {{"values": "x", "indices": "origins"}[name]: each for name, each in written.items()}
+            counts, source["running"] = tables
+            planner.run(counting, x=source["x"], counts=counts, shift=shift, **given)
+            scan(planner, "sum", counts, source["running"], axis=1)
+        if group:
+            moving = recorded(grouped.radix_pass, moved, narrow, group)
+        else:
+            moving = recorded(serial.radix_pass, moved, narrow, not tables)
+        planner.run(moving, **source, **written, shift=shift, **given)
+        source = {"x" if name == "values" else "origins": each for name, each in written.items()}
 
 
 def _is_quickly_sorted(target: Target, lines: int, length: int) -> bool:
