@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from ckw_py.blocks.program import Node, ancestors
-from ckw_py.blocks.recording.recorder import BlockRecorder
+from ckw_py.blocks.recording.rearranging import RearrangingRecorder
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.tiles.tile import Tile, record
@@ -43,7 +43,7 @@ class Function:
     """
 
     def __init__(self, name: str, function: Callable[..., Any], types: Sequence[DType], lifts: bool = False) -> None:
-        rec = BlockRecorder()
+        rec = RearrangingRecorder()
         rec.elementwise_function = name
         self._arguments = [rec.node("argument", dtype, ()) for dtype in types]
         try:

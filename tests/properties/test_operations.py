@@ -27,7 +27,6 @@ EXACT = [
     *("a // 4", "a % 4", "a // 7", "a % 7", "a // -1", "a % -2", "a // 0", "a << 3", "a >> 3", "a << 64", "a >> 64"),
     *("a + 1", "a - 1", "1 - a", "a * 1", "a * 0", "a + 0.0", "a - a", "a == a", "a < 300", "a >= -1", "a != 2**70"),
     *(f"a.astype({dtype}{option})" for dtype in TYPES for option in ("", ", saturate=True")),
-    *(f"ckw.where(a == a, a, b > b).view({dtype})" for dtype in TYPES),
 ]
 EXACT_ON_INTEGERS = ["a ** b", "ckw.multiply_add(a, b, a)"]
 INEXACT = ["a / b", "ckw.sqrt(a)"]
@@ -48,6 +47,7 @@ WIDTHS = (2, 4, 8, 16)
 def cases_of(dtype):
     """Each text that has a meaning for `dtype`, with the error allowed in units of the last place."""
     cases = dict.fromkeys(EXACT, 0) | dict.fromkeys(INEXACT, 3)
+    cases |= {f"ckw.where(a == a, a, b > b).view({each})": 0 for each in TYPES if each.itemsize == dtype.itemsize}
     if dtype.kind != "f":
         return cases | dict.fromkeys(EXACT_ON_INTEGERS, 0)
     # The halves call the functions of f32.

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ckw_py import dtypes
 from ckw_py.blocks.block_kernel import BlockKernel
 from ckw_py.blocks.program import HIDDEN, GridAxis, Node, Program, block_sizes_in, pruned
+from ckw_py.blocks.recording.rearranging import RearrangingRecorder
 from ckw_py.blocks.recording.recorder import BlockRecorder
 from ckw_py.blocks.recording.samplers import BlockSampler, BlockTensor
 from ckw_py.dtypes import DTypeLike, Number, as_dtype, bool_, i64
@@ -39,7 +40,7 @@ class BlockWriter(Writer):
     _rec: BlockRecorder
 
     def __init__(self, name: str) -> None:
-        self.name, self._rec = checked_name(name, "a kernel"), BlockRecorder()
+        self.name, self._rec = checked_name(name, "a kernel"), RearrangingRecorder()
         self._declarations = self._rec.declarations
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.blocks.program import HIDDEN, Extent, GridAxis, Node, Variable, block_sizes_in, is_whole, names_in
-from ckw_py.blocks.recording import rearranging
 from ckw_py.blocks.recording.polynomials import polynomial
 from ckw_py.dtypes import DType, Number, bool_, compute_type, i32, i64
 from ckw_py.errors import AuthorError, Location, StaticIndexError, author_location
@@ -52,7 +51,6 @@ class BlockRecorder(Recorder):
         self.block_sizes: list[str] = []
         self.requirements: list[Requirement] = []
         self.equal_extents: dict[tuple[Expr, Expr], None] = {}
-        self._implied: dict[Extent, Extent] = {}
         self._elements: dict[Node, Value] = {}
         # Equal nodes are one, for as long as the block that made them is open.
         self._made: dict[object, tuple[Node, Scope]] = {}
@@ -177,20 +175,6 @@ class BlockRecorder(Recorder):
         self._tiles.setdefault(first, given if given._scope is self.root else Tile(self, first, self.root))
         return first
 
-    def combined(self, name: str, first: Extent, second: Extent) -> Extent:
-        """The extent that an operation gives from two others."""
-        if isinstance(first, int) and isinstance(second, int):
-            return int(getattr(np, name)(first, second))
-        found = self.extent(Tile(self, self.apply(name, first, second)))
-        return self._implied.get(found, found)
-
-    def require_equal(self, known: Extent, other: Extent, message: str) -> None:
-        """From here on, `combined` gives `known` in place of `other`."""
-        condition = Tile(self.host, self.host.apply("equal", self.element(known), self.element(other)))
-        self.requirements.append(self.declarations.requirement(condition, message))
-        if isinstance(other, Node):
-            self._implied[other] = known
-
     def shape_of(self, value: Any) -> tuple[Any, ...]:
         return self.shown(value.shape)
 
@@ -253,17 +237,6 @@ class BlockRecorder(Recorder):
 
     def bitcast(self, value: Node, dtype: DType) -> Node:
         return self.elementwise("view", None, lambda x: self.host.bitcast(x, dtype), value)
-
-    def reinterpret(self, value: Node, dtype: DType) -> Node:
-        return rearranging.reinterpret(self, value, dtype)
-
-    def reshape(self, value: Node, shape: Shape) -> Node:
-        return rearranging.reshape(self, value, shape)
-
-    def concatenate(self, parts: list[Node], axis: int) -> Node:
-        dtype = common_type(parts)
-        converted = [self.convert(each, dtype) for each in parts]
-        return rearranging.concatenate(self, converted, axis) if len(parts) > 1 else parts[0]
 
     def transpose(self, value: Node) -> Node:
         return self.value("transpose", value.dtype, value.shape[::-1], value) if len(value.shape) == 2 else value
