@@ -14,7 +14,7 @@ from benchmarks import suites
 from benchmarks.harness import OURS, Bench, Row, plain_profile
 
 FORMAT_VERSION = 1
-_NEED_PYTORCH = "block_products", "block_streaming", "census"
+_NEED_PYTORCH = "block_products", "block_streaming", "census", "main_operators", "older_tensor_cores"
 
 
 def describe(row: Row, name: str) -> str:

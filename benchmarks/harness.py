@@ -15,12 +15,16 @@ from benchmarks.timing import Contender, CudaStream, OpenClStream, Stream, race
 OURS = "ckw_py"
 
 
+def with_limits(device: ckw.Device, name: str, **limits: int) -> ckw.Device:
+    """The same GPU, running the code that one with these limits gets."""
+    limited = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
+    limited._session.target = replace(device.target, name=f"{device.target.name}, {name}", **limits)
+    return limited
+
+
 def plain_profile(device: ckw.Device) -> ckw.Device:
     """An NVIDIA GPU that runs the code which other vendors' GPUs get."""
-    plain = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
-    limits = {"cuda_arch": 0, "max_group_size": 256, "local_memory_bytes": 48 * 1024}
-    plain._session.target = replace(device.target, name=f"{device.target.name}, plain profile", **limits)
-    return plain
+    return with_limits(device, "plain profile", cuda_arch=0, max_group_size=256, local_memory_bytes=48 * 1024)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from benchmarks.timing import Contender
 _RESULT_TYPES = {torch.int64: ckw.i64}
 
 
-def race(bench: Bench, case: Case, dtype: ckw.DType) -> Row:
+def race(bench: Bench, case: Case, dtype: ckw.DType, goal: str = "") -> Row:
     made = [bench.random(shape, dtype) for shape in case.shapes]
     if case.index_limit:
         made[-1] = bench.both(np.random.default_rng(0).integers(0, case.index_limit, case.shapes[-1]))
@@ -34,7 +34,7 @@ def race(bench: Bench, case: Case, dtype: ckw.DType) -> Row:
         lambda _: case.ours(*ours, out=out, device=bench.device),
         peers,
         exact.double() if bench.on_gpu else exact.double().numpy(),
-        goal="0.4" if dtype is ckw.f64 else "0.6",
+        goal=goal or ("0.4" if dtype is ckw.f64 else "0.6"),
         amount=2 * case.multiply_adds,
     )
     return against(row, peers)
