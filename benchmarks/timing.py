@@ -13,7 +13,7 @@ import pyopencl.array
 import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
-_MOST_CALLS, _MOST_RESTS = 200, 30
+_FEW_CALLS, _MOST_CALLS, _MOST_RESTS = 16, 200, 30
 MOST_SETS = 16
 
 
@@ -132,9 +132,11 @@ def _time_batch(contender: Contender, calls: int, host_seconds: float) -> float:
     for number in range(calls):
         call(number)
     if released:
-        # A batch that began before it was all queued would look too fast, so it is taken again with no hold.
+        # A batch that began before it was all queued would look too fast. A driver's queue holds only so many launches.
         if time.perf_counter() - start > 0.8 * held:
             stream.finish()
+            if calls > _FEW_CALLS:
+                return _time_batch(contender, calls // 2, 2 * host_seconds)
             return _time_batch(Contender(_Unheld(stream), call), calls, host_seconds)
         released()
         start = time.perf_counter()

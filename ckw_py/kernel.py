@@ -1,15 +1,16 @@
 """The finished kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
-from ckw_py.ir.build import TRUE
+from ckw_py.ir.build import ONE, TRUE
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.passes.coarsen import GridRows, can_coarsen, coarsen
+from ckw_py.ir.passes import coarsen
+from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
@@ -113,13 +114,20 @@ class Kernel:
         return [KernelPlan(Launches((self._on(target),)))]
 
     def _on(self, target: Target) -> "Kernel":
-        return self._in_runs if target.kind == "cpu" else self
+        return self._along_rows if target.kind == "cpu" else self._down_columns
 
     @cached_property
-    def _in_runs(self) -> "Kernel":
-        if self._grid is None or not can_coarsen(self.body):
+    def _along_rows(self) -> "Kernel":
+        return self._coarsened(coarsen.along_rows)
+
+    @cached_property
+    def _down_columns(self) -> "Kernel":
+        return self._coarsened(coarsen.down_columns) if self._grid and self._grid.height != ONE else self
+
+    def _coarsened(self, way: Callable[[GridRows, Iterator[int]], coarsen.Run]) -> "Kernel":
+        if self._grid is None or not coarsen.can_coarsen(self.body):
             return self
-        items, body = coarsen(self.body, self._grid, dict(self.names))
+        items, body = coarsen.in_runs(self.body, self._grid, way, dict(self.names))
         return replace(self, launch=Launch((items,), None), body=body, names=(), _grid=None)
 
     def _useful(self, variant: Variant, target: Target) -> Variant:

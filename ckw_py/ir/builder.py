@@ -91,6 +91,8 @@ class StoredTile(NamedTuple):
     layout: Layout
     # The vector at a row and a column of this lane's registers, of a width.
     vector: Callable[[int, int, int], Expr]
+    # Whether some of it may be the same in the next step of a loop, so that a compiler works it out only once.
+    outlives_step: bool = False
 
 
 def _reads_only_arguments(value: Expr) -> bool:

@@ -41,6 +41,11 @@ class Arrangement:
             return Arrangement(dtype, rows, columns, columns, swizzled=False)
         return Arrangement(dtype, rows, columns, panel_bytes // dtype.itemsize, swizzled=True)
 
+    def padded(self) -> Arrangement:
+        """For lanes that read down long rows, which would all start in one bank. No copy engine writes this."""
+        clashes = not self.swizzled and self.panel_bytes % _BANK_ROW_BYTES == 0
+        return replace(self, panel=self.panel + self.chunk) if clashes else self
+
     @property
     def chunk(self) -> int:
         return CHUNK_BYTES // self.dtype.itemsize
@@ -52,7 +57,7 @@ class Arrangement:
     @property
     def slot_elements(self) -> int:
         unit = (SLOT_ALIGNMENT_BYTES if self.swizzled else _BANK_ROW_BYTES) // self.dtype.itemsize
-        return -(-self.rows * self.columns // unit) * unit
+        return -(-self.rows * max(self.columns, self.panel) // unit) * unit
 
     def offset(self, row: Expr, column: Expr) -> Expr:
         """Constant terms stay outside the swizzle where they can, so that many addresses share one register."""

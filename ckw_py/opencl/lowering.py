@@ -9,6 +9,7 @@ from math import prod
 from ckw_py import dtypes
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param
+from ckw_py.ir.passes.overlap import overlap_loads
 from ckw_py.ir.passes.peel import peel
 from ckw_py.ir.passes.pipeline import Pipeliner
 from ckw_py.ir.passes.private import private_bytes
@@ -68,7 +69,9 @@ def lower_kernel(
         resolved = Rewriter(ids, resolve, symbol_names, dropped)
         body = split.body if split else Pipeliner(ids, most_slots, resolved.block(body)).run()
     rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
-    body, uses = prune(rewriter.block(peel(_without_maps(body), heads=target.kind == "cpu")))
+    body, uses = prune(rewriter.block(peel(_without_maps(body), on_cpu=target.kind == "cpu")))
+    if target.kind == "gpu" and not target._has_few_registers:
+        body = overlap_loads(body, most_bytes=target.registers)  # A quarter of them.
 
     shuffles = any(type(each) is Call and each.name == "shuffle_xor" for each in flatten(body))
     names, preamble = (
@@ -178,6 +181,8 @@ def _specialise(
     if param.kind == "feature":
         if param.name == "integer_dot_product":
             return build.const(dtypes.bool_, target.integer_dot_product)
+        if param.name == "cpu":
+            return build.const(dtypes.bool_, target.kind == "cpu")
         if param.name == "avx":
             return build.const(dtypes.bool_, target._may_have_avx)
         usable = param.name != "bulk_copy" or variant.compact  # Bulk copies take coordinates of 32 bits.

@@ -8,7 +8,7 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.passes.coarsen import GridRows
+from ckw_py.ir.passes.coarsen import Division, GridRows
 from ckw_py.ir.statements import Jump
 from ckw_py.ir.variant import COMPACT_LIMIT
 from ckw_py.signature import Launch
@@ -84,10 +84,12 @@ class Tiling:
         rec = self._rec
         counts = [rec.bind(build.apply("maximum", count, 1), "tiles") for count in self._counts]
         places: list[Expr] = []
-        rest = self._number = rec.bind(number, "tile")
+        rest, self._divisions = rec.bind(number, "tile"), list[Division]()
         for count in reversed(counts[1:]):
-            places.insert(0, build.apply("remainder", rest, count))
-            rest = rec.bind(build.apply("floor_divide", rest, count))
+            division = Division(*(build.apply(name, rest, count) for name in ("floor_divide", "remainder")))
+            self._divisions.append(division)
+            places.insert(0, division.remainder)
+            rest = rec.bind(division.quotient)
         places.insert(0, rest)
         if self._band > 1:
             banded = self._banded(*places[-2:], *counts[-2:])
@@ -105,11 +107,9 @@ class Tiling:
         """Of the tile whose origin was last worked out."""
         if not self._counts or self._counts[-1] == ONE or self._band > 1:
             return None
-        *others, length = self._counts
-        rows = reduce(lambda a, b: build.apply("scale", a, b), others, ONE)
-        divisor = build.apply("maximum", length, 1)
-        places = [build.apply(name, self._number, divisor) for name in ("floor_divide", "remainder")]
-        return GridRows(rows, length, *(places if others else ()))
+        *outer, height, length = ONE, *self._counts
+        planes = reduce(lambda a, b: build.apply("scale", a, b), outer, ONE)
+        return GridRows(planes, height, length, tuple(self._divisions[:2]))
 
     def _banded(self, row: Expr, column: Expr, rows: Expr, columns: Expr) -> list[Expr]:
         rec = self._rec

@@ -65,7 +65,9 @@ class Recorder(Builder, TileWriter):
         self._whole_writes: list[tuple[Memory, Symbol, Symbol]] = []
         self._local_names: Counter[str] = Counter()
         self._local_taken: set[str] = set()
-        self._scratch: list[Memory] = []
+        # Whether this is a path that the writer's own target never takes. It has scratch of its own.
+        self.is_for_other_targets = False
+        self._scratch: dict[bool, list[Memory]] = {False: [], True: []}
 
     def check_usable(self) -> None:
         if self.failure is not None:
@@ -189,11 +191,12 @@ class Recorder(Builder, TileWriter):
 
     def scratch(self, dtype: DType, elements: int) -> Memory:
         """Local memory for the writer's own use, between barriers of its own."""
-        for memory in self._scratch:
+        kept = self._scratch[self.is_for_other_targets]
+        for memory in kept:
             if memory.dtype is dtype and memory.elements >= elements:
                 return memory
-        self._scratch.append(self.allocate("scratch", dtype, elements))
-        return self._scratch[-1]
+        kept.append(self.allocate("scratch", dtype, elements, optional=self.is_for_other_targets))
+        return kept[-1]
 
     def require_launch(self, what: str) -> Launch:
         if self.launch is None:

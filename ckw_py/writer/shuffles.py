@@ -1,6 +1,7 @@
 """Exchanges of registers within a sub-group, each recorded beside a path through local memory."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 
 from ckw_py.errors import author_location
 from ckw_py.ir import build
@@ -42,7 +43,10 @@ def where_possible(
                 rec.emit(Assign(symbol, value))
         return tuple(statements)
 
+    if rec.target and rec.target.capabilities.fixed_sub_groups and (lanes := rec.target.capabilities.shuffle_lanes):
+        rec.is_for_other_targets = lanes >= min(spans) and prod(rec.require_group("a shuffle")) % lanes == 0
     choice = path(None)
+    rec.is_for_other_targets = False
     for span in reversed(spans):
         choice = (If(build.shuffles(span), path(span), choice),)
     for statement in choice:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.blocks.analysis import is_zero_past_end, plain_load, sources
-from ckw_py.blocks.lowering.gpu_layouts import Layouts, instruction_for
+from ckw_py.blocks.lowering.gpu_layouts import Layouts, instruction_for, stages_as
 from ckw_py.blocks.lowering.holders import Holder, InPieces, InRegisters
 from ckw_py.blocks.lowering.packing import packed_block
 from ckw_py.blocks.lowering.statements import Lowering
@@ -111,8 +111,7 @@ class GpuLowering(Lowering):
         """The load that can be staged as this factor, and whether it is transposed."""
         factor, inner = product.operands[1 + side], product.operands[2].matrix[0]
         found = None if self.packing(product, side) else plain_load(factor)
-        # With no local memory to convert it into, a narrower factor is converted as it is read.
-        has_type = factor.dtype is self._factor_type(product) or not self.target.real_local_memory
+        has_type = stages_as(self.target, factor.dtype, self._factor_type(product))
         if not found or not has_type or not self._can_stage(found[0]):
             return None
         is_exact = not self.overhangs(inner, self.cuts[inner].piece) or is_zero_past_end(self.program, factor, 1 - side)
@@ -131,7 +130,7 @@ class GpuLowering(Lowering):
             return block.T if packed.transposed else block
         if found := self._plain(product, side):
             flipped = found[1] != (found[0].detail.tensor in self.schedule.turned)
-            block = self._stage(found[0], window.T if flipped else window)
+            block = self._stage(found[0], window.T if flipped else window, widen=dtype is not factor.dtype)
             return block.T if flipped else block
         home, total = self.layouts.homes.get(factor), self.layouts.variables[product.detail]
         if home and side == 0 and dtype in dtypes.HALVES and self._is_fragment(home, total, dtype):
@@ -182,11 +181,12 @@ class GpuLowering(Lowering):
         is_aligned = sampled.tensor not in self.schedule.unaligned and row_bytes % ALIGNMENT_BYTES == 0
         return self._can_stage(load) and zeros and is_aligned and load.access.step is None
 
-    def _stage(self, load: Node, window: Window) -> StagedTile:
+    def _stage(self, load: Node, window: Window, widen: bool = False) -> StagedTile:
         window = window._replace(layout=Layout.registers(*window.layout.shape))
         with self.hoisted(load, *window.spans) as scope:
             sampler, origin, options = self.place(load, window)
-            return self._once((load, window), lambda: sampler.stage(origin, **options, **self._staging(scope)))
+            options |= self._staging(scope) | {"widen": widen}
+            return self._once((load, window, widen), lambda: sampler.stage(origin, **options))
 
     def _staging(self, scope: Any) -> dict[str, Any]:
         repeats = any(each.is_loop and not each.visits_each_tile for each in scope.chain())

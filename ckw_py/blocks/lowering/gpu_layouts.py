@@ -12,6 +12,7 @@ from ckw_py.blocks.analysis import plain_load, sources
 from ckw_py.blocks.lowering.windows import Window
 from ckw_py.blocks.program import ELEMENTWISE, WRITES, Frame, Node, Program, Variable
 from ckw_py.blocks.schedule import Schedule
+from ckw_py.dtypes import DType, compute_type
 from ckw_py.static.layout import Layout, fit
 from ckw_py.targets.capabilities import MatrixInstruction
 from ckw_py.targets.target import Target
@@ -24,6 +25,13 @@ def instruction_for(target: Target, product: Node) -> MatrixInstruction | None:
     _, left, right = product.operands
     found = target.capabilities.matrix_instructions.get(left.dtype)
     return found if found and (right.dtype, product.dtype) == (left.dtype, found.accumulator_type) else None
+
+
+def stages_as(target: Target, factor: DType, wanted: DType) -> bool:
+    """Whether staging alone gives a product its type. Widening on the way would rule out asynchronous copies."""
+    widens = compute_type(factor) is wanted and not target.capabilities.async_copies
+    # With no local memory to convert it into, a factor is converted as it is read.
+    return factor is wanted or widens or not target.real_local_memory
 
 
 def tensor_core_layout(instruction: MatrixInstruction, rows: int, columns: int, group: int) -> Layout | None:

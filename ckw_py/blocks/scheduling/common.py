@@ -117,8 +117,11 @@ def can_split(program: Program) -> bool:
     )
 
 
-def _writes_in_any_order(program: Program) -> bool:
+def _writes_in_any_order(program: Program, extent: Extent) -> bool:
+    """Or else in one group, as they are if none runs along the extent that is split."""
     writes = program.having("store", "atomic")
+    if not any(extent in each.matrix for each in writes):
+        return True
     kinds = {x: x.detail[1] if x.op == "atomic" else "exchange" for x in writes}
     return all(
         kinds[x] == kinds[y] != "exchange" or (x is y and not program.loops_around[x])
@@ -162,7 +165,7 @@ def split_if_few(
         is_simple = all(x in program.body and x in held for x in along) and all(
             x.matrix != (extent, extent) for x in program.nodes
         )
-        is_simple = is_simple and _writes_in_any_order(program)
+        is_simple = is_simple and _writes_in_any_order(program, extent)
         if is_long and is_simple and can_split(program) and not any(extent in each.matrix for each in unsplit):
             return Split(tuple(along), extent, groups, least_steps, groups)
     loop = splittable_loop(work, sizes)

@@ -10,12 +10,12 @@ from math import prod
 from typing import NamedTuple
 
 from ckw_py.blocks.analysis import inside, plain_load, sources
-from ckw_py.blocks.lowering.gpu_layouts import instruction_for, tensor_core_layout
+from ckw_py.blocks.lowering.gpu_layouts import instruction_for, stages_as, tensor_core_layout
 from ckw_py.blocks.program import Extent, Node, is_whole, names_in
 from ckw_py.blocks.schedule import Cut, Packed, Schedule
 from ckw_py.blocks.scheduling import common
 from ckw_py.blocks.scheduling.workload import MOST_PACKED_BYTES, Workload, power_of_two
-from ckw_py.dtypes import compute_type
+from ckw_py.dtypes import DType, compute_type
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.targets import rates
 
@@ -97,6 +97,8 @@ class _Chooser:
             # A wider block only where the narrowest is not enough.
             sizes = [n for n in sizes if n % least == 0] or [least]
             floor = 64 if "n" in roles and is_wide else 16
+            if roles == {"m"} and reach <= 4 and not self._on_tensor_cores and least == 1:
+                return [4 if reach > 2 else 2]
             return [n for n in sizes if n < 2 * max(reach, floor)] or [min(sizes)]
         if reach == 1 and not is_whole(extent):
             return [1]
@@ -110,9 +112,15 @@ class _Chooser:
         whole = -(-max(reach, 1) // unit) * unit
         return [whole] * (whole <= _LONGEST_PIECE) + [n for n in sizes if n < whole and (n >= 32 or whole > 32)][:3]
 
+    def _factor_type(self, each: Node) -> DType:
+        """In local memory."""
+        return found.operand_type if (found := self._instructions[each]) else compute_type(each.dtype)
+
     def _itemsize(self, each: Node) -> int:
-        """Of its factors in local memory."""
-        return (found.operand_type if (found := self._instructions[each]) else compute_type(each.dtype)).itemsize
+        return self._factor_type(each).itemsize
+
+    def _is_staged(self, each: Node, factor: Node) -> bool:
+        return bool(plain_load(factor)) and stages_as(self._target, factor.dtype, self._factor_type(each))
 
     def _estimate(self, pieces: Mapping[str | Extent, int]) -> list[_Choice]:
         work, program, target = self._work, self._program, self._target
@@ -141,20 +149,19 @@ class _Chooser:
                 rate = rates.TENSOR_CORE_BYTE_PRODUCTS / self._itemsize(each) * (1 if rows >= 64 else 0.6)
             else:
                 # A lane reads a row and a column from local memory for each square of its accumulators.
-                rate = rates.MULTIPLY_ADDS * 1.23 / (1 + 1.3 * (rows + columns) * group**0.5 / (rows * columns))
+                # Reductions between products leave local memory less time for that.
+                reads = (rows + columns) * group**0.5 / (rows * columns) * (2 if self._has_reductions else 1)
+                rate = rates.MULTIPLY_ADDS * 1.23 / (1 + 1.3 * reads)
                 rate *= 0.94 if target.capabilities.bulk_copies and not self._takes_bulk(group) else 1
             step = steps.setdefault(loop, [0, 0, 0])
             step[0] += repeats * rows * columns * inner / rate
-            step[2] += rates.SHORTEST_STEP * (repeats - 1)
+            # Without asynchronous copies, blocks are small enough for other groups to fill most waits.
+            step[2] += rates.SHORTEST_STEP * (repeats - 1) * (1 if target.capabilities.async_copies else 0.25)
             for factor, area in zip(each.operands[1:], (rows * inner, inner * columns), strict=True):
                 if factor in counted or (instruction and factor is each.operands[1] and self._is_result(factor)):
                     continue
                 counted.add(factor)
-                size, is_staged = (
-                    area * self._itemsize(each),
-                    plain_load(factor)
-                    and (self._itemsize(each) == factor.dtype.itemsize or not target.real_local_memory),
-                )
+                size, is_staged = area * self._itemsize(each), self._is_staged(each, factor)
                 raw = 0 if is_staged else sum(area * x.dtype.itemsize for x, _ in sources(factor) if x.op == "load")
                 moves = factor.depth >= each.depth > 0 or repeats > 1
                 step[1] += moves * repeats * (raw or size) / rates.FETCHED_BYTES
@@ -179,7 +186,7 @@ class _Chooser:
         if stages < 1 or fixed > local_bytes:
             return []
 
-        in_block = 0.0
+        in_block, is_looped = 0.0, any(cuts[extent].looped for extent in self._roles)
         for loop, (multiplying, fetching, rest) in steps.items():
             others = [
                 x.inputs[0] if x.op == "reduce" else x
@@ -189,9 +196,11 @@ class _Chooser:
             rest += sum(4 * prod(cuts[n].piece for n in each.matrix) / rates.MULTIPLY_ADDS + 0.02 for each in others)
             # The two overlap only in part.
             step_time = max(multiplying, fetching, 0.6 * multiplying + 0.5 * fetching, rates.SHORTEST_STEP) + rest
-            shallow = {1: 1.5, 2: 1.1 if most > 2 and not others else 1, 3: 1.01 if most > 3 else 1}.get(stages, 1)
+            lone = 1.5 if most > 2 or is_looped or not self._has_reductions else 1
+            shallow = {1: lone, 2: 1.1 if most > 2 and not others else 1, 3: 1.01 if most > 3 else 1}.get(stages, 1)
             loops = (*program.loops_around[loop], loop) if loop else ()
             in_block += step_time * (shallow if ring else 1) * prod(work.steps(each, values) for each in loops)
+        in_block *= 1.15 if is_looped and not self._on_tensor_cores else 1  # A factor is staged again for each piece.
         in_block *= 1.2 if words > 128 * group else 1  # Some registers will spill.
         if not target._has_spare_registers and not self._on_tensor_cores:
             # An accumulator in pieces lies in scratch memory, and so would more copies in flight than registers hold.
@@ -222,7 +231,7 @@ class _Chooser:
             group = target.capabilities.accumulator_layout(rows, columns).lane_count
             if group <= target.max_group_size:
                 return group
-        roomy = 128 * min(128 if target.capabilities.async_copies else 96, self._register_words)
+        roomy = 128 * min(128 if target._has_spare_registers else 96, self._register_words)
         wanted = 256 if words > roomy else 128 if words >= 64 * min(32, self._register_words) else 64
         return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
@@ -239,7 +248,7 @@ class _Chooser:
             160
             if capabilities.async_products and self._on_tensor_cores and group <= 256
             else 128
-            if capabilities.async_copies
+            if self._target._has_spare_registers
             else 96
         )
 
@@ -283,7 +292,7 @@ class _Chooser:
         best = is_transposed if instruction and factor.dtype.itemsize > 1 else bool(side) if instruction else not side
         if found and not self._target.real_local_memory:  # It is read where it lies.
             return None
-        if not found or factor.dtype.itemsize != self._itemsize(each):
+        if not found or not self._is_staged(each, factor):
             return best if products >= _WORTH_COMPUTING and uses > 1 else None
         if found[0].detail.tensor in work.unaligned and (uses > 1 or self._target.capabilities.bulk_copies):
             return best

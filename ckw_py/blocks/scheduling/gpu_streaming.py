@@ -102,8 +102,11 @@ class _Tiler:
             size //= 2
         short = power_of_two(max(min(rows, columns), 16), min(64, power_of_two(int(size**0.5) // 2 + 1)))
         height, width = (short, size // short) if rows < columns else (size // short, short)
-        if self._run == 1 and self._itemsize == 2 and min(rows, columns) >= 128:  # Single elements need many in flight.
-            return self._group(_GROUP), (Cut(height, lanes=self._sub_group), Cut(2 * width, lanes=self._sub_group))
+        if self._work.unaligned and self._itemsize == 2 and min(rows, columns) >= 128 and size == 64 * 64:
+            # Single elements need many in flight, and each end of a stored row shares its sector with another block.
+            is_roomy = self._work.target._has_spare_registers and self._work.target.local_memory_bytes > 2**15 + 2**12
+            sides = (128, 128) if self._run > 1 and is_roomy else (32, 256) if columns >= 256 else (64, 128)
+            return self._group(_GROUP), (Cut(sides[0], lanes=self._sub_group), Cut(sides[1], lanes=self._sub_group))
         return self._group(_SMALL_GROUP if self._itemsize < 4 else _GROUP), (Cut(height), Cut(width))
 
     @property
@@ -138,8 +141,10 @@ class _Tiler:
         count = min(max(16 // run, 2 if self._shape.is_revisited else 4), 8)
         if self._work.free_in(self._shape.frame[0]):  # Each block ends in an exchange between lanes.
             count = min(_MOST_ELEMENTS // run, 16)
-        cut = self._cut(max(-(-rows // down), 1), down, count)
-        return group, (cut, Cut(across * run, lanes=across))
+        # An unaligned part of a row takes a sector more than it needs, so it had better be long.
+        wide = 2 if run == 1 and columns >= 8 * across and not self._shape.is_revisited else 1
+        cut = self._cut(max(-(-rows // down), 1), down, min(count, 16 // wide))
+        return group, (cut, Cut(wide * across * run, lanes=across))
 
     def _cut(self, needed: int, unit: int, in_a_step: int) -> Cut:
         """Of an axis along which each lane would need that many runs."""

@@ -13,14 +13,14 @@ _LARGEST_BOUND = 48  # nodes; a longer formula is not worth hoisting
 _LARGEST_TERM = 2**61  # so that working out where to split cannot overflow
 
 
-def peel(body: Block, heads: bool) -> Block:
-    """With `heads`, a loop whose first steps are not whole, as a stencil's, takes those apart too."""
-    return _Peeler(body, heads).block(body)[0]
+def peel(body: Block, on_cpu: bool) -> Block:
+    """On a CPU, a loop whose first steps are not whole, as a stencil's, takes those apart too."""
+    return _Peeler(body, on_cpu).block(body)[0]
 
 
 class _Peeler:
-    def __init__(self, body: Block, heads: bool) -> None:
-        self._body, self._heads = body, heads
+    def __init__(self, body: Block, on_cpu: bool) -> None:
+        self._body, self._on_cpu = body, on_cpu
         self._divergence: Divergence | None = None
 
     def block(self, block: Block) -> tuple[Block, bool]:
@@ -50,9 +50,9 @@ class _Peeler:
         if together and self._divergence is None:
             self._divergence = Divergence(self._body)
         bounds = _Bounds(loop, inside, self._divergence if together else None)
-        whole_body = bounds.assume_whole(loop.body)
+        whole_body = bounds.assume_whole(loop.body, self._on_cpu)
         is_bounded = all(max(-x.low, x.high) <= _LARGEST_TERM for x in map(facts.of, (loop.start, loop.stop)))
-        heads = bounds.heads if self._heads and not together and is_bounded else {}
+        heads = bounds.heads if self._on_cpu and not together and is_bounded else {}
         bounds.conditions |= {build.less(each, loop.start): None for each in bounds.heads if not heads}
         if heads:
             return self._split_after_head(loop, bounds, whole_body)
@@ -110,7 +110,7 @@ class _Bounds:
         self._changing = {symbol.id for statement in inside for symbol in statement.writes}
         self._forms: dict[int, tuple[int, Expr]] = {loop.counter.id: (1, build.index(0))}
 
-    def assume_whole(self, block: Block) -> Block:
+    def assume_whole(self, block: Block, on_cpu: bool) -> Block:
         out: list[Statement] = []
         for statement in block:
             if type(statement) is Let and statement.value is not None and not statement.symbol.mutable:
@@ -119,11 +119,12 @@ class _Bounds:
                     self._forms[statement.symbol.id] = form
             elif type(statement) is If:
                 condition = statement.condition
-                if statement.interior:
+                if statement.interior and (on_cpu or build.feature("cpu") not in build.conjuncts(condition)):
                     condition = build.all_of(term for term in build.conjuncts(condition) if not self._hoist(term))
                 # An edge branch holds no interior test, so only an author's branch needs the search.
-                otherwise = statement.otherwise if statement.interior else self.assume_whole(statement.otherwise)
-                statement = If(condition, self.assume_whole(statement.then), otherwise, statement.interior)
+                then, otherwise = statement.blocks
+                otherwise = otherwise if statement.interior else self.assume_whole(otherwise, on_cpu)
+                statement = If(condition, self.assume_whole(then, on_cpu), otherwise, statement.interior)
             out.append(statement)
         return tuple(out)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from math import gcd
 from typing import Any, NamedTuple
 
 from ckw_py import dtypes
@@ -26,6 +27,10 @@ _WAVES, _WAVES_OF_DECODING = 2, 4
 _PART_UNIT, _SHORTEST_PART = 128, 256
 # Over more keys than this, the errors from rounding each weight to a half average out.
 _FEW_KEYS = 32
+# Over more keys than this, the blocks of causal attention differ too much in length to be shared out in advance.
+_EVEN_KEYS = 1024
+# Over so many keys a third warp group pays, although it leaves no registers for a persistent kernel.
+_MANY_KEYS = 3000
 
 
 class Blocks(NamedTuple):
@@ -105,13 +110,19 @@ def _in_chosen_blocks(work: Work, planner: Planner) -> None:
 
 def _in_usual_blocks(work: Work, planner: Planner) -> None:
     target, (q, k, v, mask, *_), keys = planner.target, work, capacity(work.k.shape[2])
-    head_dim = 1 << (capacity(max(q.shape[3], v.shape[3], 32)) - 1).bit_length()
+    head_dim = 1 << ((widest := capacity(max(q.shape[3], v.shape[3], 32))) - 1).bit_length()
+    if target.capabilities.async_products and 64 < widest <= 3 * head_dim // 4:
+        head_dim = 3 * head_dim // 4
     problem = work.described(head_dim=head_dim, is_long=is_long_sum(target, q.dtype, keys))
-    if staged := planner.choose(_staged_blocks(target, problem), lambda: _other_blocks(target, q.dtype, head_dim)):
+    default = _staged_blocks(target, problem, capacity(q.shape[2]), keys)
+    if staged := planner.choose(default, lambda: _other_blocks(target, q.dtype, head_dim)):
         q, k, v = (each if each.has_aligned_rows else planner.copy(each, q.dtype) for each in (q, k, v))
         prescale = work.scale < 1e-30 or (mask is not None and mask.dtype is not dtypes.bool_)
         problem = replace(problem, exact_weights=q.dtype in dtypes.HALVES and keys <= _FEW_KEYS)
-        work.run(planner, recorded(flash.staged, target, problem, *staged, prescale), q=q, k=k, v=v)
+        groups = _persistent_groups(target, work, staged)
+        settings = *staged, prescale, _query_stages(target, problem, staged, bool(groups)), bool(groups)
+        scalars = {"groups": groups} if groups else {}
+        work.run(planner, recorded(flash.staged, target, problem, *settings), q=q, k=k, v=v, **scalars)
     elif target.kind == "gpu":
         _in_chosen_blocks(work, planner)
     else:
@@ -122,6 +133,27 @@ def _in_usual_blocks(work: Work, planner: Planner) -> None:
         work.run(planner, recorded(cpu.attention, target, problem, *_cpu_blocks(target, problem)), k=k, v=v)
 
 
+def _persistent_groups(target: Target, work: Work, blocks: Blocks) -> int:
+    """Such a group's copies run on into its next block, which hides each block's start. 0 where that does not pay."""
+    batch, heads, queries = map(capacity, work.q.shape[:3])
+    is_uneven = work.problem.causal and capacity(work.k.shape[2]) > _EVEN_KEYS
+    groups = target.compute_units * (2 if blocks.queries == blocks.keys == 64 else 1)
+    has_many = batch * heads * -(-queries // blocks.queries) > groups
+    if not (target.capabilities.bulk_copies and work.q.dtype in dtypes.HALVES and has_many):
+        return 0
+    if is_uneven or blocks.queries > 128:
+        return 0
+    # With a factor in common with the blocks of a head, some groups would get all the long ones.
+    return next(n for n in range(groups, 0, -1) if not work.problem.causal or gcd(n, 2 * 3 * 5 * 7) == 1)
+
+
+def _query_stages(target: Target, problem: Problem, blocks: Blocks, persistent: bool) -> int:
+    rows = target.local_memory_bytes // (problem.head_dim * problem.dtype.itemsize) - 2 * blocks.stages * blocks.keys
+    if rows < blocks.queries and problem.dtype in dtypes.HALVES:
+        return 0
+    return 2 if persistent and rows > 2 * blocks.queries else 1
+
+
 def _other_blocks(target: Target, dtype: DType, head_dim: int) -> list[Blocks]:
     if not uses_tensor_cores(target, dtype) or head_dim > 128:
         return []
@@ -129,8 +161,10 @@ def _other_blocks(target: Target, dtype: DType, head_dim: int) -> list[Blocks]:
     return [Blocks(*each) for each in product((64, 128), keys, stages)]
 
 
-def _staged_blocks(target: Target, problem: Problem) -> Blocks | None:
-    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.head_dim > 128:
+def _staged_blocks(target: Target, problem: Problem, queries: int, keys: int) -> Blocks | None:
+    has_wide_products = target.capabilities.bulk_copies and problem.dtype in dtypes.HALVES and not problem.is_long
+    widest = 256 if has_wide_products and target.local_memory_bytes >= 200 * 1024 else 128
+    if problem.dtype is dtypes.f64 or not target.capabilities.async_copies or problem.head_dim > widest:
         return None
     if target.max_group_size < 256:
         return None
@@ -140,9 +174,14 @@ def _staged_blocks(target: Target, problem: Problem) -> Blocks | None:
         return next((Blocks(64, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
     if target.local_memory_bytes < (192 if target.capabilities.async_products else 48) * 1024:
         return None
-    if target.capabilities.async_products:  # Fewer scores leave registers for compensation.
-        return Blocks(128, 64 if problem.is_long else 128, 2)
-    return Blocks(64, 64, 2) if problem.head_dim <= 64 else Blocks(64, 32, 1)
+    if not target.capabilities.async_products:
+        return Blocks(64 if problem.is_long else 128, 64, 2) if problem.head_dim <= 64 else Blocks(64, 32, 3)
+    if problem.is_long or problem.head_dim > 128:  # Fewer scores leave registers for the accumulators.
+        return Blocks(128, 64, 2)
+    if queries <= 64 and keys <= 128:
+        return Blocks(64, 64, 2)
+    has_room = problem.head_dim <= 64 and target.max_group_size >= 512 and not problem.mask
+    return Blocks(192 if has_room and min(2 * queries, keys) >= _MANY_KEYS else 128, 128, 2)
 
 
 def _cpu_blocks(target: Target, problem: Problem) -> tuple[Layout, int]:

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from ckw_py.dtypes import DType, bf16, f16, f32
-from ckw_py.library.convolution.kernels import depthwise
+from ckw_py.library.convolution.kernels import depthwise, narrow
 from ckw_py.library.convolution.kernels.windows import Pair
+from ckw_py.library.convolution.work import Convolution
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.fitting import fits
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
@@ -20,8 +21,10 @@ _LONGEST_SPAN = 256
 _STAGED_ROW_ELEMENTS = 1152
 # On a CPU, the pixels that share a panel while it is in the cache.
 _BLOCK_PIXELS = 200
+# The most channels of a group that work-items are faster summing alone.
+_NARROW, _NARROW_ON_TENSOR_CORES = 32, 8
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
-_TALL_HALVES = (matmul_gpu.Blocking(256, 64, 64, 5, persistent=True),)
+_TALL_HALVES = tuple(matmul_gpu.Blocking(256, columns, 64, 5, persistent=True) for columns in (64, 32))
 _MORE_WITH_ASYNC_PRODUCTS = {
     f16: _TALL_HALVES,
     bf16: _TALL_HALVES,
@@ -45,14 +48,20 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
     blockings = [blocking for blocking, parts in shared if parts == 1]
     if target.capabilities.async_products:
+        # A small block spends too long starting for so few terms.
+        blockings = [each for each in blockings if each.columns >= 64 and (each.rows, each.columns) != (192, 192)]
         blockings += [each for each in _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ()) if fits(target, dtype, each)]
+    elif not target.capabilities.async_copies:  # The window's coordinates take registers, and time in each step.
+        blockings = [each for each in blockings if each.rows * each.columns <= 64 * 64]
+    elif matmul_gpu.uses_tensor_cores(target, dtype):  # Short steps would be all coordinates.
+        blockings = [each for each in blockings if each.rows * each.columns <= 128 * 64]
     # What fetching a row of a block costs, counted in the block's accumulators.
     fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
 
-    def cost(choice: Choice) -> int:
+    def cost(choice: Choice) -> tuple[int, int]:
         block, waves = choice.blocking, -(-choice.count(result) // target.compute_units)
-        return waves * (block.rows * block.columns + fetch * (block.rows + block.columns))
+        return waves * (block.rows * block.columns + fetch * (block.rows + block.columns)), -(-channels // block.inner)
 
     shortened = (replace(each, inner=min(each.inner, longest_step)) for each in blockings)
     return min((Choice(each, best_box(each.rows, pixels, stride)) for each in shortened), key=cost)
@@ -78,6 +87,18 @@ def best_box(rows: int, pixels: list[int], stride: Pair) -> tuple[int, int, int]
 
 def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
     return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
+
+
+def for_narrow_groups(target: Target, work: Convolution) -> narrow.Blocking | None:
+    (groups, _, width, outputs, channels), window = work.w.shape, work.window
+    if work.accumulator_type is not f32 or work.is_long or target._has_few_registers or window.stride[1] > 2:
+        return None
+    on_tensor_cores = matmul_gpu.uses_tensor_cores(target, work.dtype)
+    taps = width if width <= 3 and window.dilation[1] == 1 and target._has_spare_registers else 1
+    if groups == 1 and 0 < channels < 4 and taps > 1 and outputs % 8 == 0 and not on_tensor_cores:
+        return narrow.Blocking(8, 8, taps, channels)
+    is_narrow = work.has_narrow_groups and 0 < channels <= (_NARROW_ON_TENSOR_CORES if on_tensor_cores else _NARROW)
+    return narrow.Blocking(4, gcd(outputs, 4), taps, 4) if is_narrow and channels % 4 == outputs % 2 == 0 else None
 
 
 def for_cpu(target: Target, accumulator_type: DType, outputs: int) -> matmul_cpu.Blocking:

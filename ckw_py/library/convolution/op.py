@@ -54,7 +54,7 @@ class ConvTranspose2d(Op):
         return product_results(arrays, (x.shape[0], height, width, w.shape[0]), self.epilogue)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        work, window = _in_groups(self, arrays, out), self.window
+        work, window = schedules.sharing_weights(planner, _in_groups(self, arrays, out)), self.window
         down, across = (_last_taps(window, n, work.size[n]) for n in (0, 1))
         what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
         limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)

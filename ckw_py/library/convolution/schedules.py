@@ -1,14 +1,15 @@
 """Which kernels a convolution takes on each kind of device, and the form that they need their operands in."""
 
 from dataclasses import replace
+from functools import partial
 from math import gcd, prod
 
-from ckw_py.dtypes import DType
+from ckw_py.dtypes import DType, f32
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array
 from ckw_py.library.convolution import blockings as conv_blockings
 from ckw_py.library.convolution import cpu_schedules
-from ckw_py.library.convolution.kernels import conv_direct, conv_gpu, depthwise
+from ckw_py.library.convolution.kernels import conv_direct, conv_gpu, depthwise, narrow
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.convolution.work import (
     LEAST_PIXEL_CHANNELS,
@@ -18,6 +19,7 @@ from ckw_py.library.convolution.work import (
     moved,
     over_all_pixels_or_none,
     padded_copy,
+    side_by_side,
 )
 from ckw_py.library.matmul import image_weights
 from ckw_py.library.matmul import schedules as matmul_schedules
@@ -41,7 +43,11 @@ def convolve(planner: Planner, work: Convolution) -> None:
     elif planner.target.kind == "cpu":
         cpu_schedules.convolve(planner, work)
     else:
-        _staged_or_direct(planner, _with_wide_pixels(planner, work))
+        blocking = conv_blockings.for_narrow_groups(planner.target, work)
+        planner.prefer(
+            blocking and partial(_in_narrow_groups, work, blocking),
+            lambda planner: _staged_or_direct(planner, _with_wide_pixels(planner, work)),
+        )
 
 
 def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolution]:
@@ -59,6 +65,20 @@ def sharing_input(planner: Planner, parts: list[Convolution]) -> list[Convolutio
     return [moved(part, x, (top, left)) if part.x.shape[4] and not part.is_depthwise else part for part in parts]
 
 
+def sharing_weights(planner: Planner, work: Convolution) -> Convolution:
+    """After the one copy that spares each part of the window a copy of its own."""
+    if planner.target.kind == "cpu" or work.is_depthwise or not planner.target.real_local_memory or 0 in work.w.shape:
+        return work
+
+    def flipped(w: Array) -> Array:
+        return w.part(1, w.shape[1] - 1, -1, -1).part(2, w.shape[2] - 1, -1, -1)
+
+    # The parts take their taps backwards, and TMA takes no negative stride.
+    if matmul_gpu.uses_tensor_cores(planner.target, work.dtype):
+        return work._replace(w=flipped(_stageable(planner, flipped(work.w), work.dtype)))
+    return work._replace(w=flipped(_stageable(planner, flipped(work.w).T, work.dtype).T))
+
+
 def _as_matrices(work: Convolution) -> list[Array] | None:
     """The feature maps, the result and the extras with a row for each pixel, where the convolution is just a matmul."""
     if work.size != (1, 1) or work.x.shape[:4] != work.c.shape[:4] or work.x.shape[0] > 1:
@@ -66,6 +86,17 @@ def _as_matrices(work: Convolution) -> list[Array] | None:
     if work.window.stride != (1, 1) or work.window.before != (0, 0):
         return None
     return in_rows(work, [work.x, work.c])
+
+
+def _in_narrow_groups(work: Convolution, blocking: narrow.Blocking, planner: Planner) -> None:
+    x, c, *extras = map(side_by_side, (work.x, work.c, *work.extras))
+    groups, *size, outputs, channels = work.w.shape
+    packed = planner.temporary("weights", f32, (*size, channels, groups, outputs))
+    planner.map(packed, work.w.take([1, 2, 4, 0, 3]))
+    weights = Array.fresh(packed.name, f32, (*size, channels, groups * outputs))
+    result, bindings = bind_result(work.result, c, extras)
+    kernel = recorded(narrow.convolution, x.dtype, work.dtype, channels, work.window.stride, result, blocking)
+    planner.run(kernel, x=x, weights=weights, **bindings, **work.window.placement)
 
 
 def _staged_or_direct(planner: Planner, work: Convolution) -> None:

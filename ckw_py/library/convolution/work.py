@@ -104,6 +104,13 @@ def over_all_pixels_or_none(work: Convolution) -> list[Array]:
     ]
 
 
+def side_by_side(array: Array) -> Array:
+    """With all the groups' channels on the last axis, as one group."""
+    groups, *pixels, channels = array.shape
+    stride = array.strides[4] if channels > 1 else array.strides[0]
+    return array._replace(shape=(1, *pixels, groups * channels), strides=(0, *array.strides[1:4], stride))
+
+
 def moved(work: Convolution, x: Array, start: Pair) -> Convolution:
     """On a copy that has the feature maps' first pixel at `start`."""
     top, left = work.window.before

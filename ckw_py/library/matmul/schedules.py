@@ -17,9 +17,8 @@ from ckw_py.sizes import capacity
 from ckw_py.targets.register_tiles import unpacked_register_tile
 from ckw_py.targets.target import Target
 
-# Products that an operand's elements must each take part in, for a transposed copy to pay for itself.
-_WORTH_TURNING = 1500
 _WORTH_PADDING = 2**21  # elements
+_WORTH_ALIGNING = 128  # products of each element
 # On a CPU, the rows that share a panel while it is in the cache.
 _BLOCK_ROWS = 192
 
@@ -59,10 +58,12 @@ def _on_gpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
         turn_a, turn_b = False, True
     elif not on_tensor_cores and target.real_local_memory:  # Multiply-adds are a tenth faster if neither runs along it.
         turn_a, turn_b = (
-            True if capacity(columns) >= _WORTH_TURNING else None,
-            False if capacity(rows) >= _WORTH_TURNING else None,
+            True if capacity(columns) >= gpu_blockings.WORTH_TURNING else None,
+            False if capacity(rows) >= gpu_blockings.WORTH_TURNING else None,
         )
-    (left, a), (right, b) = _stageable(planner, left, a, dtype, turn_a), _stageable(planner, right, b, dtype, turn_b)
+    # Work-items that copy for themselves can take any rows, so a factor that few blocks read is not worth aligning.
+    left, a = _stageable(planner, left, a, dtype, turn_a, on_tensor_cores or capacity(columns) > _WORTH_ALIGNING)
+    right, b = _stageable(planner, right, b, dtype, turn_b, on_tensor_cores or capacity(rows) > _WORTH_ALIGNING)
 
     work = target, dtype, capacity(batch), capacity(rows), capacity(columns), capacity(inner)
     blocking, split_k = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
@@ -144,7 +145,7 @@ def cpu_blockings(target: Target, dtype: DType, rows: int) -> list[matmul_cpu.Bl
 
 
 def _stageable(
-    planner: Planner, factor: Factor, array: Array, dtype: DType, transposed: bool | None
+    planner: Planner, factor: Factor, array: Array, dtype: DType, transposed: bool | None, aligned: bool
 ) -> tuple[Factor, Array]:
     """The operand as it is to be stored: as it lies already, or its transpose, or else a copy."""
     if transposed is None:
@@ -154,6 +155,6 @@ def _stageable(
             and (array.T.has_aligned_rows or not array.has_contiguous_rows)
         )
     stored = array.T if transposed else array
-    if stored.dtype is not dtype or not stored.has_aligned_rows:
+    if stored.dtype is not dtype or not (stored.has_aligned_rows if aligned else stored.has_contiguous_rows):
         stored = planner.copy(stored, dtype)
     return factor._replace(transposed=transposed), stored

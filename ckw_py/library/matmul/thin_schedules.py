@@ -23,7 +23,9 @@ _FEW_ROWS, _ELEMENTS_PER_ROW = 128, 2**13
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # On a GPU: the rows, columns and terms that a work-item takes of one.
-_SMALL_TILE = 4, 4, 4
+_SMALL_TILE, _TALL_TILE = (4, 4, 4), (8, 4, 4)
+# On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
+_ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 512, 32, 2**23
 
 
 class Product(NamedTuple):
@@ -52,17 +54,29 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
         return None
     short = work if rows <= columns else work.T
     if batch >= _LEAST_BATCH and _is_small(target, work):
-        return partial(_small, work)
+        fills_a_group = target.kind == "gpu" and target.real_local_memory and rows * columns >= _ELEMENTS_FOR_A_GROUP
+        return partial(_in_chosen_blocks if fills_a_group else _small, work)
     if target.kind == "gpu":
-        # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy.
-        is_staged = uses_tensor_cores(target, work.dtype) and (short.b.has_aligned_rows or short.b.T.has_aligned_rows)
-        # A phone's own kernel has tiles of one row, and needs no local memory.
-        is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
-        return partial(_matvec, short) if min(rows, columns) <= _MOST_VECTORS and not is_served else None
+        return _way_on_gpu(target, work, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
         return None
     # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
     return partial(_in_chosen_blocks, short if short.b.has_contiguous_rows or 1 in (rows, columns) else short.T)
+
+
+def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Planner], None] | None:
+    (batch, rows, columns, inner), on_tensor_cores = work.sizes, uses_tensor_cores(target, work.dtype)
+    if (vectors := min(rows, columns)) > _MOST_VECTORS:
+        # Little is summed, so the time would go on the copies that align the factors and the result.
+        is_shallow = inner <= _FEW_TERMS // (1 + on_tensor_cores) and not work.c.has_aligned_rows
+        return partial(_small, work) if is_shallow and target._has_spare_registers else None
+    # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy. They start slowly.
+    is_staged = on_tensor_cores and (short.b.has_aligned_rows or short.b.T.has_aligned_rows)
+    is_brief = vectors == 1 or (vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS)
+    is_staged = is_staged and not (is_brief and short.b.T.has_aligned_rows)
+    # A phone's own kernel has tiles of one row, and needs no local memory.
+    is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
+    return None if is_served else partial(_matvec, short)
 
 
 def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:
@@ -95,7 +109,7 @@ def _matvec(work: Product, planner: Planner) -> None:
 
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:
     given, bindings = _operands(work, work.a, work.b)
-    planner.run(recorded(thin.in_chosen_blocks, given), **bindings)
+    planner.run(recorded(thin.in_chosen_blocks, given, uses_tensor_cores(planner.target, work.dtype)), **bindings)
 
 
 def _small(work: Product, planner: Planner) -> None:
@@ -103,6 +117,8 @@ def _small(work: Product, planner: Planner) -> None:
     given, bindings = _operands(work, work.a.T if turn_a else work.a, work.b.T if turn_b else work.b)
     given = given._replace(left=given.left._replace(transposed=turn_a), right=given.right._replace(transposed=turn_b))
     target, (_, rows, columns, _), tile = planner.target, work.sizes, _SMALL_TILE
+    if rows > _SMALL_SIDE:
+        tile = _TALL_TILE
     if target.kind == "cpu":
         elements = target.vector_bytes // max(given.accumulator_type.itemsize, 4)
         width = min(1 << (columns - 1).bit_length(), elements if turn_b else 2 * elements)

@@ -33,7 +33,8 @@ def normalise(what: Normalisation, x_type: ckw.DType, sources: Sequence[Source],
         y = _softmax(y) if what.kind == "softmax" else _rms_norm(w, y)
     tiles = [sampler.load(each.pick(at, 0)) for sampler, each in zip(extras, sources, strict=True)]
     if what.has_weight and what.has_bias:
-        y = ckw.multiply_add(y, tiles[0], tiles[1])
+        # Narrow rows are bound by how many fit in registers, so the bias is loaded only once the weight is used.
+        y = y * tiles[0] + tiles[1] if x_type.itemsize < 4 else ckw.multiply_add(y, tiles[0], tiles[1])
     elif what.has_weight or what.has_bias:
         y = y * tiles[0] if what.has_weight else y + tiles[0]
     out.store(at, what.fusion(y, *tiles[what.has_weight + what.has_bias :], *what.fusion.numbers.declare(w)))

@@ -58,25 +58,26 @@ class _Weights:
             row = tensor.sampler((1, columns), layout=layout)
             return tensor.sampler((height, columns), layout=row.layout, y=ckw.Edge.UNCHECKED)
 
-        self._words = declare("words", ckw.u32, blocks * (form.block_size // PER_WORD), step // PER_WORD)
-        self._blocks = [declare("scales", form.scale_type, blocks)]
-        self._blocks += [declare("zero_points", ckw.u8, blocks)] if form.has_zero_points else []
+        self.words = declare("words", ckw.u32, blocks * (form.block_size // PER_WORD), step // PER_WORD)
+        self.of_blocks = [declare("scales", form.scale_type, blocks)]
+        self.of_blocks += [declare("zero_points", ckw.u8, blocks)] if form.has_zero_points else []
         # 1.0. A GPU masks and sets bits in one instruction only if the compiler takes some of them for a variable.
-        one = w.scalar("one", ckw.f32)
-        self._powers = {shift: one * 2.0 ** (23 - shift) for shift in range(0, 16, 4)}
+        self._one = w.scalar("one", ckw.f32)
+        self._powers = {shift: self._one * 2.0 ** (23 - shift) for shift in range(0, 16, 4)}
 
-    def load(self, k: Any, j: Any) -> list[ckw.Tile]:
-        """The words, scales and any zero points of the step from `k`. Past the end they are the last step's."""
+    def load(self, k: Any, j: Any, samplers: list[ckw.TensorSampler]) -> list[ckw.Tile]:
+        """The words, scales or zero points of the step from `k`. Past the end they are the last step's."""
         k = ckw.minimum(k, (self._w.dim("K") - 1) // self._step * self._step)
-        place = (k // self._form.block_size, j)
-        return [self._words.load((k // PER_WORD, j)), *(each.load(place) for each in self._blocks)]
+        return [each.load((k // (PER_WORD if each is self.words else self._form.block_size), j)) for each in samplers]
 
-    def prefetched(self, first: Any, stride: int, j: Any) -> Callable[[Any], list[ckw.Tile]]:
+    def prefetched(
+        self, first: Any, stride: int, j: Any, samplers: list[ckw.TensorSampler]
+    ) -> Callable[[Any], list[ckw.Tile]]:
         """A `load` for a loop from `first`, which asks for the next step's weights before this one's are used."""
-        ahead = [self._w.var(0, like=each, dtype=each.dtype) for each in (self._words, *self._blocks)]
+        ahead = [self._w.var(0, like=each, dtype=each.dtype) for each in samplers]
 
         def fetch(k: Any) -> None:
-            for var, tile in zip(ahead, self.load(k, j), strict=True):
+            for var, tile in zip(ahead, self.load(k, j, samplers), strict=True):
                 var[...] = tile
 
         def take(k: Any) -> list[ckw.Tile]:
@@ -87,6 +88,17 @@ class _Weights:
         with self._w.when(self._w.dim("K") > 0):
             fetch(first)
         return take
+
+    def scaled(self, words: ckw.Tile, places: ckw.Tile, scale: ckw.Tile, zero: Any = MIDDLE) -> ckw.Tile:
+        """The weights at those `places` in the words, of which a lane holds two neighbours.
+
+        One rotation brings both near the top of an f32's fraction. There the exponent that makes them count 1 is so
+        small that one multiply-add takes it off and scales, exactly if the scale has 16 bits.
+        """
+        turn, is_upper = (15 - 8 * (places >> 1)) & 31, (places & 1) == 1
+        bits = ((words << turn) | (words >> ((32 - turn) & 31))) & ((15 << 15) << (4 * (places & 1)))
+        power, scale = ckw.where(is_upper, self._one * 16, self._one * 256), scale.astype(ckw.f32)
+        return ckw.multiply_add((bits | power.view(ckw.u32)).view(ckw.f32), scale, -(power + zero) * scale)
 
     def unpacked(self, words: ckw.Tile, zero: Any = MIDDLE) -> Iterator[ckw.Tile]:
         """Each of the words' integers less the zero point, exactly.
@@ -119,10 +131,11 @@ def by_multiply_adds(
     j = left + column
 
     acc = w.var(0.0, shape=(tm, tn))
-    load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else lambda k: weights.load(k, j)
+    every = [weights.words, *weights.of_blocks]
+    load = weights.prefetched(part * step, deep * step, j, every) if blocking.prefetch else None
     summation = Summation(w, [acc], is_long, step)
     for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
-        words, scale, *zero = load(k)
+        words, scale, *zero = load(k) if load else weights.load(k, j, every)
         factors = a.load((*batch, i, k)).astype(ckw.f32)
         sums = w.var(0, like=acc)
         for number in range(step // PER_WORD):
@@ -160,17 +173,19 @@ def on_tensor_cores(
     *batch, i, j = origin = w.grid(c.sampler, band=8)
 
     acc = w.var(0.0, layout=layout)
-    loads = {first: weights.prefetched(first, tk, j) for first in range(0, tk, form.step)}
+    loads = {first: weights.prefetched(first, tk, j, weights.of_blocks) for first in range(0, tk, form.step)}
+    lines = weights.words.tensor.sampler((tk // PER_WORD, tn))
     summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
     for k in summation.range(0, w.dim("K"), tk):
         factors = a.stage((*batch, i, k), depth=blocking.depth)
+        words = lines.stage((k // PER_WORD, j), depth=blocking.depth).load(weights.of_blocks[0].layout)
         block = w.var(0.0, layout=w.mma_layout((tn, tk)))
-        shifts = (4 * w.indices(block[:, :PER_WORD])[1]).astype(ckw.u32)
+        places = w.indices(block[:, :PER_WORD])[1].astype(ckw.u32)
         for first, load in loads.items():
-            words, scale, *zero = load(k + first)
-            for number, start in enumerate(range(first, first + form.step, PER_WORD)):
-                shifted = words[number : number + 1].T >> shifts
-                block[:, start : start + PER_WORD] = next(weights.unpacked(shifted, *(x.T for x in zero))) * scale.T
+            scale, *zero = load(k + first)
+            for start in range(first, first + form.step, PER_WORD):
+                word = words[start // PER_WORD : start // PER_WORD + 1].T
+                block[:, start : start + PER_WORD] = weights.scaled(word, places, scale.T, *(x.T for x in zero))
         acc.mma(block.astype(dtype), factors.T)
     summation.finish()
     c.store(origin, acc.T)

@@ -103,7 +103,9 @@ class Operands:
         with builder.capture() as start:
             describe_right, name, held = self._describer(self.right.T, ZERO), instruction.name, []
             if isinstance(left, StoredTile):
-                args = [(describe_right(0, k), *self._words_from_tile(left, band, k)) for k, band in steps]
+                words = [self._words_from_tile(left, band, k) for k, band in steps]
+                words = self._copies_of(words) if left.outlives_step else words
+                args = [(describe_right(0, k), *each) for (k, _), each in zip(steps, words, strict=True)]
                 name, held = "wgmma.from_registers", [word for each in args for word in each[1:]]
             else:
                 group_top = build.multiply(build.apply("floor_divide", self._warp_top, height), height)
@@ -115,6 +117,15 @@ class Operands:
                 builder.emit(Intrinsic(name, each, tuple(acc[band]), text))
             builder.emit(ptx("wgmma_commit"))
         return Product(tuple(start), (ptx("wgmma_wait", outputs=everything, PENDING=0),), self._memories)
+
+    def _copies_of(self, words: list[list[Expr]]) -> list[list[Expr]]:
+        """The assembler of driver 580 reuses an operand's registers even where a loop's next step needs them.
+
+        It would drop a plain copy, so this one depends on a zero that it cannot foresee.
+        """
+        zero = self.builder.declare(u32, 1, "zero")
+        self.builder.emit(ptx("unforeseen_zero", outputs=[zero]))
+        return [[self.builder.let(build.apply("bitwise_xor", word, zero)) for word in each] for each in words]
 
     def _describer(self, block: LocalMatrix, top: Expr) -> Callable[[int, int], Expr]:
         """wgmma's descriptor for the part of an (m or n, k) block at a row past `top` and a column."""

@@ -40,6 +40,7 @@ from ckw_py.ir.statements import (
 )
 from ckw_py.targets.capabilities import Producer
 from ckw_py.targets.nvidia.ptx import WARP, WARP_GROUP, ptx
+from ckw_py.targets.nvidia.turns import take_turns
 
 MAP_BYTES = 128
 MAPS = Memory("ckw_maps", u8, "scratch")
@@ -236,7 +237,8 @@ class _Splitter:
         # An operand in registers would be overwritten while the product still reads it.
         products = [each for each in effects if type(each) is Product and each.wait and len(each.operands) == 2]
         if not (products and products == effects and stages and min(stage.ring.slots for stage in stages) > 1):
-            return [replace(loop, body=body)]
+            # Lanes that part ways in a loop with no stage would miss their turns.
+            return take_turns(replace(loop, body=body), stages, self.workers) if stages else [replace(loop, body=body)]
         before_release = body[: -len(self._release(stages)) - len(stages)]
         work = [replace(each, wait=()) if type(each) is Product else each for each in before_release]
         started = Symbol(build.TRUE.dtype, 1, None, next(self.ids), "in_flight", mutable=True)

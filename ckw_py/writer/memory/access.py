@@ -95,6 +95,9 @@ class Access:
         whole = [line for each in self.segments for line in self._move(move, each, 0, each.width, at_edge=False)]
         if interior == build.TRUE:
             return (Line(self._location), *whole)
+        if self._clamps and len(self.segments) == self.segments[0].width == 1:
+            # Clamping one element is cheaper than a branch, unless a CPU is to vectorise the loop around it.
+            interior = build.all_of([interior, build.feature("cpu")])
         edge: list[Statement] = []
         for row in rows.values():
             edge += [line for each in row for line in prefill(each)] if prefill else []
@@ -113,7 +116,8 @@ class Access:
     def edge_guard(self, axis: SampledAxis, at: Coordinate) -> Expr:
         """Whether the edge branch may touch memory at this coordinate."""
         if axis.edge == Edge.CLAMP:
-            inside = build.less(0, axis.extent)
+            is_inside = build.all_of(axis.contains(Coordinate(at.base))) == build.TRUE
+            inside = build.TRUE if is_inside else build.less(0, axis.extent)
         else:
             inside = self._x_guard(at, 1) if axis is self.x else self._guard(axis, axis.contains(at))
         return build.all_of([at.present, inside]) if at.present else inside

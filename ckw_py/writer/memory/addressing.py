@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from ckw_py.dtypes import i32
@@ -85,8 +86,10 @@ class SampledAxis:
     def clamped(self, at: Coordinate) -> Coordinate:
         if facts.may_wrap(at.position()):  # A coordinate just past the largest i64 must not come out as the smallest.
             at = at._replace(base=build.apply("maximum", build.apply("minimum", at.base, _FAR), -_FAR))
-        last = build.subtract(self.extent, 1)
-        return Coordinate(build.apply("maximum", build.apply("minimum", at.position(), last), 0))
+        position = at.position()
+        if build.less(at.start(), self.extent) != build.TRUE or at.constant > 0:
+            position = build.apply("minimum", position, build.subtract(self.extent, 1))
+        return Coordinate(build.apply("maximum", position, 0))
 
     def offset(self, at: Coordinate) -> tuple[Expr, Expr]:
         """In two terms: one that a tile's rows or lanes share, and one that tells them apart."""
@@ -127,15 +130,21 @@ def box_rows(rec: Builder, box: Box, axes: Sequence[SampledAxis], origin: list[E
     first, rows = rec.lane_offset(digits, "lane_row"), []
     # Where the box splits at whole digits of the layout, a lane's rows differ by constants and share registers.
     separable = all(extent.bit_count() == 1 for extent in (*box.extents, *(digit.size for digit in digits)))
+    # Apart from the box's own offset, a row's is the same in every step of a loop.
+    corner = rec.bind(_offset_of(axes, origin), "box_at")
     for row in register_offsets(digits):
         lane, own = (first, row) if separable else (build.add(first, row), 0)
-        offset, inside = ZERO, []
-        for axis, start, shift, rest in zip(axes, origin, box.place(lane), box.place(build.index(own)), strict=True):
-            at = Coordinate.of(build.add(build.add(start, shift), rest))
-            inside += axis.contains(at)
-            offset = build.add(offset, build.add(*axis.offset(at)))
-        rows.append(Coordinate(rec.bind(offset, "row_at"), present=rec.bind(build.all_of(inside), "row_inside")))
+        within = [build.add(*each) for each in zip(box.place(lane), box.place(build.index(own)), strict=True)]
+        places = [Coordinate.of(build.add(*each)) for each in zip(origin, within, strict=True)]
+        inside = build.all_of(term for axis, at in zip(axes, places, strict=True) for term in axis.contains(at))
+        offset = build.add(corner, rec.bind(_offset_of(axes, within), "in_box"))
+        rows.append(Coordinate(rec.bind(offset, "row_at"), present=rec.bind(inside, "row_inside")))
     return rows
+
+
+def _offset_of(axes: Sequence[SampledAxis], place: Sequence[Expr]) -> Expr:
+    terms = (term for axis, at in zip(axes, place, strict=True) for term in axis.offset(Coordinate.of(at)))
+    return reduce(build.add, terms)
 
 
 def joined(axes: Sequence[SampledAxis]) -> SampledAxis:

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 from ckw_py import dtypes
-from ckw_py.dtypes import bool_, i32
+from ckw_py.dtypes import bool_, compute_type, i32
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
@@ -196,17 +196,19 @@ class TensorSampler(Sampling):
         helper.finalize()
         rec.scope.statements[first:] = [If(in_bulk, statements, tuple(rec.scope.statements[first:]))]
 
-    def stage(self, origin: Origin, *, step: Step = None, depth: int = 2, bulk: bool = True) -> StagedTile:
+    def stage(
+        self, origin: Origin, *, step: Step = None, depth: int = 2, bulk: bool = True, widen: bool = False
+    ) -> StagedTile:
         """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
 
         In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
-        `bulk=False` rules out TMA, whose extra warp takes registers. Where the target's local memory is not real,
-        nothing is copied, and each use reads the tensor.
+        `bulk=False` rules out TMA, whose extra warp takes registers. With `widen`, f16 and bf16 become f32 on the way,
+        and not at each use. Where the target's local memory is not real, nothing is copied: each use reads the tensor.
         """
         tensor, rec = self.tensor, self.tensor._rec
         if tensor._access != "input" or tensor._memory.space != "global" or len(self.shape) != 2 or self._rank < 2:
             raise AuthorError("only tiles of two axes, from an input buffer, can be staged; use w.local and w.barrier")
-        arrangement = Arrangement.of(self.dtype, *self.layout.shape)
+        arrangement = Arrangement.of(compute_type(self.dtype) if widen else self.dtype, *self.layout.shape)
         layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")))
         copier, depth = TensorSampler(tensor, self.shape, layout, self._axes, self._box), static_size("depth", depth, 1)
         if rec.target and not rec.target.real_local_memory:
@@ -218,7 +220,7 @@ class TensorSampler(Sampling):
             return helper._finish(widest=arrangement.chunk)
 
         zeros = all(x.edge.rule in ("fill", "skip") and repr(float(x.edge.value)) == "0.0" for x in self._axes)
-        in_bulk = bulk and zeros and not any(axis.collapsed for axis in self._axes)
+        in_bulk = bulk and zeros and arrangement.dtype is self.dtype and not any(axis.collapsed for axis in self._axes)
         return StagedTile(staging.stage(rec, self._region(origin, step), in_bulk, arrangement, layout, depth, access))
 
     def atomic(

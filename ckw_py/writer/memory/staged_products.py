@@ -5,6 +5,7 @@ The plain form works in the same layouts on the same local memory, so on a CPU i
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import gcd
 
 from ckw_py import dtypes
@@ -12,9 +13,10 @@ from ckw_py.dtypes import i64
 from ckw_py.errors import AuthorError
 from ckw_py.ir import build, facts
 from ckw_py.ir.build import ZERO
-from ckw_py.ir.expr import Symbol
+from ckw_py.ir.builder import StoredTile
+from ckw_py.ir.expr import Expr, Memory, Op, Symbol, walk
 from ckw_py.ir.local import Arrangement
-from ckw_py.ir.statements import For, If, Intrinsic
+from ckw_py.ir.statements import For, If, Intrinsic, flatten
 from ckw_py.static.layout import Digit, Layout, tidy
 from ckw_py.targets.capabilities import MatrixInstruction
 from ckw_py.writer import arithmetic, products
@@ -56,12 +58,37 @@ def accumulate(rec: Recorder, acc: Value, left: StagedBlock | Value, right: Stag
         return
 
     registers = [[vector for vector, _ in row if isinstance(vector, Symbol)] for row in acc.rows()]
-    first = arithmetic.stored(rec, left, left.dtype) if isinstance(left, Value) else left
+    first: StoredTile | LocalBlock = (
+        arithmetic.stored(rec, left, left.dtype)._replace(outlives_step=_outlives_step(rec, left))
+        if isinstance(left, Value)
+        else left
+    )
     feature, native = rec.capabilities.product(rec, registers, acc.layout, first, right)
     with rec.capture() as emulated:
         block = left if isinstance(left, LocalBlock) else share(rec, left, True)
         _by_arithmetic(rec, acc, block, right, unrolled=False)
     rec.emit(If(build.feature(feature), (native,), tuple(emulated)))
+
+
+def _outlives_step(rec: Recorder, tile: Value) -> bool:
+    """Unless each element comes from an instruction or from local memory, in this step of the innermost loop."""
+    scopes = list(rec.scope.chain())
+    depth = next((at for at, scope in enumerate(scopes) if scope.is_loop), None)
+    if depth is None:
+        return False
+    fresh: set[Symbol] = set()
+
+    def is_fresh(reads: Iterable[Expr]) -> bool:
+        return any(x in fresh if type(x) is Symbol else _is_local_address(x) for x in walk(reads))
+
+    for each in flatten(tuple(statement for scope in scopes[depth::-1] for statement in scope.statements)):
+        if isinstance(each, Intrinsic) or is_fresh(each.reads):
+            fresh.update(each.writes)
+    return not all(is_fresh([vector]) for vector, _ in tile.registers)
+
+
+def _is_local_address(node: Expr) -> bool:
+    return type(node) is Op and isinstance(node.detail, Memory) and node.detail.space == "local"
 
 
 def _is_operand_fragment(left: Value, acc: Value, instruction: MatrixInstruction) -> bool:
@@ -72,7 +99,7 @@ def _is_operand_fragment(left: Value, acc: Value, instruction: MatrixInstruction
 
 def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
     """The tile as a staged block. `optional` is for a path that only some targets take."""
-    arrangement = Arrangement.of(tile.dtype, *tile.layout.shape)
+    arrangement = Arrangement.of(tile.dtype, *tile.layout.shape).padded()
     memory = rec.allocate("fragments", tile.dtype, arrangement.slot_elements, optional=optional)
     block = LocalBlock(arrangement, memory, ZERO, rec=rec, scope=rec.scope)
     rec.barrier()

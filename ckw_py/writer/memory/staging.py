@@ -42,13 +42,14 @@ def stage(
     make_access: Callable[[], Access],
 ) -> LocalBlock:
     source, origin = region.tensor, region.origin
-    ring = rec.allocate(f"{source.name}_ring", source.dtype, arrangement.slot_elements, slots=depth)
+    ring = rec.allocate(f"{source.name}_ring", arrangement.dtype, arrangement.slot_elements, slots=depth)
     unit = arrangement.slot_elements
     slot = Symbol(dtypes.i64, 1, Facts(0, unit * max(depth - 1, 1), unit), next(rec.ids), f"{source.name}_slot")
     signal = Symbol(dtypes.u32, 1, facts.UNKNOWN[dtypes.u32], next(rec.ids), f"{source.name}_full")
     block = LocalBlock(arrangement, ring, slot, rec=rec, scope=rec.scope)
     aligned: Expr = build.param("aligned", source.name, dtypes.bool_)
-    if not facts.is_multiple(origin[-1], arrangement.chunk) or arrangement.columns % arrangement.chunk:
+    is_chunked = facts.is_multiple(origin[-1], arrangement.chunk) and arrangement.columns % arrangement.chunk == 0
+    if not is_chunked or arrangement.dtype is not source.dtype:
         aligned = build.FALSE
 
     with rec.capture() as fetch:
@@ -107,4 +108,5 @@ def _copy_by_lanes(access: Access, source: Memory, block: LocalBlock, layout: La
 
     for statement in guarded(rec.holds_first_copy(layout), access.statements(move, prefill)):
         rec.emit(statement)
-    return tuple(line for key in keys for line in guarded(pending[key], [Store(places[key][0], ONE, held[key])]))
+    stores = {key: Store(places[key][0], ONE, build.cast(held[key], dtypes.storage_type(block.dtype))) for key in keys}
+    return tuple(line for key in keys for line in guarded(pending[key], [stores[key]]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckw_py.ir import build
 from ckw_py.ir.build import ZERO
@@ -26,9 +26,10 @@ class UnstagedBlock(StagedBlock):
     def _read_stored(self, layout: Layout, top: Expr, left: Expr) -> Value:
         box, height = self.region.box, layout.shape[0]
         if height == self.arrangement.rows:
-            return self.load(layout, self._origin(ZERO, left), box)
+            return replace(self.load(layout, self._origin(ZERO, left), box), dtype=self.dtype)
         if len(box.extents) == 1:
-            return self.load(layout, self._origin(top, left), box._replace(extents=(height,)))
+            part = self.load(layout, self._origin(top, left), box._replace(extents=(height,)))
+            return replace(part, dtype=self.dtype)
         # Some rows of a box make no box, so each is loaded alone.
         top = build.add(top, self.rec.lane_offset(layout.row_digits, "lane_row"))
         row, alone = Layout((), layout.column_digits, layout.lane_count), Box((1,) * len(box.extents), box.steps)

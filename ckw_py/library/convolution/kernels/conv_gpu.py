@@ -3,7 +3,7 @@
 import ckw_py as ckw
 from ckw_py.library.convolution.kernels.windows import Pair, Placement
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
-from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, accumulator_layout, count_roundings
+from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, accumulator_layout, count_roundings, staged_type
 from ckw_py.library.reduction.kernels.summation import Summation
 
 
@@ -30,7 +30,7 @@ def convolution(
     x = w.input("x", dtype, ("B0", "B1", "H", "W", "C")).sampler((tm, tk), box=box)
     weights = w.input("weights", dtype, right.pick(("B0", *size), "C", "N")).sampler(right.pick((), tk, tn))
     c = Output(w, result, (tm, tn), accumulator_layout(w, dtype, blocking, Factor(), right), box)
-    placement = Placement(w)
+    placement, widen = Placement(w), staged_type(target, dtype) is not dtype
 
     for origin in (
         w.tiles(c.sampler, groups=w.scalar("groups", ckw.i32)) if blocking.persistent else [w.grid(c.sampler)]
@@ -51,9 +51,11 @@ def convolution(
             k, tap = step // taps * tk, divmod(step % taps, width)
             if is_long:
                 tap = top + tap[0], left + tap[1]
-            corner = group, picture, *placement.tap(pixel, stride, tap), k
-            lhs = x.stage(corner, step=(1, *stride), depth=blocking.depth)
-            rhs = weights.stage(right.pick((group, *tap), k, j), depth=blocking.depth)
+            # Any further outside would read the same padding. This way a compiler can test the edges in 32 bits.
+            places = zip(placement.tap(pixel, stride, tap), box[1:], stride, x.tensor.shape[2:4], strict=True)
+            corner = group, picture, *(ckw.clip(at, -side * gap, end) for at, side, gap, end in places), k
+            lhs = x.stage(corner, step=(1, *stride), depth=blocking.depth, widen=widen)
+            rhs = weights.stage(right.pick((group, *tap), k, j), depth=blocking.depth, widen=widen)
             acc.mma(lhs, rhs.T if transposed else rhs)
         summation.finish()
         c.store(origin, acc[...])

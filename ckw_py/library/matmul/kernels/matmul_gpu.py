@@ -44,6 +44,7 @@ def matmul(
     b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
     c = Output(w, result, (tm, tn), accumulator_layout(w, dtype, blocking, left, right))
     length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
+    widen = staged_type(target, dtype) is not dtype
 
     groups, band = w.scalar("groups", ckw.i32) if blocking.persistent else None, blocking.band
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
@@ -52,8 +53,8 @@ def matmul(
         acc, bias = w.var(0, like=c.sampler, dtype=accumulator_type), c.load_rows(origin)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
         for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
-            lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth)
-            rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth)
+            lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth, widen=widen)
+            rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth, widen=widen)
             acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
         summation.finish()
         c.store(origin, acc[...], bias)
@@ -62,6 +63,12 @@ def matmul(
 
 def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
     return target is not None and dtype in target.capabilities.matrix_instructions
+
+
+def staged_type(target: ckw.Target, dtype: ckw.DType) -> ckw.DType:
+    """Without tensor cores, f16 and bf16 are widened once for a whole group."""
+    is_narrow = dtype in (ckw.f16, ckw.bf16)
+    return ckw.f32 if is_narrow and target.real_local_memory and not uses_tensor_cores(target, dtype) else dtype
 
 
 def count_roundings(target: ckw.Target, dtype: ckw.DType, terms: int) -> int:
@@ -78,7 +85,15 @@ def accumulator_layout(
     w: ckw.KernelWriter, dtype: ckw.DType, blocking: Blocking, left: Factor, right: Factor
 ) -> ckw.Layout:
     if uses_tensor_cores(w.target, dtype):
-        return w.mma_layout((blocking.rows, blocking.columns))
+        assert w.target
+        whole_rows, capabilities = w.mma_layout((blocking.rows, blocking.columns)), w.target.capabilities
+        is_even = blocking.rows % 64 == blocking.columns % 64 == 0 and blocking.rows + blocking.columns > 128
+        if capabilities.async_products or whole_rows.lane_count != 128 or not is_even:
+            return whole_rows
+        # Each warp reads its own factors from local memory, and a squarer part needs fewer.
+        fragment = capabilities.matrix_instructions[dtype].accumulator
+        repeats = blocking.rows // 2 // fragment.shape[0], blocking.columns // 2 // fragment.shape[1]
+        return ckw.Layout.lanes(2, 2) * ckw.Layout.registers(*repeats) * fragment
     # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
     run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
     rows, across = 4 * blocking.warps[0], blocking.warps[1]

@@ -36,7 +36,7 @@ def matvec(given: Operands, count: int) -> ckw.Kernel:
     return w.finish()
 
 
-def in_chosen_blocks(given: Operands) -> ckw.Kernel:
+def in_chosen_blocks(given: Operands, on_tensor_cores: bool = False) -> ckw.Kernel:
     """On a CPU, this packs no more than a core's cache holds, and it splits a long reduction axis."""
     w, dims = ckw.BlockWriter("matmul"), given.result.batch_dims
     m, n, k = w.block_sizes("m", "n", "k")
@@ -47,7 +47,7 @@ def in_chosen_blocks(given: Operands) -> ckw.Kernel:
     acc = w.var(0, like=c.sampler, dtype=given.accumulator_type)
     for p in w.range(0, w.dim("K"), k):
         lhs, rhs = a.load(given.left.pick(batch, i, p)), b.load(given.right.pick(batch, p, j))
-        acc.mma(given.widened(lhs), given.widened(rhs))
+        acc.mma(*(each.astype(given.dtype) if on_tensor_cores else given.widened(each) for each in (lhs, rhs)))
     c.store(origin, acc[...])
     return w.finish()
 
