@@ -124,6 +124,36 @@ def test_nowhere_to_keep_a_cache(run_python, child, tmp_path):
     assert run_python("shift()", **child, CKW_CACHE_DIR=blocked, XDG_CACHE_HOME=blocked) == ""
 
 
+OWN_PROGRAM = """
+device = ckw.Device.default()
+import pyopencl as cl, pyopencl.array
+from ckw_py.runtime.driver import pocl
+shift()
+machine_code = lambda: {file: file.stat().st_mtime_ns for file in pocl.workspace().path.rglob("*.so")}
+before = machine_code()
+out = cl.array.empty(device.queue, 1, np.int32)
+program = cl.Program(device.queue.context, "kernel void mine(global int* out) { *out = 42; }").build()
+program.mine(device.queue, (1,), (1,), out.data)
+assert out.get() == 42 and not cl._PYOPENCL_NO_CACHE
+print("cached" if machine_code() == before else "compiled")
+"""
+
+
+def test_importing_us_leaves_pyopencls_caches_on(run_python):
+    code = "ckw.Device\nimport pyopencl\nprint(pyopencl._PYOPENCL_NO_CACHE)"
+    assert run_python(code, PYOPENCL_NO_CACHE=None) == "False\n"
+
+
+@pytest.mark.slow
+def test_the_callers_own_programs_keep_their_caches(run_python, child, workspace, tmp_path):
+    settings = child | {"XDG_CACHE_HOME": tmp_path / "home", "PYOPENCL_NO_CACHE": None}
+    assert [run_python(OWN_PROGRAM, **settings).strip() for _ in range(2)] == ["compiled", "cached"]
+    (database,) = (tmp_path / "home").rglob("*invoker*.sqlite")
+    assert b"mine" in database.read_bytes()
+    database.write_bytes(b"damaged" * 1000)
+    assert run_python("shift()", **settings) == ""
+
+
 @pytest.fixture
 def workspace(device):
     if not pocl.is_pocl(device.queue.device) or not (pocl.workspace() and pocl.workspace().in_use):

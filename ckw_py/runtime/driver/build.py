@@ -1,9 +1,11 @@
 """From OpenCL C to a function that can be launched."""
 
 import re
+import sqlite3
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+import platformdirs
 import pyopencl as cl
 
 from ckw_py.errors import BuildError
@@ -24,10 +26,21 @@ class Function:
         entry: str,
         edits: Edits = (),
     ) -> None:
-        self.kernel: Any = cl.Kernel(build_cached(context, device, source, options, edits), entry)
+        self.kernel: Any = _kernel_of(build_cached(context, device, source, options, edits), entry)
         self.max_group_size = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # The numbers that were last set as arguments, which a repeated launch need not set again.
         self.numbers: object = None
+
+
+def _kernel_of(program: Any, entry: str) -> cl.Kernel:
+    """PyOpenCL passes every kernel through a cache of its own, and raises if that is read-only, full or damaged."""
+    if not cl._PYOPENCL_NO_CACHE:
+        with suppress(OSError, sqlite3.Error):
+            # Where PyOpenCL itself fails to make this folder, it also prints a traceback.
+            platformdirs.user_cache_dir("pytools", "pytools", ensure_exists=True)
+            return cl.Kernel(program, entry)
+        cl._PYOPENCL_NO_CACHE = True  # It would fail for the caller's programs too.
+    return cl.Kernel(program, entry)
 
 
 def build(context: cl.Context, device: cl.Device, source: str, options: tuple[str, ...], edits: Edits = ()) -> Any:

@@ -31,6 +31,9 @@ _PREFIX = "ckw-pocl-"
 _SPACE_TO_START = 64 * 2**20
 _SPACE_TO_COMPILE = 16 * 2**20
 _RECENT_PROGRAMS = 4
+# The caller's own programs land in our directory too. We never see their sources, so they share one entry.
+_CALLERS_KEY = ("the caller's own PoCL programs",)
+_CALLERS_PROGRAMS_KEPT = 128
 
 
 def is_pocl(device: cl.Device) -> bool:
@@ -109,6 +112,7 @@ class Workspace:
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._built: dict[cache.Key, _Built] = {}
+        self._callers_files = self._restore(_CALLERS_KEY)
         atexit.register(self._close)
 
     def reclaim(self) -> None:
@@ -137,14 +141,14 @@ class Workspace:
             built.programs.append(cl.Program.from_int_ptr(program.int_ptr))
             # Saving as we go leaves most of the work done if the process is killed.
             for recent in list(self._built)[-_RECENT_PROGRAMS:]:
-                self._save(recent)
+                self._save(recent, self._built[recent])
             return program
 
     def _remove_dropped(self) -> None:
         for key, built in list(self._built.items()):
             built.programs = [program for program in built.programs if program.reference_count > 1]
             if not built.programs:
-                self._save(key)
+                self._save(key, built)
                 for folder in self._built.pop(key).folders:
                     shutil.rmtree(folder, ignore_errors=True)
 
@@ -162,8 +166,8 @@ class Workspace:
                 return set()
         return files
 
-    def _save(self, key: cache.Key) -> None:
-        folders, saved = self._built[key].folders, self._built[key].saved
+    def _save(self, key: cache.Key, built: _Built) -> None:
+        folders, saved = built.folders, built.saved
         with suppress(OSError):
             files = {file for folder in folders for file in folder.rglob("*") if file.suffix in (".bc", ".so")}
             if files - saved:
@@ -176,9 +180,17 @@ class Workspace:
 
     def _close(self) -> None:
         if os.getpid() == self._process:  # A forked child shares its parent's directory.
-            for key in list(self._built):
-                self._save(key)
+            for key, built in list(self._built.items()):
+                self._save(key, built)
+            self._save_callers()
             shutil.rmtree(self.root, ignore_errors=True)
+
+    def _save_callers(self) -> None:
+        with suppress(OSError):
+            folders = set(self.path.glob("*/*")).difference(*(built.folders for built in self._built.values()))
+            # PoCL leaves this file in each folder that it uses.
+            used_first = sorted(folders, key=lambda folder: not (folder / "last_accessed").exists())
+            self._save(_CALLERS_KEY, _Built(set(used_first[:_CALLERS_PROGRAMS_KEPT]), self._callers_files, []))
 
 
 @once
