@@ -64,7 +64,8 @@ class PreparedModel(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays by name or in order, or the only one. The outputs can be indexed by position or by name.
 
-        They are NumPy arrays, unless some input is a `pyopencl.array.Array`. ONNX's `kwargs` are ignored.
+        They are NumPy arrays, unless some input is a `pyopencl.array.Array` or a PyTorch tensor.
+        ONNX's `kwargs` are ignored.
         """
         network, arrays, dims = self._find(inputs)
         outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
@@ -129,10 +130,12 @@ class PreparedModel(BackendRep):
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
 
     def _in_c_order(self, array: Any) -> Any:
-        """And at an aligned address."""
+        """And at an aligned address. A copy keeps the class, which says what kind of array to return."""
         if isinstance(array, np.ndarray):
             is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0
-            return array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array)
+            return (
+                array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array).view(type(array))
+            )
         described = describe_array("an input", array, self._device.queue.context)[0]
         is_fit = array.flags.c_contiguous and not (described.skew or described.offset % ALIGNMENT_BYTES)
         return array if is_fit and described.kind != "svm" else copy(array, device=self._device)

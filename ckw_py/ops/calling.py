@@ -15,14 +15,13 @@ from ckw_py.library import limits
 from ckw_py.library.arrays import Array
 from ckw_py.library.op import Op
 from ckw_py.ops import tuned
-from ckw_py.runtime import winners
-from ckw_py.runtime.arguments import DeviceArray, fingerprint
+from ckw_py.runtime import foreign, winners
+from ckw_py.runtime.arguments import ARRAY_TYPES, DeviceArray, fingerprint, not_an_array
 from ckw_py.runtime.compiled import CompiledKernel, CompiledOperator
 from ckw_py.runtime.device import Device, device_of
 from ckw_py.runtime.kept import Kept
 from ckw_py.tuning import searching
 
-_ARRAY_TYPES = (np.ndarray, DeviceArray)
 _CALLS_KEPT = 1024
 _plans: Kept[CompiledKernel] = Kept(_CALLS_KEPT)
 # Calls on device arrays that have been checked before.
@@ -33,7 +32,7 @@ def as_arrays(required: dict[str, Any], optional: dict[str, Any]) -> dict[str, A
     arrays = {}
     for name, given in (required | optional).items():
         if given is not None or name in required:
-            arrays[name] = given if type(given) in _ARRAY_TYPES else _as_array(name, given)
+            arrays[name] = given if type(given) in ARRAY_TYPES else _as_array(name, given)
     return arrays
 
 
@@ -93,8 +92,8 @@ def dtype_of(name: str, array: Any) -> DType:
 def call(kind: Callable[..., Op], arrays: dict[str, Any], out: Any, device: Device | None, *settings: Hashable) -> Any:
     """Runs the Op `kind(*settings)`, which a repeated call has no time to make."""
     if out is not None:
-        if not isinstance(out, _ARRAY_TYPES):
-            raise ArgumentError(f"'out' must be a NumPy array or a pyopencl.array.Array, not {type(out).__name__}")
+        if not isinstance(out, ARRAY_TYPES) and not isinstance(out := foreign.adopt("out", out), ARRAY_TYPES):
+            raise not_an_array("out", out)
         arrays["out"] = out
     device, search, facts = device_for(arrays, device), searching.active.get(), fingerprint(arrays)
     key = device, kind, settings, facts
@@ -151,7 +150,7 @@ winners.on_change.extend([_plans.clear, _repeats.clear])
 
 
 def _as_array(name: str, given: Any) -> Any:
-    if isinstance(given, DeviceArray):
+    if isinstance(given := foreign.adopt(name, given), DeviceArray):
         return given
     try:
         return np.asanyarray(given)

@@ -38,6 +38,7 @@ class Description(NamedTuple):
 
 
 DeviceArray: TypeAlias = pyopencl.array.Array
+ARRAY_TYPES = np.ndarray, DeviceArray
 # An address space, the bounds of an array's memory in it, and the address of its first element.
 Place: TypeAlias = tuple[int, int, int, int]
 # Two arguments whose memory meets, and the bytes from the first element of one to that of the other.
@@ -61,7 +62,14 @@ def describe_array(name: str, array: object, context: cl.Context) -> tuple[Descr
         if array.context != context:
             raise _foreign(name)
         return _describe_image(name, array)
-    raise ArgumentError(f"{name!r} must be a NumPy array or a pyopencl.array.Array, not {type(array).__name__}")
+    raise not_an_array(name, array)
+
+
+def not_an_array(name: str, given: object) -> ArgumentError:
+    return ArgumentError(
+        f"{name!r} must be a NumPy array, a pyopencl.array.Array, or an array with DLPack or the buffer protocol, "
+        f"not {type(given).__name__}"
+    )
 
 
 def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:

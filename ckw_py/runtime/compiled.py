@@ -13,7 +13,8 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Plan
-from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
+from ckw_py.runtime import foreign
+from ckw_py.runtime.arguments import ARRAY_TYPES, Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.kernel_call import KernelCall
@@ -106,8 +107,8 @@ class CompiledKernel:
                     raise self._missing(name)
                 descriptions.append(None)
             else:
-                if access == "input" and isinstance(array, np.generic):
-                    array = np.asarray(array)
+                if type(array) not in ARRAY_TYPES:
+                    array = _as_array(name, array, access)
                 description, place = describe_array(name, array, session.context)
                 descriptions.append(description)
                 places.append((place, slot))
@@ -183,9 +184,13 @@ class CompiledKernel:
         for _, name, access in self._tensors:
             if (array := arguments.get(name)) is None and access != "output":
                 raise self._missing(name)
-            array = np.asarray(array) if isinstance(array, np.generic) else array
+            array = _as_array(name, array, access)
             descriptions.append(None if array is None else describe_array(name, array, self._session.context)[0])
         return self._call(tuple(descriptions), arguments)
+
+
+def _as_array(name: str, given: Any, access: str) -> Any:
+    return np.asarray(given) if access == "input" and isinstance(given, np.generic) else foreign.adopt(name, given)
 
 
 class CompiledOperator(CompiledKernel):

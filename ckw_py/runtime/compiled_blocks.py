@@ -9,7 +9,7 @@ from typing import Any
 from ckw_py.kernel import Kernel
 from ckw_py.launching.commands import Lister
 from ckw_py.launching.steps import Region
-from ckw_py.runtime import winners
+from ckw_py.runtime import foreign, winners
 from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.block_choices import BlockChoices
 from ckw_py.runtime.compiled import MISFITS, CompiledKernel
@@ -55,7 +55,7 @@ class CompiledBlockKernel(CompiledKernel):
         if positional or not arguments.keys() <= self._names.keys():
             self._merge(positional, arguments)
         if (search := before_call.get()) and self._is_tuned:
-            search(self, arguments)
+            search(self, foreign.adopt_all(arguments))
         return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
 
     def _choices_for(self, call: KernelCall) -> BlockChoices:

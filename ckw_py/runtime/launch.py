@@ -13,7 +13,7 @@ import pyopencl.array
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
-from ckw_py.runtime import host
+from ckw_py.runtime import foreign, host
 from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.schedule import Schedule
@@ -27,10 +27,11 @@ class BoundLaunch:
         self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], at_once: bool
     ) -> None:
         self._session, self._schedule, self._values, self._outputs = session, schedule, values, outputs
-        for slot, name, layout in schedule.omitted:
+        for slot, (name, layout) in schedule.omitted.items():
             values[slot] = (
                 _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
             )
+        self._returned = foreign.as_returned(values, schedule.omitted) if schedule.on_host else values
         # A NumPy array's slot gets a buffer later, unless the array is empty.
         slots: list[Any] = schedule.slots.copy()
         self._slots = slots
@@ -58,8 +59,8 @@ class BoundLaunch:
     def outputs(self) -> Any:
         """The one output, or a tuple of them in declared order. An `inout` tensor is an output too."""
         if len(self._outputs) == 1:
-            return self._values[self._outputs[0]]
-        return tuple(self._values[slot] for slot in self._outputs)
+            return self._returned[self._outputs[0]]
+        return tuple(self._returned[slot] for slot in self._outputs)
 
     def __call__(self, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None) -> cl.Event:
         """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event."""

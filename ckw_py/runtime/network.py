@@ -112,7 +112,7 @@ class LoadedNetwork(CompiledKernel):
         """The inputs must be in C order, start at aligned addresses, and not lie in SVM."""
         launch = self._launch(inputs, dims, at_once=True)
         launch()
-        outputs = launch._values[self._input_count :]
+        outputs = launch._returned[self._input_count :]
         for found, reason in zip(outputs.pop() if self._checks else (), self._checks, strict=True):
             if found:
                 raise OutOfBoundsError(reason)

@@ -28,11 +28,13 @@ class Schedule:
     """Slots hold a call's memory and scalars: first its operands, then its free scalars, then scratch."""
 
     name: str
+    # Whether any array that was passed is on the device, and whether any is on the host.
     on_device: bool = False
+    on_host: bool = False
     # What the slots hold before a call has filled any.
     slots: list[Any] = field(default_factory=list)
-    # Each is a slot, a name for messages, and what to allocate.
-    omitted: list[tuple[int, str, MemoryLayout]] = field(default_factory=list)
+    # Each has a slot, a name for messages, and what to allocate.
+    omitted: dict[int, tuple[str, MemoryLayout]] = field(default_factory=dict)
     buffers: list[tuple[int, str, int]] = field(default_factory=list)
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
@@ -62,6 +64,7 @@ class Schedule:
         """Where kernels find each operand, and the copies of inputs that an output overlaps."""
         kinds = {each.kind for each in descriptions if each}
         self.on_device, self.borrows = bool(kinds - {"numpy"}), bool(kinds & {"borrowed", "svm", "image"})
+        self.on_host = "numpy" in kinds
         layouts = [check_operand(x, each, x.name in viewed) for x, each in zip(operands, descriptions, strict=True)]
         clobbered = find_clobbered(operands, descriptions, meetings)
         places = [each.kind if each else "buffer" if self.on_device else "numpy" for each in descriptions]
@@ -71,7 +74,7 @@ class Schedule:
         for slot, (operand, description, layout) in enumerate(zip(operands, descriptions, layouts, strict=True)):
             name, region = operand.name, Region(slot, layout, places[slot])
             if description is None:
-                self.omitted.append((slot, name, layout))
+                self.omitted[slot] = name, layout
             if region.kind == "numpy":
                 region = Region(slot, (transfer := transfers[slot]).layout)
                 if layout.size:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ckw_py.errors import ArgumentError, CkwError
 from ckw_py.kernel import Kernel
-from ckw_py.runtime import winners
+from ckw_py.runtime import foreign, winners
 from ckw_py.runtime.block_choices import BLOCK_SIZES, BlockChoices
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device, device_of
@@ -79,6 +79,10 @@ class Tunable:
     def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
         """Takes and returns what a compiled kernel does."""
         given = (*positional, *arguments.values())
+        if not foreign.NATIVE_TYPES.issuperset(map(type, given)):
+            positional = tuple(foreign.adopt(f"argument {n}", each) for n, each in enumerate(positional))
+            arguments = foreign.adopt_all(arguments)
+            given = (*positional, *arguments.values())
         queue = next((each.queue for each in given if getattr(each, "queue", None) is not None), None)
         device = self._device or (Device.default() if queue is None else device_of(queue))
         if search := searching.active.get():
