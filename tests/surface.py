@@ -173,7 +173,7 @@ def broken(recorded, current):
             new = re.sub(rf"\b{required}=\w+", required, new)
         stem = old.removesuffix(")") + ("" if old.endswith("()") else ", ")
         added = re.split(r", (?=[a-z*/])", new.removeprefix(stem))
-        is_longer = old.endswith(")") and new.startswith(stem) and all("=" in each or each == "*" for each in added)
+        is_longer = old.endswith(")") and new.startswith(stem) and all("=" in each or each[0] == "*" for each in added)
         return new == old or is_longer
 
     return [old for old in recorded if old not in current and not any(extends(old, new) for new in current)]

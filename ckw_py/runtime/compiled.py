@@ -1,6 +1,7 @@
 """A kernel or plan that can be called."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,27 @@ class CompiledKernel:
 
     def bind(self, /, *positional: Any, **arguments: Any) -> BoundLaunch:
         """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
-        return self._bind(positional, arguments, at_once=False)
+        launch = self._bind(positional, arguments, at_once=False)
+        launch._rebind = partial(self._rebind, arguments)
+        return launch
+
+    def _rebind(self, bound: dict[str, Any], launch: BoundLaunch, scalars: dict[str, Any]) -> BoundLaunch:
+        free = {
+            slot: pack(scalar.dtype, self._scalar(scalar, scalars))
+            for slot, scalar in enumerate(self._free_scalars, len(self._tensors))
+            if scalar.name in scalars
+        }
+        if len(free) == len(scalars):
+            return launch._with_slots(free)
+        known = [scalar.name for scalar in self._free_scalars + self._fixed_scalars]
+        if unknown := [name for name in scalars if name not in known]:
+            raise ArgumentError(
+                f"a bound launch takes new values only for scalars, and {self._work.name} has no scalar "
+                f"{unknown[0]!r}; it has ({', '.join(known)})"
+            )
+        # Shapes, preconditions or the launch size depend on one of them, so all is checked again.
+        arguments = bound | {name: launch._values[slot] for slot, name, _ in self._tensors} | scalars
+        return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once=False)
 
     def _check_limits(self, kernels: Iterable[Kernel], target: Target) -> None:
         for kernel in kernels:

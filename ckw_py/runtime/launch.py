@@ -1,7 +1,8 @@
 """A schedule with its memory, ready to be enqueued."""
 
+import copy
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
@@ -22,6 +23,9 @@ from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, relea
 
 class BoundLaunch:
     """A kernel with its arguments, as `bind` returns it. Each call runs it on what the arrays then hold."""
+
+    # Set by `bind`. It gives a launch of the same arrays with other values for some scalars.
+    _rebind: Callable[["BoundLaunch", dict[str, Any]], "BoundLaunch"]
 
     def __init__(
         self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], at_once: bool
@@ -62,8 +66,15 @@ class BoundLaunch:
             return self._returned[self._outputs[0]]
         return tuple(self._returned[slot] for slot in self._outputs)
 
-    def __call__(self, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None) -> cl.Event:
-        """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event."""
+    def __call__(
+        self, /, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None, **scalars: Any
+    ) -> cl.Event:
+        """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event.
+
+        `scalars` replace the bound values, for this launch alone.
+        """
+        if scalars:
+            return self._rebind(self, scalars)(queue=queue, wait_for=wait_for)
         session = self._session
         if queue is None:
             queue = session.queue
@@ -82,6 +93,11 @@ class BoundLaunch:
                 return self._run_and_wait(queue)
         except cl.Error as error:
             raise session.failure(self._schedule.name, error) from error
+
+    def _with_slots(self, contents: dict[int, bytes]) -> "BoundLaunch":
+        other = copy.copy(self)
+        other._slots = [contents.get(slot, each) for slot, each in enumerate(self._slots)]
+        return other
 
     def _time_steps(self) -> list[float]:
         """Runs the steps once more after a launch, and gives each one's seconds on the device's own clock."""

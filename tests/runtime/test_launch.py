@@ -162,3 +162,35 @@ def test_memory_is_flat_over_many_shapes(device, monkeypatch):
     # The backlog of events swings between one batch and two, so both counts come after whole batches.
     settled = blocks_after([*range(1, 513)] * 4)
     assert blocks_after(range(513, 1537)) - settled < 500
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_bound_launch_takes_new_scalars(device, shift, on_device):
+    a = np.arange(8, dtype=np.float32).reshape(2, 4)
+    launch = shift.bind(cla.to_device(device.queue, a) if on_device else a, 1)
+    for scalars, by in [({"by": 0.5}, 0.5), ({}, 1), ({"by": np.float32(-3), "queue": device.queue}, -3)]:
+        launch(**scalars).wait()
+        assert ((launch.outputs.get() if on_device else launch.outputs) == a + by).all()
+    for scalars, message in [({"a": a}, r"no scalar 'a'; it has \(by\)"), ({"by": "1"}, "'by' must be a number")]:
+        with pytest.raises(ArgumentError, match=message):
+            launch(**scalars)
+
+
+def test_a_new_scalar_that_a_formula_uses_is_checked_again(device):
+    w = ckw.KernelWriter("fill_some")
+    count, value, out = w.scalar("count", ckw.i32), w.scalar("value", ckw.i32), w.output("out", ckw.i32, 4, init=0)
+    w.require(count <= 4, "count must be at most 4")
+    w.launch(count)
+    out.sampler().store(w.global_id(0), value)
+    launch = device.compile(w.finish()).bind(count=1, value=7)
+    for scalars, expected in [
+        ({"count": 3}, [7, 7, 7, 0]),
+        ({"count": 2, "value": 5}, [5, 5, 0, 0]),
+        ({}, [7, 0, 0, 0]),
+    ]:
+        launch(**scalars)
+        assert launch.outputs.tolist() == expected
+    with pytest.raises(ArgumentError, match="at most 4"):
+        launch(count=5)
+    with pytest.raises(ArgumentError, match=r"'c' has shape \(4,\)"):
+        device.compile(kernels.prefix()).bind(np.ones(3, np.float32), 1)(extra=2)
