@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ckw_py import progress
 from ckw_py.errors import ArgumentError, ExportError
 from ckw_py.export import c_kernel, c_text, files, kernel_records, manifest
 from ckw_py.kernel import Kernel
@@ -20,7 +21,8 @@ def write(
         raise ArgumentError(f"export takes the Kernel that w.finish() returns, not {type(kernel).__name__}")
     name_given = name is not None
     target, name = as_target(target or kernel.target), c_text.export_name(name, kernel.name)
-    record, builds = kernel_records.store(kernel, target, name)
+    with progress.waiting("exporting", name):
+        record, builds = kernel_records.store(kernel, target, name)
     # The launcher is made from the record, so the two cannot disagree.
     stored = kernel_records.restore(record, lambda variant: builds[variant["source"]])
     header, source = c_kernel.launcher(stored, kernel_records.numbers_of(record), name)

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
+from ckw_py import progress
 from ckw_py.errors import ArgumentError, CkwError, DeviceError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
@@ -67,8 +68,9 @@ class PreparedModel(BackendRep):
         They are NumPy arrays, unless some input is a `pyopencl.array.Array` or a PyTorch tensor.
         ONNX's `kwargs` are ignored.
         """
-        network, arrays, dims = self._find(inputs)
-        outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
+        with progress.waiting("running", "the model", is_routine=True):
+            network, arrays, dims = self._find(inputs)
+            outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
         return outputs
 
     def profile(self, inputs: Any) -> list[KernelTime]:
@@ -97,7 +99,8 @@ class PreparedModel(BackendRep):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
                 return network, arrays_in_order, values
-        network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
+        with progress.waiting("planning", "the model"):
+            network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
@@ -168,7 +171,8 @@ def prepare(model: Source, device: Device | str | None = None, **kwargs: Any) ->
     `device` is a `ckw.Device`, or ONNX's "CPU" or "CUDA" (any GPU); by default, `Device.default()`.
     ONNX's `kwargs` are ignored.
     """
-    return PreparedModel(Model.load(model), _find_device(device))
+    with progress.waiting("reading", "the model"):
+        return PreparedModel(Model.load(model), _find_device(device))
 
 
 def run_model(model: Source, inputs: Any, device: Device | str | None = None, **kwargs: Any) -> tuple[Any, ...]:

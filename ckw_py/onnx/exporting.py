@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ckw_py import progress
 from ckw_py.export.c_text import export_name
 from ckw_py.export.kernels import as_target
 from ckw_py.export.networks import write_network
@@ -27,4 +28,5 @@ def export(
     target = as_target(target)
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
     export_name(name, title)  # A bad name is refused before the model is read.
-    return write_network(Model.load(model).network(target, shapes or {}), target, directory, title, name)
+    with progress.waiting("exporting", title):
+        return write_network(Model.load(model).network(target, shapes or {}), target, directory, title, name)

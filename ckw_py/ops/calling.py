@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ckw_py import dtypes
+from ckw_py import dtypes, progress
 from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError, AuthorError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
@@ -141,7 +141,9 @@ def _compiled(
     key = device, kind, signature, settings
     if (kept := _plans.get(key)) is None:
         arrays = {each[0]: describe(*each) for each in signature}
-        kept = CompiledOperator(device._session, partial(tuned.plan, device, kind(*settings), arrays))
+        op = kind(*settings)
+        with progress.waiting("planning", op.name):
+            kept = CompiledOperator(device._session, partial(tuned.plan, device, op, arrays))
         _plans.add(key, kept, *kept._weight)
     return kept
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from ckw_py import progress
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError
 from ckw_py.ir.variant import Variant
@@ -144,7 +145,8 @@ class CompiledKernel:
         if schedule is None:
             pinning.workers.release()  # PoCL compiles at the first launch.
             try:
-                schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
+                with progress.waiting("preparing", self._work.name):
+                    schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
             except cl.Error as error:
                 raise session.failure(self._work.name, error) from error
             self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))

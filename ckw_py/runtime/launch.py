@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+from ckw_py import progress
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
@@ -89,8 +91,13 @@ class BoundLaunch:
             # NVIDIA's driver has crashed with two threads' blocking copies on one queue. In order, they would
             # wait for each other anyway.
             alone = session.transfer_lock if queue is session.ordered_queue else nullcontext()
-            with self._waiting_lock, alone:
-                return self._run_and_wait(queue)
+            schedule, start = self._schedule, time.perf_counter()
+            with progress.waiting("running", schedule.name, is_routine=not schedule.is_cold), self._waiting_lock, alone:
+                event = self._run_and_wait(queue)
+            if schedule.is_cold:
+                schedule.is_cold = False
+                progress.log_time("first ran", schedule.name, start)
+            return event
         except cl.Error as error:
             raise session.failure(self._schedule.name, error) from error
 
@@ -167,7 +174,8 @@ class BoundLaunch:
         session.queue.flush()
         queue.flush()
         if due is not None:
-            backlog.wait_for(due)
+            with progress.waiting("waiting for", session.target.name, is_routine=True):
+                backlog.wait_for(due)
         return event
 
     def _run_and_wait(self, queue: cl.CommandQueue) -> cl.Event:

@@ -15,7 +15,7 @@ from ckw_py.opencl.program import Program
 from ckw_py.plan import Operand, Plan, View
 from ckw_py.runtime import simulation
 from ckw_py.runtime.arguments import Description, Meeting
-from ckw_py.runtime.commands import Command, Marker
+from ckw_py.runtime.commands import Call, Command, Marker
 from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
@@ -51,6 +51,8 @@ class Schedule:
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
     paths: frozenset[str] = frozenset()
+    # Whether it has kernels that have never run. PoCL makes their machine code at the first launch.
+    is_cold: bool = False
 
     def place(
         self,
@@ -100,6 +102,7 @@ class Schedule:
         self.images = [(slot, *image) for slot, image in lister.images.items()]
         self.fault_records, self.paths = list(lister.fault_records.items()), loader.paths
         self.steps, self.commands = steps, [each for step in steps for each in step] or [Marker()]
+        self.is_cold = any(type(each) is Call and each.function.numbers is None for each in self.commands)
         if session.is_simulator:
             sent = {transfer.slot for transfer in self.transfers if transfer.read}
             scratch = [(slot, size) for slot, _, size in self.buffers if slot not in sent]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ckw_py import comparison, dtypes
+from ckw_py import comparison, dtypes, progress
 from ckw_py.blocks.block_kernel import BlockKernel
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, OutOfBoundsError
@@ -85,10 +85,13 @@ def check(
     extents = Extents(block_sizes.outline(small) if small else kernel, given, values)
     checker = _Checker(kernel, device, extents, InputMaker(kernel, reference, values, extents), rtol, atol)
     chosen = extents.cases(cases if cases is not None else 0 if is_simulated else 125, np.random.default_rng(0))
-    if small:
-        _check_blocks(checker, extents, chosen, small, runs)
-    else:
-        checker.check(runs, chosen, lambda case: _TRIALS[:1] if is_simulated and extents.weight(case) > 1 else _TRIALS)
+    with progress.waiting("checking", kernel.name):
+        if small:
+            _check_blocks(checker, extents, chosen, small, runs)
+        else:
+            checker.check(
+                runs, chosen, lambda case: _TRIALS[:1] if is_simulated and extents.weight(case) > 1 else _TRIALS
+            )
     return list(checker.tried.values())
 
 

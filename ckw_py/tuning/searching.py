@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ckw_py import progress
 from ckw_py.errors import OutOfBoundsError, TuningError
 from ckw_py.kernel import Kernel
 from ckw_py.runtime import winners
@@ -82,7 +82,9 @@ class Search:
         for number, candidate in enumerate(candidates):
             # An operator's candidates are of private classes.
             settings = candidate if isinstance(candidate, dict) else as_data(candidate)
-            if isinstance(outcome := _try(problem, scratch, candidate), str):
+            with progress.waiting("tuning", f"{problem.key.name}, {number + 1}/{len(candidates)}"):
+                outcome = _try(problem, scratch, candidate)
+            if isinstance(outcome, str):
                 trials.append(Trial(settings, None, outcome))
             else:
                 launches[number], times[number] = outcome, scratch.seconds(outcome, scratch.seconds(outcome))
@@ -146,7 +148,7 @@ class Search:
 
     def _say(self, line: str) -> None:
         if self.progress:
-            print(line, file=sys.stderr, flush=True)
+            progress.say(line)
 
 
 active: ContextVar[Search | None] = ContextVar("search", default=None)

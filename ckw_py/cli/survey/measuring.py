@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckw_py import comparison, dtypes
+from ckw_py import comparison, dtypes, progress
 from ckw_py.cli.survey.workloads import Example, Workload
 from ckw_py.ops import QuantisedWeights
 from ckw_py.runtime import Device, mirror, winners
@@ -49,6 +49,7 @@ Send = Callable[[Progress | Finding], object]
 
 def measure(workload: Workload, longest_call: float, folder: Path, send: Send) -> None:
     """Goes up the sizes while they suit the device. An example that fails ends it."""
+    progress.hide()
     seconds_per_effort = 0.0
     for number, example in enumerate(workload.examples):
         try:

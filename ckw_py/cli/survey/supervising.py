@@ -8,8 +8,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from tqdm import tqdm
-
+from ckw_py import progress
 from ckw_py.cli.survey.measuring import Finding, Progress, measure
 from ckw_py.cli.survey.record import Record
 from ckw_py.cli.survey.workloads import Workload
@@ -18,17 +17,18 @@ from ckw_py.runtime.driver import discovery, health
 from ckw_py.tuning.searching import time_text
 
 _INTERRUPTED = 128 + signal.SIGINT
-_BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 
 
 def survey(workloads: Sequence[Workload], file: Path, longest_call: float, timeout: float, quiet: bool) -> int:
     """Returns the command's exit status."""
+    if quiet:
+        progress.hide()
     # It is not opened here, since some GPUs admit only one process. With none that works, `default` says why.
     device = next((x for x in discovery.requested() if not health.problem(x)), None) or Device.default().queue.device
     record, faults, is_interrupted = Record(file, device), 0, False
     print(discovery.label(device), flush=True)
     try:
-        with tqdm(total=len(workloads), bar_format=_BAR, leave=False, disable=quiet or None) as bar:
+        with progress.bar(len(workloads), disable=quiet or None) as bar:
             for done, workload in enumerate(workloads):
                 with closing(_from_child(workload, longest_call, timeout)) as messages:
                     for message in messages:

@@ -2,12 +2,14 @@
 
 import re
 import sqlite3
+import time
 from contextlib import suppress
 from typing import Any, TypeAlias
 
 import platformdirs
 import pyopencl as cl
 
+from ckw_py import progress
 from ckw_py.errors import BuildError
 from ckw_py.runtime.driver import cache, discovery, pocl, probe
 
@@ -26,7 +28,10 @@ class Function:
         entry: str,
         edits: Edits = (),
     ) -> None:
-        self.kernel: Any = _kernel_of(build_cached(context, device, source, options, edits), entry)
+        start = time.perf_counter()
+        with progress.waiting("building", entry):
+            self.kernel: Any = _kernel_of(build_cached(context, device, source, options, edits), entry)
+        progress.log_time("built", f"{entry} for {device.name.strip()}", start)
         self.max_group_size = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # The numbers that were last set as arguments, which a repeated launch need not set again.
         self.numbers: object = None

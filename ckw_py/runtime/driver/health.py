@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from ckw_py import progress
 from ckw_py.runtime.driver import cache, installing, pocl, pocl_wheel, probe
 
 NO_INT64 = "it has no 64-bit integers (cles_khr_int64), which kernels need for their indices"
@@ -30,7 +31,8 @@ def problem(device: cl.Device, afresh: bool = False) -> str | None:
     if not afresh and key not in _verdicts and cache.load(key) == b"yes":
         _verdicts[key] = None
     if afresh or key not in _verdicts:
-        _verdicts[key] = _examine(device)
+        with progress.waiting("trying", device.name.strip()):
+            _verdicts[key] = _examine(device)
         cache.store(key, b"no" if _verdicts[key] else b"yes")
     return _verdicts[key]
 
