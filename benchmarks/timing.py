@@ -14,6 +14,7 @@ import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
 _MOST_CALLS = 200
+_SPIN_STEPS = 10**6
 MOST_SETS = 16
 
 
@@ -36,11 +37,7 @@ class OpenClStream(Stream):
         if self.can_hold:
             self._spin = device.compile(_spin_kernel())
             self._cell = pyopencl.array.to_device(device.queue, np.ones((), np.float32))
-            self._steps_per_second = 1e8
-            self.hold(0.01)()
-            start = time.perf_counter()
-            self.hold(0.2)()
-            self._steps_per_second *= 0.2 / (time.perf_counter() - start)
+            self._steps_per_second = _SPIN_STEPS / ckw.bench(self._spin.bind(self._cell, _SPIN_STEPS)).seconds
 
     def hold(self, seconds: float) -> Callable[[], object]:
         event = self._spin.bind(self._cell, int(seconds * self._steps_per_second))()

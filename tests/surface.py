@@ -21,7 +21,11 @@ REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
 # Users hold these classes' objects, but need no name for them.
 RETURNED = {
-    "ckw_py": ["ckw_py.runtime.compiled:CompiledKernel", "ckw_py.runtime.launch:BoundLaunch"],
+    "ckw_py": [
+        "ckw_py.runtime.compiled:CompiledKernel",
+        "ckw_py.runtime.launch:BoundLaunch",
+        "ckw_py.runtime.timing:Timing",
+    ],
     "ckw_py.onnx": ["ckw_py.runtime.network:KernelTime"],
     "ckw_py.tuning": ["ckw_py.tuning.searching:Report", "ckw_py.tuning.searching:Trial"],
 }
@@ -45,6 +49,7 @@ INTERNAL = {
     "Tensor": "__init__ __getitem__ __setitem__",
     "TensorSampler": "__init__",
     "Tile": "__init__ __setitem__",
+    "Timing": "__init__",
     "Trial": "__init__",
     "Var": "__init__",
 }

@@ -32,8 +32,8 @@ def clock(monkeypatch):
     """Real launches, but each candidate takes less time than the one before it, so the last right one wins."""
     real, times = tuning.trials.Scratch.seconds, {}
 
-    def seconds(self, launch, estimate=1):
-        real(self, launch, 1)
+    def seconds(self, launch):
+        real(self, launch)
         return times.setdefault(launch, 0.5 ** len(times))
 
     monkeypatch.setattr(tuning.trials.Scratch, "seconds", seconds)

@@ -21,6 +21,7 @@ from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, release_finished
+from ckw_py.runtime.stopwatch import Detour, seconds_of, timed_events
 
 
 class BoundLaunch:
@@ -109,19 +110,20 @@ class BoundLaunch:
     def _time_steps(self) -> list[float]:
         """Runs the steps once more after a launch, and gives each one's seconds on the device's own clock."""
         self().wait()
-        session = self._session
-        queue = cl.CommandQueue(session.context, session.device, cl.command_queue_properties.PROFILING_ENABLE)
-        steps = self._schedule.steps
+        queue, steps = self._session.profiling_queue, self._schedule.steps
         try:
             with ENQUEUE_LOCK:
                 events = [[command.enqueue(queue, self._slots, None) for command in step] for step in steps]
         finally:
             queue.finish()
-        return [sum(event.profile.end - event.profile.start for event in step) * 1e-9 for step in events]
+        return [seconds_of(step) for step in events]
 
     def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event] | None) -> cl.Event:
         session, schedule = self._session, self._schedule
         in_order, backlog = queue is session.ordered_queue, session.backlog
+        commands = schedule.commands
+        if (timed := timed_events.get()) is not None:
+            commands = [Detour(commands, session.profiling_queue, timed)]
         with ENQUEUE_LOCK:
             implied, transfers = session.last_events if in_order else None, None
             for events, size in self._arrays:
@@ -140,7 +142,7 @@ class BoundLaunch:
                 # The loan comes first, since Ctrl-C may come as soon as a command is enqueued.
                 if loan:
                     in_flight.append(loan)
-                for command in schedule.commands:
+                for command in commands:
                     event = command.enqueue(queue, self._slots, after)
                     backlog.events[event] = None
                     after = None if in_order else [event]

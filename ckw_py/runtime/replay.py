@@ -30,14 +30,14 @@ class _Recording:
 
 class Replay:
     def __init__(self, session: Session, calls: list[Call], scratch: Container[int]) -> None:
-        self._queue, self._recordings, self._calls = session.ordered_queue, session.recordings, calls
+        self._queue, self._recordings, self.calls = session.ordered_queue, session.recordings, calls
         self._scratch = sorted({slot for call in calls for _, slot in call.memory_slots if slot in scratch})
         self._is_refused = False
 
     def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
         if queue is self._queue and not self._is_refused and (event := self._replay(queue, slots, after)):
             return event
-        for call in self._calls:
+        for call in self.calls:
             event = call.enqueue(queue, slots, after)
             after = None if queue is self._queue else [event]
         assert event is not None
@@ -69,7 +69,7 @@ class Replay:
 
     def _record(self, queue: cl.CommandQueue, slots: list[Any]) -> CommandBuffer:
         buffer = CommandBuffer(queue)
-        for call in self._calls:
+        for call in self.calls:
             buffer.add(call.with_arguments(slots), call.items, call.group)
         buffer.finalize()
         return buffer

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyopencl as cl
@@ -77,6 +78,10 @@ class Session:
         # Exit handlers run last to first, and this one must come before PoCL's directory is removed.
         atexit.unregister(_settle)
         atexit.register(_settle)
+
+    @cached_property
+    def profiling_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
 
     def lower(self, kernel: Kernel, target: Target, variant: Variant) -> Program:
         key = kernel, target, variant

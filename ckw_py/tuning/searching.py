@@ -16,6 +16,7 @@ from ckw_py.runtime import winners
 from ckw_py.runtime.compiled_blocks import CompiledBlockKernel, before_call
 from ckw_py.runtime.device import device_of
 from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.timing import time_text
 from ckw_py.tuning.problem import Problem, as_data
 from ckw_py.tuning.size_class import mistake_in_class
 from ckw_py.tuning.trials import MISFITS, Scratch, can_copy
@@ -87,7 +88,7 @@ class Search:
             if isinstance(outcome, str):
                 trials.append(Trial(settings, None, outcome))
             else:
-                launches[number], times[number] = outcome, scratch.seconds(outcome, scratch.seconds(outcome))
+                launches[number], times[number] = outcome, min(scratch.seconds(outcome) for _ in range(2))
                 trials.append(Trial(settings, times[number]))
             self._say(
                 f"  {number + 1}/{len(candidates)} {_text(candidate)}: {trials[-1].problem or time_text(times[number])}"
@@ -186,14 +187,10 @@ def _fastest(scratch: Scratch, launches: dict[int, BoundLaunch], times: dict[int
     """The number of the candidate. Those that come close get better `times`."""
     first = min(times)
     finalists = [number for number in times if number == first or times[number] < _CLOSE * min(times.values())]
-    rounds = [[scratch.seconds(launches[number], times[number]) for number in finalists] for _ in range(_ROUNDS)]
+    rounds = [[scratch.seconds(launches[number]) for number in finalists] for _ in range(_ROUNDS)]
     times.update(zip(finalists, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     return min(finalists, key=lambda number: times[number] * (1 if number == first else _LEAST_GAIN))
 
 
 def _text(candidate: Any) -> str:
     return "the default" if candidate in (None, {}) else json.dumps(as_data(candidate)).replace('"', "")
-
-
-def time_text(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"

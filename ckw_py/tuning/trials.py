@@ -1,7 +1,5 @@
 """Checks and times candidates on copies of a call's arguments."""
 
-import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +13,11 @@ from ckw_py.launching.shapes import bind_dims
 from ckw_py.plan import Plan
 from ckw_py.runtime import mirror
 from ckw_py.runtime.compiled import MISFITS as MISFITS
-from ckw_py.runtime.device import Device
 from ckw_py.runtime.launch import BoundLaunch
+from ckw_py.runtime.timing import bench
 from ckw_py.tuning.problem import Problem
 
-_BATCH_SECONDS = 0.005
-_MOST_LAUNCHES = 200
+_TURN_SECONDS = 0.005
 
 
 class Scratch:
@@ -67,10 +64,10 @@ class Scratch:
             self._expected = results
         return first_difference(results, self._expected, self._problem.rtol)
 
-    def seconds(self, launch: BoundLaunch, estimate: float = math.inf) -> float:
-        """For one launch in a batch, whose length comes from the `estimate`."""
+    def seconds(self, launch: BoundLaunch) -> float:
+        """One short turn at timing a launch that has run before."""
         self._restore([name for name in self._written if self._problem.accesses[name] == "inout"])
-        return time_batch(self._problem.device, launch, estimate)
+        return bench(launch, warmup=0, duration=_TURN_SECONDS, min_runs=1).seconds
 
     def _restore(self, names: list[str]) -> None:
         for name in names:
@@ -81,16 +78,6 @@ class Scratch:
         assert isinstance(kernel, Kernel)
         dims = bind_dims(kernel, {name: np.shape(value) for name, value in contents.items() if value is not None})
         return comparison.ask(reference, kernel, contents, dims)
-
-
-def time_batch(device: Device, launch: Callable[[], object], estimate: float = math.inf) -> float:
-    count = max(1, min(_MOST_LAUNCHES, int(_BATCH_SECONDS / estimate)))
-    device.queue.finish()
-    start = time.perf_counter()
-    for _ in range(count):
-        launch()
-    device.queue.finish()
-    return max((time.perf_counter() - start) / count, 1e-9)
 
 
 def can_copy(array: Any) -> bool:

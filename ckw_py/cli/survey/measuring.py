@@ -1,6 +1,5 @@
 """Checks, times and tunes one workload. This runs in a child process, which a driver may crash."""
 
-import statistics
 from collections.abc import Callable
 from math import prod
 from pathlib import Path
@@ -11,15 +10,14 @@ import numpy as np
 from ckw_py import comparison, dtypes, progress
 from ckw_py.cli.survey.workloads import Example, Workload
 from ckw_py.ops import QuantisedWeights
-from ckw_py.runtime import Device, mirror, winners
+from ckw_py.runtime import Device, bench, mirror, winners
 from ckw_py.tuning.searching import Search
-from ckw_py.tuning.trials import first_difference, time_batch
+from ckw_py.tuning.trials import first_difference
 
 # The device holds the arguments, the tuner's copies, results and temporaries. On a phone NumPy's share its memory.
 _MEMORY_PER_ARGUMENT_BYTE = 24
 # Against exact results, where the tuner's tolerances are between two kernels that round their operands alike.
 _TOLERANCE_FACTOR = 4
-_ROUNDS = 3
 
 
 class Progress(NamedTuple):
@@ -95,8 +93,7 @@ def _measure_example(device: Device, workload: Workload, number: int, file: Path
 
     if problem := mistake():
         return Finding(number, "wrong", problem)
-    estimate = time_batch(device, call)
-    seconds = statistics.median(time_batch(device, call, estimate) for _ in range(_ROUNDS))
+    seconds = bench(call, warmup=0, duration=0.05, min_runs=3).seconds
     send(found := Finding(number, "ok", seconds=seconds, is_final=False))
 
     send(Progress(number, "tuning"))

@@ -14,7 +14,7 @@ from ckw_py.cli.survey.record import Record
 from ckw_py.cli.survey.workloads import Workload
 from ckw_py.runtime import Device
 from ckw_py.runtime.driver import discovery, health
-from ckw_py.tuning.searching import time_text
+from ckw_py.runtime.timing import time_text
 
 _INTERRUPTED = 128 + signal.SIGINT
 
