@@ -1,5 +1,6 @@
 """The finished kernel."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
 from ckw_py.opencl.program import Program
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
+from ckw_py.static.layout import Layout
 from ckw_py.targets.target import PORTABLE, Target
 
 
@@ -27,6 +29,16 @@ class Placement(NamedTuple):
     turned: bool = False
     # Whether it is contiguous along neither.
     strided: bool = False
+
+
+class TileAccess(NamedTuple):
+    """A kind of load or store that a kernel makes of an argument, for `explain`."""
+
+    tensor: str
+    operation: str
+    layout: Layout
+    # Whether the tile is a plain block of the tensor's last axes.
+    is_plain: bool
 
 
 class Launches(NamedTuple):
@@ -67,12 +79,19 @@ class Kernel:
 
     # Where independent work-items take a grid's tiles in order.
     _grid: GridRows | None = field(default=None, kw_only=True)
+    _accesses: tuple[TileAccess, ...] = field(default=(), kw_only=True)
 
     # Whether it becomes other kernels for each target and call.
     _adapts: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(argument.name for argument in self.arguments)})>"
+
+    def _repr_markdown_(self) -> str:
+        """For a notebook."""
+        # Raw code may have backticks of its own, which must not end the block.
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.source))])
+        return f"{fence}c\n{self.source}{fence}"
 
     @cached_property
     def source(self) -> str:

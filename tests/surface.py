@@ -23,6 +23,7 @@ MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.ex
 RETURNED = {
     "ckw_py": [
         "ckw_py.runtime.compiled:CompiledKernel",
+        "ckw_py.runtime.explaining.explanation:Explanation",
         "ckw_py.runtime.launch:BoundLaunch",
         "ckw_py.runtime.timing:Timing",
     ],
@@ -39,6 +40,7 @@ INTERNAL = {
     "CompiledKernel": "__init__",
     "DType": "__init__",
     "Edge": "__init__ rule value",
+    "Explanation": "__init__",
     "Kernel": "__init__ arguments body launch names requirements target tiles",
     "KernelTime": "__init__",
     "Layout": "__init__ column_digits row_digits",

@@ -1,7 +1,7 @@
 """The variants of a kernel that an export holds, and the kernel that they make when they are loaded."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -110,11 +110,11 @@ def _unaligned(buffers: list[TensorArgument], target: Target) -> list[tuple[str,
     return [(), *mixed, tuple(each.name for each in buffers)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StoredKernel(Kernel):
     """It has no statements, only the programs that were exported."""
 
-    builds: tuple[Build, ...] = field(repr=False)
+    builds: tuple[Build, ...]
     exported_for: str
 
     @cached_property

@@ -138,7 +138,7 @@ class _Lister:
             return _fill(*command)
         if isinstance(command, listed.Copy):
             raise ExportError("a kernel takes an array as an image, which an exported network cannot convert")
-        kernel, variant, program, items, arguments = command
+        kernel, variant, program, items, arguments, _ = command
         read = {each.name for each in shapes.tensors_of(kernel) if each.access != "output"}
         pairs = zip(program.parameters, arguments, strict=True)
         self.commands.read.update(passed.slot for each, passed in pairs if each.kind == "buffer" and each.name in read)

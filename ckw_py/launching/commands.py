@@ -35,6 +35,8 @@ class Launch(NamedTuple):
     # Not yet rounded up to whole groups.
     items: tuple[int, ...]
     arguments: tuple[Passed, ...]
+    # Of each tensor, by the kernel's own names.
+    layouts: dict[str, MemoryLayout]
 
 
 class Fill(NamedTuple):
@@ -145,7 +147,8 @@ class Lister:
                 arguments.append(Passed("offset", bound.regions[each.name].slot, each.dtype, bound.number(each)))
             else:
                 arguments.append(Passed("number", 0, each.dtype, bound.number(each)))
-        yield Launch(kernel, variant, program, bound.items, tuple(arguments))
+        layouts = {name: region.layout for name, region in bound.regions.items()}
+        yield Launch(kernel, variant, program, bound.items, tuple(arguments), layouts)
 
     def _scratch_slot(self, size: int) -> int:
         """Launches take turns, so they share it."""

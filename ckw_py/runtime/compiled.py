@@ -18,6 +18,7 @@ from ckw_py.plan import Plan
 from ckw_py.runtime import foreign
 from ckw_py.runtime.arguments import ARRAY_TYPES, Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.driver import pinning
+from ckw_py.runtime.explaining.explanation import Explanation, explain
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.kernel_call import KernelCall
 from ckw_py.runtime.launch import BoundLaunch
@@ -77,6 +78,11 @@ class CompiledKernel:
         launch._rebind = partial(self._rebind, arguments)
         return launch
 
+    def explain(self, /, *positional: Any, **arguments: Any) -> Explanation:
+        """How a call with these arguments would run. This builds its kernels, but launches nothing."""
+        self._merge(positional, arguments)
+        return explain(self._session, self._schedule_for(arguments, to_explain=True)[0], self._names)
+
     def _rebind(self, bound: dict[str, Any], launch: BoundLaunch, scalars: dict[str, Any]) -> BoundLaunch:
         free = {
             slot: pack(scalar.dtype, self._scalar(scalar, scalars))
@@ -116,7 +122,7 @@ class CompiledKernel:
             self._merge(positional, arguments)
         return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
 
-    def _schedule_for(self, arguments: dict[str, Any]) -> tuple[Schedule, list[Any]]:
+    def _schedule_for(self, arguments: dict[str, Any], to_explain: bool = False) -> tuple[Schedule, list[Any]]:
         """With the values for its first slots."""
         session = self._session
         values: list[Any] = []
@@ -142,14 +148,16 @@ class CompiledKernel:
         for scalar in self._fixed_scalars:
             signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
         schedule = self._schedules.get(signature)
-        if schedule is None:
+        if schedule is None or to_explain:
             pinning.workers.release()  # PoCL compiles at the first launch.
             try:
                 with progress.waiting("preparing", self._work.name):
                     schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
             except cl.Error as error:
                 raise session.failure(self._work.name, error) from error
-            self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))
+            if not to_explain:
+                schedule.launches.clear()  # They would keep recordings and sources alive.
+                self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))
         return schedule, values
 
     def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from ckw_py.kernel import Kernel
+from ckw_py.kernel import Kernel, Launches
 from ckw_py.launching.commands import Lister
 from ckw_py.launching.steps import Region
+from ckw_py.plan import Plan
 from ckw_py.runtime import foreign, winners
 from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.block_choices import BlockChoices
@@ -73,10 +74,20 @@ class CompiledBlockKernel(CompiledKernel):
         call, target = self._call(descriptions, arguments), self._session.target
         if self._other_target:
             self._check_placed(call, self._other_target)
+        tried: list[Launches] = []
+
+        def plan(target: Target, kernel: Kernel | None = None) -> Plan:
+            tried.append(call.launches(target, kernel))
+            return call.plan(tried[-1])
+
+        schedule = None
         if winner := self._winner(call):
             with suppress(*MISFITS):  # It may have won at another size of this class.
-                return self._schedule_of(call.plan(call.launches(target, winner)), descriptions, meetings)
-        return self._fitting_schedule(lambda each: call.plan(call.launches(each)), descriptions, meetings)
+                schedule = self._schedule_of(plan(target, winner), descriptions, meetings)
+                schedule.is_tuned = True
+        schedule = schedule or self._fitting_schedule(plan, descriptions, meetings)
+        schedule.block_sizes = tried[-1].block_sizes
+        return schedule
 
     def _winner(self, call: KernelCall) -> Kernel | None:
         entry = self._identity(call).stored(warn_if_missing=before_call.get() is None) if self._is_tuned else None

@@ -33,6 +33,8 @@ class Loader:
     svm_slots: Container[int] = ()
     # In these slots, the start of the caller's array is known only at a run.
     moving_slots: Container[int] = ()
+    # If given, it gets each launch with its call.
+    launches: list[tuple[listed.Launch, Call]] | None = None
     paths: frozenset[str] = frozenset()
     # Each number that waits for a run, with its position among a call's arguments. Many calls share one.
     _table: list[tuple[int, listed.Passed]] = field(default_factory=list)
@@ -99,6 +101,8 @@ class Loader:
                 (group[0] + program.extra_items,),
             )
         call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
+        if self.launches is not None:
+            self.launches.append((launch, call))
         return _OpenCall(call, tuple(places)) if places or any_free(*items) else call
 
     def _geometry(

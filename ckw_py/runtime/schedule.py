@@ -53,6 +53,10 @@ class Schedule:
     paths: frozenset[str] = frozenset()
     # Whether it has kernels that have never run. PoCL makes their machine code at the first launch.
     is_cold: bool = False
+    # The rest is for `explain`.
+    launches: list[tuple[listed.Launch, Call]] = field(default_factory=list)
+    block_sizes: tuple[tuple[str, int], ...] = ()
+    is_tuned: bool = False
 
     def place(
         self,
@@ -125,6 +129,7 @@ def make_schedule(
     lister = Lister(targets, len(descriptions) + len(scalars), session.lower, checked, scalars)
     viewed = {binding.name for step in plan.steps for binding in step.bindings if isinstance(binding, View)}
     regions, copies = schedule.place(session, lister, plan.operands, descriptions, meetings, viewed)
-    loader = Loader(session, lister, {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"})
+    svm_slots = {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"}
+    loader = Loader(session, lister, svm_slots, launches=schedule.launches)
     schedule.finish(loader, loader.load([copies, *lister.commands(plan, regions)]))
     return schedule

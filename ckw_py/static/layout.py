@@ -8,8 +8,12 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from ckw_py.errors import AuthorError
+from ckw_py.static import pictures
 from ckw_py.static.array import static_size
 from ckw_py.static.limits import check_items
+
+# The most rows and columns that a notebook's picture has.
+_DRAWN = 64
 
 
 class Digit(NamedTuple):
@@ -84,6 +88,27 @@ class Layout:
             return " x ".join(parts) or "1"
 
         return f"Layout(rows: {words(self.row_digits)}; columns: {words(self.column_digits)}; {self.lane_count} lanes)"
+
+    def _repr_svg_(self) -> str:
+        """For a notebook. Of the lanes that hold copies of an element, it names the first."""
+        rows, columns = (range(min(n, _DRAWN)) for n in self.shape)
+        down, across = [_holder(self.row_digits, y) for y in rows], [_holder(self.column_digits, x) for x in columns]
+        width = prod(size for size, stride in self.column_digits if not stride)
+        cells = {(y, x): (down[y][0] + across[x][0], down[y][1] * width + across[x][1]) for y in rows for x in columns}
+        corner = f", in the first {len(rows)}x{len(columns)}" * (max(self.shape) > _DRAWN)
+        return pictures.layout(f"lane:register of each element of a {self.shape} tile{corner}", cells)
+
+
+def _holder(axis: Axis, coordinate: int) -> tuple[int, int]:
+    """What a coordinate adds to the number of its lane, and its place among that lane's along the axis."""
+    lane, register, registers = 0, 0, 1
+    for size, stride in reversed(axis):
+        coordinate, digit = divmod(coordinate, size)
+        if stride:
+            lane += digit * stride
+        else:
+            register, registers = register + digit * registers, registers * size
+    return lane, register
 
 
 @cache

@@ -251,7 +251,9 @@ class KernelWriter(Writer):
         self._close()
         names, tiles = tuple(rec.names.items()), tuple(rec.tiles)
         signature = self.name, arguments, launch, tuple(self._requirements)
-        return Kernel(*signature, self.target, body, names, tiles, _grid=rec.grid_rows)
+        return Kernel(
+            *signature, self.target, body, names, tiles, _grid=rec.grid_rows, _accesses=tuple(rec.tile_accesses)
+        )
 
     def _origin(self, coordinates: list[Expr]) -> MultiIndex:
         return GridOrigin([0 if build.value_of(each) == 0 else scalar_tile(self._rec, each) for each in coordinates])

@@ -17,6 +17,7 @@ from ckw_py.ir.expr import Expr, Memory, Symbol
 from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.passes.divergence import Divergence
 from ckw_py.ir.statements import Assign, Barrier, Block, Let, Line, Statement
+from ckw_py.kernel import TileAccess
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Layout, copy_digits
@@ -44,6 +45,7 @@ class Recorder(Builder, TileWriter):
         self.target, self.capabilities = target, recorded_capabilities(target)
         self.names: dict[int, str] = {}
         self.tiles: dict[tuple[str, tuple[int, ...]], None] = {}
+        self.tile_accesses: dict[TileAccess, None] = {}
         self.local_arrays: list[Memory] = []
         self.launch: Launch | None = None
         self.grid_rows: GridRows | None = None

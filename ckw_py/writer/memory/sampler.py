@@ -15,6 +15,7 @@ from ckw_py.ir.expr import Expr
 from ckw_py.ir.local import Arrangement
 from ckw_py.ir.region import Box
 from ckw_py.ir.statements import Block, If
+from ckw_py.kernel import TileAccess
 from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, vector_width
 from ckw_py.tiles.shapes import matrix_shape
@@ -277,6 +278,9 @@ class TensorSampler(Sampling):
         helper = (MemoryOpImage2dHelper if self.tensor._memory.space == "image" else MemoryOpBufferHelper)(self, op)
         self.tensor._rec.check_lanes(self.layout.lane_count)
         values.check_size(self.layout)
+        if not self.tensor._memory.is_array:
+            is_plain = step is rows is None and len(self._box) == 1 and not any(axis.collapsed for axis in self._axes)
+            self.tensor._rec.tile_accesses[TileAccess(self.tensor.name, op, self.layout, is_plain)] = None
         coordinates = self._row_coordinates(y, step, rows)
         helper.initialize(tile, x, outer[-1] if outer else 0, outer[:-1], mask=mask)
         helper._scatters |= _any_loaded(y, step, rows)

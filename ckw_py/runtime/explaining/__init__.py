@@ -1,0 +1,1 @@
+"""What `CompiledKernel.explain` says about one call."""
