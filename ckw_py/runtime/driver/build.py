@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from ckw_py import progress
 from ckw_py.errors import BuildError
-from ckw_py.runtime.driver import cache, discovery, pocl, probe
+from ckw_py.runtime.driver import cache, discovery, pocl, pocl_header, probe
 
 Edits: TypeAlias = tuple[tuple[str, str], ...]
 
@@ -50,6 +50,9 @@ def _kernel_of(program: Any, entry: str) -> cl.Kernel:
 
 def build(context: cl.Context, device: cl.Device, source: str, options: tuple[str, ...], edits: Edits = ()) -> Any:
     """With `edits`, builds a second time from the first build's PTX; see `Program.second_build`."""
+    if declared := pocl_header.with_declarations(device, source):
+        with suppress(BuildError):  # The build below gives a message whose notes point into the real header.
+            return _build(cl._cl._Program(context, declared), device, (*options, pocl_header.OPTION), source)
     program = _build(cl._cl._Program(context, source), device, options, source)
     if not edits:
         return program
