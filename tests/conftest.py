@@ -1,3 +1,4 @@
+import gc
 import re
 
 import pytest
@@ -6,6 +7,12 @@ import ckw_py as ckw
 
 # Our own plugin has the `device` and `oclgrind` fixtures. A checkout that is not installed has no entry point for it.
 pytest_plugins = ["ckw_py.testing.plugin", "pytester"]
+
+
+def pytest_collection_finish():
+    """Python's collector would go over every test's parameters again and again, as recording allocates."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)
