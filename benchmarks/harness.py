@@ -15,12 +15,16 @@ from benchmarks.timing import Contender, CudaStream, OpenClStream, Stream, race
 OURS = "ckw_py"
 
 
+def with_limits(device: ckw.Device, name: str, **limits: int) -> ckw.Device:
+    """The same GPU, running the code that one with these limits gets."""
+    limited = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
+    limited._session.target = replace(device.target, name=f"{device.target.name}, {name}", **limits)
+    return limited
+
+
 def plain_profile(device: ckw.Device) -> ckw.Device:
     """An NVIDIA GPU that runs the code which other vendors' GPUs get."""
-    plain = ckw.Device(cl.CommandQueue(device.queue.context, device.queue.device))
-    limits = {"cuda_arch": 0, "max_group_size": 256, "local_memory_bytes": 48 * 1024}
-    plain._session.target = replace(device.target, name=f"{device.target.name}, plain profile", **limits)
-    return plain
+    return with_limits(device, "plain profile", cuda_arch=0, max_group_size=256, local_memory_bytes=48 * 1024)
 
 
 @dataclass
@@ -134,8 +138,7 @@ class Bench:
         allowed = 0 if is_integer else _allowed_error(result.dtype, exact)
         if not errors[OURS] <= allowed:
             raise SystemExit(f"{work}: our result is wrong, with a relative error of {errors[OURS]:.2e}")
-        # OpenBLAS's threads spin for a tenth of a second after their last call.
-        seconds = race({OURS: Contender(self.opencl, ours), **peers}, self.rounds, rest=0.03 if self.on_gpu else 0.2)
+        seconds = race({OURS: Contender(self.opencl, ours), **peers}, self.rounds, rest=0.03 if self.on_gpu else 0.01)
         first = next(iter(peers))
         return Row(work, seconds, errors, first, seconds[first] / seconds[OURS], goal, amount, unit, paths)
 
