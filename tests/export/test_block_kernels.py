@@ -3,6 +3,7 @@
 import ctypes
 import pickle
 import time
+from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -64,7 +65,9 @@ def marked_product():
 
 @pytest.fixture(scope="module")
 def product(device, tmp_path_factory):
-    path = export.write(marked_product(), tmp_path_factory.mktemp("product"), target=device.target)
+    # With few compute units every long K is split into as many parts, and the temporaries never grow.
+    target = replace(device.target, compute_units=max(device.target.compute_units, 16))
+    path = export.write(marked_product(), tmp_path_factory.mktemp("product"), target=target)
     library = Spied(path, "-O2")
     yield library, path
     library.release()
