@@ -10,6 +10,7 @@ from pyopencl.array import to_device
 import ckw_py as ckw
 from benchmarks import block_kernels as kernels
 from tests.blocks.references import CASES, error_of, inputs_for
+from tests.cases import slow
 from tests.retargeting import emitting_for
 
 REPEATS = int(os.environ.get("CKW_REPEATS", "10"))
@@ -44,15 +45,15 @@ def assert_right(device, name, dtype, sizes):
     [
         ("matmul", ckw.f32, (3, 5, 20_001)),
         ("matmul", ckw.f16, (701, 530, 300)),
-        ("matmul", ckw.f32, (3001, 3, 5003)),
+        slow("matmul", ckw.f32, (3001, 3, 5003)),
         ("causal attention", ckw.f16, (301, 333, 1)),
         ("softmax", ckw.f16, (2, 300_001, 1)),
         ("layer norm", ckw.f32, (1001, 17, 1)),
         ("column sums", ckw.f32, (100_003, 5, 1)),
-        ("column sums in a loop", ckw.f32, (100_003, 5, 1)),
+        slow("column sums in a loop", ckw.f32, (100_003, 5, 1)),
     ],
 )
-@pytest.mark.parametrize("lowering", ["own", pytest.param("plain", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lowering", ["own", slow("plain")])
 def test_long_loops_are_split_and_operands_packed(device, lowering, name, dtype, sizes):
     assert_right(device if lowering == "own" else as_gpu(device, lowering), name, dtype, sizes)
 

@@ -108,6 +108,7 @@ def test_neither_check_nor_a_pinned_kernel_searches(oclgrind):
     assert not reports
 
 
+@pytest.mark.slow
 def test_a_product_is_tuned(oclgrind):
     a, b = np.random.default_rng(0).integers(-4, 5, (2, 9, 9)).astype(np.float32)
     run = oclgrind.compile(kernels.matmul(ckw.f32).with_block_sizes(m=16, n=16))

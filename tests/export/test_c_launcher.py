@@ -15,6 +15,7 @@ from ckw_py.export.c_formulas import Statements, helpers
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.expr import Const, Op
 from ckw_py.ir.semantics import compute
+from tests.cases import slow
 
 from .harness import STRICT, Library, Refusal, build, download, driver_environment, run, tensor, upload, write_source
 from .kernels import scaled_sum, scaled_sum_reference
@@ -268,7 +269,7 @@ def test_the_sample_builds_with_cmake_and_matches_numpy(device, tmp_path):
     np.testing.assert_allclose(np.fromfile(tmp_path / "c", np.float32).reshape(37, 45), np.maximum(a @ b, 0), atol=1e-5)
 
 
-@pytest.mark.parametrize("target", ["h100", "a100"])
+@pytest.mark.parametrize("target", ["h100", slow("a100")])
 def test_a_tensor_core_export_compiles_and_refuses_other_devices(device, tmp_path, target):
     if device.target.cuda_arch:
         pytest.skip("this device may run it")

@@ -13,6 +13,7 @@ from retargeting import emitting_for
 import ckw_py as ckw
 from ckw_py import export
 from ckw_py.runtime.driver.build import Function
+from tests.cases import slow
 
 from .harness import tensor
 from .spy import Spied
@@ -31,7 +32,7 @@ def rows_of_pixels():
     return w.finish()
 
 
-@pytest.fixture(scope="module", params=[("cpu", 2), ("gpu", 3), ("gpu", 132)], ids=str)
+@pytest.fixture(scope="module", params=[("cpu", 2), slow(("gpu", 3)), ("gpu", 132)], ids=str)
 def launchers(request, device, tmp_path_factory):
     kind, units = request.param
     library = Spied(manifest := export.write(rows_of_pixels(), tmp_path_factory.mktemp("same"), target="portable"))

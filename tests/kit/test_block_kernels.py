@@ -7,6 +7,7 @@ import ckw_py as ckw
 from benchmarks import block_kernels as kernels
 from ckw_py.testing import CheckError, check
 from tests.blocks import references
+from tests.cases import slow
 
 
 def matmul(mistake):
@@ -68,11 +69,11 @@ def largest(x):
     ("kernel", "reference", "words"),
     [
         (lambda: matmul("assignment"), np.matmul, "K=3, M=1, N=1, .* in blocks of m=4, n=8, k=2,"),
-        (lambda: matmul("step"), np.matmul, "K=3, M=1, N=1,"),
-        (lambda: matmul("origin"), np.matmul, "K=1, M=(1, N=9|5, N=1),"),
+        slow(lambda: matmul("step"), np.matmul, "K=3, M=1, N=1,"),
+        slow(lambda: matmul("origin"), np.matmul, "K=1, M=(1, N=9|5, N=1),"),
         (row_maximum, largest, "M=1, N=1, .*negative values"),
         (lambda: row_maximum(-np.inf, limit=2), largest, "N=1[79],"),
-        (lambda: row_maximum(-np.inf, limit=2).with_block_sizes(n=32), largest, "N=6[57], .*n=32,"),
+        slow(lambda: row_maximum(-np.inf, limit=2).with_block_sizes(n=32), largest, "N=6[57], .*n=32,"),
         (unmasked_attention, references.attention, "L=1, S=1,"),
     ],
 )

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import ckw_py as ckw
 from ckw_py.onnx.model import Model
 from ckw_py.runtime.driver import build
+from tests.cases import slow
 
 from .building import Graph, assert_agree, reference
 
@@ -90,12 +91,7 @@ def work(monkeypatch):
 
 @pytest.mark.parametrize(
     "family",
-    [
-        encoder,
-        growing_cache,
-        lengths_as_numbers,
-        *(pytest.param(x, marks=pytest.mark.slow) for x in (square_scores, feature_maps)),
-    ],
+    [encoder, growing_cache, lengths_as_numbers, slow(square_scores), slow(feature_maps)],
 )
 def test_a_new_length_in_a_known_class_plans_and_builds_nothing(family, device, work):
     model, prepared, inputs_of = prepared_with(family, device)
@@ -107,7 +103,7 @@ def test_a_new_length_in_a_known_class_plans_and_builds_nothing(family, device, 
     assert not work
 
 
-@pytest.mark.parametrize("family", [encoder, growing_cache, lengths_as_numbers, resized])
+@pytest.mark.parametrize("family", [slow(encoder), growing_cache, lengths_as_numbers, resized])
 def test_every_short_length(family, device):
     model, prepared, inputs_of = prepared_with(family, device)
     for length in [*range(2, 10), 16, 15]:

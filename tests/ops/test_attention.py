@@ -8,6 +8,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py.library.attention.op import Attention
 from ckw_py.ops import calling
+from tests.cases import slow
 
 RNG = np.random.default_rng(0)
 H100, PHONE = ckw.Target.named("h100"), ckw.Target.named("mali-g52")
@@ -41,8 +42,10 @@ def planned(device, target, blocks, arrays, causal):
     return device.compile(Attention(causal).plan(target, described, blocks))(**arrays)
 
 
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 20), (np.float16, 128)])
+@pytest.mark.parametrize(
+    ("dtype", "depth", "causal"),
+    [(np.float32, 20, False), slow(np.float32, 20, True), slow(np.float16, 128, False), (np.float16, 128, True)],
+)
 def test_any_lengths(device, dtype, depth, causal):
     for queries, keys in [(1, 1), (1, 300), (17, 95), (127, 97), (129, 129), (259, 128), (130, 387), (3, 0), (0, 3)]:
         arrays = operands(dtype, queries, keys, depth)
@@ -57,7 +60,7 @@ def test_other_types_and_depths(device, dtype, depth, value_depth):
     assert_close(ckw.ops.attention(**arrays, scale=-0.3, device=device), arrays, scale=-0.3)
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(np.float16, marks=pytest.mark.slow), np.float32])
+@pytest.mark.parametrize("dtype", [slow(np.float16), np.float32])
 @pytest.mark.parametrize("kind", ["padding", "added"])
 def test_masks(device, dtype, kind):
     arrays = operands(dtype, 40, 150, 24)

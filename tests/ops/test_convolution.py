@@ -20,6 +20,7 @@ from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.ops import calling
 from ckw_py.testing import check
+from tests.cases import slow, slow_but
 
 # With no images, weights are never packed, so a product takes the staged kernel.
 H100, MALI = ckw.Target.named("h100"), replace(ckw.Target.named("mali-g52"), max_image_shape=(0, 0))
@@ -90,7 +91,7 @@ CASES = {
 SMALL = Choice(matmul_gpu.Blocking(16, 32, 8, 2, warps=(2, 1)), (2, 2, 4))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but(CASES, "leftovers", "uneven", "stem", "pointwise", "grouped", "depthwise"))
 def test_conv2d(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w = whole(*x_shape), whole(*w_shape)
@@ -168,7 +169,7 @@ def test_a_gpus_epilogue(device):
     same(device.compile(plan)(**arrays), (convolved(x, w, padding=1, groups=2) + bias) * rows)
 
 
-@pytest.mark.parametrize("case", ["leftovers", "pointwise"])
+@pytest.mark.parametrize("case", ["leftovers", slow("pointwise")])
 def test_views(device, case):
     (n, height, width, channels), (outputs, *size, each), options = CASES[case]
     x = whole(n, channels, height + 1, width).transpose(0, 2, 3, 1)[:, 1:, ::-1]
@@ -220,7 +221,7 @@ TRANSPOSED = {
 }
 
 
-@pytest.mark.parametrize("case", TRANSPOSED)
+@pytest.mark.parametrize("case", slow_but(TRANSPOSED, "overlapping", "depthwise"))
 def test_conv_transpose2d(device, case):
     x_shape, w_shape, options = TRANSPOSED[case]
     x, w = whole(*x_shape), whole(*w_shape)
@@ -282,7 +283,7 @@ def test_padding_that_cuts_everything_off(device):
         ops.conv_transpose2d(whole(1, 2, 2, 1), whole(1, 1, 1, 1), padding=1, device=device)
 
 
-@pytest.mark.parametrize("case", ["uneven", "stem", "depthwise"])
+@pytest.mark.parametrize("case", ["uneven", slow("stem"), "depthwise"])
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_on_the_simulator(oclgrind, case, kind):
     (_, *pixels), (_, *taps), options = CASES[case]
@@ -311,6 +312,7 @@ def test_the_gpu_kernel_with_the_kit(device):
     check(kernel, lambda x, w, *_, B2, M: from_taps(x, w, B2, M), device=device, sizes=PLACED, cases=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_cpu_kernel_with_the_kit(device):
     def reference(x, panels, *_, B2, M, N):
         weights = np.moveaxis(panels, 1, -2)
@@ -323,6 +325,7 @@ def test_the_cpu_kernel_with_the_kit(device):
     check(kernel, reference, device=device, sizes=sizes, cases=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_depthwise_kernel_with_the_kit(device):
     def reference(x, w, *_, B2, M):
         return from_taps(x.swapaxes(0, 4), w.transpose(4, 2, 3, 1, 0), B2, M).swapaxes(0, 4)

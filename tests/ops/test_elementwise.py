@@ -12,6 +12,7 @@ from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
 from ckw_py.library.op import Op, TensorType
 from ckw_py.ops import calling
 from ckw_py.testing import check
+from tests.cases import slow
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
 on_both = pytest.mark.parametrize("target", [None, H100], ids=["own", "h100"])
@@ -170,7 +171,7 @@ def test_casts(device):
 @on_both
 @pytest.mark.parametrize(
     ("shape", "axes", "dtype"),
-    [((131, 70), None, np.float16), ((3, 144, 80), (0, -1, 1), np.int8), ((9, 2, 5, 67), (3, 1, 2, 0), np.float32)],
+    [((131, 70), None, np.float16), slow((3, 144, 80), (0, -1, 1), np.int8), ((9, 2, 5, 67), (3, 1, 2, 0), np.float32)],
 )
 def test_transposes(device, target, shape, axes, dtype):
     x = normal(shape, dtype)
@@ -261,6 +262,7 @@ def test_activations_of_integers(device):
     assert_close(ops.silu(x, device=device), x * logistic(x.astype(float)), np.float32)
 
 
+@pytest.mark.slow
 def test_the_kernel_at_every_edge(device):
     kernel = elementwise(Fusion(ckw.i32, np.subtract), (Source(ckw.i32), Source(ckw.i32, spans_columns=False)), 2)
     check(kernel, np.subtract, device=device)

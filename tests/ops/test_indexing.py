@@ -7,6 +7,7 @@ import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library.indexing import kernels as indexing
 from ckw_py.testing import check
+from tests.cases import slow
 
 
 def assert_same(result, expected):
@@ -22,7 +23,7 @@ def test_pad_is_numpys_even_where_it_is_wider_than_the_array(device, mode):
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("mode", ["constant", slow("edge"), "reflect", slow("wrap")])
 def test_pad_stays_inside_on_a_gpus_schedule(oclgrind, mode):
     x = normal((2, 4, 3, 18), np.float16)[:, ::-1, :, 1:]
     with planned_for(H100):
@@ -85,7 +86,7 @@ def test_a_negative_index_counts_from_the_end(device):
     assert ops.gather([10, 20, 30], [-1], device=device).tolist() == [30]
 
 
-@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("axis", [0, 1, slow(-1)])
 def test_gather_is_take(oclgrind, axis):
     x = normal((4, 5, 19), np.float16)
     with planned_for(H100):

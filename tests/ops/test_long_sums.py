@@ -6,11 +6,13 @@ from memory_bound import planned_for
 
 import ckw_py as ckw
 from ckw_py import ops
+from tests.cases import slow
 
 # A plain f32 sum of this many tenths is off by 2e-4 or more.
 LONG = 100_000
 TENTH = np.float32(0.1)
-SCHEDULES = pytest.mark.parametrize("target", [None, ckw.Target.named("mali-g52")], ids=["own", "gpu"])
+PHONE = ckw.Target.named("mali-g52")
+SCHEDULES = pytest.mark.parametrize("target", [None, PHONE], ids=["own", "gpu"])
 
 
 def tenths(*shape):
@@ -41,7 +43,7 @@ def test_convolution(device, target, window, channels, groups):
         assert_sums(ops.conv2d(x, weights, groups=groups, device=device), window**2 * channels // groups)
 
 
-@SCHEDULES
+@pytest.mark.parametrize("target", [None, slow(PHONE)], ids=["own", "gpu"])
 def test_attention_and_softmax(device, target):
     q, k = np.ones((1, 1, 2, 8), np.float32), np.random.default_rng(0).random((1, 1, LONG, 8), np.float32)
     with planned_for(target):

@@ -11,6 +11,7 @@ from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.kernels.matmul_gpu import Blocking
 from ckw_py.library.matmul.op import Matmul
 from ckw_py.ops import calling
+from tests.cases import slow, slow_but
 
 RNG = np.random.default_rng(0)
 H100, A100, PHONE = map(ckw.Target.named, ("h100", "a100", "mali-g52"))
@@ -31,8 +32,9 @@ def planned(device, target, choice, **arrays):
     return device.compile(Matmul().plan(target, described, choice))(**arrays)
 
 
-def test_every_edge_between_canaries(device):
-    for m, n, k in itertools.product((1, 3, 4, 5, 11, 195), (1, 23, 24, 25, 51, 259), (1, 3, 4, 35)):
+@pytest.mark.parametrize("m", slow_but((1, 3, 4, 5, 11, 195), 1, 195))
+def test_every_edge_between_canaries(device, m):
+    for n, k in itertools.product((1, 23, 24, 25, 51, 259), (1, 3, 4, 35)):
         a, b = integers((m, k), np.float32), integers((k, n), np.float32)
         whole, expected = np.full((2, m + 2, n + 2), np.nan, np.float32)
         expected[1:-1, 1:-1] = a @ b
@@ -44,12 +46,12 @@ def test_every_edge_between_canaries(device):
     ("first", "second", "result"),
     [
         (np.float16, np.float16, np.float16),
-        (ml_dtypes.bfloat16, ml_dtypes.bfloat16, ml_dtypes.bfloat16),
+        slow(ml_dtypes.bfloat16, ml_dtypes.bfloat16, ml_dtypes.bfloat16),
         (np.int8, np.int8, np.int32),
         (np.float64, np.float32, np.float64),
         (np.int32, np.float32, np.float32),
-        (np.int64, np.int16, np.int64),
-        (np.bool_, np.bool_, np.bool_),
+        slow(np.int64, np.int16, np.int64),
+        slow(np.bool_, np.bool_, np.bool_),
     ],
 )
 def test_types(device, first, second, result):

@@ -9,6 +9,7 @@ from ckw_py.library.elementwise.kernels.maps import Fusion, Source
 from ckw_py.library.normalisation.kernels import Normalisation, normalise
 from ckw_py.library.normalisation.op import Normalise
 from ckw_py.testing import check
+from tests.cases import slow
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
 on_both = pytest.mark.parametrize("target", [None, H100], ids=["own", "h100"])
@@ -32,7 +33,7 @@ def rms_norm(x, eps=1e-5):
 @on_both
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((70, 17), -1, "f4"), ((3, 1000), 1, "f2"), ((2, 45, 36), 1, "f4"), ((2, 40004), 1, "f4")],
+    [((70, 17), -1, "f4"), slow((3, 1000), 1, "f2"), ((2, 45, 36), 1, "f4"), ((2, 40004), 1, "f4")],
 )
 def test_softmax(device, target, shape, axis, dtype):
     x = normal(shape, dtype) - 200  # exp(x) alone would be 0.
@@ -49,7 +50,7 @@ def test_softmax_of_masked_and_undefined_rows(device, target):
 
 
 @on_both
-@pytest.mark.parametrize(("shape", "dtype"), [((2, 3, 601), np.float32), ((5, 768), ml_dtypes.bfloat16)])
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 3, 601), np.float32), slow((5, 768), ml_dtypes.bfloat16)])
 def test_layer_norm(device, target, shape, dtype):
     x, weight, bias = normal(shape, dtype), normal(shape[-1], dtype, 1), normal(shape[-1], dtype, 2)
     with planned_for(target):

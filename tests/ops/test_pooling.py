@@ -11,6 +11,7 @@ from ckw_py.library.pooling import kernels as pooling
 from ckw_py.library.pooling.op import Pool2d
 from ckw_py.ops import calling
 from ckw_py.testing import check
+from tests.cases import slow
 
 # size, stride, padding
 SETTINGS = [
@@ -41,7 +42,7 @@ def test_pooling(device, size, stride, padding, channels):
         np.testing.assert_allclose(means, pooled(np.nanmean, x, size, stride, padding, fill), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("dtype", "mean_type"), [("i1", "f4"), ("f2", "f2"), ("?", "f4")])
+@pytest.mark.parametrize(("dtype", "mean_type"), [("i1", "f4"), ("f2", "f2"), slow("?", "f4")])
 def test_types(device, dtype, mean_type):
     x = (20 * pictures(1, 5, 4, 3)).astype("i1").astype(dtype)
     maxima, means = (pool(x, 3, stride=2, padding=1, device=device) for pool in (ops.max_pool2d, ops.avg_pool2d))
@@ -77,6 +78,7 @@ def test_a_gpus_schedule_on_the_simulator(oclgrind):
     np.testing.assert_allclose(oclgrind.compile(plan)(x=x), pooled(np.nanmean, x, *SETTINGS[1], np.nan), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_kernel_with_the_kit(device):
     def reference(x, *_, rows, columns):
         padding = (1, rows + 2), (0, 2 * columns + 1)

@@ -96,6 +96,7 @@ def test_sizes_share_kernels():
     assert len(kernels_of(Reduce("sum", (1,), False).plan(H100, each) for each in arrays)) == 1
 
 
+@pytest.mark.slow
 def test_the_kernel_at_every_edge(device):
     check(reduce("max", ckw.f32, ckw.f32, ckw.f32, 2, divides=False), lambda x: x.max(1), device=device)
 

@@ -9,9 +9,9 @@ from test_matmul import exact, integers
 
 import ckw_py as ckw
 from ckw_py import ops
+from tests.cases import slow
 
 PORTABLE = ckw.Target.named("portable")
-SLOW = pytest.mark.slow
 SCHEDULES = pytest.mark.parametrize("target", [None, PORTABLE], ids=["own", "gpu"])
 
 
@@ -27,12 +27,12 @@ def assert_product(device, a, b, dtype=None):
     [
         (1, 203, 301, True),
         (3, 203, 301, False),
-        pytest.param(203, 1, 301, False, marks=SLOW),
-        pytest.param(203, 3, 301, False, marks=SLOW),
-        pytest.param(1, 7001, 29, False, marks=SLOW),
-        pytest.param(2, 5, 40001, True, marks=SLOW),
-        pytest.param(7, 403, 401, False, marks=SLOW),
-        pytest.param(21, 403, 401, True, marks=SLOW),
+        slow(203, 1, 301, False),
+        slow(203, 3, 301, False),
+        slow(1, 7001, 29, False),
+        slow(2, 5, 40001, True),
+        slow(7, 403, 401, False),
+        slow(21, 403, 401, True),
     ],
 )
 def test_a_product_with_a_short_side(device, target, m, n, k, turned):
@@ -44,7 +44,7 @@ def test_a_product_with_a_short_side(device, target, m, n, k, turned):
 @SCHEDULES
 @pytest.mark.parametrize(
     ("dtype", "turned"),
-    [(np.float32, False), *(pytest.param(each, True, marks=SLOW) for each in (np.float16, np.int8))],
+    [(np.float32, False), *(slow(each, True) for each in (np.float16, np.int8))],
 )
 def test_many_small_products(device, target, dtype, turned):
     with planned_for(target) as plans:
@@ -66,8 +66,8 @@ def test_the_ends_of_eight_bits_are_exact(device):
     np.testing.assert_array_equal(ops.matmul(a, b, device=device), exact(a, b, np.int32))
 
 
-@pytest.mark.parametrize("target", [None, pytest.param(PORTABLE, marks=SLOW)], ids=["own", "gpu"])
-@pytest.mark.parametrize("queries", [1, pytest.param(3, marks=SLOW)])
+@pytest.mark.parametrize("target", [None, slow(PORTABLE)], ids=["own", "gpu"])
+@pytest.mark.parametrize("queries", [1, slow(3)])
 def test_decoding_splits_the_keys(device, target, queries):
     arrays = operands(np.float32, queries, 1031, 24, heads=(2, 1), batch=2)
     # Whole parts of the first's keys are hidden, and all of the second's.
@@ -77,7 +77,7 @@ def test_decoding_splits_the_keys(device, target, queries):
     assert [step.kernel.name for step in plans[0].steps][-1] == "join_parts"
 
 
-@SLOW
+@pytest.mark.slow
 def test_decoding_on_tensor_cores(device):
     arrays = operands(np.float16, 1, 1031, 64, heads=(8, 2), batch=1)
     arrays["mask"] = np.random.default_rng(0).standard_normal((8, 1, 1031)).astype(np.float16)
@@ -85,7 +85,7 @@ def test_decoding_on_tensor_cores(device):
         assert_close(ops.attention(**arrays, device=device), arrays)
 
 
-@SLOW
+@pytest.mark.slow
 def test_thin_work_is_clean_under_oclgrind(oclgrind):
     assert_product(oclgrind, integers((2, 131), np.float32), integers((131, 33), np.float32))
     assert_product(oclgrind, integers((111, 5, 7), np.float16), integers((111, 7, 6), np.float16))

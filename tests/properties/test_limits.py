@@ -236,6 +236,7 @@ def test_chains_longer_than_the_recursion_limit(grow):
     assert survives_pickling(grow(sys.getrecursionlimit() + 100))
 
 
+@pytest.mark.slow
 def test_long_chains_compute_the_right_values(device):
     x = np.array([[-5, 0, 17, 299, 300]])
     assert device.compile(elsewhens(300))(x=x).tolist() == [[0, 0, 17, 299, -1]]

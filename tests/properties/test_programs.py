@@ -7,6 +7,8 @@ import math
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
+from tests.cases import slow_but
+
 from . import effort
 from .harness import Setting, differences, types_of
 from .programs import IndexProgram, SamplerProgram, TileProgram, programs
@@ -69,9 +71,7 @@ def shrink(device, program, report, setting):
     return "\n".join([f"under {setting}, {report}:", "", *lines])
 
 
-@pytest.mark.parametrize(
-    "shard", [pytest.param(n, marks=[pytest.mark.slow] * (n > 1)) for n in range(math.ceil(effort.PROGRAMS / SHARD))]
-)
+@pytest.mark.parametrize("shard", slow_but(range(math.ceil(effort.PROGRAMS / SHARD)), 0))
 def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
     setting = setting._replace(types=types_of(device))

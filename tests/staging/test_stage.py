@@ -9,6 +9,7 @@ import ckw_py as ckw
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
 from ckw_py.testing import check
+from tests.cases import slow_but
 
 H100 = ckw.Target.named("h100")
 SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "matmul_tensor_cores.py"))
@@ -46,7 +47,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "filled")) for name in CASES])
+@pytest.mark.parametrize("name", slow_but(CASES, "filled"))
 def test_staged_blocks_hold_what_a_load_gives(device, name):
     *settings, padding = CASES[name]
     check(window_sums(*settings), summed(settings[1], settings[5], **padding), device=device, atol=1e-3)

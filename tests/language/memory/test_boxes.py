@@ -10,6 +10,7 @@ from ckw_py import Edge, Layout
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
 from ckw_py.testing import check
+from tests.cases import slow
 from tests.language.refusal import refused
 
 H100 = ckw.Target.named("h100")
@@ -39,7 +40,7 @@ def expected(x, steps, fill):
 
 @pytest.mark.parametrize(
     ("box", "layout", "staged"),
-    [((1, 2, 3), None, False), ((2, 3, 2), Layout.lanes(4, 1), False), ((2, 2, 4), Layout.lanes(4, 2), True)],
+    [((1, 2, 3), None, False), slow((2, 3, 2), Layout.lanes(4, 1), False), ((2, 2, 4), Layout.lanes(4, 2), True)],
 )
 def test_a_box_with_steps(device, box, layout, staged):
     steps = (1, 2, 3)

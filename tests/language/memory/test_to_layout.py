@@ -7,6 +7,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import Layout
+from tests.cases import slow
 
 from ..harness import Probe, numbered, scrambled
 from ..refusal import assert_refused
@@ -19,7 +20,7 @@ LAYOUTS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.float32, np.int64])
+@pytest.mark.parametrize("dtype", [np.bool_, slow(np.int8), slow(np.float16), np.float32, slow(np.int64)])
 def test_every_pair_of_layouts(device, dtype):
     probe = Probe(device, group=8)
     for shape, (before, after) in itertools.product([(8, 8), (8,), (8, 1)], itertools.permutations(LAYOUTS, 2)):
