@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 _PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.1
@@ -17,6 +17,10 @@ def bar(total: int | None = None, **options: Any) -> Any:
     """A tqdm bar on stderr, which is erased when it closes. With no `total` it has only a clock and a description."""
     from tqdm import tqdm  # It takes 30 ms to import.
 
+    with suppress(AttributeError, OSError, ValueError):
+        # Some terminals, as in containers, report no size. tqdm would draw nothing there.
+        if not all(os.get_terminal_size(sys.stderr.fileno())):
+            options |= {"ncols": 79, "nrows": 24}
     share = "{percentage:3.0f}%|{bar:20}| " if total else ""
     return tqdm(total=total, bar_format=share + "{elapsed} {desc}", leave=False, **options)
 

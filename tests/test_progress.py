@@ -1,6 +1,8 @@
 import io
 import logging
+import os
 import re
+import select
 import sys
 import threading
 
@@ -62,6 +64,19 @@ def test_a_long_build_shows_on_a_terminal_and_is_erased(fresh_run, monkeypatch):
     monkeypatch.setattr(build, "build_cached", slow_build)
     assert (fresh_run(np.ones((2, 4), np.float32), 1) == 2).all()
     assert "\ra line of its own\n" in screen.getvalue() and screen.last_line() == ""
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_that_reports_no_size_shows_it_too(monkeypatch):
+    reader, writer = os.openpty()
+    with open(reader, "rb", buffering=0) as screen, open(writer, "w") as terminal, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", terminal)
+        patch.setattr(progress, "_PATIENCE_SECONDS", 0)
+        shown = b""
+        with progress.waiting("doing", "something"):
+            while b"doing something" not in shown:
+                assert select.select([screen], [], [], 30)[0], shown
+                shown += screen.read(1024)
 
 
 @pytest.mark.parametrize(("is_terminal", "patience"), [(False, 0), (True, 3600)])
