@@ -21,7 +21,12 @@ REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
 # Users hold these classes' objects, but need no name for them.
 RETURNED = {
-    "ckw_py": ["ckw_py.runtime.compiled:CompiledKernel", "ckw_py.runtime.launch:BoundLaunch"],
+    "ckw_py": [
+        "ckw_py.runtime.compiled:CompiledKernel",
+        "ckw_py.runtime.explaining.explanation:Explanation",
+        "ckw_py.runtime.launch:BoundLaunch",
+        "ckw_py.runtime.timing:Timing",
+    ],
     "ckw_py.onnx": ["ckw_py.runtime.network:KernelTime"],
     "ckw_py.tuning": ["ckw_py.tuning.searching:Report", "ckw_py.tuning.searching:Trial"],
 }
@@ -35,6 +40,7 @@ INTERNAL = {
     "CompiledKernel": "__init__",
     "DType": "__init__",
     "Edge": "__init__ rule value",
+    "Explanation": "__init__",
     "Kernel": "__init__ arguments body launch names requirements target tiles",
     "KernelTime": "__init__",
     "Layout": "__init__ column_digits row_digits",
@@ -45,6 +51,7 @@ INTERNAL = {
     "Tensor": "__init__ __getitem__ __setitem__",
     "TensorSampler": "__init__",
     "Tile": "__init__ __setitem__",
+    "Timing": "__init__",
     "Trial": "__init__",
     "Var": "__init__",
 }
@@ -173,7 +180,7 @@ def broken(recorded, current):
             new = re.sub(rf"\b{required}=\w+", required, new)
         stem = old.removesuffix(")") + ("" if old.endswith("()") else ", ")
         added = re.split(r", (?=[a-z*/])", new.removeprefix(stem))
-        is_longer = old.endswith(")") and new.startswith(stem) and all("=" in each or each == "*" for each in added)
+        is_longer = old.endswith(")") and new.startswith(stem) and all("=" in each or each[0] == "*" for each in added)
         return new == old or is_longer
 
     return [old for old in recorded if old not in current and not any(extends(old, new) for new in current)]

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
+from ckw_py import progress
 from ckw_py.errors import ArgumentError, CkwError, DeviceError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
@@ -64,10 +65,12 @@ class PreparedModel(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays by name or in order, or the only one. The outputs can be indexed by position or by name.
 
-        They are NumPy arrays, unless some input is a `pyopencl.array.Array`. ONNX's `kwargs` are ignored.
+        They are NumPy arrays, unless some input is a `pyopencl.array.Array` or a PyTorch tensor.
+        ONNX's `kwargs` are ignored.
         """
-        network, arrays, dims = self._find(inputs)
-        outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
+        with progress.waiting("running", "the model", is_routine=True):
+            network, arrays, dims = self._find(inputs)
+            outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
         return outputs
 
     def profile(self, inputs: Any) -> list[KernelTime]:
@@ -96,7 +99,8 @@ class PreparedModel(BackendRep):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
                 return network, arrays_in_order, values
-        network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
+        with progress.waiting("planning", "the model"):
+            network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
@@ -129,10 +133,12 @@ class PreparedModel(BackendRep):
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
 
     def _in_c_order(self, array: Any) -> Any:
-        """And at an aligned address."""
+        """And at an aligned address. A copy keeps the class, which says what kind of array to return."""
         if isinstance(array, np.ndarray):
             is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0
-            return array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array)
+            return (
+                array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array).view(type(array))
+            )
         described = describe_array("an input", array, self._device.queue.context)[0]
         is_fit = array.flags.c_contiguous and not (described.skew or described.offset % ALIGNMENT_BYTES)
         return array if is_fit and described.kind != "svm" else copy(array, device=self._device)
@@ -165,7 +171,8 @@ def prepare(model: Source, device: Device | str | None = None, **kwargs: Any) ->
     `device` is a `ckw.Device`, or ONNX's "CPU" or "CUDA" (any GPU); by default, `Device.default()`.
     ONNX's `kwargs` are ignored.
     """
-    return PreparedModel(Model.load(model), _find_device(device))
+    with progress.waiting("reading", "the model"):
+        return PreparedModel(Model.load(model), _find_device(device))
 
 
 def run_model(model: Source, inputs: Any, device: Device | str | None = None, **kwargs: Any) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """A schedule with its memory, ready to be enqueued."""
 
+import copy
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
@@ -10,27 +12,33 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+from ckw_py import progress
 from ckw_py.errors import ArgumentError, OutOfBoundsError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
-from ckw_py.runtime import host
+from ckw_py.runtime import foreign, host
 from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, release_finished
+from ckw_py.runtime.stopwatch import Detour, seconds_of, timed_events
 
 
 class BoundLaunch:
     """A kernel with its arguments, as `bind` returns it. Each call runs it on what the arrays then hold."""
 
+    # Set by `bind`. It gives a launch of the same arrays with other values for some scalars.
+    _rebind: Callable[["BoundLaunch", dict[str, Any]], "BoundLaunch"]
+
     def __init__(
         self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], at_once: bool
     ) -> None:
         self._session, self._schedule, self._values, self._outputs = session, schedule, values, outputs
-        for slot, name, layout in schedule.omitted:
+        for slot, (name, layout) in schedule.omitted.items():
             values[slot] = (
                 _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
             )
+        self._returned = foreign.as_returned(values, schedule.omitted) if schedule.on_host else values
         # A NumPy array's slot gets a buffer later, unless the array is empty.
         slots: list[Any] = schedule.slots.copy()
         self._slots = slots
@@ -58,11 +66,18 @@ class BoundLaunch:
     def outputs(self) -> Any:
         """The one output, or a tuple of them in declared order. An `inout` tensor is an output too."""
         if len(self._outputs) == 1:
-            return self._values[self._outputs[0]]
-        return tuple(self._values[slot] for slot in self._outputs)
+            return self._returned[self._outputs[0]]
+        return tuple(self._returned[slot] for slot in self._outputs)
 
-    def __call__(self, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None) -> cl.Event:
-        """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event."""
+    def __call__(
+        self, /, *, queue: cl.CommandQueue | None = None, wait_for: Iterable[cl.Event] | None = None, **scalars: Any
+    ) -> cl.Event:
+        """Launch on `queue`, or the device's own, once `wait_for` is finished. Returns the launch's event.
+
+        `scalars` replace the bound values, for this launch alone.
+        """
+        if scalars:
+            return self._rebind(self, scalars)(queue=queue, wait_for=wait_for)
         session = self._session
         if queue is None:
             queue = session.queue
@@ -77,27 +92,38 @@ class BoundLaunch:
             # NVIDIA's driver has crashed with two threads' blocking copies on one queue. In order, they would
             # wait for each other anyway.
             alone = session.transfer_lock if queue is session.ordered_queue else nullcontext()
-            with self._waiting_lock, alone:
-                return self._run_and_wait(queue)
+            schedule, start = self._schedule, time.perf_counter()
+            with progress.waiting("running", schedule.name, is_routine=not schedule.is_cold), self._waiting_lock, alone:
+                event = self._run_and_wait(queue)
+            if schedule.is_cold:
+                schedule.is_cold = False
+                progress.log_time("first ran", schedule.name, start)
+            return event
         except cl.Error as error:
             raise session.failure(self._schedule.name, error) from error
+
+    def _with_slots(self, contents: dict[int, bytes]) -> "BoundLaunch":
+        other = copy.copy(self)
+        other._slots = [contents.get(slot, each) for slot, each in enumerate(self._slots)]
+        return other
 
     def _time_steps(self) -> list[float]:
         """Runs the steps once more after a launch, and gives each one's seconds on the device's own clock."""
         self().wait()
-        session = self._session
-        queue = cl.CommandQueue(session.context, session.device, cl.command_queue_properties.PROFILING_ENABLE)
-        steps = self._schedule.steps
+        queue, steps = self._session.profiling_queue, self._schedule.steps
         try:
             with ENQUEUE_LOCK:
                 events = [[command.enqueue(queue, self._slots, None) for command in step] for step in steps]
         finally:
             queue.finish()
-        return [sum(event.profile.end - event.profile.start for event in step) * 1e-9 for step in events]
+        return [seconds_of(step) for step in events]
 
     def _enqueue(self, queue: cl.CommandQueue, after: list[cl.Event] | None) -> cl.Event:
         session, schedule = self._session, self._schedule
         in_order, backlog = queue is session.ordered_queue, session.backlog
+        commands = schedule.commands
+        if (timed := timed_events.get()) is not None:
+            commands = [Detour(commands, session.profiling_queue, timed)]
         with ENQUEUE_LOCK:
             implied, transfers = session.last_events if in_order else None, None
             for events, size in self._arrays:
@@ -116,7 +142,7 @@ class BoundLaunch:
                 # The loan comes first, since Ctrl-C may come as soon as a command is enqueued.
                 if loan:
                     in_flight.append(loan)
-                for command in schedule.commands:
+                for command in commands:
                     event = command.enqueue(queue, self._slots, after)
                     backlog.events[event] = None
                     after = None if in_order else [event]
@@ -150,7 +176,8 @@ class BoundLaunch:
         session.queue.flush()
         queue.flush()
         if due is not None:
-            backlog.wait_for(due)
+            with progress.waiting("waiting for", session.target.name, is_routine=True):
+                backlog.wait_for(due)
         return event
 
     def _run_and_wait(self, queue: cl.CommandQueue) -> cl.Event:

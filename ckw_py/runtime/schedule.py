@@ -15,7 +15,7 @@ from ckw_py.opencl.program import Program
 from ckw_py.plan import Operand, Plan, View
 from ckw_py.runtime import simulation
 from ckw_py.runtime.arguments import Description, Meeting
-from ckw_py.runtime.commands import Command, Marker
+from ckw_py.runtime.commands import Call, Command, Marker
 from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
@@ -28,11 +28,13 @@ class Schedule:
     """Slots hold a call's memory and scalars: first its operands, then its free scalars, then scratch."""
 
     name: str
+    # Whether any array that was passed is on the device, and whether any is on the host.
     on_device: bool = False
+    on_host: bool = False
     # What the slots hold before a call has filled any.
     slots: list[Any] = field(default_factory=list)
-    # Each is a slot, a name for messages, and what to allocate.
-    omitted: list[tuple[int, str, MemoryLayout]] = field(default_factory=list)
+    # Each has a slot, a name for messages, and what to allocate.
+    omitted: dict[int, tuple[str, MemoryLayout]] = field(default_factory=dict)
     buffers: list[tuple[int, str, int]] = field(default_factory=list)
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
@@ -49,6 +51,12 @@ class Schedule:
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
     paths: frozenset[str] = frozenset()
+    # Whether it has kernels that have never run. PoCL makes their machine code at the first launch.
+    is_cold: bool = False
+    # The rest is for `explain`.
+    launches: list[tuple[listed.Launch, Call]] = field(default_factory=list)
+    block_sizes: tuple[tuple[str, int], ...] = ()
+    is_tuned: bool = False
 
     def place(
         self,
@@ -62,6 +70,7 @@ class Schedule:
         """Where kernels find each operand, and the copies of inputs that an output overlaps."""
         kinds = {each.kind for each in descriptions if each}
         self.on_device, self.borrows = bool(kinds - {"numpy"}), bool(kinds & {"borrowed", "svm", "image"})
+        self.on_host = "numpy" in kinds
         layouts = [check_operand(x, each, x.name in viewed) for x, each in zip(operands, descriptions, strict=True)]
         clobbered = find_clobbered(operands, descriptions, meetings)
         places = [each.kind if each else "buffer" if self.on_device else "numpy" for each in descriptions]
@@ -71,7 +80,7 @@ class Schedule:
         for slot, (operand, description, layout) in enumerate(zip(operands, descriptions, layouts, strict=True)):
             name, region = operand.name, Region(slot, layout, places[slot])
             if description is None:
-                self.omitted.append((slot, name, layout))
+                self.omitted[slot] = name, layout
             if region.kind == "numpy":
                 region = Region(slot, (transfer := transfers[slot]).layout)
                 if layout.size:
@@ -97,6 +106,7 @@ class Schedule:
         self.images = [(slot, *image) for slot, image in lister.images.items()]
         self.fault_records, self.paths = list(lister.fault_records.items()), loader.paths
         self.steps, self.commands = steps, [each for step in steps for each in step] or [Marker()]
+        self.is_cold = any(type(each) is Call and each.function.numbers is None for each in self.commands)
         if session.is_simulator:
             sent = {transfer.slot for transfer in self.transfers if transfer.read}
             scratch = [(slot, size) for slot, _, size in self.buffers if slot not in sent]
@@ -119,6 +129,7 @@ def make_schedule(
     lister = Lister(targets, len(descriptions) + len(scalars), session.lower, checked, scalars)
     viewed = {binding.name for step in plan.steps for binding in step.bindings if isinstance(binding, View)}
     regions, copies = schedule.place(session, lister, plan.operands, descriptions, meetings, viewed)
-    loader = Loader(session, lister, {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"})
+    svm_slots = {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"}
+    loader = Loader(session, lister, svm_slots, launches=schedule.launches)
     schedule.finish(loader, loader.load([copies, *lister.commands(plan, regions)]))
     return schedule
