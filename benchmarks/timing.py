@@ -13,7 +13,8 @@ import pyopencl.array
 import ckw_py as ckw
 
 _BATCH_SECONDS = 0.01
-_MOST_CALLS, _MOST_RESTS = 200, 30
+_SPIN_STEPS = 10**6
+_FEW_CALLS, _MOST_CALLS, _MOST_RESTS = 16, 200, 30
 MOST_SETS = 16
 
 
@@ -36,11 +37,7 @@ class OpenClStream(Stream):
         if self.can_hold:
             self._spin = device.compile(_spin_kernel())
             self._cell = pyopencl.array.to_device(device.queue, np.ones((), np.float32))
-            self._steps_per_second = 1e8
-            self.hold(0.01)()
-            start = time.perf_counter()
-            self.hold(0.2)()
-            self._steps_per_second *= 0.2 / (time.perf_counter() - start)
+            self._steps_per_second = _SPIN_STEPS / ckw.bench(self._spin.bind(self._cell, _SPIN_STEPS)).seconds
 
     def hold(self, seconds: float) -> Callable[[], object]:
         event = self._spin.bind(self._cell, int(seconds * self._steps_per_second))()
@@ -132,9 +129,11 @@ def _time_batch(contender: Contender, calls: int, host_seconds: float) -> float:
     for number in range(calls):
         call(number)
     if released:
-        # A batch that began before it was all queued would look too fast, so it is taken again with no hold.
+        # A batch that began before it was all queued would look too fast. A driver's queue holds only so many launches.
         if time.perf_counter() - start > 0.8 * held:
             stream.finish()
+            if calls > _FEW_CALLS:
+                return _time_batch(contender, calls // 2, 2 * host_seconds)
             return _time_batch(Contender(_Unheld(stream), call), calls, host_seconds)
         released()
         start = time.perf_counter()

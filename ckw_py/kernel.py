@@ -1,20 +1,23 @@
 """The finished kernel."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError
-from ckw_py.ir.build import TRUE
+from ckw_py.ir.build import ONE, TRUE
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.passes.coarsen import GridRows, can_coarsen, coarsen
+from ckw_py.ir.passes import coarsen
+from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.statements import Block
 from ckw_py.ir.variant import Variant
 from ckw_py.opencl.lowering import lower_kernel
 from ckw_py.opencl.program import Program
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
+from ckw_py.static.layout import Layout
 from ckw_py.targets.target import PORTABLE, Target
 
 
@@ -27,6 +30,16 @@ class Placement(NamedTuple):
     turned: bool = False
     # Whether it is contiguous along neither.
     strided: bool = False
+
+
+class TileAccess(NamedTuple):
+    """A kind of load or store that a kernel makes of an argument, for `explain`."""
+
+    tensor: str
+    operation: str
+    layout: Layout
+    # Whether the tile is a plain block of the tensor's last axes.
+    is_plain: bool
 
 
 class Launches(NamedTuple):
@@ -67,12 +80,19 @@ class Kernel:
 
     # Where independent work-items take a grid's tiles in order.
     _grid: GridRows | None = field(default=None, kw_only=True)
+    _accesses: tuple[TileAccess, ...] = field(default=(), kw_only=True)
 
     # Whether it becomes other kernels for each target and call.
     _adapts: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(argument.name for argument in self.arguments)})>"
+
+    def _repr_markdown_(self) -> str:
+        """For a notebook."""
+        # Raw code may have backticks of its own, which must not end the block.
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.source))])
+        return f"{fence}c\n{self.source}{fence}"
 
     @cached_property
     def source(self) -> str:
@@ -113,13 +133,20 @@ class Kernel:
         return [KernelPlan(Launches((self._on(target),)))]
 
     def _on(self, target: Target) -> "Kernel":
-        return self._in_runs if target.kind == "cpu" else self
+        return self._along_rows if target.kind == "cpu" else self._down_columns
 
     @cached_property
-    def _in_runs(self) -> "Kernel":
-        if self._grid is None or not can_coarsen(self.body):
+    def _along_rows(self) -> "Kernel":
+        return self._coarsened(coarsen.along_rows)
+
+    @cached_property
+    def _down_columns(self) -> "Kernel":
+        return self._coarsened(coarsen.down_columns) if self._grid and self._grid.height != ONE else self
+
+    def _coarsened(self, way: Callable[[GridRows, Iterator[int]], coarsen.Run]) -> "Kernel":
+        if self._grid is None or not coarsen.can_coarsen(self.body):
             return self
-        items, body = coarsen(self.body, self._grid, dict(self.names))
+        items, body = coarsen.in_runs(self.body, self._grid, way, dict(self.names))
         return replace(self, launch=Launch((items,), None), body=body, names=(), _grid=None)
 
     def _useful(self, variant: Variant, target: Target) -> Variant:

@@ -1,11 +1,13 @@
 """A kernel or plan that can be called."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from ckw_py import progress
 from ckw_py.dtypes import Number
 from ckw_py.errors import ArgumentError, AuthorError, BuildError, LimitError
 from ckw_py.ir.variant import Variant
@@ -13,8 +15,10 @@ from ckw_py.kernel import Kernel
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.scalars import pack, read_scalar
 from ckw_py.plan import Plan
-from ckw_py.runtime.arguments import Description, Meeting, describe_array, find_meetings
+from ckw_py.runtime import foreign
+from ckw_py.runtime.arguments import ARRAY_TYPES, Description, Meeting, describe_array, find_meetings
 from ckw_py.runtime.driver import pinning
+from ckw_py.runtime.explaining.explanation import Explanation, explain
 from ckw_py.runtime.kept import STEP_BYTES, Kept
 from ckw_py.runtime.kernel_call import KernelCall
 from ckw_py.runtime.launch import BoundLaunch
@@ -70,7 +74,32 @@ class CompiledKernel:
 
     def bind(self, /, *positional: Any, **arguments: Any) -> BoundLaunch:
         """Check the arguments and build the kernel now, for a launch that can be repeated cheaply."""
-        return self._bind(positional, arguments, at_once=False)
+        launch = self._bind(positional, arguments, at_once=False)
+        launch._rebind = partial(self._rebind, arguments)
+        return launch
+
+    def explain(self, /, *positional: Any, **arguments: Any) -> Explanation:
+        """How a call with these arguments would run. This builds its kernels, but launches nothing."""
+        self._merge(positional, arguments)
+        return explain(self._session, self._schedule_for(arguments, to_explain=True)[0], self._names)
+
+    def _rebind(self, bound: dict[str, Any], launch: BoundLaunch, scalars: dict[str, Any]) -> BoundLaunch:
+        free = {
+            slot: pack(scalar.dtype, self._scalar(scalar, scalars))
+            for slot, scalar in enumerate(self._free_scalars, len(self._tensors))
+            if scalar.name in scalars
+        }
+        if len(free) == len(scalars):
+            return launch._with_slots(free)
+        known = [scalar.name for scalar in self._free_scalars + self._fixed_scalars]
+        if unknown := [name for name in scalars if name not in known]:
+            raise ArgumentError(
+                f"a bound launch takes new values only for scalars, and {self._work.name} has no scalar "
+                f"{unknown[0]!r}; it has ({', '.join(known)})"
+            )
+        # Shapes, preconditions or the launch size depend on one of them, so all is checked again.
+        arguments = bound | {name: launch._values[slot] for slot, name, _ in self._tensors} | scalars
+        return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once=False)
 
     def _check_limits(self, kernels: Iterable[Kernel], target: Target) -> None:
         for kernel in kernels:
@@ -93,7 +122,7 @@ class CompiledKernel:
             self._merge(positional, arguments)
         return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
 
-    def _schedule_for(self, arguments: dict[str, Any]) -> tuple[Schedule, list[Any]]:
+    def _schedule_for(self, arguments: dict[str, Any], to_explain: bool = False) -> tuple[Schedule, list[Any]]:
         """With the values for its first slots."""
         session = self._session
         values: list[Any] = []
@@ -106,8 +135,8 @@ class CompiledKernel:
                     raise self._missing(name)
                 descriptions.append(None)
             else:
-                if access == "input" and isinstance(array, np.generic):
-                    array = np.asarray(array)
+                if type(array) not in ARRAY_TYPES:
+                    array = _as_array(name, array, access)
                 description, place = describe_array(name, array, session.context)
                 descriptions.append(description)
                 places.append((place, slot))
@@ -119,13 +148,16 @@ class CompiledKernel:
         for scalar in self._fixed_scalars:
             signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
         schedule = self._schedules.get(signature)
-        if schedule is None:
+        if schedule is None or to_explain:
             pinning.workers.release()  # PoCL compiles at the first launch.
             try:
-                schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
+                with progress.waiting("preparing", self._work.name):
+                    schedule = self._make_schedule(tuple(descriptions), meetings, arguments)
             except cl.Error as error:
                 raise session.failure(self._work.name, error) from error
-            self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))
+            if not to_explain:
+                schedule.launches.clear()  # They would keep recordings and sources alive.
+                self._schedules.add(signature, schedule, STEP_BYTES * len(schedule.commands))
         return schedule, values
 
     def _merge(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> None:
@@ -183,9 +215,13 @@ class CompiledKernel:
         for _, name, access in self._tensors:
             if (array := arguments.get(name)) is None and access != "output":
                 raise self._missing(name)
-            array = np.asarray(array) if isinstance(array, np.generic) else array
+            array = _as_array(name, array, access)
             descriptions.append(None if array is None else describe_array(name, array, self._session.context)[0])
         return self._call(tuple(descriptions), arguments)
+
+
+def _as_array(name: str, given: Any, access: str) -> Any:
+    return np.asarray(given) if access == "input" and isinstance(given, np.generic) else foreign.adopt(name, given)
 
 
 class CompiledOperator(CompiledKernel):

@@ -17,6 +17,7 @@ from ckw_py.ir.expr import Expr, Memory, Symbol
 from ckw_py.ir.passes.coarsen import GridRows
 from ckw_py.ir.passes.divergence import Divergence
 from ckw_py.ir.statements import Assign, Barrier, Block, Let, Line, Statement
+from ckw_py.kernel import TileAccess
 from ckw_py.opencl.interface import local_bytes
 from ckw_py.signature import Launch
 from ckw_py.static.layout import Layout, copy_digits
@@ -44,6 +45,7 @@ class Recorder(Builder, TileWriter):
         self.target, self.capabilities = target, recorded_capabilities(target)
         self.names: dict[int, str] = {}
         self.tiles: dict[tuple[str, tuple[int, ...]], None] = {}
+        self.tile_accesses: dict[TileAccess, None] = {}
         self.local_arrays: list[Memory] = []
         self.launch: Launch | None = None
         self.grid_rows: GridRows | None = None
@@ -65,7 +67,9 @@ class Recorder(Builder, TileWriter):
         self._whole_writes: list[tuple[Memory, Symbol, Symbol]] = []
         self._local_names: Counter[str] = Counter()
         self._local_taken: set[str] = set()
-        self._scratch: list[Memory] = []
+        # Whether this is a path that the writer's own target never takes. It has scratch of its own.
+        self.is_for_other_targets = False
+        self._scratch: dict[bool, list[Memory]] = {False: [], True: []}
 
     def check_usable(self) -> None:
         if self.failure is not None:
@@ -189,11 +193,12 @@ class Recorder(Builder, TileWriter):
 
     def scratch(self, dtype: DType, elements: int) -> Memory:
         """Local memory for the writer's own use, between barriers of its own."""
-        for memory in self._scratch:
+        kept = self._scratch[self.is_for_other_targets]
+        for memory in kept:
             if memory.dtype is dtype and memory.elements >= elements:
                 return memory
-        self._scratch.append(self.allocate("scratch", dtype, elements))
-        return self._scratch[-1]
+        kept.append(self.allocate("scratch", dtype, elements, optional=self.is_for_other_targets))
+        return kept[-1]
 
     def require_launch(self, what: str) -> Launch:
         if self.launch is None:

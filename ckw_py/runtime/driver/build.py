@@ -1,13 +1,17 @@
 """From OpenCL C to a function that can be launched."""
 
 import re
+import sqlite3
+import time
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+import platformdirs
 import pyopencl as cl
 
+from ckw_py import progress
 from ckw_py.errors import BuildError
-from ckw_py.runtime.driver import cache, discovery, pocl, probe
+from ckw_py.runtime.driver import cache, discovery, pocl, pocl_header, probe
 
 Edits: TypeAlias = tuple[tuple[str, str], ...]
 
@@ -24,14 +28,31 @@ class Function:
         entry: str,
         edits: Edits = (),
     ) -> None:
-        self.kernel: Any = cl.Kernel(build_cached(context, device, source, options, edits), entry)
+        start = time.perf_counter()
+        with progress.waiting("building", entry):
+            self.kernel: Any = _kernel_of(build_cached(context, device, source, options, edits), entry)
+        progress.log_time("built", f"{entry} for {device.name.strip()}", start)
         self.max_group_size = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # The numbers that were last set as arguments, which a repeated launch need not set again.
         self.numbers: object = None
 
 
+def _kernel_of(program: Any, entry: str) -> cl.Kernel:
+    """PyOpenCL passes every kernel through a cache of its own, and raises if that is read-only, full or damaged."""
+    if not cl._PYOPENCL_NO_CACHE:
+        with suppress(OSError, sqlite3.Error):
+            # Where PyOpenCL itself fails to make this folder, it also prints a traceback.
+            platformdirs.user_cache_dir("pytools", "pytools", ensure_exists=True)
+            return cl.Kernel(program, entry)
+        cl._PYOPENCL_NO_CACHE = True  # It would fail for the caller's programs too.
+    return cl.Kernel(program, entry)
+
+
 def build(context: cl.Context, device: cl.Device, source: str, options: tuple[str, ...], edits: Edits = ()) -> Any:
     """With `edits`, builds a second time from the first build's PTX; see `Program.second_build`."""
+    if declared := pocl_header.with_declarations(device, source):
+        with suppress(BuildError):  # The build below gives a message whose notes point into the real header.
+            return _build(cl._cl._Program(context, declared), device, (*options, pocl_header.OPTION), source)
     program = _build(cl._cl._Program(context, source), device, options, source)
     if not edits:
         return program

@@ -134,6 +134,9 @@ class Access:
     ) -> Block:
         if interior == build.TRUE:
             return tuple(whole)
+        if self._clamps and len(self.segments) == self.segments[0].width == 1:
+            # Clamping one element is cheaper than a branch, unless a CPU is to vectorise the loop around it.
+            interior = build.all_of([interior, build.feature("cpu")])
         edge: list[Statement] = []
         for row in rows:
             edge += [line for each in row for line in prefill(each)] if prefill else []
@@ -152,7 +155,8 @@ class Access:
     def edge_guard(self, axis: SampledAxis, at: Coordinate) -> Expr:
         """Whether the edge branch may touch memory at this coordinate."""
         if axis.edge._redirects:
-            inside = build.less(0, axis.extent)
+            is_inside = build.all_of(axis.contains(Coordinate(at.base))) == build.TRUE
+            inside = build.TRUE if is_inside else build.less(0, axis.extent)
         else:
             inside = self._x_guard(at, 1) if axis is self.x else self._guard(axis, axis.contains(at))
         return build.all_of([at.present, inside]) if at.present else inside
@@ -193,6 +197,10 @@ class Access:
             masked = self._move(lambda piece: move(piece._replace(part=self._x_part(x, width))), segment, 0, width)
             elements = guarded(can_mask, masked, elements)
         return tuple(elements) if alone or width == 1 else guarded(whole, self._move(move, segment, 0, width), elements)
+
+    @property
+    def _clamps(self) -> bool:
+        return Edge.CLAMP in (self.x.edge, self.y.edge, *(axis.edge for axis, _ in self.outer))
 
     @property
     def _redirects(self) -> bool:
