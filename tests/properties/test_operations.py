@@ -47,7 +47,9 @@ WIDTHS = (2, 4, 8, 16)
 def cases_of(dtype):
     """Each text that has a meaning for `dtype`, with the error allowed in units of the last place."""
     cases = dict.fromkeys(EXACT, 0) | dict.fromkeys(INEXACT, 3)
-    cases |= {f"ckw.where(a == a, a, b > b).view({each})": 0 for each in TYPES if each.itemsize == dtype.itemsize}
+    # A view of another size is not elementwise.
+    twins = [each for each in TYPES if each.itemsize == dtype.itemsize or each is ckw.bool_]
+    cases |= {f"ckw.where(a == a, a, b > b).view({each})": 0 for each in twins}
     if dtype.kind != "f":
         return cases | dict.fromkeys(EXACT_ON_INTEGERS, 0)
     # The halves call the functions of f32.
