@@ -7,6 +7,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py.library.attention.op import Attention
+from ckw_py.library.attention.schedules import Blocks
 from ckw_py.ops import calling
 from tests.cases import slow
 
@@ -39,7 +40,7 @@ def assert_close(result, arrays, **settings):
 
 def planned(device, target, blocks, arrays, causal):
     described = {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
-    return device.compile(Attention(causal).plan(target, described, blocks))(**arrays)
+    return device.compile(Attention(causal).plan(target, described, blocks and Blocks(*blocks)))(**arrays)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,24 @@ def test_few_keys_on_tensor_cores_give_the_nearest_half(device):
     arrays = {name: abs(each) for name, each in operands(np.float16, 40, 5, 24, batch=1).items()}
     result, exact = planned(device, H100, (64, 16, 2), arrays, causal=False), reference(**arrays)
     assert (abs(result - exact) <= 0.51 * np.spacing(result)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_persistent_kernel(device, causal):
+    arrays = operands(np.float16, 70, 45, 24, heads=(3, 1), batch=1)
+    assert_close(planned(device, replace(H100, compute_units=2), (64, 16, 2), arrays, causal), arrays, causal=causal)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("batch", "heads", "queries", "keys", "depth"),
+    [(9, 32, 50, 77, 64), (5, 16, 197, 300, 80), (9, 8, 183, 183, 256), (9, 8, 150, 183, 160), (1, 24, 1601, 3011, 40)],
+)
+def test_each_shape_of_block_on_a_full_card(device, batch, heads, queries, keys, depth, causal):
+    arrays = operands(np.float16, queries, keys, depth, heads=(heads, heads // 2), batch=batch)
+    assert_close(ckw.ops.attention(**arrays, causal=causal, device=device), arrays, causal=causal)
 
 
 def test_nvidias_f32_kernel(oclgrind):

@@ -84,6 +84,9 @@ CASES = {
     "pointwise": ((2, 5, 3, 20), (17, 1, 1, 20), {}),
     "strided pointwise": ((2, 5, 6, 16), (8, 1, 1, 16), {"stride": 2}),
     "grouped": ((2, 6, 5, 48), (15, 3, 3, 16), {"groups": 3, "padding": 1}),
+    "groups of 8": ((2, 6, 11, 24), (18, 3, 3, 8), {"groups": 3, "stride": (1, 2), "padding": 1}),
+    "dilated groups of 4": ((1, 7, 9, 12), (12, 2, 3, 4), {"groups": 3, "dilation": 2, "padding": (0, 3)}),
+    "small stem": ((2, 9, 21, 3), (16, 3, 3, 3), {"stride": 2, "padding": 1}),
     "far padding": ((1, 3, 4, 16), (3, 3, 3, 16), {"padding": 40, "dilation": 40}),
     "depthwise": ((2, 7, 9, 21), (21, 3, 3, 1), {"groups": 21, "padding": 1}),
     "narrow groups": ((1, 9, 12, 10), (15, 2, 9, 2), {"groups": 5, "stride": (2, 3), "padding": 2, "dilation": (2, 1)}),
@@ -111,6 +114,20 @@ def test_a_gpus_schedule(device, target, dtype, case):
     x_shape, w_shape, options = CASES[case]
     x, w = whole(*x_shape, dtype=dtype), whole(*w_shape, dtype=dtype)
     same(device.compile(plan_for(target, x, w, **options), fits=target)(x=x, w=w), convolved(x, w, **options))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "case"),
+    [(np.float16, "groups of 8"), slow(np.float32, "dilated groups of 4"), slow(np.float32, "small stem")],
+)
+def test_few_channels_on_a_gpu(oclgrind, dtype, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = whole(*x_shape, dtype=dtype), whole(*w_shape, dtype=dtype)
+    expected, settings = convolved(x, w, **options), {"stride": 1, "padding": 0, "dilation": 1, "groups": 1} | options
+    arrays, groups = {"x": x, "w": w, "bias": whole(*expected.shape[2:], dtype=dtype)}, settings.pop("groups")
+    plan = Conv2d(Window.of(**settings), groups).plan(H100, described(**arrays))
+    assert plan.steps[-1].kernel.name == "narrow_convolution"
+    same(oclgrind.compile(plan)(**arrays), expected + arrays["bias"])
 
 
 @pytest.mark.gpu
@@ -230,9 +247,10 @@ def test_conv_transpose2d(device, case):
     same(ops.conv_transpose2d(x, w, bias, **options, device=device), expected + bias)
 
 
-def test_a_gpus_transposed_schedule(oclgrind):
+@pytest.mark.parametrize("target", [MALI, ckw.Target.named("portable")], ids=["direct", "staged"])
+def test_a_gpus_transposed_schedule(oclgrind, target):
     x, w = whole(1, 2, 3, 5), whole(3, 3, 1, 5)
-    plan = ConvTranspose2d(Window.of(2, 0)).plan(MALI, described(x=x, w=w))
+    plan = ConvTranspose2d(Window.of(2, 0)).plan(target, described(x=x, w=w))
     same(oclgrind.compile(plan)(x=x, w=w), scattered(x, w, 2))
 
 

@@ -1,5 +1,7 @@
 """Shapes that leave the usual blocks nearly empty, and so have schedules of their own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from memory_bound import kernels_of, planned_for
@@ -52,6 +54,22 @@ def test_many_small_products(device, target, dtype, turned):
             b = integers((101, n, k), dtype).swapaxes(1, 2) if turned else integers((101, k, n), dtype)
             assert_product(device, integers((101, m, k), dtype), b, np.int32 if dtype is np.int8 else None)
     assert [each.name for each in kernels_of(plans)] == ["small_matmul"]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "kernels"),
+    [
+        ([(3, 9001), (9001, 5)], ["matvec_parts", "matvec"]),
+        slow([(70, 3), (3, 1403)], ["small_matmul"]),
+        slow([(33, 24, 11), (33, 11, 27)], ["matmul"]),
+        slow([(9, 1301), (1301, 7)], ["matmul", "sum_parts"]),
+    ],
+    ids=["few long rows", "few terms", "a group for each", "unaligned"],
+)
+def test_a_roomy_gpu_takes_these_with_no_copy(device, shapes, kernels):
+    with planned_for(replace(PORTABLE, registers=255)) as plans:
+        assert_product(device, *(integers(shape, np.float32) for shape in shapes))
+    assert [each.name for each in kernels_of(plans)] == kernels
 
 
 def test_a_convolution_of_few_pixels(device):

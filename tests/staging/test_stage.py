@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import ckw_py as ckw
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import lower
 from ckw_py.testing import check
-from tests.cases import slow_but
+from tests.cases import slow, slow_but
 
 H100 = ckw.Target.named("h100")
 SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "matmul_tensor_cores.py"))
@@ -57,6 +58,42 @@ def test_staged_blocks_hold_what_a_load_gives(device, name):
 def test_staging_has_no_race(oclgrind, name):
     *settings, padding = CASES[name]
     check(window_sums(*settings), summed(settings[1], settings[5], **padding), device=oclgrind, atol=1e-3, cases=6)
+
+
+@pytest.mark.parametrize(("dtype", "real_local_memory"), [(ckw.f16, True), slow(ckw.bf16, False)], ids=str)
+def test_a_widened_block_is_f32(device, dtype, real_local_memory):
+    w = ckw.KernelWriter("thirds", replace(H100, real_local_memory=real_local_memory))
+    x = w.input("x", dtype, ("M", "K")).sampler((8, 16), edges=ckw.Edge.fill(5))
+    y = w.output("y", ckw.f32, ("M", 16)).sampler((8, 16), layout=WARP)
+    (i, _), total = w.grid(y), w.var(0, like=y)
+    for k in w.range(0, w.dim("K"), 16):
+        total += x.stage((i, k), widen=True).load(WARP) / 3
+    y.store((i, 0), total)
+    sums = summed((8, 16), 0, constant_values=5)
+    check(w.finish(), lambda x: sums(x) / 3, device=device, rtol=1e-5, atol=1e-5, cases=8)
+
+
+@pytest.mark.gpu
+def test_a_tile_from_before_a_loop_stays_a_factor_in_each_step(device):
+    """NVIDIA's assembler would give its registers to the second product's factor."""
+    if not device.target.capabilities.async_products:
+        pytest.skip("needs wgmma")
+    w = ckw.KernelWriter("chain", device.target)
+    block = {"shape": (128, 128), "layout": w.mma_layout((128, 128))}
+    q = w.input("q", ckw.f16, ("M", 128)).sampler((128, 128), layout=block["layout"])
+    k, v = (w.input(name, ckw.f16, ("N", 128)).sampler((128, 128)) for name in "kv")
+    y = w.output("y", ckw.f32, ("M", 128)).sampler((128, 128), layout=block["layout"])
+    at = w.grid(y)
+    queries, total = q.load(at), w.var(0.0, **block)
+    for j in w.range(0, w.dim("N"), 128):
+        scores = w.var(0.0, **block)
+        scores.mma(queries, k.stage((j, 0)).T)
+        total *= ckw.minimum(abs(scores).max(axis=1, keepdims=True), 1)
+        total.mma(ckw.maximum(scores, 0).astype(ckw.f16), v.stage((j, 0)))
+    y.store(at, total)
+    q, k, v = np.random.default_rng(0).integers(-1, 2, (3, 512, 128)).astype(np.float32)
+    result = device.compile(w.finish())(*(each.astype(np.float16) for each in (q, k, v)))
+    np.testing.assert_array_equal(result, np.maximum(q @ k.T, 0) @ v)
 
 
 @pytest.mark.gpu

@@ -46,15 +46,10 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
     groups, *pixels, outputs = result
     channels = weights[4]
     shared = gpu_blockings.candidates(target, dtype, groups, prod(pixels), outputs, prod(weights[1:3]) * channels)
-    blockings = [blocking for blocking, parts in shared if parts == 1]
+    whole = [blocking for blocking, parts in shared if parts == 1]
+    blockings = [each for each in whole if _suits_windows(target, dtype, each)] or whole
     if target.capabilities.async_products:
-        # A small block spends too long starting for so few terms.
-        blockings = [each for each in blockings if each.columns >= 64 and (each.rows, each.columns) != (192, 192)]
         blockings += [each for each in _MORE_WITH_ASYNC_PRODUCTS.get(dtype, ()) if fits(target, dtype, each)]
-    elif not target.capabilities.async_copies:  # The window's coordinates take registers, and time in each step.
-        blockings = [each for each in blockings if each.rows * each.columns <= 64 * 64]
-    elif matmul_gpu.uses_tensor_cores(target, dtype):  # Short steps would be all coordinates.
-        blockings = [each for each in blockings if each.rows * each.columns <= 128 * 64]
     # What fetching a row of a block costs, counted in the block's accumulators.
     fetch = 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 8
     longest_step = max(32 // dtype.itemsize, 1 << (channels - 1).bit_length())
@@ -65,6 +60,13 @@ def for_gpu(target: Target, dtype: DType, result: tuple[int, ...], weights: tupl
 
     shortened = (replace(each, inner=min(each.inner, longest_step)) for each in blockings)
     return min((Choice(each, best_box(each.rows, pixels, stride)) for each in shortened), key=cost)
+
+
+def _suits_windows(target: Target, dtype: DType, block: matmul_gpu.Blocking) -> bool:
+    if target.capabilities.async_products:  # Networks' channels and pixels fill neither kind well.
+        return block.columns >= 64 and (block.rows, block.columns) != (192, 192)
+    # Work-items that copy for themselves need registers for the window's coordinates, and time in each step.
+    return block.rows * block.columns <= (128 * 64 if matmul_gpu.uses_tensor_cores(target, dtype) else 64 * 64)
 
 
 def others_for_gpu(target: Target, dtype: DType, result: tuple[int, ...], stride: Pair) -> list[Choice]:
