@@ -233,6 +233,8 @@ class _Chooser:
                 return group
         roomy = 128 * min(128 if target._has_spare_registers else 96, self._register_words)
         wanted = 256 if words > roomy else 128 if words >= 64 * min(32, self._register_words) else 64
+        if rows <= 4 and not target._has_spare_registers:  # Few lanes would each hold too much of a copy in flight.
+            wanted = max(wanted, 128)
         return min(wanted, 1 << target.max_group_size.bit_length() - 1)
 
     def _takes_bulk(self, group: int) -> bool:
