@@ -18,7 +18,7 @@ RECORD = Path(__file__).with_name("public_api.txt")
 CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
 
-MODULES = ["ckw_py", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
+MODULES = ["ckw_py", "ckw_py.random", "ckw_py.ops", "ckw_py.testing", "ckw_py.tuning", "ckw_py.export", "ckw_py.onnx"]
 # Users hold these classes' objects, but need no name for them.
 RETURNED = {
     "ckw_py": [
@@ -176,6 +176,9 @@ def broken(recorded, current):
     """The recorded lines that no longer hold. A call may gain defaults, and optional parameters after its others."""
 
     def extends(old, new):
+        if ", *, " in old and ", *, " in new:
+            (head, keywords), (new_head, new_keywords) = old.split(", *, ", 1), new.split(", *, ", 1)
+            return extends(f"{head})", f"{new_head})") and extends(f"(*, {keywords}", f"(*, {new_keywords}")
         for required in re.findall(r"[(\s](\w+)(?=[,)])", old):
             new = re.sub(rf"\b{required}=\w+", required, new)
         stem = old.removesuffix(")") + ("" if old.endswith("()") else ", ")

@@ -12,15 +12,18 @@ Values have no effect, and are worked out wherever they are needed. After each `
   astype, convert, view     x; for astype, whether it saturates. convert does not round to f16 or bf16
   reshape, transpose        x
   slice                     x, the first row, the first column
-  load, valid               an `Access`
+  reinterpret               x, whose type has another size
+  keep                      x, which is stored in C order
+  regroup                   a keep, which is read in another shape
+  load, valid               an `Access`. A load is 0 where it is masked off
   read                      ; a `Variable`
-  reduce                    x; its kind, and the axis of x as a matrix
+  reduce, scan              x; its kind, and the axis of x as a matrix
 
-Statements stand in order in a body. So does each read, reduce and load of a tensor that is also written.
+Statements stand in order in a body. So does each read, reduce, scan, keep and load of a tensor that is also written.
 
   declare, assign           x; a `Variable`
   product                   start, left, right; the `Variable` that becomes start + left @ right. No start means itself
-  store, atomic             an `Access`, then x and a mask. An atomic is also the value that was there
+  store, atomic             an `Access`, then x, a mask and any expected value. An atomic is also what was there
   loop                      start, stop, step, the counter; how often to unroll
   branch                    the condition
   jump                      ; its kind
@@ -46,9 +49,15 @@ from ckw_py.writer.memory.edge import Edge
 
 # In a formula, this begins the name of all that is not an argument or a dim: a block size, an origin or a counter.
 HIDDEN = "\0"
+# A block size from which an extent is worked out, as in k // 2, is a multiple of this.
+DIVISIBLE_BY = 32
 ELEMENTWISE = ("map", "astype", "convert", "view", "reshape")
+# The values whose elements come from other positions of their first operand, along other extents.
+MOVES = ("slice", "reinterpret", "regroup")
 ACCESSES = ("load", "valid", "store", "atomic")
 WRITES = ("declare", "assign", "product")
+# The atomics whose order matters.
+EXCHANGES = ("exchange", "compare_exchange")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +112,8 @@ class Sampler:
     collapse: bool = False
     # Whether a tensor of one axis is taken as a column, so that `step` and `rows` act on it.
     as_column: bool = False
+    # Whether the origin is a tile of coordinates for each axis, as in a gather or a scatter.
+    by_element: bool = False
 
 
 class Access(NamedTuple):
@@ -113,15 +124,20 @@ class Access(NamedTuple):
     rows: Node | None = None
     value: Any = None
     mask: Any = None
+    expected: Any = None
 
     @property
     def is_dense(self) -> bool:
-        return self.step is None and self.rows is None
+        return self.step is None and self.rows is None and not self.sampler.by_element
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_dense and self.mask is None
 
     def tensor_axis(self, axis: int) -> int | None:
         """Among the origin's coordinates, the one that an axis of the tile runs along."""
         found = axis if self.sampler.as_column else len(self.origin) - 2 + axis
-        return found if 0 <= found < len(self.origin) else None
+        return found if 0 <= found < len(self.origin) and not self.sampler.by_element else None
 
 
 class GridAxis(NamedTuple):
@@ -146,6 +162,8 @@ class Program:
     block_sizes: tuple[str, ...]
     # The author's names for nodes and variables.
     names: dict[Node | Variable, str] = field(default_factory=dict)
+    # Pairs of formulas of block sizes that were taken to be one extent.
+    equal_extents: tuple[tuple[Expr, Expr], ...] = ()
 
     @cached_property
     def tensors(self) -> dict[str, TensorArgument]:
@@ -227,7 +245,7 @@ def pruned(program: Program) -> Program:
     for each in statements:
         if each.op in WRITES:
             writes.setdefault(each.detail, []).append(each)
-    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "load")]
+    pending = [each for each in statements if each.op not in (*WRITES, "read", "reduce", "scan", "keep", "load")]
     while pending:
         found = [each for each in ancestors(pending, needed) if each not in needed]
         needed.update(found)

@@ -11,10 +11,10 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.dtypes import DTypeLike, Number, as_dtype
 from ckw_py.errors import AuthorError, author_frame
-from ckw_py.static.array import NotOneValue, StaticallyIndexedArray, static_axis
+from ckw_py.static.array import NotOneValue, StaticallyIndexedArray, as_list, static_axis
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.device_value import DeviceValue
-from ckw_py.tiles.shapes import product_shape
+from ckw_py.tiles.shapes import matrix_shape, product_shape
 from ckw_py.tiles.types import TileValue, check_accumulator, check_view, common_type
 from ckw_py.tiles.writer import TileWriter
 
@@ -144,9 +144,22 @@ class TileOperators(DeviceValue):
         return Tile(self._rec, self._rec.astype(self._read(self._rec), as_dtype(dtype), saturate))
 
     def view(self, dtype: DTypeLike) -> Tile:
-        """The same bits as another type of the same size."""
-        check_view(self.dtype, as_dtype(dtype))
-        return Tile(self._rec, self._rec.bitcast(self._read(self._rec), as_dtype(dtype)))
+        """The same bits as another type. If its size differs, so does the last extent. The order is little-endian."""
+        rec, value = self._rec, self._read(self._rec)
+        check_view(value, dtype := as_dtype(dtype))
+        if dtype.itemsize == value.dtype.itemsize:
+            return Tile(rec, rec.bitcast(value, dtype))
+        return Tile(rec, rec.reinterpret(value, dtype))
+
+    def reshape(self, shape: Any, *more: Any) -> Tile:
+        """The same elements, in C order, in another shape. One extent may be -1, for whatever is left."""
+        self._rec.check_not_traced("a tile's shape")
+        extents = [*as_list(shape), *more]
+        wanted = tuple(-1 if isinstance(each, int | np.integer) and each == -1 else each for each in extents)
+        matrix_shape(wanted)
+        if len(wanted) == 2 and all(type(each) is int and each == -1 for each in wanted):
+            raise AuthorError("only one extent of a new shape may be -1")
+        return Tile(self._rec, self._rec.reshape(self._read(self._rec), wanted))
 
     def to_layout(self, layout: Layout) -> Tile:
         """The same elements in another layout. If the tile has lanes, the whole group must come here together."""
@@ -177,6 +190,14 @@ class TileOperators(DeviceValue):
         """The position of the first smallest element, in the manner of `argmax`. NaN counts as the smallest."""
         return self._reduce("argmin", static_axis(axis, len(self.shape)), keepdims)
 
+    def cumsum(self, axis: int) -> Tile:
+        """The running sum along an axis, of the type that `sum` gives."""
+        return self._scan("sum", axis)
+
+    def cumprod(self, axis: int) -> Tile:
+        """The running product, in the manner of `cumsum`."""
+        return self._scan("prod", axis)
+
     def any(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Whether any element is not zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).max(axis, keepdims=keepdims)
@@ -184,6 +205,12 @@ class TileOperators(DeviceValue):
     def all(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
         """Whether no element is zero, in the manner of `sum`."""
         return self.astype(dtypes.bool_).min(axis, keepdims=keepdims)
+
+    def _scan(self, kind: str, axis: int) -> Tile:
+        self._rec.check_not_traced("a running sum or product")
+        value = self._read(self._rec)
+        rank = len(value.shape)
+        return Tile(self._rec, self._rec.scan(value, kind, static_axis(axis, rank) + 2 - rank))
 
     def _reduce(self, kind: str, axis: int | None, keepdims: bool) -> Tile:
         self._rec.check_not_traced("a reduction")

@@ -40,6 +40,8 @@ class Scope:
     # Of a loop: whether w.break_() may end it, and how many times unrolling repeats its body.
     breaks: bool = False
     copies: int = 1
+    # Whether it holds a w.return_().
+    returns: bool = False
     # Where a jump leaves this block.
     left_at: Location | None = None
     statements: list[Statement] = field(default_factory=list)
@@ -107,6 +109,18 @@ class TileWriter(ABC):
     def bitcast(self, value: Any, dtype: DType) -> TileValue: ...
 
     @abstractmethod
+    def reinterpret(self, value: Any, dtype: DType) -> TileValue:
+        """Like `bitcast`, to a type of another size."""
+
+    @abstractmethod
+    def reshape(self, value: Any, shape: tuple[Any, ...]) -> TileValue:
+        """The extents are as the author gave them, and at most one is -1."""
+
+    @abstractmethod
+    def concatenate(self, parts: list[Any], axis: int) -> TileValue:
+        """Along an axis of the tiles as matrices."""
+
+    @abstractmethod
     def view(self, value: Any, key: Any) -> TileValue: ...
 
     @abstractmethod
@@ -114,6 +128,10 @@ class TileWriter(ABC):
 
     @abstractmethod
     def reduce(self, value: Any, kind: str, axis: int | None, keepdims: bool) -> TileValue: ...
+
+    @abstractmethod
+    def scan(self, value: Any, kind: str, axis: int) -> TileValue:
+        """Along an axis of the tile as a matrix."""
 
     @abstractmethod
     def matmul(self, left: Any, right: Any) -> TileValue: ...

@@ -12,12 +12,6 @@ from benchmarks import block_kernels
 from tests.retargeting import emitting_for
 
 
-@pytest.fixture(scope="module", params=["cpu", "gpu"])
-def lowering(request, device):
-    small = {"max_group_size": 32, "local_memory_bytes": 32 * 1024, "vector_bytes": 16, "compute_units": 4}
-    return emitting_for(device, kind=request.param, **(small if request.param == "gpu" else {}))
-
-
 def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(0).integers(-9, 10, shape).astype(dtype)
 
@@ -199,3 +193,45 @@ def test_a_later_store_wins_where_groups_share_a_long_row(device):
     run = emitting_for(device, kind="gpu", max_group_size=32, compute_units=4).compile(w.finish())
     given = numbers(20000)
     assert (run(given) == [*[1] * 5000, *given[:-5000]]).all()
+
+
+def test_a_loop_retries_compare_exchange_until_the_whole_block_is_done(lowering):
+    w = ckw.BlockWriter("products")
+    n = w.block_sizes("n")
+    x, totals = w.input("x", ckw.i32, "N").sampler(n), w.output("totals", ckw.f32, 3, init=1).sampler(n)
+    (i,) = w.grid(x)
+    bins, pending, seen = x.load(i) % 3, w.var(x.valid(i)), w.var(1, like=totals)
+    for _ in w.loop():
+        old = totals.atomic("compare_exchange", 0, 2 * seen, rows=bins, mask=pending, expected=seen)
+        pending &= old != seen
+        seen[...] = old
+        with w.when(~pending.any()):
+            w.break_()
+    given = numbers(70, dtype=np.int32)
+    assert (lowering.compile(w.finish())(given) == 2.0 ** np.bincount(given % 3)).all()
+
+
+def test_gathers_scatters_and_masked_loads(lowering):
+    w = ckw.BlockWriter("permute")
+    block = w.block_sizes("m"), 5
+    x, order = w.input("x", ckw.f32, ("M", 5)).sampler(block), w.input("order", ckw.i32, "M").sampler(block[0])
+    out = w.output("out", ckw.f32, (5, "M"), init=1).sampler()
+    i, _ = w.grid(x)
+    (rows, columns), places = w.indices(x), order.load(i)[:, None]
+    tile = x.load((i, 0), x.load((i, 0)) > 0, -1) + x.gather((places, 4 - columns), columns != 1, 100)
+    out.scatter((columns, places), tile, mask=i + rows < w.dim("M") - 1)
+    given, order = numbers(37, 5), np.random.default_rng(0).permutation(37).astype(np.int32)
+    tiles = np.where(given > 0, given, -1) + np.where(np.arange(5) != 1, given[order, ::-1], 100)
+    expected = np.ones((5, 37))
+    expected[:, order[:-1]] = tiles[:-1].T
+    np.testing.assert_array_equal(lowering.compile(w.finish())(given, order), expected)
+
+
+@pytest.mark.slow
+def test_a_long_running_sum_is_carried_and_keeps_its_digits(lowering):
+    w = ckw.BlockWriter("running")
+    x = w.inout("x", ckw.f32, ("M", "N")).sampler((w.block_sizes("m"), "N"))
+    x.store(at := w.grid(x), x.load(at).cumsum(axis=1))
+    given = np.full((2, 2**16 + 3), 0.1, np.float32)
+    expected = given.cumsum(axis=1, dtype=np.float64)
+    np.testing.assert_allclose(lowering.compile(w.finish())(given), expected, rtol=1e-6)

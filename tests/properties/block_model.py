@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from .model import PAD_MODES, redirected, uniform
+
 # Sums of integers below this are exact in f32, in any order.
 _EXACT = 2**23
 _COMBINERS = {
@@ -70,6 +72,16 @@ class Block(np.ndarray):
         _checked(np.abs(np.asarray(self)).sum(axis))
         return block(np.asarray(self).sum(axis, keepdims=keepdims))
 
+    def view(self, dtype):
+        return block(np.ascontiguousarray(self).view(dtype))
+
+    def reshape(self, shape):
+        return block(np.asarray(self).reshape(shape))
+
+    def cumsum(self, axis):
+        _checked(np.abs(np.asarray(self)).sum(axis))
+        return block(np.asarray(self).cumsum(axis))
+
     def argmax(self, axis, keepdims=False):
         return block(np.asarray(self).argmax(axis, keepdims=keepdims))
 
@@ -81,7 +93,7 @@ class Block(np.ndarray):
 
 
 def _fill(value):
-    return SimpleNamespace(clamps=False, value=value)
+    return SimpleNamespace(rule=None, value=value)
 
 
 class Sampler:
@@ -107,24 +119,44 @@ class Sampler:
     def valid(self, origin, **options):
         return block(np.all([inside for _, inside, _ in self._places(origin, **options)], axis=0))
 
-    def load(self, origin, **options):
-        places, array = list(self._places(origin, **options)), self._array
-        nearest = tuple(np.clip(at, 0, n - 1) for (at, _, _), n in zip(places, array.shape, strict=True))
-        tile = array[nearest] if array.size else np.zeros(self.shape, array.dtype)
+    def _elements(self, indices):
+        for at, length in zip(np.broadcast_arrays(*indices), self._array.shape, strict=True):
+            yield at, (at >= 0) & (at < length), np.zeros(at.shape, bool)
+
+    def load(self, origin, mask=True, other=0, **options):
+        return self._read(list(self._places(origin, **options)), mask, other)
+
+    def gather(self, indices, mask=True, other=0):
+        return self._read(list(self._elements(indices)), mask, other)
+
+    def scatter(self, indices, tile, mask=True):
+        places, insides, _ = zip(*self._elements(indices), strict=True)
+        chosen = np.all(insides, axis=0) & np.asarray(mask)
+        self._array[tuple(at[chosen] for at in places)] = np.broadcast_to(np.asarray(tile), chosen.shape)[chosen]
+
+    def _read(self, places, mask, other):
+        array = self._array
+        axes = zip(places, self._edges, array.shape, strict=True)
+        nearest = tuple(redirected(edge.rule or "CLAMP", at, n) for (at, _, _), edge, n in axes)
+        tile = array[nearest] if array.size else np.zeros(places[0][0].shape, array.dtype)
         for (_, inside, is_padding), edge in zip(places, self._edges, strict=True):
-            tile = np.where(is_padding if edge.clamps else ~inside, array.dtype.type(edge.value), tile)
-        return block(tile)
+            tile = np.where(is_padding if edge.rule else ~inside, array.dtype.type(edge.value), tile)
+        return block(np.where(mask, tile, np.asarray(other).astype(array.dtype)))
 
     def store(self, origin, tile, mask=True, **options):
         chosen, places, values = self._written(origin, tile, mask, options)
         self._array[places] = values[chosen]
 
-    def atomic(self, operation, origin, tile, mask=True, **options):
+    def atomic(self, operation, origin, tile, mask=True, expected=None, **options):
         chosen, places, values = self._written(origin, tile, mask, options)
         old = np.zeros(self.shape, self._array.dtype)
         old[chosen] = self._array[places]
         if operation == "exchange":
             self._array[places] = values[chosen]
+        elif operation == "compare_exchange":
+            if old.dtype.kind == "f" and (np.asarray(expected) == 0).any():
+                raise Inexact  # The bits of a zero depend on the order of a sum.
+            self._array[places] = np.where(old == np.asarray(expected), values, old)[chosen]
         else:
             _checked(np.abs(values[chosen]).sum())
             _COMBINERS[operation].at(self._array, places, values[chosen].astype(old.dtype))
@@ -155,6 +187,9 @@ class Writer:
     def range(self, *bounds, unroll=0):
         return map(block, range(*map(int, bounds)))
 
+    def loop(self):
+        return map(block, itertools.count())
+
     def var(self, value, shape, dtype):
         return block(np.broadcast_to(value, tuple(map(int, shape))), dtype)
 
@@ -179,12 +214,13 @@ def run(program, arrays, block_sizes):
     for pattern, python in _CONTROL_FLOW.items():
         program = re.sub(pattern, python, program)
     functions = {"where": np.where, "minimum": np.minimum, "maximum": np.maximum, "clip": np.clip}
-    functions |= {"exp2": np.exp2, "rint": np.rint, "multiply_add": lambda a, b, c: a * b + c}
+    functions |= {"exp2": np.exp2, "rint": np.rint, "uniform": uniform, "multiply_add": lambda a, b, c: a * b + c}
+    functions |= {"concatenate": np.concatenate}
     names = {
         **DTYPES,
         **{name: lambda *operands, f=f: block(f(*operands)) for name, f in functions.items()},
         "fill": _fill,
-        "CLAMP": SimpleNamespace(clamps=True, value=0),
+        **{rule: SimpleNamespace(rule=rule, value=0) for rule in PAD_MODES},
         **dict.fromkeys(("SKIP", "UNCHECKED"), _fill(0)),
         "dims": lambda access, **lengths: map(block, lengths.values()),
         "block_size": lambda name, pinned=None: block(pinned or block_sizes[name]),

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 FEATURES = (
     *("shifts", "edges", "indexed", "forms", "types", "transposes", "slices", "positions", "reductions", "products"),
-    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas"),
+    *("variables", "loops", "branches", "jumps", "updates", "atomics", "masks", "formulas", "gathers", "scans"),
+    "rearrangements",
 )
 _THEMES = (
     *(
@@ -203,7 +204,8 @@ class _Generator:
         return name
 
     def edges(self, shape, dtype):
-        rules = ("CLAMP", "SKIP", *(["fill(True)"] if dtype == "bool_" else ["fill(2)", "fill(-3)"]))
+        periodic = self.pick("WRAP", "REFLECT", "SYMMETRIC")
+        rules = ("CLAMP", periodic, "SKIP", *(["fill(True)"] if dtype == "bool_" else ["fill(2)", "fill(-3)"]))
         return "".join(f", {name}={self.pick(*rules)}" for name in "xy"[: len(shape)] if self.has("edges", 0.6))
 
     def input(self, shape, dtype):
@@ -289,6 +291,9 @@ class _Generator:
         if depth:
             ways |= {
                 self.mapped: 6,
+                self.scanned: 6 * (self.has("scans") and is_tile),
+                self.rearranged: 8 * (self.has("rearrangements") and is_tile),
+                self.gathered: 4 * self.has("gathers"),
                 self.masked: 5 * (self.has("positions") and is_tile),
                 self.stencil: 2 * (self.has("shifts") and len(shape) == 2 and dtype != "bool_"),
                 self.transposed: 3 * (self.has("transposes") and len(shape) == 2),
@@ -305,7 +310,21 @@ class _Generator:
         origin, options = self.where_in(place)
         if self.has("positions", 0.3 if dtype == "bool_" else 0.05):
             return self.let(f"{place.sampler}.valid({origin}{options})", shape, "bool_")
+        options += self.masking(shape, place.dtype) if depth > 0 else ""
         return self.let(f"{place.sampler}.load({origin}{options})", shape, place.dtype, True)
+
+    def masking(self, shape, dtype):
+        if not self.has("masks", 0.5):
+            return ""
+        other = self.small(self.broadcastable(shape, dtype, 0)) if self.chance(0.3) else self.pick(0, 1)
+        return f", mask={self.broadcastable(shape, 'bool_', 0)}, other={other}"
+
+    def gathered(self, shape, dtype, depth):
+        place = self.input(self.shape(), dtype)
+        indices = [self.exactly(shape, "i32", depth)]
+        indices += [self.broadcastable(shape, "i32", 0) for _ in (*place.leading, *place.shape)[1:]]
+        self.random.shuffle(indices)
+        return self.let(f"{place.sampler}.gather({_tuple(indices)}{self.masking(shape, dtype)})", shape, dtype, True)
 
     def reloaded(self, shape, dtype, depth):
         place = self.pick(*(each for each in self.inouts if each.shape == shape))
@@ -325,6 +344,10 @@ class _Generator:
             known = [*self.counters, *self.dims, self.scalar_argument("i64", -2)]
             return self.let(self.pick(*known), (), "i64")
         terms = [f"w.indices({self.input(shape, 'i8').sampler})[{at}] * {at + 1}" for at in range(len(shape))]
+        if self.chance(0.15):
+            return self.let(
+                f"(uniform({self.grid[-1].coordinate}, {' + '.join(terms)}) * 64).astype(i32)", shape, "i32"
+            )
         return self.let(" + ".join(terms), shape, "i32")
 
     def mapped(self, shape, dtype, depth):
@@ -365,6 +388,27 @@ class _Generator:
         return self.let(
             "{} + 2 * {} - {}".format(*(f"{place.sampler}.load({_tuple(x)})" for x in origins)), shape, dtype
         )
+
+    def rearranged(self, shape, dtype, depth):
+        """By way of another shape, whose positions leave their mark."""
+        source, axis = self.exactly(shape, "i32", depth), self.random.randrange(len(shape))
+        kinds, ways = {each.kind for each in shape}, ["view"]
+        ways += ["join"] * 2 * (shape[axis].kind == "integer") + ["twice"] * (len(shape) == 2 and axis == 0)
+        ways += ["reshape"] * 2 * (len(shape) == 2 and kinds <= {"integer", "whole"})
+        match self.pick(*ways):
+            case "view":
+                narrow = f"{source}.view(i8)"
+                text = f"({narrow} ^ (w.indices({narrow})[-1] % 8 == 0).astype(i8)).view(i32)"
+            case "join":
+                start, other = self.random.randint(0, shape[axis].length), self.exactly(shape, "i32", depth)
+                key = f"{':, ' * axis}{start}:{start + shape[axis].length}"
+                text = f"concatenate([{source}, {other}], {axis})[{key}]"
+            case "twice":
+                text = f"concatenate([{source}, {source} - 3], 0)"
+                text = f"{source} + ({text} * (w.indices({text})[0] % 3)).max(0)"
+            case _:
+                text = f"{source}.T.reshape({source}.shape)"
+        return self.let(text, shape, "i32")
 
     def transposed(self, shape, dtype, depth):
         source = self.exactly(shape[::-1], dtype, depth)
@@ -414,13 +458,22 @@ class _Generator:
             self.values.pop()
             return self.let(f"rint({powers})", shape, "f32")
         if kind == "prod":
-            # Long products of floats are exact only for signs.
-            odd = f"({source} > 2).astype({source.dtype}) * -2 + 1" if source.dtype in _FLOATS else f"{source} | 1"
-            source = self.let(odd, *source[1:3])
+            source = self.odd(source)
         elif kind in ("any", "all"):
             source = self.let(f"{source} {'>' if kind == 'any' else '<'} 2", source.shape, "bool_")
         widens = kind.startswith("arg") or (kind in ("sum", "prod") and source.dtype not in _FLOATS)
         return self.let(f"{source}.{kind}{options}", shape, "i64" if widens else source.dtype)
+
+    def scanned(self, shape, dtype, depth):
+        source, kind = self.exactly(shape, dtype, depth), self.pick("cumsum", "cumsum", "cumprod")
+        source = self.odd(source) if kind == "cumprod" else source
+        result = source.dtype if source.dtype in _FLOATS else "i64"
+        return self.let(f"{source}.{kind}({self.random.randrange(len(shape))})", shape, result)
+
+    def odd(self, source):
+        """Long products of floats are exact only for signs."""
+        odd = f"({source} > 2).astype({source.dtype}) * -2 + 1" if source.dtype in _FLOATS else f"{source} | 1"
+        return self.let(odd, *source[1:3])
 
     def normalised(self, shape, dtype, depth):
         """A block that is used again after its own reduction."""
@@ -472,7 +525,7 @@ class _Generator:
                 other = self.broadcastable(*variable[1:3], 2)
                 variable = self.let(f"{variable} + {other}", *variable[1:])
             self.keep(variable)
-        if not self.depth and not any(".store" in line for line in self.lines):
+        if not self.depth and not any(".store" in line or ".scatter" in line for line in self.lines):
             self.keep()
 
     @contextmanager
@@ -508,6 +561,15 @@ class _Generator:
             self.keep(old if self.chance(0.5) else self.reloaded(place.shape, place.dtype, 0))
 
     def store(self, place, value):
+        if place.shape and self.has("gathers", 0.4):
+            # Within the block, each axis is reversed.
+            own = [
+                f"{axis.coordinate} + {axis.extent} - 1 - w.indices({place.sampler})[{at}]"
+                for at, axis in enumerate(place.shape)
+            ]
+            mask = f", mask={self.broadcastable(place.shape, 'bool_', 1)}" if self.has("masks", 0.5) else ""
+            self.emit(f"{place.sampler}.scatter({_tuple([*place.leading, *own])}, {value}{mask})")
+            return
         origin, options = self.options_of_write(place)
         self.emit(f"{place.sampler}.store({origin}, {value}{options})")
 
@@ -524,8 +586,10 @@ class _Generator:
         place = self.pick(*alike) if alike else self.output(shape, dtype, "inout")
         self.inouts.append(place)
         origin, options = self.options_of_write(place)
-        call = f"{place.sampler}.atomic({self.pick(operation, operation, 'exchange')!r}, {origin}, {value}{options})"
-        old = self.let(call, shape, dtype)
+        operation = self.pick(operation, operation, "exchange", "compare_exchange")
+        if operation == "compare_exchange":
+            options += f", expected={self.small(self.broadcastable(shape, dtype, 0))}"
+        old = self.let(f"{place.sampler}.atomic({operation!r}, {origin}, {value}{options})", shape, dtype)
         if self.chance(0.7):
             self.keep(old)
 
@@ -578,8 +642,12 @@ class _Generator:
             bounds = self.pick(
                 "3", "0", "4, -1, -2", f"{last} % 3", "K % 4", "2, unroll=2", *["20"] * (not self.counters)
             )
+        is_endless = not axis and self.has("jumps", 0.5)
         self.counters.append(counter)
-        with self.nested(f"for {counter} in w.range({bounds}):"):
+        with self.nested(f"for {counter} in {'w.loop()' if is_endless else f'w.range({bounds})'}:"):
+            if is_endless:
+                with self.nested(f"with w.when({counter} > {last} % 3):"):
+                    self.emit("w.break_()")
             self.body(self.pick(0, 0, 0, 1, 2))
             self.assign()
         self.counters.pop()

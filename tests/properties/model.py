@@ -136,6 +136,12 @@ class Tile:
     __neg__, __abs__, __invert__, __matmul__ = map(_elementwise, (np.negative, np.absolute, np.invert, np.matmul))
     sum, prod, max, min, any, all = map(_reduction, (np.sum, np.prod, np.max, np.min, np.any, np.all))
 
+    def cumsum(self, axis):
+        return Tile(self.array.cumsum(axis), self.dtype if self.dtype.kind == "f" else None)
+
+    def cumprod(self, axis):
+        return Tile(self.array.cumprod(axis), self.dtype if self.dtype.kind == "f" else None)
+
     def __index__(self):
         return int(self.array.item())
 
@@ -166,9 +172,20 @@ class Tile:
         return Tile(array.astype(dtype.dtype), dtype)
 
     def view(self, dtype):
-        if dtype.itemsize != self.dtype.itemsize or dtype is ckw.bool_:
+        row_bytes = self.dtype.itemsize * (self.shape[-1] if self.shape else 1)
+        if (row_bytes % dtype.itemsize if self.shape else row_bytes != dtype.itemsize) or dtype is ckw.bool_:
             raise Refused
-        return Tile(self.stored().view(dtype.dtype), dtype)
+        return Tile(self.stored().copy("C").view(dtype.dtype), dtype)
+
+    def reshape(self, *shape):
+        if math.prod(self.shape) % math.prod(shape):
+            raise Refused
+        return Tile(self.array.reshape(shape), self.dtype)
+
+
+def _concatenate(tiles, axis):
+    dtype = common_type(*tiles)
+    return Tile(np.concatenate([_as(each, dtype) for each in tiles], axis), dtype)
 
 
 def _where(condition, yes, no):
@@ -178,6 +195,40 @@ def _where(condition, yes, no):
 
 def _rounding(function):
     return _elementwise(lambda x: function(x) if x.dtype.kind == "f" else x)
+
+
+PAD_MODES = {"CLAMP": "edge", "WRAP": "wrap", "REFLECT": "reflect", "SYMMETRIC": "symmetric"}
+
+
+def redirected(rule, at, length):
+    """The coordinates that np.pad would read for these. An empty axis has none to offer."""
+    if rule == "CLAMP" or length < 2:
+        return np.clip(at, 0, max(length - 1, 0))
+    period = np.pad(np.arange(length), (0, length - 2 * (rule == "REFLECT")), PAD_MODES[rule])
+    return period[at % len(period)]
+
+
+def philox(words, key):
+    """Philox4x32-10, on words of 32 bits that are held in wider integers."""
+    for turn in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        low, high = (key[0] + turn * 0x9E3779B9) % 2**32, (key[1] + turn * 0xBB67AE85) % 2**32
+        words = [second >> 32 ^ words[1] ^ low, second % 2**32, first >> 32 ^ words[3] ^ high, first % 2**32]
+    return words
+
+
+def _random_words(seed, counter):
+    seed, counter = (np.asarray(each).astype(np.uint64) for each in (seed, counter))
+    return philox([counter % 2**32, counter >> 32, 0, 0], [seed % 2**32, seed >> 32])
+
+
+def uniform(seed, counter):
+    return np.float32((_random_words(seed, counter)[0] >> 8) / 2**24)
+
+
+def normal(seed, counter):
+    _, _, radius, angle = _random_words(seed, counter)
+    return np.float32(np.sqrt(-2 * np.log((radius + 0.5) / 2**32)) * np.cos(2 * np.pi * angle / 2**32))
 
 
 INEXACT_UNARY = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "sin", "cos", "tan", "tanh")
@@ -195,6 +246,8 @@ _CKW = SimpleNamespace(
     minimum=_minimum,
     clip=lambda x, low, high: _minimum(_maximum(x, low), high),
     where=_where,
+    concatenate=_concatenate,
+    random=SimpleNamespace(uniform=lambda seed, counter: Tile(uniform(seed.array, counter.array))),
     multiply_add=_elementwise(lambda a, b, c: a * b + c),
 )
 _NUMPY = SimpleNamespace(

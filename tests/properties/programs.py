@@ -79,7 +79,10 @@ class Program:
     @contextlib.contextmanager
     def loop(self, bounds):
         turn, counter = self.name("w.var(-1)", "turn"), f"k{next(self._numbers)}"
-        with self.block(f"for {counter} in w.range({bounds}):"):
+        with self.block(f"for {counter} in {f'w.range({bounds})' if bounds else 'w.loop()'}:"):
+            if not bounds:
+                with self.block(f"with w.when({counter} > item % 3):"):
+                    self.write("w.break_()")
             self.write(f"{turn}[...] = {turn} + 1")
             self._scope[counter], self.turn = self._scope["item"], turn
             self.counters.append(counter)
@@ -153,7 +156,8 @@ class Arithmetic(Program):
                     self.write(f"w.{jump}()")
 
     def repeat(self):
-        with self.loop(self.short_range(lambda: f"{self.element()}.astype(i64)")) as counter:
+        bounds = self.between(0, 4) < 4 and self.short_range(lambda: f"{self.element()}.astype(i64)")
+        with self.loop(bounds) as counter:
             self.tiles.append(counter)
             self.body(self.between(1, 4))
             self.assign()
@@ -191,20 +195,32 @@ class TileProgram(Arithmetic):
 
     def unary(self, a):
         name = self.pick("floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite")
-        return self.pick(f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})")
+        draw = f"ckw.random.uniform({self.pick('s', 'item', 'top')}, {a}.astype(i64))"
+        return self.pick(*[f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})"] * 3, draw)
 
     def cast(self, a):
         dtype = self.pick(*self.setting.types)
         twin = self.pick(*(each for each in self.setting.types[1:] if each.itemsize == self.value(a).dtype.itemsize))
         # The bits of a NaN differ between processors.
         bits = f"ckw.where({a} == {a}, {a}, False).view({twin})"
-        return self.pick(f"{a}.astype({dtype})", f"{a}.astype({dtype}, saturate=True)", bits)
+        resized = f"ckw.where({a} == {a}, {a}, False).view({self.pick(*model.INTEGERS)})"
+        return self.pick(*[f"{a}.astype({dtype})", f"{a}.astype({dtype}, saturate=True)"] * 2, bits, resized)
 
     def view(self, a):
-        return self.pick(f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]", f"{a}.T", f"{a}[None]", f"{a}[..., None]")
+        reshaped = f"{a}.reshape({self.pick('-1', '2, -1', '-1, 3', '-1, 4')})"
+        joined = f"ckw.concatenate([{a}, {self.pick(a, self.tile())}], {self.pick(0, -1)})"
+        parts = f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]"
+        return self.pick(*parts, f"{a}.T", f"{a}[None]", f"{a}[..., None]", reshaped, joined)
 
     def reduction(self, a):
-        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@")
+        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@", "scan")
+        if name == "scan":
+            exact = (
+                f"{a}.astype(i8).astype({tile.dtype}).cumsum"
+                if tile.dtype.kind == "f"
+                else f"{a}.{self.pick('cumsum', 'cumprod')}"
+            )
+            return f"{exact}({self.pick(0, -1)})" if tile.shape else a
         options = f"{self.pick(None, *range(len(tile.shape)))}, keepdims={self.pick(False, True)}"
         if name == "@":
             return f"{a}.astype(i16) @ {a}.T.astype(i16)" if len(tile.shape) == 2 else a
@@ -255,6 +271,7 @@ class SamplerProgram(Program):
             self.layout, rows, columns = "None", self.between(1, 3), self.pick(*_WIDTHS[:8])
         self.shape = (columns,) if self.rank == 1 or (rows == 1 and self.between(0, 1)) else (rows, columns)
         source = self.sampler("source", written=False)
+        self.source = source[1]
         # Work-items would race to store, and so would lanes on different turns of a loop.
         looped = self.between(0, 2)
         stores = self.between(0, 1) and not (looped and self.setting.lanes)
@@ -276,7 +293,10 @@ class SamplerProgram(Program):
                 with self.block(f"with w.when(item == {self.between(0, harness.ITEMS - 1)}):"):
                     mask = self.pick("None", "None", f"{tile}.astype(i32) % 3 > 0", "s < j - 4")
                     origin, rows = self.place(*target[2:])
-                    self.write(f"{target[1]}.store({origin}, {tile}{rows}, mask={mask})")
+                    if self.between(0, 3) == 3 and "UNCHECKED" not in target[4][-2:]:
+                        self.write(f"{target[1]}.scatter({self.indices(origin)}, {tile}, mask={mask})")
+                    else:
+                        self.write(f"{target[1]}.store({origin}, {tile}{rows}, mask={mask})")
         if looped:
             self.keep(self.digest)
         return self.text()
@@ -298,6 +318,7 @@ class SamplerProgram(Program):
         for axis in dict.fromkeys(axes):
             fits = all(n >= span for each, n, span in zip(axes, shape, spans, strict=True) if each == axis)
             choices = ["fill(0)", f"fill({self.pick(*fills)})", "CLAMP", "SKIP"] + ["UNCHECKED"] * fits
+            choices.append(self.pick("WRAP", "REFLECT", "SYMMETRIC"))
             rules[axis] = self.pick(*choices)
         options = "".join(f", {axis}=Edge.{rule}" for axis, rule in rules.items())
         sampler = self.name(f"{tensor}.sampler({self.shape}{options}, collapse={collapse}, layout={self.layout})")
@@ -307,6 +328,11 @@ class SamplerProgram(Program):
         origin, rows = self.place(*geometry)
         tile = self.name(f"{sampler}.load({origin}{rows})")
         self.keep(tile)
+        masking = f"mask={self.pick(f'{tile}.astype(i32) % 2 == 0', 'item > 2')}, other={self.pick(0, 1)}"
+        if (variety := self.between(0, 5)) == 4:
+            self.keep(f"{sampler}.load({origin}{rows}, {masking})")
+        elif variety == 5 and "UNCHECKED" not in geometry[2][-2:]:
+            self.keep(f"{sampler}.gather({self.indices(origin)}, {self.pick('', masking)})")
         if self.between(0, 2) == 2:
             self.keep(f"{sampler}.valid({origin}{rows})")
         if self.counters:
@@ -315,7 +341,15 @@ class SamplerProgram(Program):
         elif self.between(0, 2) == 2:
             axis = self.pick(None, *range(len(self.shape)))
             self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).{self.pick('max', 'min', 'sum')}({axis})")
+            if axis is not None:
+                self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).cumsum({axis})")
         return tile
+
+    def indices(self, origin):
+        """Those of a tile at the origin, with each axis reversed."""
+        places = self.name(f"w.indices({self.source})")
+        own = (f"({origin})[{at}] + 2 - {places}[{at}]" for at in range(-len(self.shape), 0))
+        return f"(*({origin})[:{-len(self.shape)}], {', '.join(own)})"
 
     def place(self, extents, spans, rules):
         origin = [self.coordinate(*each) for each in zip(extents, spans, rules, strict=True)]

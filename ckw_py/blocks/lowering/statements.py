@@ -13,9 +13,10 @@ from ckw_py.blocks.lowering import folds
 from ckw_py.blocks.lowering.emitter import ceil_quotient, count_steps
 from ckw_py.blocks.lowering.holders import Holder, InRegisters, through_memory
 from ckw_py.blocks.lowering.pieces import Evaluator
+from ckw_py.blocks.lowering.rearranging import InOrder
 from ckw_py.blocks.lowering.reductions import Pass, softmax_of
 from ckw_py.blocks.lowering.windows import Window
-from ckw_py.blocks.program import ACCESSES, Frame, Node, Program, Variable, ancestors
+from ckw_py.blocks.program import ACCESSES, EXCHANGES, Frame, Node, Program, Variable, ancestors
 from ckw_py.blocks.schedule import Packed, Schedule
 from ckw_py.dtypes import compute_type
 from ckw_py.errors import replaying
@@ -108,8 +109,8 @@ class Lowering(Evaluator):
     def _assign(self, statement: Node) -> None:
         self.fill(self.holders[statement.detail], statement.matrix, statement.operands[0], self.layout_for(statement))
 
-    def fill(self, holder: Holder, frame: Frame, value: Any, layout: Layout) -> None:
-        for window in self.windows(frame, layout):
+    def fill(self, holder: Holder, frame: Frame, value: Any, layout: Layout, inner: int | None = None) -> None:
+        for window in self.windows(frame, layout, inner):
             holder.write(window, self.piece(value, window))
 
     def _product(self, statement: Node) -> None:
@@ -126,8 +127,18 @@ class Lowering(Evaluator):
         if statement in self.holding.held:
             layout = self.layout_for(statement)
             holder = self.holder(statement.dtype, statement.matrix, layout, statement)
-            self.fill(holder, statement.matrix, statement, layout)
+            self.fill(holder, statement.matrix, statement, layout, self.holding.inner_axes.get(statement))
             self.holders[statement] = InRegisters(self, holder.tile[...]) if isinstance(holder, InRegisters) else holder
+
+    _scan = _load
+
+    def _keep(self, statement: Node) -> None:
+        self.holders[statement] = holder = InOrder(self, statement, self.layout_for(statement))
+        if holder.is_shared and self.rec.scope is not self.rec.root:  # Other lanes may still read the last step's.
+            self.rec.barrier()
+        self.fill(holder, statement.matrix, statement.inputs[0], holder.layout)
+        if holder.is_shared:
+            self.rec.barrier()
 
     # Memory
 
@@ -145,16 +156,18 @@ class Lowering(Evaluator):
         with ExitStack() as stack:
             if split and split.extent is not None and split.extent not in statement.matrix:
                 stack.enter_context(self.branch(build.apply("equal", self.part, 0)))
-            for window in self.windows(statement.matrix, layout):
+            for window in self.windows(statement.matrix, layout, self.holding.inner_axes.get(statement)):
                 stored = window.T if turned else window
                 tile = self.stored_piece(statement, stored, turned)
-                sampler, origin, options = self.place(statement, stored)
+                by_element = access.sampler.by_element
+                place = self.elements(statement, window, False) if by_element else self.place(statement, stored)
+                sampler, origin, options = place
                 if before:
                     self.w.barrier()
                 if statement.op == "store":
-                    sampler.store(origin, tile, **options)
+                    (sampler.scatter if by_element else sampler.store)(origin, tile, **options)
                     continue
-                options["mask"] = True if options["mask"] is None else options["mask"]
+                options.setdefault("mask", True)
                 old = Tile(self.rec, sampler.atomic(statement.detail[1], origin, tile, **options)._value)
                 if olds:
                     old = through_memory(self, old, Window.whole(old.layout)) if copy_digits(layout) else old
@@ -175,7 +188,7 @@ class Lowering(Evaluator):
             return False, False
         name = write.access.sampler.tensor
         others = [x for x in self.program.statements if x.op in ACCESSES and x.access.sampler.tensor == name]
-        commutes = write.op == "atomic" and write.detail[1] != "exchange"
+        commutes = write.op == "atomic" and write.detail[1] not in EXCHANGES
         if commutes and all(
             x.op == "atomic" and x.detail[1] == write.detail[1] and x not in self.holding.held for x in others
         ):

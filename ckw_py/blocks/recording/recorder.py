@@ -11,6 +11,7 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.blocks.program import HIDDEN, Extent, GridAxis, Node, Variable, block_sizes_in, is_whole, names_in
+from ckw_py.blocks.recording.polynomials import polynomial
 from ckw_py.dtypes import DType, Number, bool_, compute_type, i32, i64
 from ckw_py.errors import AuthorError, Location, StaticIndexError, author_location
 from ckw_py.ir import build, facts
@@ -18,13 +19,14 @@ from ckw_py.ir.build import ZERO
 from ckw_py.ir.evaluate import is_formula
 from ckw_py.ir.expr import Const, Expr, Op, Symbol
 from ckw_py.ir.statements import For, If, Jump, Statement
+from ckw_py.signature import Requirement
 from ckw_py.static.array import as_list, static_index, static_size
 from ckw_py.static.layout import Layout
 from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, full_key, matrix_shape, reduced_shape
 from ckw_py.tiles.tile import Tile
 from ckw_py.tiles.types import TileValue, check_fits, common_type, number_type, reduced_type
 from ckw_py.tiles.writer import Scope
-from ckw_py.writer import arithmetic, constants, values
+from ckw_py.writer import arithmetic, constants, control, values
 from ckw_py.writer.declarations import Declarations
 from ckw_py.writer.operand import as_operand
 from ckw_py.writer.recorder import Recorder
@@ -47,6 +49,8 @@ class BlockRecorder(Recorder):
         self.grid: list[GridAxis] | None = None
         self.authors_names: dict[Node | Variable, str] = {}
         self.block_sizes: list[str] = []
+        self.requirements: list[Requirement] = []
+        self.equal_extents: dict[tuple[Expr, Expr], None] = {}
         self._elements: dict[Node, Value] = {}
         # Equal nodes are one, for as long as the block that made them is open.
         self._made: dict[object, tuple[Node, Scope]] = {}
@@ -165,7 +169,9 @@ class BlockRecorder(Recorder):
             raise AuthorError("a tile's extent cannot mix a block size with a dim or a scalar; use one or the other")
         if not names_in(node):
             return static_size("a tile's extent", build.value_of(node.formula), 1)
-        first: Node = self._made.setdefault(node.formula, (node, self.root))[0]
+        first: Node = self._made.setdefault(polynomial(node.formula), (node, self.root))[0]
+        if block_sizes_in(node) and first.formula and first.formula != node.formula:
+            self.equal_extents[node.formula, first.formula] = None
         self._tiles.setdefault(first, given if given._scope is self.root else Tile(self, first, self.root))
         return first
 
@@ -273,15 +279,13 @@ class BlockRecorder(Recorder):
             return chosen.start, len(chosen)
         # Of an extent such as n + 2, the constant term is sure to be there.
         assert extent.formula
-        rest, spare = build.split_constant(extent.formula)
+        _, spare = build.split_constant(extent.formula)
         start, stop = (static_index(each or 0, 2**62) and int(each) for each in (key.start, key.stop))
         if start < 0 or (key.stop is not None and stop >= 0) or start - stop > spare or is_whole(extent):
             raise StaticIndexError(
                 f"an axis of extent {extent} has no fixed length, so a slice can only trim a margin, as [1:-1] does of "
                 "n + 2; otherwise load the part through a sampler of its own"
             )
-        if start - stop == spare and rest in self._made:
-            return start, self._made[rest][0]
         return start, self.extent(Tile(self, self.apply("subtract", extent, start - stop)))
 
     def reduce(self, value: Node, kind: str, axis: int | None, keepdims: bool) -> Node:
@@ -290,6 +294,12 @@ class BlockRecorder(Recorder):
             frame = tuple(1 if at == each else n for at, n in enumerate(value.matrix))
             value = self.reading(None, "reduce", reduced_type(kind, value.dtype), frame, value, detail=(kind, each))
         return self.with_shape(value, shape)
+
+    def scan(self, value: Node, kind: str, axis: int) -> Node:
+        dtype = reduced_type(kind, value.dtype)
+        if value.matrix[axis] == 1:
+            return self.convert(value, dtype)
+        return self.reading(None, "scan", dtype, value.shape, value, detail=(kind, axis))
 
     # Variables and products
 
@@ -393,6 +403,8 @@ class BlockRecorder(Recorder):
             self.statement("jump", bool_, (), detail=statement.kind)
 
     def _node_of(self, expr: Expr) -> Any:
+        if expr is control.ENDLESS:  # With no formula, the host does not count its steps.
+            return self.node("number", i64, (), build.value_of(expr))
         if isinstance(expr, Const):
             return expr.value
         if not isinstance(expr, Op):

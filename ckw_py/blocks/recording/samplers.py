@@ -14,13 +14,14 @@ from ckw_py.errors import AuthorError
 from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.static.array import MultiIndex, NotOneValue, as_list
-from ckw_py.tiles.shapes import Shape, check_broadcasts_into, matrix_shape
+from ckw_py.tiles.shapes import Shape, broadcast_shape, check_broadcasts_into, matrix_shape
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.tiles.types import check_fits
 from ckw_py.writer.memory.edge import Edge
 from ckw_py.writer.memory.memory_helpers import TEXEL
 from ckw_py.writer.memory.sampler import AtomicOperation, Tensor
 from ckw_py.writer.memory.sampling import Origin
+from ckw_py.writer.memory.scattered import checked_indices, with_other
 
 
 class BlockTensor(NotOneValue):
@@ -110,18 +111,43 @@ class BlockSampler(NotOneValue):
     def __repr__(self) -> str:
         return f"BlockSampler({self.tensor.name!r}, {self.dtype}, tile {self._shape})"
 
-    def load(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
-        """The block at `origin`. Its elements outside the tensor follow the edge rules."""
+    def load(
+        self,
+        origin: Origin,
+        mask: TileLike | None = None,
+        other: TileLike = 0,
+        *,
+        step: TileLike | None = None,
+        rows: Tile | None = None,
+    ) -> Tile:
+        """The block at `origin`. Its elements outside the tensor follow the edge rules.
+
+        Where `mask` is false nothing is read, and the element is `other`.
+        """
         rec, tensor = self._rec, self.tensor._declared
         tensor._check_access(writing=False)
         sampled, place = self._place(origin, step, rows)
-        load: Any = "load", self.dtype, sampled.matrix, *place
+        masking = () if mask is None else (None, self._fitted(mask, bool_, "a mask", sampled))
+        load: Any = "load", self.dtype, sampled.matrix, *place, *masking
         if tensor._access == "input":
-            return self._result(rec.value(*load, detail=sampled, loaded=True))
-        return self._result(rec.reading(tensor.name, *load, detail=sampled, loaded=True))
+            node = rec.value(*load, detail=sampled, loaded=True)
+        else:
+            node = rec.reading(tensor.name, *load, detail=sampled, loaded=True)
+        return with_other(self._result(node), mask, other)
+
+    def gather(self, indices: Origin, mask: TileLike | None = None, other: TileLike = 0) -> Tile:
+        """Like `load`, with an integer tile or number for each axis. They broadcast to the result's shape."""
+        sampler, origin = self._by_element(indices)
+        return sampler.load(origin, mask, other)
+
+    def scatter(self, indices: Origin, tile: TileLike, mask: TileLike | None = None) -> None:
+        """Like `store`, at the places that `gather` would read. Of several writes to one place, any may win."""
+        self.tensor._declared._check_scatter()
+        sampler, origin = self._by_element(indices)
+        sampler.store(origin, tile, mask=mask)
 
     def valid(self, origin: Origin, *, step: TileLike | None = None, rows: Tile | None = None) -> Tile:
-        """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
+        """True for the elements of that load which lie inside the tensor, and false for the rest and for padding."""
         sampled, place = self._place(origin, step, rows)
         return self._result(self._rec.value("valid", bool_, sampled.matrix, *place, detail=sampled))
 
@@ -152,12 +178,15 @@ class BlockSampler(NotOneValue):
         step: TileLike | None = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
+        expected: TileLike | None = None,
     ) -> Tile:
         """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped."""
         tensor = self.tensor._declared
-        tensor._check_atomic(operation)
+        tensor._check_atomic(operation, expected)
         sampled, operands, scatters = self._written(origin, tile, step, rows, mask)
         tensor._check_atomic_writes(scatters and mask is None)
+        if expected is not None:
+            operands.append(self._fitted(expected, self.dtype, repr(self.tensor.name), sampled))
         detail = sampled, operation
         return self._result(
             self._rec.statement("atomic", self.dtype, sampled.matrix, *operands, detail=detail, loaded=True)
@@ -169,12 +198,23 @@ class BlockSampler(NotOneValue):
     def _result(self, node: Node) -> Tile:
         return Tile(self._rec, self._rec.with_shape(node, self._shape))
 
+    def _coordinates(self, origin: Any) -> list[Any]:
+        coordinates, rank = as_list(origin), len(self._sampled.edges)
+        if len(coordinates) != rank:
+            raise AuthorError(f"{self} needs {rank} coordinates, one for each axis, not {len(coordinates)}")
+        return coordinates
+
+    def _by_element(self, indices: Any) -> tuple[BlockSampler, list[Any]]:
+        """A sampler of the indices' shape, and its origin."""
+        nodes = checked_indices(self._rec, self._coordinates(indices))
+        shape = broadcast_shape([each.shape for each in nodes])
+        sampled = replace(self._sampled, matrix=matrix_shape(shape), by_element=True)
+        return BlockSampler(self.tensor, shape, sampled, self._lengths), nodes
+
     def _place(self, origin: Any, step: Any, rows: Any) -> tuple[Sampler, list[Any]]:
-        rec, sampled, coordinates = self._rec, self._sampled, as_list(origin)
-        if len(coordinates) != len(sampled.edges):
-            raise AuthorError(
-                f"{self} needs {len(sampled.edges)} coordinates, one for each axis, not {len(coordinates)}"
-            )
+        rec, sampled, coordinates = self._rec, self._sampled, self._coordinates(origin)
+        if sampled.by_element:
+            return sampled, [*coordinates, None, None]
         if step is not None and rows is not None:
             raise AuthorError("step= and rows= both place the rows; give only one")
         if len(coordinates) == 1 and (step is not None or rows is not None):
@@ -197,15 +237,15 @@ class BlockSampler(NotOneValue):
         self.tensor._declared._check_access(writing=True)
         rec.require_grid("a store")
         sampled, place = self._place(origin, step, rows)
-
-        def fitted(given: Any, dtype: DType, role: str) -> Any:
-            check_fits(operand := rec.operand(given), dtype, role)
-            if not isinstance(operand, Node):
-                return operand
-            check_broadcasts_into(operand.shape, self._shape, f"the sampler of {self.tensor.name!r}")
-            return rec.with_shape(operand, operand.matrix[::-1]) if sampled.as_column else operand
-
-        value = fitted(tile, self.dtype, repr(self.tensor.name))
-        mask = None if mask is None else fitted(mask, bool_, "a mask")
+        value = self._fitted(tile, self.dtype, repr(self.tensor.name), sampled)
+        mask = None if mask is None else self._fitted(mask, bool_, "a mask", sampled)
         rec.note_write(self.tensor.name)
         return sampled, [*place, value, mask], any(each.loaded for each in place if isinstance(each, Node))
+
+    def _fitted(self, given: Any, dtype: DType, role: str, sampled: Sampler) -> Any:
+        check_fits(operand := self._rec.operand(given), dtype, role)
+        if not isinstance(operand, Node):
+            return operand
+        place = "the tile of indices" if sampled.by_element else f"the sampler of {self.tensor.name!r}"
+        check_broadcasts_into(operand.shape, self._shape, place)
+        return self._rec.with_shape(operand, operand.matrix[::-1]) if sampled.as_column else operand

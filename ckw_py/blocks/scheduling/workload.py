@@ -9,7 +9,18 @@ from math import prod
 from typing import Any
 
 from ckw_py.blocks.analysis import axis_length, furthest_stop, is_of_dims, is_pure
-from ckw_py.blocks.program import ACCESSES, HIDDEN, Extent, Node, Program, ancestors, block_sizes_in, is_whole, names_in
+from ckw_py.blocks.program import (
+    ACCESSES,
+    DIVISIBLE_BY,
+    HIDDEN,
+    Extent,
+    Node,
+    Program,
+    ancestors,
+    block_sizes_in,
+    is_whole,
+    names_in,
+)
 from ckw_py.dtypes import Number
 from ckw_py.ir.evaluate import evaluate
 from ckw_py.ir.variant import ALIGNMENT_BYTES
@@ -22,8 +33,6 @@ from ckw_py.writer.memory.edge import Edge
 # Stands for a length or a count of steps that the host cannot work out.
 _UNKNOWN_LENGTH, _UNKNOWN_STEPS = 4096, 16
 MOST_PACKED_BYTES = 2**30
-# A block size from which an extent is worked out, as in k // 2, is a multiple of this.
-DIVISIBLE_BY = 32
 
 
 @dataclass
@@ -78,7 +87,7 @@ class Workload:
             lengths += [
                 (node.matrix[axis], axis_length(self.program, node, axis))
                 for axis in (0, 1)
-                if axis or node.access.is_dense
+                if (axis or node.access.is_dense) and not node.access.sampler.by_element
             ]
         for extent, length in lengths:
             for name in block_sizes_in(extent):
@@ -179,9 +188,11 @@ class Workload:
         for node in self.program.having(*ACCESSES):
             name, (rows, columns) = node.access.sampler.tensor, node.matrix
             placement = self.placements.get(name, Placement())
+            is_masked = node.op == "load" and node.access.mask is not None
+            is_singly = is_masked or node.op == "atomic" or node.access.sampler.by_element
             if columns == 1 and not node.access.is_dense:
                 found.add(rows)
-            elif placement.strided or placement.turned != (name in self.turned) or node.op == "atomic":
+            elif is_singly or placement.strided or placement.turned != (name in self.turned):
                 found.add(columns)
         return frozenset(found)
 

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.ir import build
+from ckw_py.ir.build import ONE, ZERO
 from ckw_py.ir.expr import Expr
-from ckw_py.ir.statements import Assign, Block
+from ckw_py.ir.statements import Assign, Block, Store
 from ckw_py.writer import arithmetic, values
 from ckw_py.writer.memory.access import Access, Piece, Segment
 from ckw_py.writer.memory.edge import Edge
+from ckw_py.writer.memory.wide_rows import RowBuffer
 from ckw_py.writer.values import Value
 
 
@@ -23,8 +25,10 @@ def load(
     rec, rows = access.rec, start.rows()
     targets = {}
     for row, column, width, _, _ in access.segments:
-        suffix = f"_{row}" * (len(rows) > 1) + f"_{column // width}" * (len(rows[0]) > width)
+        suffix = f"_{row}" * (len(rows) > 1) + f"_{-(-column // access.segments[0].width)}" * (len(rows[0]) > width)
         targets[row, column] = rec.declare(stored_type, width, access.tensor + (suffix or "_tile"))
+        if access.mask:
+            rec.emit(Assign(targets[row, column], build.const(stored_type, 0, width)))
 
     def prefill(segment: Segment) -> Block:
         return (Assign(targets[segment.row, segment.column], fill(access, segment, start.dtype, stored_type)),)
@@ -33,13 +37,22 @@ def load(
         target = targets[piece.segment.row, piece.segment.column]
         return (Assign(target, read(piece, target), piece.element),)
 
-    for statement in access.index_checks(lambda _: build.TRUE) + access.statements(move, prefill):
+    def looped(row: list[Segment]) -> Block:
+        buffer = RowBuffer(access, stored_type)
+        fills = buffer.for_each(row, lambda x, cell: Store(cell, ONE, fill(access, x, start.dtype, stored_type)))
+        reads = buffer.for_each_inside(row, lambda piece, cell: Store(cell, ONE, read(piece, ZERO)))
+        takes = (Assign(targets[x.row, x.column], build.load(buffer.at(x.column), ONE, x.width)) for x in row)
+        return *fills, *reads, *takes
+
+    for statement in access.index_checks() + access.statements(move, prefill, looped if access.is_wide else None):
         rec.emit(statement)
     for segment in access.segments:
         row, column, width, _, _ = segment
         vector = arithmetic.from_storage(rec, targets[row, column], start.dtype)
+        old = values.join(rows[row][column : column + width])
+        if access.mask:
+            vector = rec.bind(build.apply("where", values.join(access.mask[row][column : column + width]), vector, old))
         if keep_skipped:
-            old = values.join(rows[row][column : column + width])
             vector = rec.bind(build.apply("where", _not_skipped(access, segment), vector, old))
         rows[row][column : column + width] = values.split([vector])
     flat = [register for row in rows for register in row]

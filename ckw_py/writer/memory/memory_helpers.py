@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from ckw_py import dtypes
@@ -12,7 +13,7 @@ from ckw_py.ir import build, facts
 from ckw_py.ir.expr import VECTOR_WIDTHS, Expr
 from ckw_py.ir.statements import Call, Statement, Store
 from ckw_py.static.array import as_list, is_sequence, static_index
-from ckw_py.static.layout import copy_digits, register_offsets, register_shape, vector_width
+from ckw_py.static.layout import copy_digits, register_offsets, register_shape, row_vectors, vector_width
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.tiles.variable import Var
 from ckw_py.tiles.writer import TileWriter
@@ -57,7 +58,7 @@ class MemoryOpHelper(ABC):
         """`tile` is the value to store, or the Var to load into, or None to load a new tile.
 
         `batch` is the coordinate of the axis before z, or a sequence for all the axes before z.
-        A store leaves out the elements where `mask` is false.
+        Elements are not moved where `mask` is false.
         """
         rec, sampler = self._rec, self._sampler
         if self._unfinished is not None:
@@ -68,8 +69,6 @@ class MemoryOpHelper(ABC):
         if self._writing:
             rec.require_launch("a store")
             self._source = self._fitted(tile, self._memory.dtype, repr(self._tensor.name))
-        elif mask is not None:
-            raise AuthorError("only stores take a mask; choose between loaded values with ckw.where")
         elif isinstance(tile, Var):
             self._var = tile
             if tile.layout != sampler.layout or tile.dtype not in (sampler.dtype, dtypes.compute_type(sampler.dtype)):
@@ -113,6 +112,7 @@ class MemoryOpHelper(ABC):
         access, rec, dtype = self._finish(), self._rec, self._memory.dtype
         may_mask = self._memory.space != "image" and (rec.target is None or rec.target._may_have_avx)
         access.takes_parts = may_mask and dtype.itemsize == 4 and self._mask is None
+        access.takes_loops = self._memory.space != "image" and (rec.target is None or rec.target.kind == "cpu")
         if self._writing:
             if self._scatters or (any(y.present for y in self._rows.values()) and not self._sampler._y.is_box):
                 self._tensor._require_defined_start("a scatter")
@@ -120,7 +120,7 @@ class MemoryOpHelper(ABC):
             def write(piece: Piece, vector: Expr) -> Statement:
                 return self._write(piece, arithmetic.to_storage(rec, vector, dtype))
 
-            storing.store(access, self._memory, self._source, self._mask, write)
+            storing.store(access, self._memory, self._source, write)
             return None
         start = self._fitted(0 if self._var is None else self._var, dtype, repr(self._tensor.name))
         stored_type = f32 if self._memory.space == "image" else dtypes.storage_type(dtype)
@@ -129,14 +129,17 @@ class MemoryOpHelper(ABC):
             self._var[...] = tile
         return tile
 
-    def _finalize_atomic(self, operation: str) -> Tile:
+    def _finalize_atomic(self, operation: str, expected: Any) -> Tile:
+        if expected is not None:
+            expected = self._fitted(expected, self._memory.dtype, repr(self._tensor.name))
         access = self._finish()
         self._tensor._check_atomic_writes(self._scatters and self._mask is None)
-        old = storing.atomic(access, self._memory, self._source, self._mask, operation)
+        old = storing.atomic(access, self._memory, self._source, operation, expected)
         return (_HeldByOneLane if copy_digits(old.layout) else Tile)(self._rec, old)
 
     @abstractmethod
-    def _segment_width(self) -> int: ...
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        """The first register and the width of each in a row."""
 
     @abstractmethod
     def _read(self, piece: Piece, others: Expr) -> Expr: ...
@@ -161,9 +164,12 @@ class MemoryOpHelper(ABC):
         rec.unfinished = [each for each in rec.unfinished if each is not self._unfinished]
         self._unfinished = None
         rec.accesses[self._memory] += 1
-        width = min(self._segment_width(), widest)
         offsets = register_offsets(sampler.layout.column_digits)
-        xs = [(column, self._x.plus(offsets[column])) for column in range(0, len(offsets), width)]
+        xs = [
+            (column, min(width, widest), self._x.plus(offsets[column]))
+            for start, width in self._segments()
+            for column in range(start, start + width, widest)
+        ]
         return Access(
             rec,
             self._tensor.name,
@@ -173,10 +179,11 @@ class MemoryOpHelper(ABC):
                 for axis, at in zip(sampler._outer, self._outer, strict=True)
             ],
             sampler._y.for_access(rec, [(y, 1) for y in self._rows.values()], writing),
-            sampler._x.for_access(rec, [(x, width) for _, x in xs], writing),
-            [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, x in xs],
+            sampler._x.for_access(rec, [(x, width) for _, width, x in xs], writing),
+            [Segment(row, column, width, y, x) for row, y in self._rows.items() for column, width, x in xs],
             vouched=build.TRUE if writing or self._memory.is_array else rec.active,
             padded=writing and self._memory.space == "image",
+            mask=self._mask.rows() if self._mask else None,
         )
 
 
@@ -188,8 +195,8 @@ class MemoryOpBufferHelper(MemoryOpHelper):
 
     _SPACES = ("global", "local", "private")
 
-    def _segment_width(self) -> int:
-        return vector_width(self._sampler.layout)
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        return row_vectors(self._sampler.layout)
 
     def _read(self, piece: Piece, others: Expr) -> Expr:
         part = (*piece.part, others) if piece.part else ()
@@ -204,6 +211,10 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
     """Moves a tile's rows from or to an image, a texel of four elements at a time."""
 
     _SPACES = ("image",)
+
+    def _segments(self) -> Sequence[tuple[int, int]]:
+        width = self._segment_width()
+        return [(column, width) for column in range(0, register_shape(self._sampler.layout)[1], width)]
 
     def _segment_width(self) -> int:
         if vector_width(self._sampler.layout) >= TEXEL and facts.is_multiple(self._x.position(), TEXEL):
@@ -238,3 +249,8 @@ class MemoryOpImage2dHelper(MemoryOpHelper):
             raise AuthorError("an image is written in whole texels, so its mask cannot vary along a row")
         # Rounding to f16 comes first, since a driver may round a texel toward zero.
         return Call("write_texel", (*self._place(piece), build.cast(stored, f32)))
+
+
+def helper_for(sampler: Sampling, operation: Literal["load", "store"]) -> MemoryOpHelper:
+    is_image = sampler.tensor._memory.space == "image"
+    return (MemoryOpImage2dHelper if is_image else MemoryOpBufferHelper)(sampler, operation)

@@ -17,7 +17,7 @@ from ckw_py.ir.region import Box
 from ckw_py.ir.statements import Block, If
 from ckw_py.kernel import TileAccess
 from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
-from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, vector_width
+from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, row_vectors
 from ckw_py.tiles.shapes import matrix_shape
 from ckw_py.tiles.tile import Tile, TileLike
 from ckw_py.writer import values
@@ -25,14 +25,15 @@ from ckw_py.writer.memory import staging
 from ckw_py.writer.memory.access import Access
 from ckw_py.writer.memory.addressing import Coordinate, SampledAxis
 from ckw_py.writer.memory.edge import Edge
-from ckw_py.writer.memory.memory_helpers import MemoryOpBufferHelper, MemoryOpHelper, MemoryOpImage2dHelper
+from ckw_py.writer.memory.memory_helpers import MemoryOpHelper, helper_for
 from ckw_py.writer.memory.sampling import MISSING, Origin, Sampling, Step, Storage
+from ckw_py.writer.memory.scattered import Scattered, with_other
 from ckw_py.writer.memory.staged import StagedTile
 from ckw_py.writer.memory.unstaged import UnstagedBlock
 from ckw_py.writer.operand import as_index, as_operand, is_loaded, scalar_tile
 from ckw_py.writer.values import Value
 
-AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange"]
+AtomicOperation: TypeAlias = Literal["add", "min", "max", "and", "or", "xor", "exchange", "compare_exchange"]
 
 
 @dataclass(eq=False, repr=False)
@@ -143,9 +144,11 @@ class Tensor(Storage):
             joined = build.const(dtypes.bool_, z.stride == build.apply("scale", y.extent, y.stride))
         return SampledAxis(build.apply("scale", z.extent, y.extent), y.stride, y.edge, (joined, y.extent, z.stride))
 
-    def _check_atomic(self, operation: str) -> None:
+    def _check_atomic(self, operation: str, expected: Any) -> None:
         if operation not in get_args(AtomicOperation):
             raise AuthorError(f"an atomic operation is one of {get_args(AtomicOperation)}, not {operation!r}")
+        if (operation == "compare_exchange") != (expected is not None):
+            raise AuthorError('"compare_exchange" needs expected=, the value to replace; no other atomic takes it')
         needs_integers = operation in ("and", "or", "xor") and self.dtype.kind == "f"
         if self.dtype.itemsize < 4 or needs_integers or self._memory.space in ("image", "private"):
             raise AuthorError(f"there is no atomic {operation} for {self}; use a buffer of a 32- or 64-bit type")
@@ -166,13 +169,33 @@ class TensorSampler(Sampling):
     _FIX = "load a tile from it"
     tensor: Tensor
 
-    def load(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
-        """The tile at `origin`. Its elements outside the tensor follow the edge rules."""
-        if self._indexes_x(step, rows):
-            return self._from_column(self._as_column().load((*self._origin(origin), 0), step=step, rows=rows))
-        tile = self._helper("load", None, origin, step, rows, None).finalize()
+    def load(
+        self,
+        origin: Origin,
+        mask: TileLike | None = None,
+        other: TileLike = 0,
+        *,
+        step: Step = None,
+        rows: Tile | None = None,
+    ) -> Tile:
+        """The tile at `origin`. Its elements outside the tensor follow the edge rules.
+
+        Where `mask` is false nothing is read, and the element is `other`.
+        """
+        tile = self._helper("load", None, origin, step, rows, mask).finalize()
         assert tile is not None
-        return tile
+        return with_other(self._from_column(tile) if self._indexes_x(step, rows) else tile, mask, other)
+
+    def gather(self, indices: Origin, mask: TileLike | None = None, other: TileLike = 0) -> Tile:
+        """Like `load`, with an integer tile or number for each axis. They broadcast to the result's shape.
+
+        The edge rules apply, to -1 as to any other index. The sampler's own shape does not matter.
+        """
+        return with_other(Scattered(self, indices, mask).gather(), mask, other)
+
+    def scatter(self, indices: Origin, tile: TileLike, mask: TileLike | None = None) -> None:
+        """Like `store`, at the places that `gather` would read. Of several writes to one place, any may win."""
+        Scattered(self, indices, mask).scatter(tile)
 
     def store(
         self,
@@ -187,7 +210,7 @@ class TensorSampler(Sampling):
         rec, helper = self.tensor._rec, self._helper("store", tile, origin, step, rows, mask)
         in_bulk: Expr = build.FALSE
         statements: Block = ()
-        clipped = all(axis.edge.rule in ("fill", "skip", "clamp") and not axis.collapsed for axis in self._axes)
+        clipped = all(x.edge not in (Edge.UNCHECKED, Edge.OVERLAPPING_MIN) and not x.collapsed for x in self._axes)
         if self.tensor._memory.space == "global" and clipped and step is rows is mask is None:
             in_bulk, statements = staging.bulk_store(rec, self._region(origin, None), helper._source)
         if not statements:
@@ -233,17 +256,20 @@ class TensorSampler(Sampling):
         step: Step = None,
         rows: Tile | None = None,
         mask: TileLike | None = None,
+        expected: TileLike | None = None,
     ) -> Tile:
         """Like `store`, but combines each element with memory in one step. Returns what was there, or 0 if skipped.
 
+        "compare_exchange" writes only where memory has the bits of `expected`.
         Of the lanes that hold copies of an element only one acts, and then the result cannot be used.
         """
-        self.tensor._check_atomic(operation)
-        old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation)
+        self.tensor._check_atomic(operation, expected)
+        expected = _to_column(self, expected) if self._indexes_x(step, rows) else expected
+        old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation, expected)
         return self._from_column(old) if self._indexes_x(step, rows) else old
 
     def valid(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
-        """True for the elements of that load which come from the tensor, and false for fill, clamping and padding."""
+        """True for the elements of that load which lie inside the tensor, and false for the rest and for padding."""
         if self._indexes_x(step, rows):
             return self._from_column(self._as_column().valid((*self._origin(origin), 0), step=step, rows=rows))
         rec = self.tensor._rec
@@ -252,20 +278,22 @@ class TensorSampler(Sampling):
         *outer, y, x = self._full_origin(origin)
         ys = self._row_coordinates(y, step, rows)
         first = Coordinate.of(as_index(rec, x, "x"), rec.lane_offset(self.layout.column_digits, "lane_column"))
-        width = vector_width(self.layout)
-        xs = [first.plus(offset) for offset in register_offsets(self.layout.column_digits)[::width]]
+        offsets = register_offsets(self.layout.column_digits)
+        xs = [(first.plus(offsets[column]), width) for column, width in row_vectors(self.layout)]
         y_axis = self._y.for_access(rec, [(at, 1) for at in ys], writing=False)
-        x_axis = self._x.for_access(rec, [(at, width) for at in xs], writing=False)
+        x_axis = self._x.for_access(rec, xs, writing=False)
         planes = [Coordinate.of(as_index(rec, each, "a coordinate")) for each in outer]
         terms = [
             term
             for axis, at in zip(self._outer, planes, strict=True)
             for term in axis.for_access(rec, [(at, 1)], writing=False).contains(at)
         ]
-        columns = [rec.bind(_elements_inside(x_axis, at, width)) for at in xs]
+        columns = [rec.bind(_elements_inside(x_axis, *each)) for each in xs]
         flags = [rec.bind(build.all_of([*terms, *y_axis.contains(at), at.present or build.TRUE])) for at in ys]
         vectors = [
-            rec.bind(build.apply("logical_and", build.splat(flag, width), each)) for flag in flags for each in columns
+            rec.bind(build.apply("logical_and", build.splat(flag, each.width), each))
+            for flag in flags
+            for each in columns
         ]
         loaded = _any_loaded(*outer, y, x, step, rows)
         return Tile(rec, values.from_vectors(bool_, self.shape, self.layout, vectors, loaded))
@@ -277,7 +305,7 @@ class TensorSampler(Sampling):
             tile, mask = (_to_column(self, each) for each in (tile, mask))
             return self._as_column()._helper(op, tile, (*self._origin(origin), 0), step, rows, mask)
         *outer, y, x = self._full_origin(origin)
-        helper = (MemoryOpImage2dHelper if self.tensor._memory.space == "image" else MemoryOpBufferHelper)(self, op)
+        helper = helper_for(self, op)
         self.tensor._rec.check_lanes(self.layout.lane_count)
         values.check_size(self.layout)
         if not self.tensor._memory.is_array:

@@ -77,7 +77,13 @@ MISTAKES = [
     ("does not fit in u8", lambda w, s: s.tile.astype(ckw.u8) + 256),
     ("no type holds both", lambda w, s: s.n + s.n.astype(ckw.u64)),
     (".view", lambda w, s: s.tile & 1),
-    ("same size", lambda w, s: s.tile.view(ckw.i64)),
+    ("same size", lambda w, s: s.tile[0, 0].view(ckw.i64)),
+    ("a multiple of 2, and it is 3", lambda w, s: s.tile[:, :3].view(ckw.i64)),
+    ("as many elements", lambda w, s: s.tile.reshape(3, -1)),
+    ("only one extent", lambda w, s: s.tile.reshape(-1, -1)),
+    ("at most two axes", lambda w, s: s.tile.reshape(2, 2, 2)),
+    ("other axes must agree", lambda w, s: ckw.concatenate([s.tile, s.tile.T])),
+    ("one or more tiles", lambda w, s: ckw.concatenate([s.tile, 1])),
     ("no minus", lambda w, s: -s.flag),
     ("negative powers", lambda w, s: s.n**-1),
     ("not a supported type", lambda w, s: s.tile.astype(complex)),
@@ -133,6 +139,14 @@ MISTAKES = [
     ("mask=sampler.valid", lambda w, s: s.counts.atomic("add", s.tile[0, 0].astype(ckw.i32) + 1, 1)),
     ("mask=sampler.valid", lambda w, s: s.counts.atomic("add", w.var(s.counts.load(0)), 1)),
     ("one of", lambda w, s: s.counts.atomic("sub", 0, 1)),
+    ("init=0", lambda w, s: s.out.scatter(s.at, 1)),
+    ("needs 2 coordinates", lambda w, s: s.a.gather(s.tile.astype(ckw.i32))),
+    ("must be an integer", lambda w, s: s.a.gather((0, s.tile))),
+    ("tile of indices", lambda w, s: s.counts.scatter(0, s.tile.astype(ckw.i32))),
+    (".astype(ckw.i32)", lambda w, s: s.counts.load(0, s.flag, s.tile.sum())),
+    ("does not fit", lambda w, s: s.a.gather((0, 0), s.flag, s.tile)),
+    ("needs expected=", lambda w, s: s.counts.atomic("compare_exchange", 0, 1)),
+    ("no other atomic", lambda w, s: s.counts.atomic("add", 0, 1, expected=0)),
     ("no atomic xor", lambda w, s: s.out.atomic("xor", s.at, 1)),
     ("use a buffer", lambda w, s: w.input("b", ckw.i32, 4, storage="image2d")),
     ("whole texels", lambda w, s: w.output("b", ckw.f32, 8, storage="image2d").sampler(3).store(0, 1)),
@@ -148,6 +162,10 @@ MISTAKES = [
     ("negative step", lambda w, s: reversed(w.range(4))),
     ("inside a w.range", lambda w, s: w.break_()),
     ("inside a w.range", lambda w, s: w.continue_()),
+    ("a string", lambda w, s: w.prelude(None)),
+    ("a seed or a counter", lambda w, s: ckw.random.uniform(1, s.tile)),
+    ("a seed or a counter", lambda w, s: ckw.random.normal(2**64, s.n)),
+    ("no axis 2", lambda w, s: s.tile.cumsum(2)),
     ("pass x=", lambda w, s: w.raw("$x;")),
     ("take a row", lambda w, s: w.raw("$x;", x=s.tile)),
     ("a string", lambda w, s: w.raw(["a;", "b;"])),
@@ -205,6 +223,13 @@ def test_padding_may_skip_its_own_writes_and_the_first_lanes():
         s.counts.store(w.group_id(), total.astype(ckw.i32))
     s.counts.store(s.counts.atomic("add", 0, 1), 1)
     assert repr(w.finish()) == "<Kernel scene(a, out, counts)>"
+
+
+@refused("never ends")
+def test_a_loop_needs_a_way_out_of_its_own(w, s):
+    for _ in w.loop():  # here
+        for _ in w.range(3):
+            w.break_()
 
 
 @refused("move it out")
