@@ -200,3 +200,11 @@ def test_no_elements(device):
 def test_bad_arguments(call, message):
     with pytest.raises(ckw.ArgumentError, match=message):
         call(np.zeros((2, 3), np.float32))
+
+
+@pytest.mark.slow
+def test_the_longest_line_that_an_h100s_group_sorts(device):
+    x = normal((1, 8700))
+    with planned_for(H100) as plans:
+        np.testing.assert_array_equal(ops.argsort(x, device=device), np.argsort(x, kind="stable"))
+    assert [each.name for each in kernels_of(plans)] == ["group_sort"]

@@ -11,9 +11,9 @@ from ckw_py.ir.expr import Expr, Op, Symbol
 from ckw_py.ir.passes.rewrite import Rewriter
 from ckw_py.ir.statements import Block, For, If, Jump, Let, Statement, flatten, is_raw
 
-_RUN_ALONG, _RUN_DOWN = 256, 16
+_RUN_ALONG, _RUN_DOWN = 256, 8
 # With fewer tiles, runs would leave a large GPU short of work-items.
-_MANY_TILES = 2**22
+_MANY_TILES = 2**20
 _FIRST_NEW_ID = 2**32  # above any that a recording uses, and below lowering's
 _ITEM = build.param("global_id", "")
 

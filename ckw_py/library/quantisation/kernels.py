@@ -90,13 +90,13 @@ class _Weights:
         return take
 
     def scaled(self, words: ckw.Tile, places: ckw.Tile, scale: ckw.Tile, zero: Any = MIDDLE) -> ckw.Tile:
-        """The weights at those `places` in the words, of which a lane holds two neighbours.
+        """The weights at those `places` in the words. In `w.mma_layout`, each of four lanes holds one byte's two.
 
-        One rotation brings both near the top of an f32's fraction. There the exponent that makes them count 1 is so
+        One shift brings both near the top of an f32's fraction. There the exponent that makes them count 1 is so
         small that one multiply-add takes it off and scales, exactly if the scale has 16 bits.
         """
-        turn, is_upper = (15 - 8 * (places >> 1)) & 31, (places & 1) == 1
-        bits = ((words << turn) | (words >> ((32 - turn) & 31))) & ((15 << 15) << (4 * (places & 1)))
+        shift, is_upper = (17 + self._w.local_id() % 4 * 8).astype(ckw.u64), (places & 1) == 1
+        bits = (words.astype(ckw.u64) << 32 >> shift).astype(ckw.u32) & ((15 << 15) << (4 * (places & 1)))
         power, scale = ckw.where(is_upper, self._one * 16, self._one * 256), scale.astype(ckw.f32)
         return ckw.multiply_add((bits | power.view(ckw.u32)).view(ckw.f32), scale, -(power + zero) * scale)
 

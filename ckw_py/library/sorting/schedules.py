@@ -25,7 +25,7 @@ def sort_rows(planner: Planner, order: Order, x: Array, values: Array | None, in
     if length <= _LONGEST_RANKED:
         planner.run(recorded(short.rank_sort, moved, 4 if target.kind == "gpu" else 8), x=x, **results)
     elif fitting := [each for each in groups if each.size >= length]:
-        planner.run(recorded(grouped.group_sort, moved, fitting[0]), x=x, **results)
+        planner.run(recorded(grouped.group_sort, target, moved, fitting[0]), x=x, **results)
     else:
         _radix_sort(planner, moved, x, results, max((each for each in groups if each.lanes <= DIGITS), default=None))
 

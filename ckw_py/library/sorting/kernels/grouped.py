@@ -101,9 +101,9 @@ class _Sorter:
         self._words[...] = self._run.load(self._lane * self._group.items)
 
 
-def group_sort(moved: Moved, group: Group) -> ckw.Kernel:
+def group_sort(target: ckw.Target, moved: Moved, group: Group) -> ckw.Kernel:
     """For lines that fit one group."""
-    w, order = ckw.KernelWriter("group_sort"), moved.order
+    w, order = ckw.KernelWriter("group_sort", target), moved.order
     tensors = Tensors(w, moved)
     x = tensors.x.sampler(group.size, layout=group.striped)
     at = w.grid(x, axes=0)
