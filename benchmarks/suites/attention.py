@@ -38,7 +38,7 @@ def _compare(bench: Bench, ours: Any, theirs: Any, dtype: ckw.DType, causal: boo
         lambda _: ckw.ops.attention(*ours, causal=causal, out=out, device=bench.device),
         peers,
         exact,
-        goal="0.75" if bench.on_gpu else "",
+        goal="0.95" if bench.on_gpu else "",
         amount=4 * math.prod(shape) * shape[2] / (1 + causal),
     )
 

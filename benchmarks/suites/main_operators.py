@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 import ckw_py as ckw
-from benchmarks import products
+from benchmarks import convolutions, products
 from benchmarks.census import cases, racing
 from benchmarks.harness import OURS, Bench, Row, against
 
-_IN_BOTH_TYPES = [
+_ATTENTION = [
     cases.attention(1, 16, 16, 2048, 2048, 64, False),
     cases.attention(1, 16, 16, 2048, 2048, 128, False),
     cases.attention(8, 32, 32, 1, 4096, 128, False),
-    cases.convolution((64, 28, 28, 128), 128, (3, 3)),
-    cases.convolution((64, 14, 14, 1024), 256, (1, 1)),
 ]
 
 
@@ -22,13 +20,15 @@ def run(bench: Bench) -> Iterator[Row]:
     for shape in (4096, 4096, 4096), (4095, 4097, 4093):
         yield (single := products.compare(bench, ckw.f32, shape, "0.9"))
         yield _beside(single, products.compare(bench, ckw.f16, shape))
-    for case in _IN_BOTH_TYPES:
+    for case in _ATTENTION:
         yield (single := racing.race(bench, case, ckw.f32, "0.7"))
         yield _beside(single, racing.race(bench, case, ckw.f16))
+    single, half = ([*convolutions.resnet_50(bench, dtype, "0.7")][-1] for dtype in (ckw.f32, ckw.f16))
+    yield from (single, _beside(single, half))
     for weights in (False, True):
         yield products.compare(bench, ckw.f32, (1, 8192, 8192), "0.7", weights=weights)
 
 
 def _beside(single: Row, half: Row) -> Row:
     seconds = {OURS: half.seconds[OURS], "ours in f32": single.seconds[OURS]}
-    return against(Row(half.work, seconds, {OURS: half.errors[OURS]}, goal="0.9"), ["ours in f32"])
+    return against(Row(half.work, seconds, goal="0.9"), ["ours in f32"])

@@ -52,7 +52,7 @@ def _compare(bench: Bench, rows: int, dtype: ckw.DType, weights: Any, unpacked: 
         lambda _: ckw.ops.quantised_matmul(ours, weights, out=out, device=bench.device),
         peers,
         exact,
-        goal="2.5" if bench.on_gpu and rows == 1 else "",
+        goal={1: "2.5", 16: "2"}.get(rows, "") if bench.on_gpu else "",
         amount=2 * rows * inner * columns,
     )
     return against(row, peers)

@@ -9,4 +9,4 @@ from benchmarks.harness import Bench, Row
 
 def run(bench: Bench) -> Iterator[Row]:
     if bench.on_gpu:
-        yield from convolutions.resnet_50(bench, ckw.f16, "0.7")
+        yield from convolutions.resnet_50(bench, ckw.f16, "1")

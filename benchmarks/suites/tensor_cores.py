@@ -37,7 +37,9 @@ def run(bench: Bench) -> Iterator[Row]:
         yield compare(bench, ckw.i8, (8192, 8192, 8192), "0.85", weights=weights)
     rows = [compare(bench, ckw.f16, shape, "0.6", weights=True, note=name) for shape, name in MODEL_SHAPES.items()]
     yield from rows
-    yield Row(f"geometric mean of those {len(rows)}", {}, ratio=geometric_mean(row.ratio for row in rows), goal="0.85")
+    # cuBLAS is slow at GPT-2's odd width, which would flatter the mean.
+    ratios = [row.ratio for row in rows if "GPT-2" not in row.work]
+    yield Row("geometric mean of the models' shapes, without GPT-2's", {}, ratio=geometric_mean(ratios), goal="0.97")
 
 
 def _linear_with_gelu(bench: Bench, m: int, n: int, k: int) -> Row:

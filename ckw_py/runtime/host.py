@@ -38,6 +38,8 @@ class SharedMemory(NamedTuple):
     slot: int
     size: int
     written: bool
+    # Whether the driver is known to work on that memory itself.
+    is_in_place: bool
 
 
 class Transfer(NamedTuple):
@@ -57,7 +59,7 @@ class Transfer(NamedTuple):
 
     def send(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any]) -> None:
         if self.shared:
-            slot, size, written = self.shared
+            slot, size, written, _ = self.shared
             if slot == self.slot:
                 flags = _SHARED_WRITTEN if written else _SHARED_READ
                 slots[slot] = cl.Buffer(queue.context, flags, hostbuf=self._bytes(array, size))
@@ -71,6 +73,8 @@ class Transfer(NamedTuple):
 
     def receive(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any], after: cl.Event) -> cl.Event:
         buffer = slots[self.slot]
+        if self.shared and self.shared.is_in_place:
+            return after
         if self.shared:
             # A driver may keep its own copy, which mapping brings back.
             mapping: Any = cl.enqueue_map_buffer(

@@ -126,7 +126,9 @@ def plan_transfers(
             continue
         for slot, at, layout in members:
             placed = layout._replace(offset=(at - low) // layout.dtype.itemsize, skew=skew)
-            shared[slot] = copied[slot]._replace(layout=placed, shared=SharedMemory(owner, size, written))
+            shared[slot] = copied[slot]._replace(
+                layout=placed, shared=SharedMemory(owner, size, written, works_in_place)
+            )
     return copied | shared
 
 

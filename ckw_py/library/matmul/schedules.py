@@ -1,5 +1,6 @@
 """Which kernels a product takes on each kind of device, and with what blocks."""
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -21,6 +22,7 @@ _WORTH_PADDING = 2**21  # elements
 _WORTH_ALIGNING = 128  # products of each element
 # On a CPU, the rows that share a panel while it is in the cache.
 _BLOCK_ROWS = 192
+_SHORT_SUM = 256
 
 
 def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array], dtype: DType, result: Result) -> None:
@@ -108,6 +110,9 @@ def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     (left, a), (right, b) = as_factor(a), as_factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     default = _cpu_blocking(planner.target, accumulator_type, capacity(columns))
+    if capacity(inner) <= _SHORT_SUM and capacity(columns) >= 16 * default.columns:
+        # Stores take much of the time, and the prefetcher follows only long pieces of rows.
+        default = replace(default, tiles_across=4)
     blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
         blocking = blocking.narrowed(capacity(columns))
