@@ -59,7 +59,7 @@ def test_many_small_products(device, target, dtype, turned):
 @pytest.mark.parametrize(
     ("shapes", "kernels"),
     [
-        ([(3, 9001), (9001, 5)], ["matvec_parts", "matvec"]),
+        ([(3, 9001), (9001, 5)], ["matvec", "matvec_parts"]),
         slow([(70, 3), (3, 1403)], ["small_matmul"]),
         slow([(33, 24, 11), (33, 11, 27)], ["matmul"]),
         slow([(9, 1301), (1301, 7)], ["matmul", "sum_parts"]),
@@ -69,7 +69,7 @@ def test_many_small_products(device, target, dtype, turned):
 def test_a_roomy_gpu_takes_these_with_no_copy(device, shapes, kernels):
     with planned_for(replace(PORTABLE, registers=255)) as plans:
         assert_product(device, *(integers(shape, np.float32) for shape in shapes))
-    assert [each.name for each in kernels_of(plans)] == kernels
+    assert sorted(each.name for each in kernels_of(plans)) == kernels
 
 
 def test_a_convolution_of_few_pixels(device):

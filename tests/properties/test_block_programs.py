@@ -60,6 +60,11 @@ def shrink(device, text, report):
     return "\n".join([f"{report}:", "", *lines])
 
 
+def needs_a_cpu(device):
+    if device.target.cuda_arch:
+        pytest.skip("a CPU's lowering keeps more in private memory than NVIDIA's GPUs allow")
+
+
 def count_matches(device, programs):
     matches = 0
     for text in programs if device.target.fp64 else [each.replace("f64", "f32") for each in programs]:
@@ -75,6 +80,8 @@ def count_matches(device, programs):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_block_programs_match_the_model(device, shard, record_property):
     changes = list(LOWERINGS.values())[shard % len(LOWERINGS)]
+    if changes["kind"] == "cpu":
+        needs_a_cpu(device)
     changes = {name: min(n, device.target.max_group_size) if "group" in name else n for name, n in changes.items()}
     record_property("programs", count_matches(emitting_for(device, **changes), shard_of_programs(shard)))
 
@@ -188,4 +195,5 @@ y.store((i, j), a.load((i, 0)) @ b.load((0, 0)).T)""",
 
 @pytest.mark.parametrize("name", MENDED_ON_A_CPU)
 def test_programs_that_once_went_wrong_on_a_cpu(device, name):
+    needs_a_cpu(device)
     assert difference(emitting_for(device, kind="cpu"), MENDED_ON_A_CPU[name]) is None

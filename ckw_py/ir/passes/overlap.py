@@ -1,19 +1,20 @@
 """Puts arithmetic off until after the guarded loads that follow it, so that a GPU has those loads in flight at once.
 
-A GPU waits for a load where its value is first used, and compilers do not move that use past a branch.
+A GPU waits for a load where its value is first used, and compilers do not move that use past a branch. Only loads of
+one tensor overlap, as a stencil's do. Others, such as a norm's weights, cost more in registers than they gained.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from ckw_py.ir.expr import Op, Symbol, walk
+from ckw_py.ir.expr import Memory, Op, Symbol, walk
 from ckw_py.ir.statements import Assign, Block, For, If, Let, Statement, flatten
 
 
 class _Effects(NamedTuple):
     reads: set[Symbol]
     writes: set[Symbol]
-    loads: bool
+    loads: set[Memory]
 
 
 def overlap_loads(block: Block, most_bytes: int) -> Block:
@@ -21,6 +22,8 @@ def overlap_loads(block: Block, most_bytes: int) -> Block:
     out: list[Statement] = []
     waiting: list[Statement] = []
     in_flight, read_later, written_later = set[Symbol](), set[Symbol](), set[Symbol]()
+
+    source: set[Memory] = set()
 
     def catch_up() -> None:
         out.extend(waiting)
@@ -38,8 +41,9 @@ def overlap_loads(block: Block, most_bytes: int) -> Block:
         reads, writes, loads = effects
         must_follow = reads & written_later or writes & written_later or writes & read_later
         if loads:
-            if must_follow or reads & in_flight or _bytes(in_flight | writes) > most_bytes:
+            if must_follow or reads & in_flight or loads != source or _bytes(in_flight | writes) > most_bytes:
                 catch_up()
+            source = loads
             in_flight |= writes
             out.append(statement)
         elif must_follow or reads & in_flight:
@@ -62,7 +66,7 @@ def _effects_of(statement: Statement) -> _Effects | None:
     return _Effects(
         {node for node in nodes if type(node) is Symbol},
         {symbol for each in inside for symbol in each.writes},
-        any(type(node) is Op and node.name in ("load", "texel") for node in nodes),
+        {node.detail for node in nodes if type(node) is Op and isinstance(node.detail, Memory)},
     )
 
 
