@@ -65,19 +65,18 @@ class _Weights:
         self._one = w.scalar("one", ckw.f32)
         self._powers = {shift: self._one * 2.0 ** (23 - shift) for shift in range(0, 16, 4)}
 
-    def load(self, k: Any, j: Any, samplers: list[ckw.TensorSampler]) -> list[ckw.Tile]:
-        """The words, scales or zero points of the step from `k`. Past the end they are the last step's."""
+    def load(self, k: Any, j: Any) -> list[ckw.Tile]:
+        """The words, scales and zero points of the step from `k`. Past the end they are the last step's."""
         k = ckw.minimum(k, (self._w.dim("K") - 1) // self._step * self._step)
-        return [each.load((k // (PER_WORD if each is self.words else self._form.block_size), j)) for each in samplers]
+        words = self.words.load((k // PER_WORD, j))
+        return [words, *(each.load((k // self._form.block_size, j)) for each in self.of_blocks)]
 
-    def prefetched(
-        self, first: Any, stride: int, j: Any, samplers: list[ckw.TensorSampler]
-    ) -> Callable[[Any], list[ckw.Tile]]:
+    def prefetched(self, first: Any, stride: int, j: Any) -> Callable[[Any], list[ckw.Tile]]:
         """A `load` for a loop from `first`, which asks for the next step's weights before this one's are used."""
-        ahead = [self._w.var(0, like=each, dtype=each.dtype) for each in samplers]
+        ahead = [self._w.var(0, like=each, dtype=each.dtype) for each in (self.words, *self.of_blocks)]
 
         def fetch(k: Any) -> None:
-            for var, tile in zip(ahead, self.load(k, j, samplers), strict=True):
+            for var, tile in zip(ahead, self.load(k, j), strict=True):
                 var[...] = tile
 
         def take(k: Any) -> list[ckw.Tile]:
@@ -131,11 +130,10 @@ def by_multiply_adds(
     j = left + column
 
     acc = w.var(0.0, shape=(tm, tn))
-    every = [weights.words, *weights.of_blocks]
-    load = weights.prefetched(part * step, deep * step, j, every) if blocking.prefetch else None
+    load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else None
     summation = Summation(w, [acc], is_long, step)
     for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
-        words, scale, *zero = load(k) if load else weights.load(k, j, every)
+        words, scale, *zero = load(k) if load else weights.load(k, j)
         factors = a.load((*batch, i, k)).astype(ckw.f32)
         sums = w.var(0, like=acc)
         for number in range(step // PER_WORD):
@@ -173,7 +171,6 @@ def on_tensor_cores(
     *batch, i, j = origin = w.grid(c.sampler, band=8)
 
     acc = w.var(0.0, layout=layout)
-    loads = {first: weights.prefetched(first, tk, j, weights.of_blocks) for first in range(0, tk, form.step)}
     lines = weights.words.tensor.sampler((tk // PER_WORD, tn))
     summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
     for k in summation.range(0, w.dim("K"), tk):
@@ -181,8 +178,10 @@ def on_tensor_cores(
         words = lines.stage((k // PER_WORD, j), depth=blocking.depth).load(weights.of_blocks[0].layout)
         block = w.var(0.0, layout=w.mma_layout((tn, tk)))
         places = w.indices(block[:, :PER_WORD])[1].astype(ckw.u32)
-        for first, load in loads.items():
-            scale, *zero = load(k + first)
+        for first in range(0, tk, form.step):
+            at = ((k + first) // form.block_size, j)
+            staged = (each.tensor.sampler((1, tn)).stage(at, depth=blocking.depth) for each in weights.of_blocks)
+            scale, *zero = (row.load(weights.of_blocks[0].layout) for row in staged)
             for start in range(first, first + form.step, PER_WORD):
                 word = words[start // PER_WORD : start // PER_WORD + 1].T
                 block[:, start : start + PER_WORD] = weights.scaled(word, places, scale.T, *(x.T for x in zero))

@@ -81,7 +81,7 @@ def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) 
 
 
 def _has_room_for_tensor_cores(target: Target, dtype: DType) -> bool:
-    return uses_tensor_cores(target, dtype) and target.max_group_size >= 256 and target.local_memory_bytes >= 32 * 1024
+    return uses_tensor_cores(target, dtype) and target.max_group_size >= 256 and target.local_memory_bytes >= 48 * 1024
 
 
 def _fitted(target: Target, blocking: Blocking) -> Blocking:
