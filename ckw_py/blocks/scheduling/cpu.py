@@ -24,7 +24,7 @@ _CARRIED = 64
 # Elements of a block that only streams through, and of one part of a split.
 _STREAMED, _LEAST_PART = 1024, 2**15
 # A product's blocks should stay in a core's own cache.
-_CACHE_BYTES = 768 * 1024
+_CACHE_BYTES = 512 * 1024
 # Costs in multiply-adds: of packing an element, of streaming a packed one, of updating one, and of starting a block.
 _PACKING, _STREAMING, _UPDATING, _STARTING = 30, 6, 3, 1e5
 # In terms of a dot product: adding up its vector, and starting on other rows.
@@ -214,6 +214,7 @@ def _cost_of_block(work: Workload, sizes: Mapping[str, int], live: Container[Ext
             if is_in_place:
                 across = min(across, width) if factor is right and inner > _FOLLOWED_ROWS else across
                 rate = _STREAMING * (1 + _STARTING_A_ROW / max(across, 1) * (across < work.reach(factor.matrix[1])))
+                rate += 2 * _STREAMING * (factor is left)  # Several rows at once come more slowly than one panel.
             else:
                 rate = _STREAMING if factor in packed else _PACKING
                 held[factor] = (
