@@ -25,8 +25,8 @@ _CARRIED = 64
 _STREAMED, _LEAST_PART = 1024, 2**15
 # A product's blocks should stay in a core's own cache.
 _CACHE_BYTES = 512 * 1024
-# Costs in multiply-adds: of packing an element, of streaming a packed one, of updating one, and of starting a block.
-_PACKING, _STREAMING, _UPDATING, _STARTING = 30, 6, 3, 1e5
+# Costs in multiply-adds, of an element: packing it, fetching it packed, streaming it, and updating it. Then of a block.
+_PACKING, _FETCHING, _STREAMING, _UPDATING, _STARTING = 30, 9, 6, 3, 1e5
 # In terms of a dot product: adding up its vector, and starting on other rows.
 _ENDING_A_DOT = 100
 _NEGLIGIBLE = _LAUNCHING = 2e6
@@ -42,7 +42,6 @@ _STARTING_A_ROW = 256
 _BLOCK_SIZES = {
     "m": (1, 4, 8, 96, 192, 384, 48),
     "n": (192, 384, 768, _WIDE, 96, 64, 32, 16, 1),
-    "k": (256, _LONG_STEP, _FOLLOWED_ROWS),
     "any": (64, 96, 128, 192, 256, 32),
 }
 _MOST_CHOICES = 512
@@ -132,7 +131,7 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
         for role, extent in zip("mnk", (*each.matrix, each.operands[2].matrix[0]), strict=True):
             for name in work.free_in(extent):
                 roles[name] = role if roles.get(name, role) == role and (role != "k" or extent in live) else "any"
-                fitting = (n for n in _BLOCK_SIZES[roles[name]] if n % work.least_size(name) == 0)
+                fitting = (n for n in _block_sizes(work, roles[name]) if n % work.least_size(name) == 0)
                 options[name] = [n for n in fitting if _is_worth_trying(roles[name], n, work.reach(extent))]
     loop = common.splittable_loop(work, dict.fromkeys(program.block_sizes, 64))
     choices = [dict(zip(options, each, strict=True)) for each in islice(product(*options.values()), _MOST_CHOICES)]
@@ -149,6 +148,12 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
     for cost, sizes, split in sorted(options_by_cost, key=lambda each: each[0]):
         packed = tuple(Packed(factor, 0, False) for factor in _packed(work, sizes))
         yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split, packed=packed)
+
+
+def _block_sizes(work: Workload, role: str) -> tuple[int, ...]:
+    if role == "k":  # A panel of the right factor should stay in the first cache, and wider vectors widen it.
+        return 128 if work.target.vector_bytes >= 64 else 256, _LONG_STEP, _FOLLOWED_ROWS
+    return _BLOCK_SIZES[role]
 
 
 def _is_worth_trying(role: str, size: int, reach: int) -> bool:
@@ -216,7 +221,7 @@ def _cost_of_block(work: Workload, sizes: Mapping[str, int], live: Container[Ext
                 rate = _STREAMING * (1 + _STARTING_A_ROW / max(across, 1) * (across < work.reach(factor.matrix[1])))
                 rate += 2 * _STREAMING * (factor is left)  # Several rows at once come more slowly than one panel.
             else:
-                rate = _STREAMING if factor in packed else _PACKING
+                rate = _FETCHING if factor in packed else _PACKING
                 held[factor] = (
                     (factor not in packed) * prod(work.length(n, sizes) for n in factor.matrix) * dtype.itemsize
                 )
