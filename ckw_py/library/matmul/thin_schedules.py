@@ -20,6 +20,8 @@ _MOST_VECTORS = 4
 _LEAST_ELEMENTS = 2**12
 # On a CPU, so few rows do not pay for a launch that packs a `b` of so many elements for each of them.
 _FEW_ROWS, _ELEMENTS_PER_ROW = 128, 2**13
+# The usual kernel of a CPU does not cut the reduction axis, and a deeper panel would leave a core's cache.
+_DEEPEST_PANEL = 4096
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # On a GPU: the rows, columns and terms that a work-item takes of one.
@@ -59,7 +61,8 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if target.kind == "gpu":
         return _way_on_gpu(target, work, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
-        return None
+        is_deep = inner > _DEEPEST_PANEL and work.dtype.kind == "f" and not work.b.is_constant
+        return partial(_in_chosen_blocks, work) if is_deep else None
     # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
     return partial(_in_chosen_blocks, short if short.b.has_contiguous_rows or 1 in (rows, columns) else short.T)
 
