@@ -1,11 +1,13 @@
 """Writes the figures in benchmarks/results into the README, the performance page and the chart.
 
-A page has `<!-- figures: DEVICE SUITE ... -->` and `<!-- end -->` around each table. The README's is `headline`.
+A page has `<!-- figures: DEVICE SUITE ... -->` and `<!-- end -->` around each table. With `ranges` before the device,
+a kernel's sizes share a line. The README's is `headline`, and that of every device's census is `census`.
 """
 
 import json
 import math
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +15,29 @@ from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
 OURS = "ckw_py"
-DEVICES = {"h100": "H100", "cpu": "Two CPU cores"}
-# Each is a device, how its row's work begins, and shorter words for it.
+DEVICES = {"h100": "H100", "plain": "H100, plain OpenCL", "cpu": "Two CPU cores", "cpu16": "16 CPU cores"}
+# Each is a device, a suite, how its row's work begins, and shorter words for it.
 HEADLINE = [
-    ("h100", "matmul f32 4096x4096x4096", "f32 matmul, 4096³, TF32 off"),
-    ("h100", "matmul f16 4096x4096x4096", "f16 matmul, 4096³"),
-    ("h100", "matmul f16 4095x4097x4093", "f16 matmul, 4095x4097x4093"),
-    ("h100", "attention f16 4x32x4096x128", "f16 attention"),
-    ("h100", "softmax f16 32768x4099", "f16 softmax, rows of 4099"),
-    ("h100", "ResNet-50's convolutions, f16", "ResNet-50's convolutions, f16"),
-    ("h100", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32, TF32 off"),
-    ("h100", "ResNet-50, batch", "ResNet-50 from ONNX, f32, TF32 off"),
-    ("cpu", "matmul f32 1536x1536x1536", "f32 matmul, 1536³"),
-    ("cpu", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
-    ("cpu", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("h100", "block_products", "matmul f16 4096x4096x4096", "the block matmul, f16, 4096³"),
+    ("h100", "block_products", "matmul f16 4095x4097x4093", "the block matmul, f16, 4095x4097x4093"),
+    ("h100", "block_products", "matmul f32 4096x4096x4096", "the block matmul, f32, 4096³"),
+    ("h100", "attention", "attention f16 4x32x4096x128", "f16 attention"),
+    ("h100", "memory_unaligned", "softmax f16 32768x4099", "f16 softmax, rows of 4099"),
+    ("h100", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
+    ("h100", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
+    ("h100", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("plain", "main_operators", "matmul f32 4096x4096x4096", "f32 matmul, 4096³"),
+    ("cpu", "block_products", "matmul f32 1536x1536x1536", "the block matmul, f32, 1536³"),
+    ("cpu", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
+    ("cpu", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
 ]
+_WORST = 5
 _PEERS = {"scaled_dot_product_attention": "PyTorch", "copy": "a plain copy"}
 
 
-def _rows(device: str) -> list[dict[str, Any]]:
-    return json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_text(encoding="utf-8"))["rows"]
+def _rows(device: str, *suites: str) -> list[dict[str, Any]]:
+    rows = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_text(encoding="utf-8"))["rows"]
+    return [row for suite in suites for row in rows if row["suite"] == suite]
 
 
 def _time(seconds: float) -> str:
@@ -41,9 +46,8 @@ def _time(seconds: float) -> str:
 
 
 def _table(device: str, *suites: str) -> list[list[str]]:
-    rows = [row for suite in suites for row in _rows(device) if row["suite"] == suite]
     # Of a network's layers, only the mean.
-    rows = [row for row in rows if not row["suite"].startswith("resnet") or "mean" in row["work"]]
+    rows = [row for row in _rows(device, *suites) if not row["suite"].startswith("resnet") or "mean" in row["work"]]
     lines = [["Work", "Ours", "Peers", "Speed over the first"]]
     for row in rows:
         seconds, ratio = row["seconds"], row["ratio"]
@@ -54,10 +58,32 @@ def _table(device: str, *suites: str) -> list[list[str]]:
     return [list(line) for line in zip(*filled, strict=True)]
 
 
+def _ranges(device: str, *suites: str) -> list[list[str]]:
+    ratios = defaultdict(list)
+    for row in _rows(device, *suites):
+        kernel = re.split(r"(?<=f16|f32) ", row["work"])[0]
+        ratios[kernel, _PEERS.get(row["peer"], row["peer"])].append(row["ratio"])
+    lines = [["Work", "Peer", "Cases", "Speed over the peer"]]
+    for names, each in ratios.items():
+        ends = dict.fromkeys(f"{end:.2f}" for end in (min(each), max(each)))
+        lines.append([*names, str(len(each)), " to ".join(ends)])
+    return lines
+
+
+def _census() -> list[list[str]]:
+    lines = [["Device", "Work", "Ours", "Speed over the fastest peer"]]
+    for device, name in DEVICES.items():
+        *rows, mean = _rows(device, "census")
+        slow = sum(row["ratio"] < 0.6 for row in rows)
+        lines.append([f"**{name}**", f"{mean['work']}; {slow} are under 0.6", "", f"**{mean['ratio']:.2f}**"])
+        lines += [["", row["work"], _time(row["seconds"][OURS]), f"{row['ratio']:.2f}"] for row in rows[:_WORST]]
+    return lines
+
+
 def headline() -> list[tuple[str, str, str, float]]:
     found = []
-    for device, start, words in HEADLINE:
-        row = next(row for row in _rows(device) if row["work"].startswith(start) and row["ratio"])
+    for device, suite, start, words in HEADLINE:
+        row = next(row for row in _rows(device, suite) if row["work"].startswith(start) and row["ratio"])
         found.append((words, DEVICES[device], _PEERS.get(row["peer"], row["peer"]), row["ratio"]))
     return found
 
@@ -66,6 +92,10 @@ def _fill(found: re.Match[str]) -> str:
     if found[1] == "headline":
         lines = [["Work", "Device", "Peer", "Speed over the peer"]]
         lines += [[*words, f"{ratio:.2f}"] for *words, ratio in headline()]
+    elif found[1] == "census":
+        lines = _census()
+    elif found[1].startswith("ranges"):
+        lines = _ranges(*found[1].split()[1:])
     else:
         lines = _table(*found[1].split())
     table = tabulate(lines, headers="firstrow", tablefmt="github", disable_numparse=True, stralign=None)
