@@ -135,20 +135,20 @@ def gather_at(x: Value, coordinates: Sequence[Value]) -> Value:
     return gather(*_as_rows(x, coordinates), 0)
 
 
-def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
-    """A copy of `x` after NumPy's x[coordinates] = updates."""
+def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str = "none") -> Value:
+    """A copy of `x` after NumPy's x[coordinates] = updates, or after a `reduction` of the two."""
     rows, indices = _as_rows(x, coordinates)
     if updates.shape != (*indices.shape, *rows.shape[1:]):
         raise ArgumentError(f"updates of shape {updates.shape} do not fit the indices and the data, {x.shape}")
     count, width = rows.shape[0], prod(rows.shape[1:])
     extent = _extent_to_check(indices, count)
-    if decides_shape(rows, indices, updates) and folds(x.shape, rows):
+    if reduction == "none" and decides_shape(rows, indices, updates) and folds(x.shape, rows):
         changed = _wide(rows).astype(np.result_type(_wide(rows), _wide(updates)))
         changed[_wide(indices).astype(np.int64)] = _wide(updates)
         return constant(changed.reshape(x.shape), x.dtype)
     inputs = {"x": rows.reshape(count, width), "indices": indices.reshape(indices.size)}
     inputs["updates"] = updates.reshape(indices.size, width)
-    return call(Scatter(), extent, **inputs).reshape(*x.shape)
+    return call(Scatter(reduction), extent, **inputs).reshape(*x.shape)
 
 
 def _as_rows(x: Value, coordinates: Sequence[Value]) -> tuple[Value, Value]:

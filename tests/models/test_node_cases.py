@@ -27,7 +27,7 @@ REFUSED = {
     "identity_sequence": "sequence",
     "lstm_defaults": "LSTM",
     "maxpool_3d_default": "5 axes",
-    "resize_upsample_scales_cubic": "cubic",
+    "resize_tf_crop_and_resize": "tf_crop_and_resize",
     "training_dropout": "training",
 }
 

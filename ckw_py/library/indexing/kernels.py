@@ -1,5 +1,6 @@
 """Kernels that move each element to some other place: pad, gather and scatter."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,6 +85,45 @@ def scatter(dtype: ckw.DType) -> ckw.Kernel:
     i, j = w.grid(updates)
     rows = indices.load(i)
     out.store((0, j), updates.load((i, j)), rows=ckw.where((rows >= 0) & (rows < w.dim("V")), rows, -1))
+    return w.finish()
+
+
+# How a scatter combines what a place holds with an update. A mean counts what it held as one term.
+REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "mean": operator.add,
+    "mul": operator.mul,
+    "max": ckw.maximum,
+    "min": ckw.minimum,
+}
+
+
+def scatter_runs(dtype: ckw.DType, reduction: str, width: int) -> ckw.Kernel:
+    """Combines row order[i] of `updates` into row rows[i] of `out`. `rows` is sorted.
+
+    The work-item at the start of a run of equal rows takes all of it, so that no atomic is needed.
+    """
+    w = ckw.KernelWriter("scatter_runs")
+    rows, order = (w.input(name, ckw.i64, "I").sampler(edges=ckw.Edge.fill(-1)) for name in ("rows", "order"))
+    updates = w.input("updates", dtype, ("I", "N")).sampler((1, width))
+    out = w.inout("out", dtype, ("V", "N")).sampler((1, width))
+    wide = ckw.f32 if dtype in (ckw.f16, ckw.bf16) else dtype
+    if reduction == "mean" and dtype.kind != "f":
+        wide = ckw.u64 if dtype.kind == "u" else ckw.i64
+    i, j = w.grid(updates)
+    row = rows.load(i)
+    with w.when((row >= 0) & (row < w.dim("V")) & (rows.load(i - 1) != row)):
+        total, count = w.var(0, like=out, dtype=wide), w.var(0, dtype=ckw.i64)
+        total[...] = out.load((row, j)).astype(wide)
+        for _ in w.loop():
+            total[...] = REDUCTIONS[reduction](total, updates.load((order.load(i + count), j)).astype(wide))
+            count += 1
+            with w.when(rows.load(i + count) != row):
+                w.break_()
+        if reduction == "mean":
+            terms = (count + 1).astype(wide)
+            total[...] = total / terms if dtype.kind == "f" else total // terms
+        out.store((row, j), total.astype(dtype))
     return w.finish()
 
 

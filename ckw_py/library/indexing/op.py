@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from ckw_py.dtypes import Number
+from ckw_py.dtypes import Number, i64
 from ckw_py.errors import ArgumentError
 from ckw_py.library import limits
 from ckw_py.library.arrays import Array, Arrays, common_type, merged
 from ckw_py.library.indexing import kernels
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.sorting.kernels.keys import Order
+from ckw_py.library.sorting.schedules import sort_rows
 from ckw_py.sizes import capacity, surely_equal
 
 _FEW_INDICES, _LINES = 32, 4
@@ -126,15 +128,24 @@ class Gather(Op):
 
 @dataclass(frozen=True)
 class Scatter(Op):
-    """A copy of the matrix `x`, with the rows at `indices` replaced by those of `updates`."""
+    """A copy of the matrix `x`, with the rows at `indices` replaced by those of `updates`, or reduced with them."""
+
+    reduction: str = "none"
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
         return single(arrays["x"].dtype, arrays["x"].shape)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
         planner.map(out, arrays["x"])
-        kernel = recorded(kernels.scatter, out.dtype)
-        planner.run(kernel, indices=arrays["indices"], updates=arrays["updates"], out=out)
+        indices, updates = arrays["indices"], arrays["updates"]
+        if self.reduction == "none":
+            planner.run(recorded(kernels.scatter, out.dtype), indices=indices, updates=updates, out=out)
+        elif indices.shape[0]:
+            line = indices if indices.has_contiguous_rows else planner.copy(indices, i64)
+            rows, order = (planner.temporary(name, i64, indices.shape) for name in ("rows", "order"))
+            sort_rows(planner, Order(i64, descending=False), *(each.with_rank(2) for each in (line, rows, order)))
+            kernel = recorded(kernels.scatter_runs, out.dtype, self.reduction, 4 if capacity(out.shape[1]) > 1 else 1)
+            planner.run(kernel, rows=rows, order=order, updates=updates, out=out)
 
 
 def _joined(x: Array, out: Array, shifts: list[int], axis: int, into_padded: bool) -> tuple[Array, Array, list[int]]:

@@ -15,7 +15,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.library.resize import kernels
+from ckw_py.library.resize.kernels import bilinear, filters
 
 _HALF = Fraction(1, 2)
 # A scale is taken for the nearest fraction with a denominator up to this, so that 0.6 is 3/5.
@@ -66,8 +66,57 @@ class Resize(Op):
         for name, axis, old in zip("yx", (self.rows, self.columns), x.shape[1:3], strict=True):
             step, start, unit = _in_integers(axis, self.rounding or "floor", old)
             scalars |= {f"{name}_step": step, f"{name}_start": start, f"{name}_unit": unit}
-        kernel = recorded(kernels.resize, x.dtype, out.dtype, self.rounding is None)
+        kernel = recorded(bilinear.resize, x.dtype, out.dtype, self.rounding is None)
         planner.run(kernel, x=x, out=out, **scalars)
+
+
+@dataclass(frozen=True)
+class FilterColumns(Op):
+    """Resizes the columns of feature maps. A `shrink` below 1 widens the filter, which antialiases."""
+
+    columns: Axis
+    mode: str
+    shrink: float
+    slope: float
+    # Otherwise the nearest pixel stands for one outside.
+    excludes_outside: bool
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        x = arrays["x"]
+        return single(x.dtype, (*x.shape[:2], self.columns.extent, x.shape[3]))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        x, reach = arrays["x"], math.ceil(filters.RADII[self.mode] / self.shrink)
+        step, start, unit = _in_integers(self.columns, "floor", x.shape[2])
+        kernel = recorded(filters.filter_columns, x.dtype, self.mode, self.excludes_outside)
+        planner.run(
+            kernel, x=x, out=out, step=step, start=start, unit=unit, reach=reach, shrink=self.shrink, slope=self.slope
+        )
+
+
+@dataclass(frozen=True)
+class GridSample(Op):
+    """`x` has its channels last, and `grid` is (batch, places, coordinates)."""
+
+    mode: str
+    padding: str
+    aligns_corners: bool
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        x, grid = arrays["x"], arrays["grid"]
+        if (grid.shape[0], grid.shape[2]) != (x.shape[0], len(x.shape) - 2):
+            raise ArgumentError(f"the grid needs a batch of {x.shape[0]} and {len(x.shape) - 2} coordinates a place")
+        if 0 in x.shape[1:-1]:
+            raise ArgumentError("there are no pixels to sample")
+        return single(x.dtype, (*grid.shape[:2], x.shape[-1]))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        x, grid = arrays["x"], arrays["grid"]
+        batch, *extents, channels = x.shape
+        kernel = recorded(filters.grid_sample, x.dtype, grid.dtype, len(extents), self.mode, self.padding)
+        x = planner.reshaped(x, (batch, math.prod(extents), channels))
+        scalars = {f"extent{axis}": extent for axis, extent in enumerate(extents)}
+        planner.run(kernel, x=x, grid=grid, out=out, corners=int(self.aligns_corners), **scalars)
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -54,6 +54,17 @@ class Topk(Op):
             largest_of_rows(planner, *rows)
 
 
+@dataclass(frozen=True)
+class TopkIndices(Topk):
+    """For a graph, whose values have one result each."""
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        return {"out": super().results(arrays)["out_indices"]}
+
+    def schedule(self, planner: Planner, arrays: Arrays, *results: Array) -> None:
+        super().schedule(planner, arrays, planner.temporary("largest", arrays["x"].dtype, results[0].shape), *results)
+
+
 @contextmanager
 def _as_rows(planner: Planner, axis: int, x: Array, *results: Array) -> Iterator[list[Array]]:
     """Matrices whose contiguous rows are the lines along `axis`. What does not lie that way is copied."""

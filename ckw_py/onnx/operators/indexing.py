@@ -1,14 +1,19 @@
 """Operators that pick or place elements."""
 
+import math
 from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, number_in, positions, where
-from ckw_py.library.indexing.kernels import PAD_MODES
+from ckw_py.library.indexing.kernels import PAD_MODES, REDUCTIONS
+from ckw_py.library.indexing.op import Gather
+from ckw_py.library.sorting.op import Sort, TopkIndices
 from ckw_py.onnx.operators.registry import operator, single
 from ckw_py.onnx.operators.shapes import unsqueeze
+
+_REDUCTIONS = ("none", *REDUCTIONS)
 
 operator("Concat")(lambda *parts, axis: calls.concat(parts, axis))
 operator("Gather")(lambda x, indices, *, axis=0: calls.gather(x, indices, axis))
@@ -17,14 +22,40 @@ operator("GatherND")(lambda x, indices, *, batch_dims=0: calls.gather_at(x, _in_
 
 
 @operator("Scatter", folds=False)
-@operator("ScatterElements", only={"reduction": ["none"]}, folds=False)
+@operator("ScatterElements", only={"reduction": _REDUCTIONS}, folds=False)
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    return calls.scatter_at(x, _along(x, indices, axis), updates)
+    return calls.scatter_at(x, _along(x, indices, axis), updates, reduction)
 
 
-@operator("ScatterND", only={"reduction": ["none"]}, folds=False)
+@operator("ScatterND", only={"reduction": _REDUCTIONS}, folds=False)
 def scatter_slices(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return calls.scatter_at(x, _in_last_axis(x, indices, 0), updates)
+    return calls.scatter_at(x, _in_last_axis(x, indices, 0), updates, reduction)
+
+
+@operator("TensorScatter", only={"mode": ("linear", "circular")}, folds=False)
+def scatter_into_cache(
+    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    if not (axis := cache.axis(axis)) or update.rank != cache.rank or update.shape[:axis] != cache.shape[:axis]:
+        raise ArgumentError(f"an update of shape {update.shape} does not fit {cache.shape} along axis {axis}")
+    *outer, places = (positions(update.shape[: axis + 1], each) for each in range(axis + 1))
+    if starts:
+        places += starts.astype(dtypes.i64).reshape(cache.shape[0], *[1] * axis)
+    return calls.scatter_at(cache, [*outer, places % cache.shape[axis] if mode == "circular" else places], update)
+
+
+@operator("TopK", settings=["k"], folds=False)
+def top_k(x: Value, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
+    k, lines = single(k), x.swap(axis, -1)
+    *outer, length = lines.shape
+    if not 0 <= k <= length:
+        raise ArgumentError(f"k is {k}, but must be from 0 to {length}")
+    last = x.rank - 1
+    indices = calls.call(TopkIndices(k, last) if largest else Sort(last, gives_indices=True), x=lines).part(-1, 0, k)
+    starts = (positions((math.prod(outer),), 0) * length).reshape(*outer, 1)
+    # These indices need no check, for which a run would have to wait.
+    values = calls.call(Gather(0), x=lines.reshape(x.size), indices=starts + indices)
+    return values.swap(axis, -1), indices.swap(axis, -1)
 
 
 def _along(x: Value, indices: Value, axis: int) -> list[Value]:

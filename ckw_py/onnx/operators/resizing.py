@@ -1,18 +1,29 @@
-"""Resize, and Upsample that came before it."""
+"""Resize, Upsample that came before it, and GridSample."""
 
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ckw_py import dtypes
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, UnsupportedError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, constant
 from ckw_py.library.arrays import inverse_order
-from ckw_py.library.resize.op import COORDINATES, ROUNDINGS, Axis, Resize, nearest_pixels, place
+from ckw_py.library.resize.kernels.filters import PADDINGS
+from ckw_py.library.resize.op import (
+    COORDINATES,
+    ROUNDINGS,
+    Axis,
+    FilterColumns,
+    GridSample,
+    Resize,
+    nearest_pixels,
+    place,
+)
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.sizes import surely_equal
 
@@ -23,8 +34,9 @@ _LONGEST_IN_F32 = 2**21
 _TIE = 1e-6
 
 
-def _blends_integers(given: dict[str, Any], dtype: dtypes.DType | None) -> str | None:
-    return "of integers with mode = 'linear'" if given.get("mode") == "linear" and dtype and dtype.kind != "f" else None
+def _blends_integers(given: dict[str, Any], dtype: dtypes.DType | None, default: str = "nearest") -> str | None:
+    mode = given.get("mode", default)
+    return f"of integers with mode = {mode!r}" if mode != "nearest" and dtype and dtype.kind != "f" else None
 
 
 @operator("Upsample", settings=["scales"], only={"mode": _MODES}, lacks=_blends_integers, folds=False)
@@ -38,10 +50,9 @@ def upsample(x: Value, scales: Any, *, mode: str = "nearest") -> Value:
     settings=["scales", "sizes"],
     unread=["roi"],
     only={
-        "antialias": (0,),
         "coordinate_transformation_mode": COORDINATES,
         "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-        "mode": _MODES,
+        "mode": (*_MODES, "cubic"),
         "nearest_mode": ROUNDINGS,
     },
     lacks=_blends_integers,
@@ -56,7 +67,7 @@ def resize(
     antialias: int = 0,
     axes: Any = None,
     coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = 0,
+    cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0,
     keep_aspect_ratio_policy: str = "stretch",
@@ -86,11 +97,16 @@ def resize(
     }
     if all(extent == x.shape[axis] for axis, extent in extents.items()):
         return x
+    _require_floats(x, mode)
     by_rounding: dict[str | None, list[tuple[int, Axis]]] = {}
     for axis, extent in extents.items():
         old, ratio, coordinates = int(x.shape[axis]), ratios[axis], coordinate_transformation_mode
         rounding = (nearest_mode or ("ceil" if ratio < 1 else "floor")) if mode == "nearest" else None
         exact = place(old, ratio if sizes else np.float32(ratio), True, coordinates, extent)
+        shrink = float(ratio) if antialias and extent and ratio < 1 else 1.0
+        if mode == "cubic" or (mode == "linear" and shrink < 1):
+            x = _filtered(x, axis, FilterColumns(exact, mode, shrink, cubic_coeff_a, bool(exclude_outside)))
+            continue
         if rounding and 0 < extent <= _LONGEST_IN_F32:
             pixels = _pixels_in_f32(old, extent, np.float32(ratio), coordinates, rounding)
             if not np.array_equal(pixels, nearest_pixels(exact, rounding, old)):
@@ -101,6 +117,20 @@ def resize(
         for start in range(0, len(moved), 2):
             x = _resized(x, dict(moved[start : start + 2]), rounding)
     return x
+
+
+def _require_floats(x: Value, mode: str) -> None:
+    """For a type that was not known when the model was read."""
+    if lacking := _blends_integers({"mode": mode}, x.dtype):
+        raise UnsupportedError(f"it is not supported {lacking}")
+
+
+def _filtered(x: Value, axis: int, op: FilterColumns) -> Value:
+    if x.rank == 4 and axis > 1:  # Feature maps keep their channels last.
+        return calls.channels_last(op, x=x.swap(axis, 3)).swap(axis, 3)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    y = calls.call(op, x=x.reshape(1, math.prod(before), x.shape[axis], math.prod(after)))
+    return y.reshape(*before, op.columns.extent, *after)
 
 
 def _pixels_in_f32(old: int, new: int, scale: np.float32, coordinates: str, rounding: str) -> NDArray[np.int64]:
@@ -130,3 +160,21 @@ def _resized(x: Value, moved: dict[int, Axis], rounding: str | None) -> Value:
     x = x.transpose(*order)
     y = calls.channels_last(Resize(rows, columns, rounding), x=x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:]))
     return y.reshape(*x.shape[:-2], *y.shape[2:]).transpose(*inverse_order(order)).reshape(*shape)
+
+
+@operator(
+    "GridSample",
+    only={"mode": ("nearest", "linear", "cubic", "bilinear", "bicubic"), "padding_mode": PADDINGS},
+    lacks=partial(_blends_integers, default="linear"),
+    ranks=(3, 4, 5),
+    folds=False,
+)
+def grid_sample(
+    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
+    _require_floats(x, mode)
+    batch, *extents, coordinates = grid.shape
+    op = GridSample(mode.removeprefix("bi"), padding_mode, bool(align_corners))
+    order = [0, *range(2, x.rank), 1]
+    y = calls.call(op, x=x.transpose(*order), grid=grid.reshape(batch, math.prod(extents), coordinates))
+    return y.reshape(batch, *extents, x.shape[1]).transpose(*inverse_order(order))
