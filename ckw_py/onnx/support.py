@@ -9,7 +9,7 @@ from onnx import helper
 from ckw_py.errors import UnsupportedError
 from ckw_py.onnx.inlining import graphs_in, has_definition, opset_of, origin_of, schema_of, subgraphs_of
 from ckw_py.onnx.operators import find_operator
-from ckw_py.onnx.operators.registry import TYPES
+from ckw_py.onnx.operators.registry import TYPES, Operator, full_name
 from ckw_py.onnx.reading import type_name
 
 # A model of another opset still runs, if none of its operators differ from those of the nearer of these.
@@ -83,24 +83,29 @@ def _faults_of_node(
     node: onnx.NodeProto, opset: int, types: dict[str, onnx.TypeProto], weights: dict[str, Any]
 ) -> Iterator[str]:
     name, operator = node.op_type, find_operator(node, opset)
-    if node.domain:
-        yield f"the operator {f'{node.domain}.{name}'!r}"
-        return
-    if not (schema := schema_of(name, opset)):
+    if operator and not operator.is_standard:
+        yield from _faults_of_use(node, operator, types, weights)
+    elif node.domain:
+        yield f"the operator {full_name(node)!r}"
+    elif not (schema := schema_of(name, opset)):
         yield f"the operator {name!r}, which opset {opset} does not have"
-        return
-    if not operator:
+    elif not operator:
         if has_definition(name, opset) and any(each and each not in types for each in node.input):
             yield f"{name} on a value of unknown type"
         elif name != "If":
             yield f"the operator {name}"
-        return
-    version = schema.since_version
-    is_old = opset < OLDEST_OPSET and version != schema_of(name, OLDEST_OPSET).since_version
-    if is_old or version > NEWEST_OPSET:
+    elif (version := schema.since_version) > NEWEST_OPSET or (
+        opset < OLDEST_OPSET and version != schema_of(name, OLDEST_OPSET).since_version
+    ):
         yield f"{name} of opset {version}"
-        return
-    attributes = attributes_of(node)
+    else:
+        yield from _faults_of_use(node, operator, types, weights)
+
+
+def _faults_of_use(
+    node: onnx.NodeProto, operator: Operator, types: dict[str, onnx.TypeProto], weights: dict[str, Any]
+) -> Iterator[str]:
+    name, attributes = node.op_type, attributes_of(node)
     for attribute, value in attributes.items():
         if attribute not in operator.parameters:
             yield f"{name} with {attribute!r}"

@@ -34,6 +34,8 @@ class Operator:
     lacks: Callable[[dict[str, Any], dtypes.DType | None], str | None] | None = None
     # Whether it can take part in shape arithmetic on the contents of inputs.
     folds: bool = True
+    # False for onnxruntime's own operators, which no opset of ONNX's defines.
+    is_standard: bool = True
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -48,9 +50,19 @@ OPERATORS: dict[str, Operator] = {}
 _EARLIER: dict[str, tuple[int, Operator]] = {}
 
 
+def full_name(node: NodeProto) -> str:
+    """As the table has it: with its domain, unless that is ONNX's own."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def find_operator(node: NodeProto, opset: int) -> Operator | None:
-    replaced_in, earlier = _EARLIER.get(node.op_type, (0, None))
-    return None if node.domain else earlier if opset < replaced_in else OPERATORS.get(node.op_type)
+    replaced_in, earlier = _EARLIER.get(name := full_name(node), (0, None))
+    return earlier if opset < replaced_in else OPERATORS.get(name)
+
+
+def without(*names: str) -> Callable[[dict[str, Any], Any], str | None]:
+    """The `lacks` of an operator for which these inputs are not supported."""
+    return lambda given, _: " and ".join(f"with {name!r}" for name in names if name in given) or None
 
 
 def single(setting: Any) -> Any:
@@ -68,3 +80,8 @@ def operator(name: str, *, before: int = 0, **limits: Any) -> Callable[[Function
         return function
 
     return register
+
+
+def microsoft(name: str, **limits: Any) -> Callable[[Function], Function]:
+    """Registers one of onnxruntime's own operators."""
+    return operator(f"com.microsoft.{name}", is_standard=False, folds=False, **limits)

@@ -51,17 +51,24 @@ def _check_lengths(x: Value, **settings: Any) -> None:
             raise ArgumentError(f"{name!r} is {list(given)}, but must have length {wanted} for shape {x.shape}")
 
 
-def _window(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> Window:
+def padding_of(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> list[Pair]:
+    """Before and after, for each axis that the window slides along."""
     _check_lengths(x, kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads)
-    pads, count = pads if auto_pad == "NOTSET" and pads else [], x.rank - 2
-    window = Window.of(
-        _two(strides, 1), list(zip(_two(pads[:count], 0), _two(pads[count:], 0), strict=True)), _two(dilations, 1)
-    )
+    count = x.rank - 2
+    if min([1, *(strides or ()), *(dilations or ())]) < 1 or min(pads or [0]) < 0:
+        raise ArgumentError("'strides' and 'dilations' must be at least 1, and 'pads' at least 0")
     if not auto_pad.startswith("SAME"):
-        return window
-    extents, size = _two(x.shape[2:], 1), _two(kernel_shape, 1)
-    reach = window.reach(size, [-(-extent // stride) for extent, stride in zip(extents, window.stride, strict=True)])
-    return _halved(window, [max(reach[n] - extents[n], 0) for n in (0, 1)], auto_pad)
+        return list(zip(pads[:count], pads[count:], strict=True)) if pads and auto_pad == "NOTSET" else [(0, 0)] * count
+    axes = zip(x.shape[2:], kernel_shape, strides or [1] * count, dilations or [1] * count, strict=True)
+    totals = [max((-(-n // stride) - 1) * stride + (size - 1) * gap + 1 - n, 0) for n, size, stride, gap in axes]
+    return [(n // 2, n - n // 2) if auto_pad == "SAME_UPPER" else (n - n // 2, n // 2) for n in totals]
+
+
+def _window(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> Window:
+    rows, columns = [(0, 0), *padding_of(x, kernel_shape, auto_pad, strides, dilations, pads)][-2:]
+    # Padding that follows from free dims is not checked against the limits, since that would need their values.
+    window = Window.of(_two(strides, 1), 0 if auto_pad.startswith("SAME") else (rows, columns), _two(dilations, 1))
+    return window._replace(before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
 @operator("Conv", **WINDOW_LIMITS)

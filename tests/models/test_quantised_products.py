@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+import ckw_py as ckw
+from tests.cases import slow
+from tests.models.building import assert_agree, launches, network, reference, refusal
+from tests.models.single_nodes import Fixed, agrees, draws, node, run
+
+f32 = np.float32
+
+
+def levels(dtype, *shape):
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+def packed(bits=4, zeros=None, inner=80, columns=24, block=32):
+    """The arguments and attributes of a MatMulNBits."""
+    normal, blocks = draws(), -(-inner // block)
+    zero = {None: None, "u1": levels("u1", columns, -(-blocks * bits // 8)), "f4": normal(columns, blocks) + 8}[zeros]
+    weights = levels("u1", columns, blocks, block * bits // 8), normal(columns, blocks), zero, None, normal(columns)
+    arguments = "MatMulNBits", normal(2, 3, inner), *(each if each is None else Fixed(each) for each in weights)
+    return arguments, {"K": inner, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, "u1"), slow(4, None), slow(4, "f4"), slow(8, "u1"), slow(2, None)])
+def test_packed_weights(bits, zeros, device):
+    arguments, attributes = packed(bits, zeros)
+    agrees(device, *arguments, **attributes)
+
+
+@pytest.mark.slow
+def test_large_packed_weights_are_prepared_on_the_device(device):
+    arguments, attributes = packed(4, "u1", 1024, 600)
+    agrees(device, *arguments, **attributes)
+
+
+@pytest.mark.parametrize("target", ["cpu", "h100"])
+def test_a_run_with_four_bit_weights_is_one_launch(target):
+    arguments, attributes = packed(4, "u1", 1024, 600)
+    steps = network(*node(*arguments, **attributes), target).plan.steps
+    assert [step.kernel.name for step in steps] == ["matmul_4bit"]
+
+
+def test_packed_weights_that_are_reordered_or_short_are_refused(device):
+    arguments, attributes = packed()
+    assert "with 'g_idx'" in refusal(node(*arguments[:5], np.zeros(80, np.int32), **attributes)[0])
+    with pytest.raises(ckw.ArgumentError, match="cannot take the shape"):
+        run(device, *arguments, **attributes | {"N": 25})
+
+
+@pytest.mark.parametrize(
+    ("types", "shapes"),
+    [
+        ("u1 i1", [(2, 5, 70), (70, 9)]),
+        slow("i1 u1", [(70,), (2, 70, 9)]),
+        slow("u1 u1", [(5, 70), (70, 9)]),
+    ],
+)
+def test_an_integer_product_is_exact(types, shapes, device):
+    a, b = (levels(dtype, *shape) for dtype, shape in zip(types.split(), shapes, strict=True))
+    a_zero, b_zero = levels(a.dtype, 1), levels(b.dtype, 9)
+    expected = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
+    np.testing.assert_array_equal(run(device, "MatMulInteger", a, Fixed(b), a_zero, Fixed(b_zero))[0], expected)
+
+
+def test_integer_products_read_eight_bits():
+    model, inputs = node("MatMulInteger", levels("i1", 256, 256), levels("i1", 256, 256))
+    product = network(model, inputs, "h100").plan.steps[-1].kernel
+    assert "m16n8k32" in (source := product.emit(ckw.Target.named("h100"))) or ".s8.s8" in source
+    assert len(launches(model, inputs)) <= 3
+
+
+def quantised(x, w, count, w_zero):
+    scales = f32(np.linspace(0.01, 0.02, count))
+    return x, Fixed(0.05, f32), Fixed(97, x.dtype), *map(Fixed, (w, scales, w_zero, f32(0.4), np.array(100, x.dtype)))
+
+
+def assert_within_a_level(model, inputs, device):
+    """A product that falls on a tie may be rounded either way."""
+    (got,), (wanted,) = ckw.onnx.run_model(model, inputs, device), reference(model, inputs)
+    assert got.dtype == wanted.dtype and len(np.unique(wanted)) > 20 and (got != wanted).mean() < 0.01
+    assert_agree([got.astype(f32)], [wanted.astype(f32)], 1.01 / abs(wanted.astype(f32)).max())
+
+
+@pytest.mark.slow
+def test_a_quantised_product(device):
+    arguments = quantised(levels("u1", 2, 9, 40), levels("u1", 40, 12), 12, levels("u1", 12))
+    assert_within_a_level(*node("QLinearMatMul", *arguments), device)
+
+
+@pytest.mark.parametrize(
+    ("group", "w_zero", "settings"),
+    [
+        (1, 128, {"pads": [1, 2, 0, 1]}),
+        slow(2, 120, {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+        slow(8, 131, {"pads": [1, 1, 1, 1], "dilations": [2, 1]}),
+    ],
+)
+def test_a_quantised_convolution_pads_with_its_zero_point(group, w_zero, settings, device):
+    arguments = quantised(levels("u1", 2, 8, 7, 6), levels("u1", 8, 8 // group, 3, 3), 8, np.full(8, w_zero, "u1"))
+    bias = Fixed(levels("i4", 8) * 20)
+    assert_within_a_level(*node("QLinearConv", *arguments, bias, group=group, **settings), device)
