@@ -188,12 +188,14 @@ def test_unknown_operators_are_listed_and_a_shape_is_blamed_on_one_cause():
     g = Graph(opset=14)
     x = g.input(g.normal(4, 4))
     g.LayerNormalization(x, g.normal(4))
-    g.SimplifiedLayerNormalization(x, g.normal(4))
+    g.SimplerNormalization(x, g.normal(4))
     g.FusedGemm(x, x, domain="com.microsoft")
     sizes = g.ArgMax(g.Softmax(g.MatMul(x, g.Sigmoid(x))), keepdims=0)
     causes = refusal(g.model(g.Reshape(x, sizes, name="needy"))).split("; ")
     assert len(causes) == 4 and "Reshape that depends on the result of ArgMax (in 'needy')" in causes[3]
-    for cause, name in zip(causes, ["LayerNormalization", "SimplifiedLayer", "com.microsoft.FusedGemm"], strict=False):
+    for cause, name in zip(
+        causes, ["LayerNormalization", "SimplerNormalization", "com.microsoft.FusedGemm"], strict=False
+    ):
         assert name in cause
 
 

@@ -144,3 +144,18 @@ def write_number(dtype: ckw.DType) -> ckw.Kernel:
     out = w.output("out", dtype, ()).sampler()
     out.store(w.grid(out), w.scalar("value", dtype))
     return w.finish()
+
+
+def append(dtype: ckw.DType) -> ckw.Kernel:
+    """For each b, the rows of `past` before starts[b], then those of `new`, and then zeros."""
+    w = ckw.BlockWriter("append")
+    block = w.block_sizes("m", "n")
+    past, new = (
+        w.input(name, dtype, ("B", "H", rows, "D")).sampler(block) for name, rows in (("past", "P"), ("new", "S"))
+    )
+    starts = w.input("starts", ckw.i64, "B").sampler()
+    out = w.output("out", dtype, ("B", "H", "L", "D")).sampler(block)
+    b, h, i, j = at = w.grid(out)
+    start = ckw.clip(starts.load(b), 0, w.dim("L"))
+    out.store(at, ckw.where(i + w.indices(out)[0] < start, past.load(at), new.load((b, h, i - start, j))))
+    return w.finish()

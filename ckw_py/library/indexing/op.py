@@ -148,6 +148,21 @@ class Scatter(Op):
             planner.run(kernel, rows=rows, order=order, updates=updates, out=out)
 
 
+@dataclass(frozen=True)
+class Append(Op):
+    """A KV cache with `new` after the first starts[b] rows of `past`. It has as many rows as `like`, which is not read."""
+
+    def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        past, new = arrays["past"], arrays["new"]
+        if past.dtype is not new.dtype or (*past.shape[:2], *past.shape[3:]) != (*new.shape[:2], *new.shape[3:]):
+            raise ArgumentError(f"a {past.dtype} cache of shape {past.shape} cannot take {new.dtype} of {new.shape}")
+        return single(new.dtype, (*new.shape[:2], arrays["like"].shape[0], new.shape[3]))
+
+    def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
+        read = {name: each for name, each in arrays.items() if name != "like"}
+        planner.run(recorded(kernels.append, out.dtype), out=out, **read)
+
+
 def _joined(x: Array, out: Array, shifts: list[int], axis: int, into_padded: bool) -> tuple[Array, Array, list[int]]:
     """With an axis that has no padding joined to the one before it, where that changes nothing."""
     extent, outer = x.shape[axis], axis - 1

@@ -1,7 +1,9 @@
 """ONNX's operators, each as a function of graph values."""
 
 from ckw_py.onnx.operators import (
+    attention,
     elementwise,
+    fused,
     indexing,
     integer_products,
     packed_weights,
@@ -16,6 +18,6 @@ from ckw_py.onnx.operators.registry import OPERATORS, Operator, find_operator
 
 __all__ = [
     "OPERATORS", "Operator",
-    "elementwise", "find_operator", "indexing", "integer_products", "packed_weights", "products", "quantising",
-    "reductions", "resizing", "shapes", "windows",
+    "attention", "elementwise", "find_operator", "fused", "indexing", "integer_products", "packed_weights",
+    "products", "quantising", "reductions", "resizing", "shapes", "windows",
 ]  # fmt: skip
