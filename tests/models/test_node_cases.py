@@ -25,8 +25,8 @@ SLOW = ["attention_4d_causal_fp16", "logsoftmax_small_log_probability_float32_ax
 REFUSED = {
     "cast_FLOAT_to_FLOAT8E4M3FN": "float8e4m3fn",
     "identity_sequence": "sequence",
-    "lstm_defaults": "LSTM",
-    "maxpool_3d_default": "5 axes",
+    "det_2d": "Det",
+    "convtranspose_3d": "5 axes",
     "resize_tf_crop_and_resize": "tf_crop_and_resize",
     "training_dropout": "training",
 }

@@ -9,6 +9,7 @@ from ckw_py.onnx.operators import (
     packed_weights,
     products,
     quantising,
+    recurrent,
     reductions,
     resizing,
     shapes,
@@ -19,5 +20,5 @@ from ckw_py.onnx.operators.registry import OPERATORS, Operator, find_operator
 __all__ = [
     "OPERATORS", "Operator",
     "attention", "elementwise", "find_operator", "fused", "indexing", "integer_products", "packed_weights",
-    "products", "quantising", "reductions", "resizing", "shapes", "windows",
+    "products", "quantising", "recurrent", "reductions", "resizing", "shapes", "windows",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Convolution and pooling over one or two axes. A signal is a feature map of one row."""
+"""Convolution and pooling over one to three axes. A signal is a feature map of one row, and a volume is a stack."""
 
 import math
 from typing import Any
@@ -8,7 +8,8 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, apply, constant, positions, where
+from ckw_py.graph.values import Value, apply, common_type, constant, positions, where
+from ckw_py.library import limits
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.op import Conv2d, ConvTranspose2d
 from ckw_py.library.convolution.window import Window, pair
@@ -18,7 +19,7 @@ from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
 
 WINDOW_LIMITS: dict[str, Any] = {
-    "ranks": (3, 4),
+    "ranks": (3, 4, 5),
     "only": {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")},
     "most_outputs": 1,
     "folds": False,
@@ -34,7 +35,8 @@ def _like(y: Value, x: Value) -> Value:
 
 
 def _two(given: Any, neutral: int) -> Pair:
-    rows, columns = [neutral] * (2 - len(given or ())) + list(given or ())
+    """The last two."""
+    *_, rows, columns = neutral, neutral, *(given or ())
     return rows, columns
 
 
@@ -87,11 +89,31 @@ def convolve(
     if group < 1 or x.shape[1] != group * w.shape[1] or w.shape[0] % group:
         raise ArgumentError(f"weights of shape {w.shape} in {group} groups do not fit an input of shape {x.shape}")
     window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
-    y = _like(calls.channels_last(Conv2d(window, group), x=_feature_map(x), w=_feature_map(w)), x)
+    if x.rank == 5:
+        padding = padding_of(x, w.shape[2:], auto_pad, strides, dilations, pads)[0]
+        y = _convolve_volume(x, w, Conv2d(window, group), padding, (strides or [1])[0], (dilations or [1])[0])
+    else:
+        y = _like(calls.channels_last(Conv2d(window, group), x=_feature_map(x), w=_feature_map(w)), x)
     return y + by_channel(bias, y) if bias else y
 
 
-@operator("ConvTranspose", **WINDOW_LIMITS)
+def _convolve_volume(x: Value, w: Value, op: Conv2d, padding: Pair, stride: int, dilation: int) -> Value:
+    """The planes that each plane of the result reads are copied side by side, as further channels of each group."""
+    common_type(x, w)
+    (batch, _, _, *plane), (outputs, channels, taps, *size) = x.shape, w.shape
+    x = calls.pad(x.transpose(0, 2, 3, 4, 1), [(0, 0), padding, *[(0, 0)] * 3], "constant", 0)
+    if not taps or (starts := x.shape[1] - (taps - 1) * dilation) < 1:
+        raise ArgumentError(f"a window of {taps} planes, {dilation} apart, does not fit a depth of {x.shape[1]}")
+    limits.check_parts(taps)
+    grouped = x.reshape(*x.shape[:4], op.groups, channels)
+    stacked = calls.concat([grouped.part(1, n * dilation, n * dilation + starts, stride) for n in range(taps)], 5)
+    depth = stacked.shape[1]
+    x = stacked.reshape(batch * depth, *plane, op.groups * taps * channels)
+    y = calls.call(op, x=x, w=w.transpose(0, 3, 4, 2, 1).reshape(outputs, *size, taps * channels))
+    return y.reshape(batch, depth, *y.shape[1:]).transpose(0, 4, 1, 2, 3)
+
+
+@operator("ConvTranspose", **WINDOW_LIMITS | {"ranks": (3, 4)})
 def convolve_transposed(
     x: Value,
     w: Value,
@@ -122,6 +144,8 @@ def convolve_transposed(
 
 def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
     """Also gives, along each axis, the share of the last window that `ceil_mode` leaves within the padded input."""
+    if x.rank == 5:
+        return _pool_volume(kind, x, kernel_shape, ceil_mode, *settings)
     size = pair("kernel_shape", _two(kernel_shape, 1))
     window, picture = _window(x, kernel_shape, *settings), _feature_map(x)
     after, shares = [], []
@@ -135,6 +159,21 @@ def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any
         shares.append(1 if taps_within >= size[n] else taps_within / size[n])
     y = _like(calls.channels_last(Pool2d(kind, size, window._replace(after=(after[0], after[1]))), x=picture), x)
     return y, shares[2 - x.rank :]
+
+
+def _pool_volume(kind: Any, x: Value, size: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
+    """Each plane, and then along the depth."""
+    auto_pad, strides, dilations, pads = settings
+    _check_lengths(x, kernel_shape=size, strides=strides, dilations=dilations, pads=pads)
+    (batch, channels, depth, *plane), pads = x.shape, pads or [0] * 6
+    strides, dilations = strides or [1] * 3, dilations or [1] * 3
+    planes = x.swap(1, 2).reshape(batch * depth, channels, *plane)
+    y, shares = _pool(kind, planes, size[1:], ceil_mode, auto_pad, strides[1:], dilations[1:], pads[1:3] + pads[4:])
+    plane = list(y.shape[2:])
+    lines = y.reshape(batch, depth, channels, math.prod(plane)).swap(1, 2)
+    settings = auto_pad, [strides[0], 1], [dilations[0], 1], [pads[0], 0, pads[3], 0]
+    y, (share, _) = _pool(kind, lines, [size[0], 1], ceil_mode, *settings)
+    return y.reshape(*y.shape[:3], *plane), [share, *shares]
 
 
 @operator("MaxPool", **WINDOW_LIMITS)
