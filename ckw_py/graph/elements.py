@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from ckw_py import random
 from ckw_py.blocks.functions import number
 from ckw_py.graph.values import Map, Value, number_in
 from ckw_py.library import fusion
@@ -24,6 +25,8 @@ STEPS: dict[str, Callable[..., Tile]] = {
     "gelu": lambda step, x: _as_written(x, activations.gelu(x)),
     "tanh_gelu": lambda step, x: _as_written(x, activations.tanh_gelu(x)),
     "sigmoid": lambda step, x: activations.sigmoid(x),
+    "uniform": lambda step, seed, counter: random.uniform(seed, counter),
+    "normal": lambda step, seed, counter: random.normal(seed, counter),
 }
 
 

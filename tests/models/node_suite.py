@@ -44,23 +44,26 @@ def with_free_dims(model):
     return freed
 
 
-def check(name, device=None):
+def check(name, device=None, compares=True):
     """With the suite's own comparison and tolerances."""
     case = cases()[name]
     model = backend.prepare(with_free_dims(case.model) if os.environ.get("CKW_FREE_DIMS") else case.model, device)
     for inputs, expected in case.data_sets:
         outputs = model.run([*map(as_array, inputs)])
-        Runner.assert_similar_outputs([*map(as_array, expected)], outputs, rtol=case.rtol, atol=case.atol)
+        if compares:
+            Runner.assert_similar_outputs([*map(as_array, expected)], outputs, rtol=case.rtol, atol=case.atol)
 
 
 def outcome(name):
+    # Their expected results are one draw of NumPy's generator.
+    is_random = subject(name) == "Bernoulli"
     try:
-        check(name)
+        check(name, compares=not is_random)
     except ckw.CkwError as error:
         return name, "refused", str(error)
     except Exception as error:
         return name, "wrong", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-    return name, "passed", ""
+    return name, "random" if is_random else "passed", ""
 
 
 def subject(name):
@@ -81,14 +84,18 @@ def main():
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
         for name, verdict, reason in pool.imap(outcome, names, chunksize=8):
             totals[verdict] += 1
-            by_subject[subject(name)][verdict] += 1
+            if verdict != "random":
+                by_subject[subject(name)][verdict] += 1
             if verdict == "wrong" or (verdict == "refused" and options.refusals):
                 print(f"{verdict}: {name}: {reason}", file=sys.stderr, flush=True)
         pool.close()
         pool.join()  # Lets each process save what it built.
 
     print(f"| ONNX {onnx.__version__} | Cases |\n|---|---|")
-    print(*(f"| {verdict.title()} | {totals[verdict]:,} |" for verdict in ("passed", "refused", "wrong")), sep="\n")
+    print(
+        *(f"| {verdict.title()} | {totals[verdict]:,} |" for verdict in ("passed", "random", "refused", "wrong")),
+        sep="\n",
+    )
     rows = sorted((name, counts["passed"], counts.total()) for name, counts in by_subject.items())
     print("\n| Cases that pass | Operators |\n|---|---|")
     print("| All |", ", ".join(name for name, passed, total in rows if passed == total), "|")

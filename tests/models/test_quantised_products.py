@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-from tests.cases import slow
-from tests.models.building import assert_agree, launches, network, reference, refusal
+from ckw_py.ops import tuned
+from tests.cases import slow, slow_but
+from tests.models.building import Graph, assert_agree, check, launches, network, reference, refusal
 from tests.models.single_nodes import Fixed, agrees, draws, node, run
 
 f32 = np.float32
@@ -100,3 +101,41 @@ def test_a_quantised_convolution_pads_with_its_zero_point(group, w_zero, setting
     arguments = quantised(levels("u1", 2, 8, 7, 6), levels("u1", 8, 8 // group, 3, 3), 8, np.full(8, w_zero, "u1"))
     bias = Fixed(levels("i4", 8) * 20)
     assert_within_a_level(*node("QLinearConv", *arguments, bias, group=group, **settings), device)
+
+
+def paired(kind, shape, weights, axis, **attributes):
+    """A product of a quantise-dequantise pair and dequantised weights, whose scale varies along `axis`."""
+    g = Graph(21)
+    x = g.input(g.normal(*shape), dims=[None] * len(shape))
+    x = g.DequantizeLinear(g.QuantizeLinear(x, 0.03, np.uint8(110)), 0.03, np.uint8(110))
+    count = weights[axis]
+    w = g.DequantizeLinear(levels("i1", *weights), abs(g.normal(count)), levels("i1", count) // 16, axis=axis)
+    bias = [] if kind == "MatMul" else [g.normal(weights[0])]
+    return g.model(getattr(g, kind)(x, w, *bias, **attributes)), g.inputs
+
+
+PAIRS = {
+    "MatMul": lambda: paired("MatMul", (2, 5, 40), (40, 12), 1),
+    "Gemm": lambda: paired("Gemm", (5, 300), (260, 300), 0, transB=1),
+    "Conv": lambda: paired("Conv", (1, 8, 9, 6), (4, 8, 3, 3), 0, pads=[1, 1, 1, 1]),
+    "scales along the sum": lambda: paired("MatMul", (5, 12), (12, 12), 0),
+    "a sum too long for i32": lambda: paired("MatMul", (2, 40_000), (40_000, 2), 1),
+}
+
+
+@pytest.mark.parametrize("case", slow_but(PAIRS, "MatMul"))
+def test_a_product_of_dequantised_factors(case, device):
+    check(*PAIRS[case](), device)
+
+
+@pytest.mark.parametrize("case", PAIRS)
+def test_a_pair_takes_the_integer_kernels_where_that_is_exact(case, monkeypatch):
+    types, planning = set(), tuned.plan
+
+    def plan(target, op, arrays):
+        types.update([next(iter(arrays.values())).dtype] if op.name in ("matmul", "conv2d") else [])
+        return planning(target, op, arrays)
+
+    monkeypatch.setattr(tuned, "plan", plan)
+    network(*PAIRS[case](), "h100")
+    assert types == {ckw.i8 if case in ("MatMul", "Gemm", "Conv") else ckw.f32}

@@ -43,3 +43,9 @@ def test_pooling(kind, settings, device):
 def test_a_window_must_fit_the_depth(device):
     with pytest.raises(ckw.ArgumentError, match="does not fit a depth of 2"):
         run(device, "Conv", draws()(1, 1, 2, 4, 4), draws()(1, 1, 3, 1, 1))
+
+
+def test_a_mean_on_which_the_references_disagree_is_refused(device):
+    settings = {"kernel_shape": [3, 1, 1], "strides": [3, 1, 1], "dilations": [2, 1, 1], "ceil_mode": 1}
+    with pytest.raises(ckw.UnsupportedError, match="disagree"):
+        run(device, "AveragePool", draws()(1, 1, 7, 1, 1), count_include_pad=1, **settings)

@@ -150,7 +150,7 @@ class Scatter(Op):
 
 @dataclass(frozen=True)
 class Append(Op):
-    """A KV cache with `new` after the first starts[b] rows of `past`. It has as many rows as `like`, which is not read."""
+    """A KV cache with `new` after the first starts[b] rows of `past`. The unread `like` gives its length."""
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
         past, new = arrays["past"], arrays["new"]

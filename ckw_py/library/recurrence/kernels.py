@@ -45,7 +45,7 @@ def recur(dtype: ckw.DType, cell: Cell) -> ckw.Kernel:
     bound = w.scalar("bound", dtype)
     b, _ = w.grid(active.sampler((1, steps)))
 
-    def product(t: ckw.Tile, gate: int, j: ckw.Tile, state: tuple[ckw.Tile, ...] = ()) -> ckw.Tile:
+    def product(t: ckw.Tile, gate: int, j: ckw.Tile, state: tuple[ckw.Tile | int, ...] = ()) -> ckw.Tile:
         whole = states.tensor.sampler((1, width)).load(state or (t, b, 0, 0))
         return (weights.load((gate, j, 0)) * whole).sum(axis=1) + bias.load((gate, j))
 
@@ -69,7 +69,10 @@ def recur(dtype: ckw.DType, cell: Cell) -> ckw.Kernel:
         share = reset(t, j) * product(t, 2, j) if cell.resets_product else product(t, 2, j, (t + 1, b, 1, 0))
         return [(1 - kept) * opened(t, 2, j, 1, share) + kept * states.load((t, b, 0, j))]
 
-    advance = {"lstm": lstm, "gru": gru, "rnn": lambda t, j: [opened(t, 0, j, 0, product(t, 0, j))]}[cell.kind]
+    def rnn(t: ckw.Tile, j: ckw.Tile) -> list[ckw.Tile]:
+        return [opened(t, 0, j, 0, product(t, 0, j))]
+
+    advance = {"lstm": lstm, "gru": gru, "rnn": rnn}[cell.kind]
     for t in w.range(steps):
         if cell.kind == "gru" and not cell.resets_product:
             for j in w.range(0, width, n):

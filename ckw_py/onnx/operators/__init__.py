@@ -8,7 +8,9 @@ from ckw_py.onnx.operators import (
     integer_products,
     packed_weights,
     products,
+    quantised_pairs,
     quantising,
+    random_numbers,
     recurrent,
     reductions,
     resizing,
@@ -20,5 +22,6 @@ from ckw_py.onnx.operators.registry import OPERATORS, Operator, find_operator
 __all__ = [
     "OPERATORS", "Operator",
     "attention", "elementwise", "find_operator", "fused", "indexing", "integer_products", "packed_weights",
-    "products", "quantising", "recurrent", "reductions", "resizing", "shapes", "windows",
+    "products", "quantised_pairs", "quantising", "random_numbers", "recurrent", "reductions",
+    "resizing", "shapes", "windows",
 ]  # fmt: skip

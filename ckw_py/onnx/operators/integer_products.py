@@ -93,7 +93,8 @@ def _padded(x: Value, padding: Sequence[tuple[int, int]], fill: Value) -> Value:
 def _requantised(total: Value, scales: Sequence[Value], zero: Value) -> Value:
     """The `scales` are those of the two factors and of the result."""
     first, second, result = (_single(each).astype(dtypes.f32) for each in scales)
-    return quantise(total.astype(dtypes.f32) * (first * second / result), constant(1, dtypes.f32), zero.reshape())
+    (factor := first * second / result).broadcast_to(total.shape)  # Refuses scales that would widen the result.
+    return quantise(total.astype(dtypes.f32) * factor, constant(1, dtypes.f32), zero.reshape())
 
 
 @operator("QLinearMatMul", folds=False)

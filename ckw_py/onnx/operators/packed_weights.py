@@ -12,7 +12,7 @@ from ckw_py.onnx.operators.registry import microsoft, without
 def _unpacked(packed: Value, bits: int) -> Value:
     """Along the last axis. The first of a byte's integers has its lowest bits."""
     shifts = constant(range(0, 8, bits), dtypes.u8)
-    integers = apply("right_shift", packed.reshape(*packed.shape, 1), shifts) & (2**bits - 1)
+    integers: Value = apply("right_shift", packed.reshape(*packed.shape, 1), shifts) & (2**bits - 1)
     return integers.reshape(*packed.shape[:-1], packed.shape[-1] * shifts.size)
 
 

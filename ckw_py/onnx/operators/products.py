@@ -8,19 +8,21 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, common_shape, constant, positions, widest_float
+from ckw_py.onnx.operators.quantised_pairs import matmul_of_levels
 from ckw_py.onnx.operators.registry import operator
 
 
 @operator("MatMul", folds=False)
 def matmul(a: Value, b: Value) -> Value:
-    return calls.matmul(a, b).astype(a.dtype)
+    return matmul_of_levels(a, b) or calls.matmul(a, b).astype(a.dtype)
 
 
 @operator("Gemm", folds=False)
 def gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Value:
-    product = matmul(a.swap() if transA and a.rank > 1 else a, b.swap() if transB else b)
+    product = matmul_of_levels(a, b, bool(transA), bool(transB))
+    product = product or matmul(a.swap() if transA and a.rank > 1 else a, b.swap() if transB else b)
     are_whole = float(alpha).is_integer() and float(beta).is_integer()
     dtype = a.dtype if a.dtype.kind == "f" or are_whole else widest_float()
     result = product.astype(dtype) if alpha == 1 else product.astype(dtype) * alpha

@@ -1,12 +1,25 @@
 """Quantised integers. These are plain steps, so that they fuse with their neighbours."""
 
-from typing import cast
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ckw_py import dtypes
 from ckw_py.graph.values import Map, Value
 from ckw_py.library.quantisation.op import from_levels
 from ckw_py.onnx.operators.registry import TYPES, operator
 from ckw_py.onnx.operators.shapes import tile, unsqueeze
+
+
+class Quantised(NamedTuple):
+    """The scale and the zero point broadcast to the levels."""
+
+    levels: Value
+    scale: Value
+    zero: Value | None = None
+
+
+# What each dequantised value came from. Its steps do not tell, since those of a small weight are folded away.
+SOURCES = WeakKeyDictionary[Value, Quantised]()
 
 
 def spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -45,4 +58,6 @@ def dequantise(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
     factors = [spread(each, x, axis, block_size) for each in (scale, zero) if each]
-    return cast(Value, from_levels(x, *factors, dtype=TYPES.get(output_dtype, scale.dtype)))
+    real: Value = from_levels(x, *factors, dtype=TYPES.get(output_dtype, scale.dtype))
+    SOURCES[real] = Quantised(x, *factors)
+    return real

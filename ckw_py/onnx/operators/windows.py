@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ckw_py import dtypes
-from ckw_py.errors import ArgumentError
+from ckw_py.errors import ArgumentError, UnsupportedError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, common_type, constant, positions, where
 from ckw_py.library import limits
@@ -24,6 +24,7 @@ WINDOW_LIMITS: dict[str, Any] = {
     "most_outputs": 1,
     "folds": False,
 }
+_UP_TO_TWO_AXES: dict[str, Any] = {"ranks": (3, 4)}
 
 
 def _feature_map(x: Value) -> Value:
@@ -36,7 +37,7 @@ def _like(y: Value, x: Value) -> Value:
 
 def _two(given: Any, neutral: int) -> Pair:
     """The last two."""
-    *_, rows, columns = neutral, neutral, *(given or ())
+    rows, columns = ([neutral] * 2 + list(given or ()))[-2:]
     return rows, columns
 
 
@@ -73,7 +74,6 @@ def _window(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations:
     return window._replace(before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
-@operator("Conv", **WINDOW_LIMITS)
 def convolve(
     x: Value,
     w: Value,
@@ -86,6 +86,7 @@ def convolve(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
+    """Of floats, or of i8 into i32. `quantised_pairs` chooses between those for a Conv."""
     if group < 1 or x.shape[1] != group * w.shape[1] or w.shape[0] % group:
         raise ArgumentError(f"weights of shape {w.shape} in {group} groups do not fit an input of shape {x.shape}")
     window = _window(x, w.shape[2:], auto_pad, strides, dilations, pads)
@@ -113,7 +114,7 @@ def _convolve_volume(x: Value, w: Value, op: Conv2d, padding: Pair, stride: int,
     return y.reshape(batch, depth, *y.shape[1:]).transpose(0, 4, 1, 2, 3)
 
 
-@operator("ConvTranspose", **WINDOW_LIMITS | {"ranks": (3, 4)})
+@operator("ConvTranspose", **WINDOW_LIMITS | _UP_TO_TWO_AXES)
 def convolve_transposed(
     x: Value,
     w: Value,
@@ -205,6 +206,8 @@ def average_pool(
 ) -> Value:
     kind = "padded_mean" if count_include_pad else "mean"
     y, shares = _pool(kind, x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
+    if count_include_pad and x.rank == 5 and max(dilations or [1]) > 1 and min(shares) < 1:
+        raise UnsupportedError("ONNX and onnxruntime disagree on a dilated last window that passes the padding")
     for axis, share in enumerate(shares, 2):
         if count_include_pad and share < 1:
             y /= where(positions(y.shape, axis) < y.shape[axis] - 1, constant(1, y.dtype), share)
