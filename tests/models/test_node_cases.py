@@ -19,9 +19,14 @@ PASSED = """
     reduce_max_empty_set reduce_sum_negative_axes_keepdims_example reshape_zero_and_negative_dim
     resize_downsample_scales_linear_align_corners resize_upsample_sizes_nearest_not_larger scatternd shape_start_1_end_2
     slice_neg_steps softmax_axis_0 split_1d_uneven_split_opset18 squeeze_negative_axes tile transpose_all_permutations_3
-    triu_neg unsqueeze_unsorted_axes
+    scatter_elements_mean_integer triu_neg unsqueeze_unsorted_axes
 """
-SLOW = ["attention_4d_causal_fp16", "logsoftmax_small_log_probability_float32_axis_1_expanded"]
+SLOW = [
+    "attention_4d_causal_fp16",
+    "gru_batchwise",
+    "gridsample_volumetric_bilinear_align_corners_0",
+    "logsoftmax_small_log_probability_float32_axis_1_expanded",
+]
 REFUSED = {
     "cast_FLOAT_to_FLOAT8E4M3FN": "float8e4m3fn",
     "identity_sequence": "sequence",

@@ -11,6 +11,7 @@ from ckw_py.graph.values import MOST_FOLDED
 from tests.models.building import (
     Graph,
     assert_agree,
+    branch,
     check,
     element_of,
     folded,
@@ -206,18 +207,18 @@ def test_a_constant_may_not_take_the_name_of_a_weight():
 
 
 def test_prepare_names_the_models_own_operators_and_all_that_a_run_would_refuse():
-    g = Graph(opset=29)
+    g = Graph(opset=23)
     x, picture = g.input(g.normal(1, 1, 2, 4)), g.input(np.ones((1, 1, 2, 2), np.uint8))
-    tokens = g.HardSwish(g.input(g.normal(1, 2, 4)))
-    settings = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}
-    g.LinearAttention(tokens, tokens, tokens, outputs=["mixed", "state"], name="mixer", **settings)
+    body = branch(("Neg", ["item"], "negated"))
+    body.input.append(helper.make_tensor_value_info("item", 1, None))
+    g.SequenceMap(g.SplitToSequence(g.HardSwish(x)), name="each", body=body)
     g.Attention(*[g.Mystery(x, domain="com.example")] * 3)
     g.Resize(picture, "", f32([1, 1, 2, 2]), mode="linear")
     g.ConvInteger(picture, picture, auto_pad="SAME")
     model = g.model(g.Dropout(x, "", np.array(True)))
     model.opset_import.add(domain="com.example", version=1)
     message = refusal(model)
-    causes = ["LinearAttention, whose definition needs the operator Scan (in 'mixer')", "com.example.Mystery"]
+    causes = ["SequenceMap, whose definition needs the operator SequenceAt (in 'each')", "com.example.Mystery"]
     causes += ["Resize of integers", "ConvInteger with auto_pad = 'SAME'", "Dropout in training mode"]
     causes += ["Attention on a value of unknown type"]
     assert [each for each in causes if each not in message] == [] and "HardSwish" not in message

@@ -52,7 +52,7 @@ def test_packed_weights_that_are_reordered_or_short_are_refused(device):
 @pytest.mark.parametrize(
     ("types", "shapes"),
     [
-        ("u1 i1", [(2, 5, 70), (70, 9)]),
+        slow("u1 i1", [(2, 5, 70), (70, 9)]),
         slow("i1 u1", [(70,), (2, 70, 9)]),
         slow("u1 u1", [(5, 70), (70, 9)]),
     ],

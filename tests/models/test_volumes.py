@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-from tests.cases import slow, slow_but
+from tests.cases import slow
 from tests.models.single_nodes import Fixed, agrees, draws, run
 
 UNEVEN = {"strides": [2, 1, 2], "dilations": [2, 1, 1], "pads": [1, 0, 1, 2, 1, 0]}
@@ -12,7 +12,8 @@ SAME = {"auto_pad": "SAME_LOWER", "strides": [2, 2, 2]}
 CONVOLUTIONS = [UNEVEN | {"group": 2}, SAME, {"group": 4}]
 
 
-@pytest.mark.parametrize("settings", slow_but(CONVOLUTIONS, CONVOLUTIONS[0]), ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", CONVOLUTIONS, ids=str)
 def test_convolution(settings, device):
     normal = draws()
     w = normal(8, 4 // settings.get("group", 1), 3, 2, 3)
