@@ -36,6 +36,7 @@ def declarations(header):
 
 
 def key_paths(value, path=""):
+    path = path.replace(".args.args", ".args")  # A formula may be of any depth.
     if isinstance(value, dict):
         return {path}.union(*(key_paths(each, f"{path}.{key}") for key, each in value.items()))
     return {path}.union(*(key_paths(each, path) for each in value)) if isinstance(value, list) else {path}
