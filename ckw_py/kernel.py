@@ -133,7 +133,9 @@ class Kernel:
         return [KernelPlan(Launches((self._on(target),)))]
 
     def _on(self, target: Target) -> "Kernel":
-        return self._along_rows if target.kind == "cpu" else self._down_columns
+        if target.kind == "cpu":
+            return self._along_rows
+        return self if target._has_few_registers else self._down_columns  # A run's loop can make a Mali spill.
 
     @cached_property
     def _along_rows(self) -> "Kernel":
