@@ -41,7 +41,7 @@ class GuardedArray:
             bits(self._sent)[...] |= bits(np.array(np.nan, contents.dtype))
         bits(self._inside(self._sent))[...] = bits(contents)
         self._buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self._sent.nbytes)
-        cl.enqueue_copy(queue, self._buffer, self._sent)
+        cl.enqueue_copy(queue, self._buffer, self._sent).wait()
         self.array = pyopencl.array.Array(
             queue, self._shape, contents.dtype, data=self._buffer, offset=self._first * itemsize, strides=self._strides
         )

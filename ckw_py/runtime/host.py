@@ -69,7 +69,8 @@ class Transfer(NamedTuple):
             if self.repacked:
                 original, array = array, empty(self.name, self.layout)
                 array[...] = original
-            cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes))
+            # A blocking write may return before it is done, and the queue may be out of order.
+            cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes)).wait()
 
     def receive(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any], after: cl.Event) -> cl.Event:
         buffer = slots[self.slot]

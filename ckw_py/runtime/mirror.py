@@ -46,7 +46,8 @@ def overwrite(queue: cl.CommandQueue, array: Any, values: NDArray[Any]) -> None:
         memory = np.zeros(span, np.uint8)
         np.ndarray(array.shape, array.dtype, memory, before, array.strides)[...] = values
         flush_others(array.events, queue)
-        cl.enqueue_copy(queue, array.base_data, memory, dst_offset=array.offset - before, wait_for=array.events)
+        # A blocking write may return before it is done, and another queue may read the array next.
+        cl.enqueue_copy(queue, array.base_data, memory, dst_offset=array.offset - before, wait_for=array.events).wait()
 
 
 def _reach(array: Any) -> tuple[int, int]:

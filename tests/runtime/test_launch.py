@@ -19,7 +19,9 @@ from . import kernels
 
 
 def filled(queue, value, shape=(2, 8)):
-    return cla.to_device(queue, np.full(shape, value, np.float32))
+    array = cla.to_device(queue, np.full(shape, value, np.float32))
+    array.finish()  # A blocking write may return before it is done.
+    return array
 
 
 @contextmanager
