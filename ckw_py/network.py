@@ -1,7 +1,7 @@
 """A whole model for one size class of inputs, as plain data that the runtime runs and the exporter writes."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -9,6 +9,15 @@ from ckw_py.plan import Plan
 from ckw_py.sizes import SizeClass
 
 FAULTS = "faults"
+
+
+class Cache(NamedTuple):
+    """An output that lies in the memory of the `input` that it starts with. A run writes only what it adds."""
+
+    input: str
+    # The shape of that input's operand. Both tensors lie at its start.
+    room: tuple[int, ...]
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +38,5 @@ class Network:
     # A run sets each i32 of FAULTS. One that is not 0 means that the outputs are void, for the reason given here.
     checks: tuple[str, ...] = ()
     size_class: SizeClass = field(default_factory=lambda: SizeClass({}, {}))
+    # By the model's name for the output, which is not among `output_names`.
+    caches: dict[str, Cache] = field(default_factory=dict)

@@ -27,7 +27,7 @@ RETURNED = {
         "ckw_py.runtime.launch:BoundLaunch",
         "ckw_py.runtime.timing:Timing",
     ],
-    "ckw_py.onnx": ["ckw_py.runtime.network:KernelTime"],
+    "ckw_py.onnx": ["ckw_py.runtime.network:KernelTime", "ckw_py.onnx.session:Session"],
     "ckw_py.tuning": ["ckw_py.tuning.searching:Report", "ckw_py.tuning.searching:Trial"],
 }
 # Members that only the package's own layers may use. With "__init__", users do not call the class.
@@ -46,6 +46,7 @@ INTERNAL = {
     "Layout": "__init__ column_digits row_digits",
     "PreparedModel": "__init__",
     "Report": "__init__",
+    "Session": "__init__",
     "StagedTile": "__init__ __getitem__ __matmul__ __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__",
     "Target": "exact_division fast_fma group_private_bytes max_parameter_bytes tma vector_swizzles",
     "Tensor": "__init__ __getitem__ __setitem__",
@@ -176,6 +177,8 @@ def broken(recorded, current):
     """The recorded lines that no longer hold. A call may gain defaults, and optional parameters after its others."""
 
     def extends(old, new):
+        if old.endswith(", **kwargs)") and new.endswith(", **kwargs)"):
+            return extends(old.replace(", **kwargs)", ")"), new.replace(", **kwargs)", ")"))
         if ", *, " in old and ", *, " in new:
             (head, keywords), (new_head, new_keywords) = old.split(", *, ", 1), new.split(", *, ", 1)
             return extends(f"{head})", f"{new_head})") and extends(f"(*, {keywords}", f"(*, {new_keywords}")

@@ -1,7 +1,7 @@
 """From a graph to a network: where each value lies in memory, and the steps that put it there."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, TypeAlias
@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.graph import elements
-from ckw_py.graph.passes import grouping, hoisting, sinking
-from ckw_py.graph.values import Call, Constant, Input, Shape, Value, View, has_sizes
+from ckw_py.graph.passes import appending, grouping, hoisting, sinking
+from ckw_py.graph.values import Call, Constant, Input, LaterResult, Shape, Value, View, has_sizes
 from ckw_py.library.arrays import Array, Arrays, in_memory_order, inverse_order
 from ckw_py.library.fusion import Fusion
 from ckw_py.library.indexing.kernels import find_out_of_range, write_number
+from ckw_py.library.indexing.op import Concat
 from ckw_py.library.op import Op
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.network import FAULTS, Network
-from ckw_py.plan import Operand, Plan
-from ckw_py.sizes import any_free, capacity
+from ckw_py.network import FAULTS, Cache, Network
+from ckw_py.plan import Operand, Plan, Temporary
+from ckw_py.sizes import any_free, capacity, surely_equal
 from ckw_py.targets.target import Target
 
 # A broadcast takes no memory, so nothing else bounds the work of reading one.
@@ -34,13 +35,24 @@ _MOST_AXES = 64
 Planning: TypeAlias = Callable[[Op, Arrays], Plan]
 
 
-def build(target: Target, planning: Planning, inputs: Sequence[Input], outputs: Sequence[tuple[str, Value]]) -> Network:
+def build(
+    target: Target,
+    planning: Planning,
+    inputs: Sequence[Input],
+    outputs: Sequence[tuple[str, Value]],
+    carry: Mapping[str, str],
+) -> Network:
+    """`carry` gives the input that an output will feed in the next run, so that the two may share memory."""
     for each in grouping.in_order(value for _, value in outputs):
         if each.size > _LARGEST:
             raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {each.shape}")
     if any(value.rank > _MOST_AXES for _, value in outputs):
         raise LimitError(f"a model's output may have at most {_MOST_AXES} axes")
-    builder = _Builder(target, planning, inputs, sinking.sink_views([value for _, value in outputs]))
+    outputs = list(zip((name for name, _ in outputs), sinking.sink_views([x for _, x in outputs]), strict=True))
+    caches = appending.find_caches(outputs, carry)
+    grown = [(caches[name], value) for name, value in outputs if name in caches]
+    outputs = [(name, value) for name, value in outputs if name not in caches]
+    builder = _Builder(target, planning, inputs, [value for _, value in outputs], grown)
     checks, planner = builder.checks, builder.planner
     operands = [*builder.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
     whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
@@ -48,24 +60,39 @@ def build(target: Target, planning: Planning, inputs: Sequence[Input], outputs: 
     used = {operand.name for each in (*setup, plan) for operand in each.operands}
     weights = {name: data for name, data in builder.weights.items() if name in used}
     names = tuple(each.name for each in inputs), tuple(name for name, _ in outputs)
-    return Network(*names, weights, setup, plan, tuple(checks))
+    return Network(*names, weights, setup, plan, tuple(checks), caches=caches)
 
 
 class _Builder:
-    def __init__(self, target: Target, planning: Planning, inputs: Sequence[Input], outputs: Sequence[Value]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        planning: Planning,
+        inputs: Sequence[Input],
+        outputs: Sequence[Value],
+        grown: Sequence[tuple[Cache, Value]],
+    ) -> None:
         self.planner, self._planning = Planner(target), planning
         self.operands: list[Operand] = []
         self.weights: dict[str, NDArray[Any]] = {}
         self.checks: list[str] = []
-        self._arrays: dict[Value, Array] = {each: self._declare("input", n, each) for n, each in enumerate(inputs)}
+        rooms = {cache.input: cache.room for cache, _ in grown}
+        self._arrays: dict[Value, Array] = {
+            each: self._declare("input", n, each, rooms.get(each.name)) for n, each in enumerate(inputs)
+        }
+        # For each concatenation onto a cache, the parts that it adds and where they go.
+        self._appended = {value: self._tails(value) for _, value in grown if isinstance(value, Call)}
+        self._in_caches = {part: tail for tails in self._appended.values() for part, tail in tails}
         results = [self._declare("output", n, each) for n, each in enumerate(outputs)]
         self._results = dict(zip(outputs, results, strict=True))
-        values = grouping.in_order(outputs)
-        self._users = grouping.find_users(values, outputs)
+        values = grouping.in_order(wanted := [*outputs, *self._appended])
+        self._users = grouping.find_users(values, wanted)
         groups = grouping.find_groups(values, self._users)
         for value in values:
             if value in groups and value is groups[value].steps[-1]:
                 self._add_group(groups[value])
+            elif value in self._appended:
+                self._append(value)
             elif value not in groups and isinstance(value, Call):
                 self._add_call(value, value, None, [])
         for value, result in zip(outputs, results, strict=True):
@@ -73,9 +100,23 @@ class _Builder:
             if array.name != result.name:
                 self.planner.map(result, array)
 
-    def _declare(self, access: Any, number: int, value: Value) -> Array:
-        self.operands.append(Operand(f"{access}{number}", value.dtype, value.shape, access))
-        return Array.fresh(f"{access}{number}", value.dtype, value.shape)
+    def _declare(self, access: Any, number: int, value: Value, room: Shape | None = None) -> Array:
+        name, shape = f"{access}{number}", value.shape if room is None else room
+        self.operands.append(Operand(name, value.dtype, shape, access if room is None else "inout"))
+        return Array.fresh(name, value.dtype, shape)._replace(shape=value.shape)
+
+    def _tails(self, joined: Call) -> list[tuple[Value, Array]]:
+        assert isinstance(joined.op, Concat)
+        (first, *parts), axis = joined.inputs, joined.op.axis
+        whole, start = self._arrays[first]._replace(shape=joined.shape), first.shape[axis]
+        self._arrays[joined] = whole
+        return [(part, whole.part(axis, start, start := start + part.shape[axis])) for part in parts]
+
+    def _append(self, joined: Any) -> None:
+        for part, tail in self._appended[joined]:
+            array = self._array(part)
+            if array.name != tail.name or not surely_equal(array.offset, tail.offset):
+                self.planner.map(tail, array)
 
     def _array(self, value: Value) -> Array:
         views = []
@@ -124,7 +165,8 @@ class _Builder:
             len(users := self._users[last]) == 1 and isinstance(user := next(iter(users)), View) and user.is_reversible
         ):
             views.append(last := user)
-        wanted = self._results.get(last)
+        # Only an elementwise kernel writes straight into a cache: others may need the exact offset, or a plain order.
+        wanted = self._results.get(last) or (self._in_caches.get(last) if is_free else None)
         if not wanted and any(view.kind == "reshape" for view in views):
             wanted = Array.fresh("", value.dtype, last.shape)
         for view in reversed(views):
@@ -155,10 +197,18 @@ class _Builder:
         out = self._arrays[value] = self._place(value, order, is_free=False)
         if call.indexed_extent is not None and call.inputs[1].size:
             self._check_indices(arrays[1], call.indexed_extent)
-        if call.size:
+        later = self._later_results(call)
+        if call.size or later:
             extras = {f"operands[{n}]": self._array(each).without_repeats() for n, each in enumerate(operands)}
             op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
-            self._add_plan(self._planning(op, dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out}))
+            given = dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out} | later
+            self._add_plan(self._planning(op, given), given)
+
+    def _later_results(self, call: Call) -> Arrays:
+        """Those that are used. The operator's plan declares the others, and they become temporaries."""
+        used = sorted((x for x in self._users[call] if isinstance(x, LaterResult)), key=lambda x: x.name)
+        self._arrays |= {each: self._place(each, range(each.rank), is_free=False) for each in used}
+        return {each.name: self._arrays[each] for each in used}
 
     def _check_indices(self, indices: Array, extent: int) -> None:
         found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
@@ -166,10 +216,11 @@ class _Builder:
         kernel = recorded(find_out_of_range, indices.dtype, len(indices.shape))
         self.planner.run(kernel, indices=indices, found=found, extent=extent)
 
-    def _add_plan(self, plan: Plan) -> None:
-        temporaries = self.planner.temporaries
-        names = {each.name: f"scratch{n}" for n, each in enumerate(plan.temporaries, len(temporaries))}
-        temporaries += [replace(each, name=names[each.name]) for each in plan.temporaries]
+    def _add_plan(self, plan: Plan, given: Arrays) -> None:
+        temporaries, placed = self.planner.temporaries, {each.name for each in given.values()}
+        own = [*plan.temporaries, *(Temporary(x.name, x.dtype, x.shape) for x in plan.operands if x.name not in placed)]
+        names = {each.name: f"scratch{n}" for n, each in enumerate(own, len(temporaries))}
+        temporaries += [replace(each, name=names[each.name]) for each in own]
         self.planner.steps += [step.renamed(names) for step in plan.steps]
 
 

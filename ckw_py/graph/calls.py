@@ -14,6 +14,7 @@ from ckw_py.graph.affine import affine
 from ckw_py.graph.values import (
     Call,
     Constant,
+    LaterResult,
     Value,
     apply,
     common_type,
@@ -36,6 +37,14 @@ from ckw_py.library.scan.op import Scan
 def call(op: Op, indexed_extent: int | None = None, /, **inputs: Value) -> Value:
     ((dtype, shape),) = op.results({name: Array.fresh(name, x.dtype, x.shape) for name, x in inputs.items()}).values()
     return Call(op, tuple(inputs), indexed_extent, dtype=dtype, shape=shape, inputs=tuple(inputs.values()))
+
+
+def call_all(op: Op, /, **inputs: Value) -> list[Value]:
+    """For an operator that may have several results, from one run of its steps. It takes no epilogue."""
+    types = op.results({name: Array.fresh(name, x.dtype, x.shape) for name, x in inputs.items()})
+    (_, (dtype, shape)), *later = types.items()
+    first = Call(op, tuple(inputs), dtype=dtype, shape=shape, inputs=tuple(inputs.values()))
+    return [first, *(LaterResult(name, dtype=x.dtype, shape=x.shape, inputs=(first,)) for name, x in later)]
 
 
 def channels_last(op: Op, **inputs: Value) -> Value:

@@ -209,6 +209,13 @@ class Call(Value):
         return hasattr(self.op, "epilogue")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class LaterResult(Value):
+    """Of the call that is its input, which itself stands for the first result."""
+
+    name: str
+
+
 def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
     is_plain = isinstance(data, np.ndarray | np.generic) and data.dtype != object
     if not is_plain and any_free(*(objects := np.asarray(data, object)).flat):

@@ -1,27 +1,33 @@
 """The functions of an `onnx.backend` module."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
-from onnx.backend.base import BackendRep, namedtupledict
+from onnx.backend.base import BackendRep
 
 from ckw_py import progress
-from ckw_py.errors import ArgumentError, CkwError, DeviceError
+from ckw_py.errors import ArgumentError, CkwError, DeviceError, OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
 from ckw_py.library.op import Op
 from ckw_py.network import Network
+from ckw_py.onnx.arguments import by_name, named_outputs
 from ckw_py.onnx.model import Model
+from ckw_py.onnx.own_operators import Operators
 from ckw_py.onnx.reading import Source
+from ckw_py.onnx.session import Carry, Session, read_carry
 from ckw_py.onnx.support import NEWEST_OPSET
+from ckw_py.onnx.warming import Warming
 from ckw_py.ops import calling, copy, tuned
 from ckw_py.plan import Plan
 from ckw_py.runtime import Device, host, mirror, winners
 from ckw_py.runtime.arguments import describe_array
+from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.kept import Kept
 from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
 from ckw_py.runtime.replanning import GroupLimits, GroupTooLargeError
@@ -46,6 +52,9 @@ class PreparedModel(BackendRep):
         # The dims whose ranges have proved too wide.
         self._bits: dict[Hashable, int] = {}
         self._group_limits = GroupLimits()
+        # Each warming is done for each kind of session, whichever comes first. Plain runs carry nothing.
+        self._warmings: list[Warming] = []
+        self._carries: list[Carry] = [()]
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -70,17 +79,54 @@ class PreparedModel(BackendRep):
         """
         with progress.waiting("running", "the model", is_routine=True):
             network, arrays, dims = self._find(inputs)
-            outputs: tuple[Any, ...] = _outputs(self.output_names, network.run(arrays, dims))
-        return outputs
+            return named_outputs(self.output_names, network.run(arrays, dims))
+
+    def session(self, carry: Mapping[str, str]) -> Session:
+        """For runs in which each output in `carry` feeds the input that it names, without leaving the device.
+
+        An output that is its input with more concatenated to it, as a KV cache is, is appended to in place.
+        """
+        pairs = read_carry(self._model, carry)
+        if pairs not in self._carries:
+            for warming in self._warmings:
+                self._warm(warming, pairs)
+            self._carries.append(pairs)
+        return Session(self._model, self._store, pairs, self._find)
+
+    def warm(self, /, **dims: Any) -> None:
+        """Plans and builds all that runs and sessions need for every combination of these values of the free dims.
+
+        Each is a number, numbers, or a function of a dict of the others. A dim that is left out is 1.
+        An input whose contents decide shapes needs an array, under its own name.
+        """
+        warming = Warming(self._model, dims)
+        for carry in self._carries:
+            self._warm(warming, carry)
+        self._warmings.append(warming)
+
+    def _warm(self, warming: Warming, carry: Carry) -> None:
+        def run(inputs: dict[str, Any]) -> SizeClass:
+            self._networks.most_entries = max(self._networks.most_entries, len(self._networks.values()) + 1)
+            network = self._find(inputs, carry)[0]
+            # PoCL compiles at the first launch. Zeros may be bad indices, which shows only once all has run.
+            with suppress(OutOfBoundsError):
+                Session(self._model, self._store, carry, self._find).run(inputs)
+            return network.size_class
+
+        with progress.waiting("warming", "the model"):
+            warming.cover([name for _, name in carry], run)
 
     def profile(self, inputs: Any) -> list[KernelTime]:
         """Runs the model, and returns the `name`, result `shape`, `launches` and `seconds` of each of its kernels."""
         network, arrays, dims = self._find(inputs)
         return network.profile(arrays, dims)
 
-    def _find(self, inputs: Any) -> tuple[LoadedNetwork, list[Any], list[int]]:
-        model = self._model
-        inputs = _by_name(inputs, model.required_names)
+    def _find(
+        self, inputs: Any, carry: Carry = (), held: Mapping[str, Carried] | None = None
+    ) -> tuple[LoadedNetwork, list[Any], list[int]]:
+        """`held` has the inputs that a session has kept."""
+        model, held = self._model, held or {}
+        inputs = {**by_name(inputs, model.required_names), **{name: each.array for name, each in held.items()}}
         model.check_names(inputs)
         if missing := [name for name in model.required_names if name not in inputs]:
             raise ArgumentError(f"the model needs the input {missing[0]!r}")
@@ -88,30 +134,33 @@ class PreparedModel(BackendRep):
         for name, array in arrays.items():
             if array.dtype != (wanted := model.inputs[name].dtype.dtype):
                 raise ArgumentError(f"the input {name!r} has type {array.dtype}, but the model takes {wanted}")
-        shapes = {name: array.shape for name, array in arrays.items()}
+        shapes = {name: held.get(name, array).shape for name, array in arrays.items()}
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
-        dims, arrays_in_order = model.resolve(shapes)[1], [*map(self._in_c_order, arrays.values())]
+        dims = model.resolve(shapes)[1]
+        arrays_in_order = [array if name in held else self._in_c_order(array) for name, array in arrays.items()]
         if search := searching.active.get():
             model.network(self._device.target, shapes, contents, partial(tuned.search_and_plan, search, self._device))
         values = list(dims.values())
-        key = winners.generation, *arrays, *dims, *((data.shape, data.tobytes()) for data in contents.values())
+        key = winners.generation, carry, *arrays, *dims, *((data.shape, data.tobytes()) for data in contents.values())
         for other, network in list(self._networks.values()):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
                 return network, arrays_in_order, values
         with progress.waiting("planning", "the model"):
-            network = self._group_limits.retry(partial(self._load, shapes, contents, dims))
+            network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry))
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
         return network, arrays_in_order, values
 
-    def _load(self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int]) -> LoadedNetwork:
+    def _load(
+        self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int], carry: Carry
+    ) -> LoadedNetwork:
         """For the widest size class that the model's operators allow."""
         size_class, exact = SizeClass(dims, self._bits), dict.fromkeys(dims, EXACT)
         while True:
             try:
-                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class))
+                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class, carry))
                 if not size_class.needs:
                     return loaded
             except GroupTooLargeError:
@@ -123,10 +172,13 @@ class PreparedModel(BackendRep):
             self._bits = self._bits | size_class.needs
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
 
-    def _network(self, shapes: dict[str, Any], contents: dict[str, Any], size_class: SizeClass) -> Network:
+    def _network(
+        self, shapes: dict[str, Any], contents: dict[str, Any], size_class: SizeClass, carry: Carry
+    ) -> Network:
         """A narrowed target here is for the fused elementwise kernels. Each operator has its own limit."""
         return self._group_limits.plan(
-            self._device.target, lambda target: self._model.network(target, shapes, contents, self._plan, size_class)
+            self._device.target,
+            lambda target: self._model.network(target, shapes, contents, self._plan, size_class, carry),
         )
 
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
@@ -144,40 +196,22 @@ class PreparedModel(BackendRep):
         return array if is_fit and described.kind != "svm" else copy(array, device=self._device)
 
 
-def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
-    if isinstance(inputs, Mapping):
-        return inputs
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    if len(given) != len(names):
-        raise ArgumentError(f"the model takes the inputs {list(names)}, but got {len(given)}")
-    return dict(zip(names, given, strict=True))
-
-
-def _outputs(names: tuple[str, ...], arrays: Sequence[Any]) -> Any:
-    return _outputs_type(names)(*arrays)
-
-
-@lru_cache
-def _outputs_type(names: tuple[str, ...]) -> Any:
-    kind: Any = namedtupledict("Outputs", names)
-    # Pickle cannot find a class that was made at run time.
-    kind.__reduce__ = lambda self: (_outputs, (names, tuple(self)))
-    return kind
-
-
-def prepare(model: Source, device: Device | str | None = None, **kwargs: Any) -> PreparedModel:
+def prepare(
+    model: Source, device: Device | str | None = None, *, operators: Operators | None = None, **kwargs: Any
+) -> PreparedModel:
     """Checks a model, given as a `ModelProto`, a path or bytes. Kernels are built when a run first needs them.
 
     `device` is a `ckw.Device`, or ONNX's "CPU" or "CUDA" (any GPU); by default, `Device.default()`.
-    ONNX's `kwargs` are ignored.
+    `operators` maps "domain.Name" to a kernel for such nodes, or to a function that returns one. That gets the `dtype`
+    and `rank` of each input, and attributes by name. ONNX's `kwargs` are ignored.
     """
     with progress.waiting("reading", "the model"):
-        return PreparedModel(Model.load(model), _find_device(device))
+        return PreparedModel(Model.load(model, operators), _find_device(device))
 
 
 def run_model(model: Source, inputs: Any, device: Device | str | None = None, **kwargs: Any) -> tuple[Any, ...]:
     """`prepare(model, device).run(inputs)`."""
-    return prepare(model, device).run(inputs)
+    return prepare(model, device, **kwargs).run(inputs)
 
 
 def run_node(
@@ -186,7 +220,7 @@ def run_node(
     """Runs one node, at the `opset_version` in `kwargs` or else the newest. `outputs_info` is not needed."""
     if not isinstance(node, onnx.NodeProto):
         raise ArgumentError(f"'node' must be an onnx.NodeProto, not {type(node).__name__}")
-    arrays = calling.as_arrays(dict(_by_name(inputs, [name for name in node.input if name])), {})
+    arrays = calling.as_arrays(dict(by_name(inputs, [name for name in node.input if name])), {})
     if missing := [name for name in node.input if name and name not in arrays]:
         raise ArgumentError(f"the node needs the input {missing[0]!r}")
     declared = [
@@ -201,7 +235,7 @@ def run_node(
 def is_compatible(model: Source, device: Device | str | None = None, **kwargs: Any) -> bool:
     """Whether `prepare` accepts the model and the device."""
     try:
-        prepare(model, device)
+        prepare(model, device, **kwargs)
     except CkwError:
         return False
     return True

@@ -10,6 +10,7 @@ from ckw_py.export.kernels import as_target
 from ckw_py.export.networks import write_network
 from ckw_py.onnx import reading
 from ckw_py.onnx.model import Model
+from ckw_py.onnx.own_operators import Operators
 from ckw_py.targets.target import Target
 
 
@@ -20,13 +21,15 @@ def export(
     shapes: Mapping[str, Sequence[int]] | None = None,
     target: Target | str | None = None,
     name: str | None = None,
+    operators: Operators | None = None,
 ) -> Path:
     """Write the whole model at fixed shapes, for a program that has no Python. Returns the manifest's path.
 
     `shapes` needs each input whose shape the model leaves open. `name` defaults to the file's, or else "model".
+    `operators` is as for `prepare`.
     """
     target = as_target(target)
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
     export_name(name, title)  # A bad name is refused before the model is read.
     with progress.waiting("exporting", title):
-        return write_network(Model.load(model).network(target, shapes or {}), target, directory, title, name)
+        return write_network(Model.load(model, operators).network(target, shapes or {}), target, directory, title, name)

@@ -22,6 +22,7 @@ from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
+from ckw_py.onnx.own_operators import Operators, OwnOperators
 from ckw_py.onnx.shape_values import ShapeValues
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
@@ -42,9 +43,10 @@ class Port(NamedTuple):
 
 
 class Model:
-    def __init__(self, contents: reading.Contents) -> None:
+    def __init__(self, contents: reading.Contents, own: OwnOperators) -> None:
         outline, weights, optional = contents
         self._graph, self._opset = outline.graph, inlining.opset_of(outline)
+        self._own = own
         self._weights = {
             name: constant(data, name=f"weight{n}")
             for n, (name, data) in enumerate(weights.items())
@@ -56,7 +58,7 @@ class Model:
             with tracing(PORTABLE) as state:
                 self._empty_dead_branches(self._graph, {name: self._weights[name] for name in fixed}, state)
             self._shape_values = ShapeValues(outline, weights)
-        self._support = support.Support(outline, self._shape_values.obstacles, weights)
+        self._support = support.Support(outline, self._shape_values.obstacles, weights, own.has)
         self._support.require(self._graph)
         required = [each for each in self._graph.input if each.name not in weights]
         self.required_names = tuple(each.name for each in required)
@@ -64,13 +66,16 @@ class Model:
         self.inputs = {each.name: Port(TYPES[each.type.tensor_type.elem_type], _shape_of(each)) for each in required}
         self.inputs |= {each.name: Port(self._weights[each.name].dtype, _shape_of(each)) for each in optional}
         self.output_names = tuple(each.name for each in self._graph.output)
+        # None where ONNX cannot infer it.
+        self.output_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.output}
         # The inputs whose contents decide shapes, so that a network is made for those too.
         self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
         self.weight_bytes = sum(data.nbytes for data in weights.values())
 
     @staticmethod
-    def load(source: reading.Source) -> Model:
-        return Model(reading.read(source))
+    def load(source: reading.Source, operators: Operators | None = None) -> Model:
+        own = OwnOperators(operators)
+        return Model(reading.read(source, own.names), own)
 
     def network(
         self,
@@ -79,11 +84,12 @@ class Model:
         contents: Mapping[str, NDArray[Any]] | None = None,
         planning: building.Planning | None = None,
         size_class: SizeClass | None = None,
+        carry: Sequence[tuple[str, str]] = (),
     ) -> Network:
         """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`.
 
         An optional input is an input of the network only if it is in `shapes`. With no `size_class` of the `dims`,
-        the network serves only these shapes.
+        the network serves only these shapes. `carry` pairs outputs with the inputs that they feed in the next run.
         """
         resolved, dims = self.resolve(shapes)
         size_class = size_class or SizeClass(dims, dict.fromkeys(dims, EXACT))
@@ -102,7 +108,9 @@ class Model:
         with tracing(target) as state:
             outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
             state.for_shape = False
-            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs)
+            # The host reads an input that decides shapes, and needs it whole.
+            shared = {output: name for output, name in carry if name not in self.shape_inputs}
+            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared)
         return replace(network, size_class=size_class)
 
     def check_names(self, names: Any) -> None:
@@ -176,6 +184,8 @@ class Model:
             return (value.data.astype(float) if value.dtype.kind == "f" else value.data).tolist()
 
         attributes = support.attributes_of(node)
+        if self._own.has(node):
+            return self._own.results(node, [values[name] if name else None for name in node.input], attributes)
         if node.op_type == "If":
             (condition,) = constant(setting(node.input[0])).data.ravel()
             branch = attributes["then_branch" if condition else "else_branch"]

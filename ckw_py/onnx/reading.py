@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,13 +40,15 @@ class Contents(NamedTuple):
     optional: list[onnx.ValueInfoProto]
 
 
-def read(source: Source) -> Contents:
+def read(source: Source, own: Collection[tuple[str, str]] = ()) -> Contents:
+    """`own` has the domain and name of each operator that the user brings."""
     model, path = _parse(source)
     try:
         inlining.check_limits(model)
         if not _is_text(model):
             raise ModelError("the model is damaged: a name in it is not UTF-8")
         outline, weights = _separated(model, path)
+        _make_way_for(own, outline, model)
         tidy(outline)
         # Copies, since a part of a message keeps all of it in memory.
         optional = [copy.copy(each) for each in model.graph.input if each.name in weights]
@@ -98,6 +101,17 @@ def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelPro
     for tensor in (*held, *(each for inner in list(graphs_in(light.graph))[1:] for each in inner.initializer)):
         tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, path), tensor.name))
     return light, weights
+
+
+def _make_way_for(own: Collection[tuple[str, str]], outline: onnx.ModelProto, model: onnx.ModelProto) -> None:
+    """Drops the functions that these operators replace, and keeps the declared types of their results."""
+    for place in reversed(range(len(outline.functions))):
+        if (outline.functions[place].domain, outline.functions[place].name) in own:
+            del outline.functions[place]
+    made = {name for node in outline.graph.node if (node.domain, node.op_type) in own for name in node.output}
+    for each in model.graph.value_info:
+        if each.name in made and (element := each.type.tensor_type.elem_type):
+            outline.graph.value_info.append(helper.make_tensor_value_info(each.name, element, None))
 
 
 def _parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:

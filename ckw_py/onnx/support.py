@@ -1,6 +1,7 @@
 """What in a model cannot be run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import onnx
@@ -29,7 +30,11 @@ class Support:
     """The causes for which each graph cannot run. A branch's own causes count only if it is taken."""
 
     def __init__(
-        self, model: onnx.ModelProto, obstacles: Sequence[tuple[str, onnx.NodeProto]], weights: dict[str, Any]
+        self,
+        model: onnx.ModelProto,
+        obstacles: Sequence[tuple[str, onnx.NodeProto]],
+        weights: dict[str, Any],
+        is_own: Callable[[onnx.NodeProto], bool],
     ) -> None:
         graphs, opset = list(graphs_in(model.graph)), opset_of(model)
         types = {name: declared for graph in graphs for name, declared in _types_in(graph).items()}
@@ -40,7 +45,7 @@ class Support:
             blocked.setdefault(tuple(node.output), []).append(what)
         for graph in graphs:
             causes = self._causes[id(graph)] = []
-            for node in graph.node:
+            for node in filterfalse(is_own, graph.node):
                 within = f"{origin_of(node)}, whose definition needs " * (origin_of(node) != node.op_type)
                 causes += [(within + each, label(node)) for each in _faults_of_node(node, opset, types, weights)]
                 need = "a branch" if node.op_type == "If" else f"a shape or setting of {origin_of(node)}"

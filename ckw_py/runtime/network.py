@@ -11,6 +11,7 @@ import pyopencl as cl
 import pyopencl.array
 from numpy.typing import NDArray
 
+from ckw_py import dtypes
 from ckw_py.errors import OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching.commands import Lister
@@ -27,6 +28,7 @@ from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.replay import with_replays
 from ckw_py.runtime.schedule import Schedule
+from ckw_py.signature import ScalarArgument
 
 
 class KernelTime(NamedTuple):
@@ -96,6 +98,9 @@ class LoadedNetwork(CompiledKernel):
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
         ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
         super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
+        # A cache's memory does not tell its length, so the dims too decide which schedule a run takes.
+        self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
+        self._port_names, self._caches = (network.input_names, network.output_names), network.caches
         regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(plan.operands)}
         lister = Lister([session.target], len(regions), session.lower)
         self._ports, self._loader = ports, Loader(session, lister, moving_slots=range(len(ports)))
@@ -103,13 +108,24 @@ class LoadedNetwork(CompiledKernel):
         self._steps = self._loader.load(lister.commands(plan, regions))
         sizes = [*self._loader.free_sizes(self._steps), *(size for _, size in lister.buffers.values())]
         self._evaluator = self.size_class.evaluator([*sizes, *(n for port in ports for n in port.shape)])
+        shapes = [*(port.shape for port in ports), *(cache.shape for cache in self._caches.values())]
+        self._port_evaluator = self.size_class.evaluator(n for shape in shapes for n in shape)
         with store._lock:
             self._fixed = [store.fetch(network, operand.name) for operand in plan.operands[len(ports) :]]
         # The weights and prepared arrays that it keeps on the device.
         self.held = [each.base_data for each in self._fixed]
 
+    def ports_at(
+        self, dims: Sequence[int]
+    ) -> tuple[dict[str, Operand], list[tuple[str, Operand]], dict[str, tuple[int, ...]]]:
+        """By the model's names: the inputs, the outputs, and the shape after a run of each input that is a cache."""
+        value, (inputs, outputs) = self._port_evaluator(dims), self._port_names
+        ports = [Operand(each.name, each.dtype, tuple(map(value, each.shape))) for each in self._ports]
+        grown = {cache.input: tuple(map(value, cache.shape)) for cache in self._caches.values()}
+        return dict(zip(inputs, ports, strict=False)), list(zip(outputs, ports[len(inputs) :], strict=False)), grown
+
     def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
-        """The inputs must be in C order, start at aligned addresses, and not lie in SVM."""
+        """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM."""
         launch = self._launch(inputs, dims, at_once=True)
         launch()
         outputs = launch._returned[self._input_count :]
@@ -134,6 +150,7 @@ class LoadedNetwork(CompiledKernel):
 
     def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> BoundLaunch:
         arguments = dict(zip(self._names, inputs, strict=False), dims=dims)
+        arguments.update(zip((each.name for each in self._fixed_scalars), dims, strict=True))
         if self._checks:
             arguments[FAULTS] = np.zeros(len(self._checks), np.int32)
         return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)

@@ -1,0 +1,75 @@
+"""Finds one set of inputs for each size class that some values of a model's dims fall in."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from itertools import islice, product
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ckw_py.errors import ArgumentError, LimitError, ModelError
+from ckw_py.onnx.model import Model
+from ckw_py.sizes import SizeClass
+
+_MOST_COMBINATIONS = 2**22
+
+
+class Warming:
+    """What `warm` was given: values or a function for some dims, and arrays for some inputs."""
+
+    def __init__(self, model: Model, given: Mapping[str, Any]) -> None:
+        self._model = model
+        known = list(dict.fromkeys(x for name in model.inputs for x in self._axes(name) if isinstance(x, str)))
+        self._arrays = {name: x for name, x in given.items() if name in model.inputs and name not in known}
+        if unknown := [name for name in given if name not in known and name not in self._arrays]:
+            raise ArgumentError(f"the model has no free dim {unknown[0]!r}; its free dims are {known}")
+        for name in model.required_names:
+            if name not in self._arrays and (name in model.shape_inputs or model.inputs[name].shape is None):
+                what = "contents of" if name in model.shape_inputs else "rank of"
+                raise ArgumentError(f"plans depend on the {what} the input {name!r}, so give warm an array for it")
+        self._functions = {name: x for name, x in given.items() if name in known and callable(x)}
+        self._values = {name: _extents(name, given.get(name, 1)) for name in known if name not in self._functions}
+        if prod(map(len, self._values.values())) > _MOST_COMBINATIONS:
+            raise LimitError(f"warm takes at most {_MOST_COMBINATIONS:,} combinations of values")
+
+    def cover(self, optional: Collection[str], run: Callable[[dict[str, Any]], SizeClass]) -> None:
+        """Calls `run` with zeros for the required and the `optional` inputs, until its classes hold all the values."""
+        model, classes = self._model, list[SizeClass]()
+        names = [x for x in model.inputs if x in model.required_names or x in optional or x in self._arrays]
+        axes = {name: self._axes(name) for name in names if name not in self._arrays}
+        fixed = {name: np.shape(array) for name, array in self._arrays.items()}
+        for dims in self._combinations():
+            shapes = fixed | {name: [dims[x] if isinstance(x, str) else x for x in axes[name]] for name in axes}
+            values = list(model.resolve(shapes)[1].values())
+            if any(each.holds(values) for each in reversed(classes)):
+                continue
+            zeros = {name: np.zeros(shapes[name], model.inputs[name].dtype.dtype) for name in axes}
+            try:
+                classes.append(run(zeros | self._arrays))
+            except (ArgumentError, LimitError, ModelError) as error:
+                raise type(error)(f"at {dims}: {error}") from error
+
+    def _axes(self, name: str) -> list[int | str]:
+        """A free extent that the model does not name is called after its place."""
+        return [f"{name}[{n}]" if x is None else x for n, x in enumerate(self._model.inputs[name].shape or ())]
+
+    def _combinations(self) -> Iterator[dict[Hashable, int]]:
+        for values in product(*self._values.values()):
+            dims: dict[Hashable, int] = dict(zip(self._values, values, strict=True))
+            for name, function in self._functions.items():
+                dims[name] = _extent(name, function(dims.copy()))
+            yield dims
+
+
+def _extents(name: str, given: Any) -> list[int]:
+    values = list(islice(given, _MOST_COMBINATIONS + 1)) if isinstance(given, Iterable) else [given]
+    if not values:
+        raise ArgumentError(f"the dim {name!r} is given no values")
+    return [_extent(name, each) for each in values]
+
+
+def _extent(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise ArgumentError(f"the dim {name!r} takes whole numbers from 0 up, not {value!r}")
+    return int(value)
