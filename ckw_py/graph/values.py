@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -149,7 +149,8 @@ class Value:
             data = np.broadcast_to(self.data, shape)
         else:
             data = self.data.transpose(detail) if kind == "transpose" else self.data.reshape(shape)
-        return constant(data, self.dtype)
+        viewed = constant(data, self.dtype)
+        return replace(viewed, varies=True) if self.varies else viewed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,6 +164,8 @@ class Constant(Value):
     data: NDArray[Any]
     # Of a model's weight, the same at every shape. A constant without one is known by its contents.
     name: str = ""
+    # Whether it follows from a shape, and so may differ in the next network. No kernel has such a number built in.
+    varies: bool = field(default_factory=lambda: _state().from_shapes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,11 +240,18 @@ class Tracing:
     has_f64: bool = True
     # Whether the values now being made decide a shape, and so are needed on the host.
     for_shape: bool = False
+    # Whether some dim has a network for each value, and whether the constants now being made follow from shapes.
+    has_exact_sizes: bool = False
+    from_shapes: bool = False
     # The elements worked out so far, by `for_shape`.
     folded: Counter[bool] = field(default_factory=Counter)
 
 
 _tracing: ContextVar[Tracing] = ContextVar("tracing")
+
+
+def _state() -> Tracing:
+    return _tracing.get(None) or Tracing()
 
 
 @contextmanager
@@ -257,7 +267,7 @@ def folds(shape: Shape, *inputs: Value) -> bool:
     """Whether the host is to work out a result of this shape. If so, it is counted."""
     if not all(isinstance(each, Constant) for each in inputs):
         return False
-    state = _tracing.get(Tracing())
+    state = _state()
     if any_free(*shape) and not state.for_shape:
         return False
     if (size := prod(map(int, shape))) <= _NEGLIGIBLE:
@@ -290,6 +300,13 @@ def number_in(value: Value) -> Number | None:
     return dtypes.round_to(value.dtype, value.data.item())
 
 
+def varies(value: Value) -> bool:
+    """Whether it is a constant that follows from a shape, or a view of one."""
+    while isinstance(value, View):
+        value = value.inputs[0]
+    return isinstance(value, Constant) and value.varies
+
+
 def common_shape(*shapes: Sequence[int]) -> Shape:
     if (shape := arrays.common_shape(*map(tuple, shapes))) is None or any(n < 0 for n in shape):
         raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
@@ -317,7 +334,7 @@ def apply(name: str, *operands: Value | Number, dtype: DType | None = None) -> V
         if any(map(has_sizes, inputs)) and name in _ON_SIZES and dtype.kind != "f":
             return constant(function(*(each.astype(object) for each in data)), dtype)
         # Anything else is done on the device, unless a shape needs it.
-        if _tracing.get(Tracing()).for_shape or not any(map(has_sizes, inputs)):
+        if _state().for_shape or not any(map(has_sizes, inputs)):
             with np.errstate(all="ignore"):
                 result = function(
                     *(x.astype(each.dtype.dtype, copy=False) for x, each in zip(data, inputs, strict=True))

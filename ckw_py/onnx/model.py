@@ -17,7 +17,7 @@ from ckw_py.dtypes import BY_NUMPY, DType
 from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
 from ckw_py.graph import building
 from ckw_py.graph.passes import patterns
-from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing
+from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing, varies
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import find_operator
@@ -92,6 +92,8 @@ class Model:
         the network serves only these shapes. `carry` pairs outputs with the inputs that they feed in the next run.
         """
         resolved, dims = self.resolve(shapes)
+        # In a wider class such numbers are formulas, and with none they never change.
+        has_exact_sizes = bool(size_class and (contents or EXACT in size_class.bits.values()))
         size_class = size_class or SizeClass(dims, dict.fromkeys(dims, EXACT))
         inputs = [
             Input(
@@ -103,11 +105,12 @@ class Model:
         ]
         if missing := [x.name for x in inputs if x.name in self.shape_inputs and x.name not in (contents or {})]:
             raise UnsupportedError(f"the shapes within the model depend on the contents of the input {missing[0]!r}")
-        known = {name: constant(data.copy()) for name, data in (contents or {}).items()}
+        known = {name: replace(constant(data.copy()), varies=True) for name, data in (contents or {}).items()}
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
         with tracing(target) as state:
+            state.has_exact_sizes = has_exact_sizes
             outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
-            state.for_shape = False
+            state.for_shape = state.from_shapes = False
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
             network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared)
@@ -163,6 +166,9 @@ class Model:
         for node in graph.node:
             try:
                 state.for_shape = self._shape_values.has_any(node.output)
+                state.from_shapes = state.has_exact_sizes and (
+                    node.op_type in ("Shape", "Size") or any(varies(known.get(x, values[x])) for x in node.input if x)
+                )
                 results = self._results(node, values, known, state)
             except (ModelError, LimitError, *_CONTRADICTIONS) as error:
                 kind = type(error) if isinstance(error, ArgumentError | LimitError | ModelError) else ModelError

@@ -110,6 +110,21 @@ def test_every_short_length(family, device):
         assert_agree(prepared.run(inputs := inputs_of(length)), reference(model, inputs), 2e-5)
 
 
+@pytest.mark.parametrize("cause", ["a shape from floats", "an input"])
+def test_a_number_from_an_exact_length_is_built_into_no_kernel(cause, device):
+    g = Graph()
+    x = g.input(np.float32(0), dims=["length"])
+    length = g.Cast(g.input(i64([0])) if cause == "an input" else g.Shape(x), to=1)
+    y = g.Reshape(g.Tanh(g.Slice(x, i64([0]), g.Cast(g.Mul(length, 0.5), to=7))), i64([1, -1]))
+    model = g.model(g.Add(g.Div(y, length), g.Expand(g.Sqrt(length), g.Shape(y))))
+    prepared, sources = ckw.onnx.prepare(model, device), set()
+    for n in (40, 48, 56):
+        inputs = dict(zip(g.inputs, [g.normal(n), i64([n])], strict=False))
+        assert_agree(prepared.run(inputs), reference(model, inputs))
+        sources |= {step.kernel.source for step in prepared._find(inputs)[0]._plan.steps}
+    assert len(prepared._networks.values()) == 3 and len(sources) == 1
+
+
 def test_inputs_may_start_anywhere(device):
     model, prepared, inputs_of = prepared_with(growing_cache, device)
     inputs = inputs_of(11)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ckw_py.graph.values import Call, Map, Value, number_in
+from ckw_py.graph.values import Call, Map, Value, number_in, varies
 
 # OpenCL promises a kernel only 1024 bytes of parameters.
 _MOST_OPERANDS = 8
@@ -20,10 +20,10 @@ class Group:
 
     @property
     def inputs(self) -> list[Value]:
-        """What the steps read and do not make, other than numbers."""
+        """What the steps read and do not make, other than the numbers that are built in."""
         made = set(self.steps)
         others = list(dict.fromkeys(each for step in self.steps for each in step.inputs if each not in made))
-        return [each for each in others if number_in(each) is None] or others[:1]
+        return [each for each in others if number_in(each) is None or varies(each)] or others[:1]
 
 
 def in_order(outputs: Iterable[Value]) -> list[Value]:
