@@ -38,5 +38,7 @@ class Network:
     # A run sets each i32 of FAULTS. One that is not 0 means that the outputs are void, for the reason given here.
     checks: tuple[str, ...] = ()
     size_class: SizeClass = field(default_factory=lambda: SizeClass({}, {}))
+    # For each step of `plan`, the names of the model's nodes whose work it does.
+    nodes: tuple[tuple[str, ...], ...] = ()
     # By the model's name for the output, which is not among `output_names`.
     caches: dict[str, Cache] = field(default_factory=dict)

@@ -125,7 +125,10 @@ def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
 
 def _print_profile(kernels: Sequence[Any]) -> None:
     total = sum(each.seconds for each in kernels)
-    rows = [(f"{each.name} {'x'.join(map(str, each.shape))}", each.launches, each.seconds) for each in kernels]
-    print(f"\n{'Kernel and result':<44}{'Launches':>9}{'ms':>11}{'Share':>7}")
-    for name, launches, seconds in [*rows, ("Total", sum(each.launches for each in kernels), total)]:
-        print(f"{name:<44}{launches:>9}{seconds * 1e3:>11.3f}{seconds / (total or 1):>7.0%}")
+    rows = [
+        (f"{each.name} {'x'.join(map(str, each.shape))}", each.launches, each.seconds, each.nodes) for each in kernels
+    ]
+    print(f"\n{'Kernel and result':<44}{'Launches':>9}{'ms':>11}{'Share':>7}  Nodes")
+    for name, launches, seconds, nodes in [*rows, ("Total", sum(each.launches for each in kernels), total, ())]:
+        listed = ", ".join(map(repr, nodes[:3])) + f" and {len(nodes) - 3} more" * (len(nodes) > 3)
+        print(f"{name:<44}{launches:>9}{seconds * 1e3:>11.3f}{seconds / (total or 1):>7.0%}  {listed}".rstrip())

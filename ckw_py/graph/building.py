@@ -1,7 +1,7 @@
 """From a graph to a network: where each value lies in memory, and the steps that put it there."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.graph import elements
 from ckw_py.graph.passes import appending, grouping, hoisting, sinking
-from ckw_py.graph.values import Call, Constant, Input, LaterResult, Shape, Value, View, has_sizes
+from ckw_py.graph.values import Call, Constant, Input, LaterResult, Shape, Value, View, has_sizes, name_nodes
 from ckw_py.library.arrays import Array, Arrays, in_memory_order, inverse_order
 from ckw_py.library.fusion import Fusion
 from ckw_py.library.indexing.kernels import find_out_of_range, write_number
@@ -48,19 +48,23 @@ def build(
             raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {each.shape}")
     if any(value.rank > _MOST_AXES for _, value in outputs):
         raise LimitError(f"a model's output may have at most {_MOST_AXES} axes")
+    name_nodes()
+    last_nodes = {name: value.nodes for name, value in outputs}
     outputs = list(zip((name for name, _ in outputs), sinking.sink_views([x for _, x in outputs]), strict=True))
     caches = appending.find_caches(outputs, carry)
     grown = [(caches[name], value) for name, value in outputs if name in caches]
     outputs = [(name, value) for name, value in outputs if name not in caches]
     builder = _Builder(target, planning, inputs, [value for _, value in outputs], grown)
+    builder.store_outputs(last_nodes[name] for name, _ in outputs)
     checks, planner = builder.checks, builder.planner
     operands = [*builder.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
     whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
-    setup, plan = hoisting.split(whole, builder.weights)
+    setup, plan, places = hoisting.split(whole, builder.weights)
     used = {operand.name for each in (*setup, plan) for operand in each.operands}
     weights = {name: data for name, data in builder.weights.items() if name in used}
     names = tuple(each.name for each in inputs), tuple(name for name, _ in outputs)
-    return Network(*names, weights, setup, plan, tuple(checks), caches=caches)
+    nodes = tuple(builder.nodes[place] for place in places)
+    return Network(*names, weights, setup, plan, tuple(checks), nodes=nodes, caches=caches)
 
 
 class _Builder:
@@ -76,6 +80,8 @@ class _Builder:
         self.operands: list[Operand] = []
         self.weights: dict[str, NDArray[Any]] = {}
         self.checks: list[str] = []
+        # Those of each step.
+        self.nodes: list[tuple[str, ...]] = []
         rooms = {cache.input: cache.room for cache, _ in grown}
         self._arrays: dict[Value, Array] = {
             each: self._declare("input", n, each, rooms.get(each.name)) for n, each in enumerate(inputs)
@@ -84,21 +90,33 @@ class _Builder:
         self._appended = {value: self._tails(value) for _, value in grown if isinstance(value, Call)}
         self._in_caches = {part: tail for tails in self._appended.values() for part, tail in tails}
         results = [self._declare("output", n, each) for n, each in enumerate(outputs)]
-        self._results = dict(zip(outputs, results, strict=True))
+        self._outputs = list(zip(outputs, results, strict=True))
+        self._results = dict(self._outputs)
         values = grouping.in_order(wanted := [*outputs, *self._appended])
         self._users = grouping.find_users(values, wanted)
         groups = grouping.find_groups(values, self._users)
         for value in values:
             if value in groups and value is groups[value].steps[-1]:
-                self._add_group(groups[value])
+                self._add_group(group := groups[value])
+                self._attribute(name for each in (group.head, *group.steps) if each for name in each.nodes)
             elif value in self._appended:
                 self._append(value)
+                self._attribute(value.nodes)
             elif value not in groups and isinstance(value, Call):
                 self._add_call(value, value, None, [])
-        for value, result in zip(outputs, results, strict=True):
+                self._attribute(value.nodes)
+
+    def store_outputs(self, nodes: Iterable[list[str]]) -> None:
+        """Copies those that could not be made in place, on behalf of the `nodes` that made each."""
+        for (value, result), names in zip(self._outputs, nodes, strict=True):
             array = self._array(value)
             if array.name != result.name:
                 self.planner.map(result, array)
+            self._attribute(names)
+
+    def _attribute(self, nodes: Iterable[str]) -> None:
+        """The latest steps are for these nodes, as are the copies that lay out what they read."""
+        self.nodes += [tuple(dict.fromkeys(nodes))] * (len(self.planner.steps) - len(self.nodes))
 
     def _declare(self, access: Any, number: int, value: Value, room: Shape | None = None) -> Array:
         name, shape = f"{access}{number}", value.shape if room is None else room

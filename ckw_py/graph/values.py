@@ -57,6 +57,8 @@ class Value:
     dtype: DType
     shape: Shape
     inputs: tuple[Value, ...] = ()
+    # The names of the model's nodes that it stands for. Values that are made together share the list.
+    nodes: list[str] = field(default_factory=lambda: _state().nodes)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
@@ -243,6 +245,8 @@ class Tracing:
     # Whether some dim has a network for each value, and whether the constants now being made follow from shapes.
     has_exact_sizes: bool = False
     from_shapes: bool = False
+    # Those of the values now being made.
+    nodes: list[str] = field(default_factory=list)
     # The elements worked out so far, by `for_shape`.
     folded: Counter[bool] = field(default_factory=Counter)
 
@@ -261,6 +265,12 @@ def tracing(target: Target) -> Iterator[Tracing]:
         yield state
     finally:
         _tracing.reset(token)
+
+
+def name_nodes(*names: str) -> list[str]:
+    """The values made from now on stand for these nodes, and any that are added to the list."""
+    nodes = _state().nodes = list(names)
+    return nodes
 
 
 def folds(shape: Shape, *inputs: Value) -> bool:

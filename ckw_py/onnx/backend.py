@@ -117,7 +117,7 @@ class PreparedModel(BackendRep):
             warming.cover([name for _, name in carry], run)
 
     def profile(self, inputs: Any) -> list[KernelTime]:
-        """Runs the model, and returns the `name`, result `shape`, `launches` and `seconds` of each of its kernels."""
+        """Runs the model, and returns each kernel's `name`, result `shape`, `launches`, `seconds` and ONNX `nodes`."""
         network, arrays, dims = self._find(inputs)
         return network.profile(arrays, dims)
 

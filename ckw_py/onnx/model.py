@@ -17,7 +17,7 @@ from ckw_py.dtypes import BY_NUMPY, DType
 from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
 from ckw_py.graph import building
 from ckw_py.graph.passes import patterns
-from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing, varies
+from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, name_nodes, tracing, varies
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import find_operator
@@ -166,6 +166,7 @@ class Model:
         for node in graph.node:
             try:
                 state.for_shape = self._shape_values.has_any(node.output)
+                name_nodes(node.name or next(iter(node.output), ""))
                 state.from_shapes = state.has_exact_sizes and (
                     node.op_type in ("Shape", "Size") or any(varies(known.get(x, values[x])) for x in node.input if x)
                 )

@@ -38,6 +38,8 @@ class KernelTime(NamedTuple):
     shape: tuple[int, ...]
     launches: int
     seconds: float
+    nodes: tuple[str, ...] = ()
+    """The ONNX nodes whose work they do. A node that has no name goes by its first output."""
 
 
 @dataclass(eq=False)
@@ -98,6 +100,7 @@ class LoadedNetwork(CompiledKernel):
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
         ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
         super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
+        self._nodes = network.nodes
         # A cache's memory does not tell its length, so the dims too decide which schedule a run takes.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         self._port_names, self._caches = (network.input_names, network.output_names), network.caches
@@ -137,16 +140,25 @@ class LoadedNetwork(CompiledKernel):
     def profile(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[KernelTime]:
         """Launches of one kernel with one shape of result count as one. The slowest comes first."""
         self.run(inputs, dims)
-        steps, totals = self._plan.steps, dict[Any, KernelTime]()
+        steps, alike = self._plan.steps, dict[Any, list[int]]()
         shapes = [
             next(x.shape for x in step.bindings if isinstance(x, View) and x.name in step.written) for step in steps
         ]
         value = self.size_class.evaluator(n for shape in shapes for n in shape)(dims)
-        for step, sizes, seconds in zip(steps, shapes, self._launch(inputs, dims, False)._time_steps(), strict=True):
-            shape = tuple(map(value, sizes))
-            *_, launches, earlier = totals.get((step.kernel, shape), (0, 0.0))
-            totals[step.kernel, shape] = KernelTime(step.kernel.name, shape, launches + 1, earlier + seconds)
-        return sorted(totals.values(), key=lambda each: -each.seconds)
+        seconds = self._launch(inputs, dims, False)._time_steps()
+        for place, (step, sizes) in enumerate(zip(steps, shapes, strict=True)):
+            alike.setdefault((step.kernel, tuple(map(value, sizes))), []).append(place)
+        totals = [
+            KernelTime(
+                kernel.name,
+                shape,
+                len(places),
+                sum(seconds[n] for n in places),
+                tuple(dict.fromkeys(name for n in places for name in self._nodes[n])),
+            )
+            for (kernel, shape), places in alike.items()
+        ]
+        return sorted(totals, key=lambda each: -each.seconds)
 
     def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> BoundLaunch:
         arguments = dict(zip(self._names, inputs, strict=False), dims=dims)

@@ -140,8 +140,9 @@ def test_the_command_runs_saves_and_profiles_a_model_with_awkward_names(tmp_path
     assert main(["run", "model.onnx", "ids.npy", "shift.npz", "-o", "out.npz", "--profile"]) == 0
     with np.load("out.npz") as saved:
         assert_agree([saved["output 0"]], expected)
-    *kernels, total = (line.split() for line in capsys.readouterr().out.split("Share\n")[1].splitlines())
+    *kernels, total = (line.split() for line in capsys.readouterr().out.split("Nodes\n")[1].splitlines())
     assert sorted(row[0] for row in kernels) == ["elementwise", "find_out_of_range", "gather"]
+    assert all(row[-1].endswith("'") for row in kernels)
     assert total[:2] == ["Total", "3"] and float(total[2]) > 0
 
 

@@ -1,7 +1,7 @@
 """Decides which values share a kernel: elementwise steps join each other, and the operator that feeds them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ckw_py.graph.values import Call, Map, Value, number_in, varies
@@ -26,12 +26,12 @@ class Group:
         return [each for each in others if number_in(each) is None or varies(each)] or others[:1]
 
 
-def in_order(outputs: Iterable[Value]) -> list[Value]:
-    """The outputs and all that they need, each after its inputs."""
+def in_order(outputs: Iterable[Value], is_wanted: Callable[[Value], bool] = lambda _: True) -> list[Value]:
+    """The outputs and all that they need, each after its inputs. The search stops short of what is not wanted."""
     done: dict[Value, None] = {}
     pending = list(outputs)[::-1]
     while pending:
-        if missing := [each for each in pending[-1].inputs if each not in done]:
+        if missing := [each for each in pending[-1].inputs if each not in done and is_wanted(each)]:
             pending += missing[::-1]
         else:
             done[pending.pop()] = None

@@ -10,10 +10,14 @@ from ckw_py import dtypes
 from ckw_py.plan import Operand, Plan, Step
 
 
-def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ...], Plan]:
-    """`whole` does not declare the weights that its steps read. The plans that are returned do."""
+def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ...], Plan, list[int]]:
+    """With the place in `whole` of each step that stays.
+
+    `whole` does not declare the weights that its steps read. The plans that are returned do.
+    """
     varying = _find_varying(whole)
-    steps = [step for step in whole.steps if not varying.isdisjoint(step.written)]
+    places = [n for n, step in enumerate(whole.steps) if not varying.isdisjoint(step.written)]
+    steps = [whole.steps[n] for n in places]
     fixed = [step for step in whole.steps if varying.isdisjoint(step.written)]
     declared = {name: Operand(name, dtypes.BY_NUMPY[data.dtype], data.shape) for name, data in weights.items()}
     temporaries = {each.name: each for each in whole.temporaries}
@@ -36,7 +40,7 @@ def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ..
 
     operands = (*whole.operands, *(declared[name] for name in read))
     kept = tuple(each for each in whole.temporaries if each.name in varying)
-    return tuple(setup), Plan(whole.name, operands, tuple(step.renamed(names) for step in steps), kept)
+    return tuple(setup), Plan(whole.name, operands, tuple(step.renamed(names) for step in steps), kept), places
 
 
 def _find_varying(whole: Plan) -> set[str]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from ckw_py import dtypes
 from ckw_py.graph import calls
+from ckw_py.graph.passes.grouping import in_order
 from ckw_py.graph.passes.masks import split_causal
-from ckw_py.graph.values import Call, Constant, Map, Value, View, apply, number_in
+from ckw_py.graph.values import Call, Constant, Map, Value, View, apply, name_nodes, number_in
 from ckw_py.library.attention.op import Attention
 from ckw_py.library.normalisation.op import Normalise
 from ckw_py.library.reduction.op import Reduce
@@ -19,8 +20,14 @@ _DEEPEST = 128
 
 def recognise(value: Value) -> Value:
     """`value`, or the same made by one operator."""
+    nodes = name_nodes()
     found = value.dtype.kind == "f" and (_norm(value) or _log_softmax(value) or _gelu(value) or _attention(value))
-    return found if found and (found.shape, found.dtype) == (value.shape, value.dtype) else value
+    if not found or (found.shape, found.dtype) != (value.shape, value.dtype):
+        return value
+    sources = {each for new in in_order([found], lambda x: x.nodes is nodes) for each in new.inputs}
+    replaced = in_order([value], lambda x: x not in sources)
+    nodes += dict.fromkeys(name for each in replaced if isinstance(each, Map | Call) for name in each.nodes)
+    return found
 
 
 def _operands(value: Value | None, name: str) -> Iterator[tuple[Value, Value]]:
