@@ -18,6 +18,7 @@ from ckw_py.library.arrays import Array, Arrays, in_memory_order, inverse_order
 from ckw_py.library.fusion import Fusion
 from ckw_py.library.indexing.kernels import find_out_of_range, write_number
 from ckw_py.library.indexing.op import Concat
+from ckw_py.library.matmul.op import Matmul
 from ckw_py.library.op import Op
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.network import FAULTS, Cache, Network
@@ -41,8 +42,12 @@ def build(
     inputs: Sequence[Input],
     outputs: Sequence[tuple[str, Value]],
     carry: Mapping[str, str],
+    keeps_packed: bool,
 ) -> Network:
-    """`carry` gives the input that an output will feed in the next run, so that the two may share memory."""
+    """`carry` gives the input that an output will feed in the next run, so that the two may share memory.
+
+    Unless it `keeps_packed` copies, a product reads its weights as they lie, or packs them in each run.
+    """
     for each in grouping.in_order(value for _, value in outputs):
         if each.size > _LARGEST:
             raise LimitError(f"a tensor in a model may have at most {_LARGEST:,} elements, but one is {each.shape}")
@@ -54,12 +59,12 @@ def build(
     caches = appending.find_caches(outputs, carry)
     grown = [(caches[name], value) for name, value in outputs if name in caches]
     outputs = [(name, value) for name, value in outputs if name not in caches]
-    builder = _Builder(target, planning, inputs, [value for _, value in outputs], grown)
+    builder = _Builder(target, planning, inputs, [value for _, value in outputs], grown, keeps_packed)
     builder.store_outputs(last_nodes[name] for name, _ in outputs)
     checks, planner = builder.checks, builder.planner
     operands = [*builder.operands, *([Operand(FAULTS, dtypes.i32, (len(checks),), "output")] if checks else [])]
     whole = Plan("network", tuple(operands), tuple(planner.steps), tuple(planner.temporaries))
-    setup, plan, places = hoisting.split(whole, builder.weights)
+    setup, plan, places = hoisting.split(whole, builder.weights, builder.per_run)
     used = {operand.name for each in (*setup, plan) for operand in each.operands}
     weights = {name: data for name, data in builder.weights.items() if name in used}
     names = tuple(each.name for each in inputs), tuple(name for name, _ in outputs)
@@ -75,11 +80,15 @@ class _Builder:
         inputs: Sequence[Input],
         outputs: Sequence[Value],
         grown: Sequence[tuple[Cache, Value]],
+        keeps_packed: bool,
     ) -> None:
         self.planner, self._planning = Planner(target), planning
         self.operands: list[Operand] = []
         self.weights: dict[str, NDArray[Any]] = {}
         self.checks: list[str] = []
+        # The temporaries that are made in each run, even from weights alone.
+        self.per_run: list[str] = []
+        self._keeps_packed = keeps_packed
         # Those of each step.
         self.nodes: list[tuple[str, ...]] = []
         rooms = {cache.input: cache.room for cache, _ in grown}
@@ -220,7 +229,10 @@ class _Builder:
             extras = {f"operands[{n}]": self._array(each).without_repeats() for n, each in enumerate(operands)}
             op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
             given = dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out} | later
-            self._add_plan(self._planning(op, given), given)
+            if is_unpacked := isinstance(op, Matmul) and given["b"].is_constant and not self._keeps_packed:
+                given["b"] = given["b"]._replace(is_constant=False)
+            scratch = self._add_plan(self._planning(op, given), given)
+            self.per_run += scratch if is_unpacked else ()
 
     def _later_results(self, call: Call) -> Arrays:
         """Those that are used. The operator's plan declares the others, and they become temporaries."""
@@ -234,12 +246,14 @@ class _Builder:
         kernel = recorded(find_out_of_range, indices.dtype, len(indices.shape))
         self.planner.run(kernel, indices=indices, found=found, extent=extent)
 
-    def _add_plan(self, plan: Plan, given: Arrays) -> None:
+    def _add_plan(self, plan: Plan, given: Arrays) -> list[str]:
+        """Returns the names of its temporaries."""
         temporaries, placed = self.planner.temporaries, {each.name for each in given.values()}
         own = [*plan.temporaries, *(Temporary(x.name, x.dtype, x.shape) for x in plan.operands if x.name not in placed)]
         names = {each.name: f"scratch{n}" for n, each in enumerate(own, len(temporaries))}
         temporaries += [replace(each, name=names[each.name]) for each in own]
         self.planner.steps += [step.renamed(names) for step in plan.steps]
+        return list(names.values())
 
 
 def _shared_order(arrays: Sequence[Array], rank: int) -> list[int]:

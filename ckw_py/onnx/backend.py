@@ -148,6 +148,7 @@ class PreparedModel(BackendRep):
                 return network, arrays_in_order, values
         with progress.waiting("planning", "the model"):
             network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry))
+        model.weight_memory.release()
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )

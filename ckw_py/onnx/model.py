@@ -44,7 +44,8 @@ class Port(NamedTuple):
 
 class Model:
     def __init__(self, contents: reading.Contents, own: OwnOperators) -> None:
-        outline, weights, optional = contents
+        outline, self.weight_memory, optional = contents
+        weights = self.weight_memory.arrays
         self._graph, self._opset = outline.graph, inlining.opset_of(outline)
         self._own = own
         self._weights = {
@@ -70,6 +71,7 @@ class Model:
         self.output_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.output}
         # The inputs whose contents decide shapes, so that a network is made for those too.
         self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
+        self._is_decoder = _has_kv_cache(self._graph, self.required_names)
         self.weight_bytes = sum(data.nbytes for data in weights.values())
 
     @staticmethod
@@ -113,7 +115,9 @@ class Model:
             state.for_shape = state.from_shapes = False
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
-            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared)
+            # On a CPU one token reads the weights as they lie, so packing them for a prompt would hold them twice.
+            packs = not (self._is_decoder and planning and target.kind == "cpu")
+            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared, packs)
         return replace(network, size_class=size_class)
 
     def check_names(self, names: Any) -> None:
@@ -218,6 +222,22 @@ class Model:
         }
         results = operator.function(*inputs, **options, **{k: v for k, v in extras.items() if k in operator.parameters})
         return [results] if isinstance(results, Value) else results
+
+
+def _has_kv_cache(graph: onnx.GraphProto, inputs: Sequence[str]) -> bool:
+    """Whether a concatenation or an attention node makes an output from an input of four axes."""
+    pasts = {x.name for x in graph.input if x.name in inputs and len(x.type.tensor_type.shape.dim) == 4}
+    outputs = {each.name for inner in inlining.graphs_in(graph) for each in inner.output}
+    nodes = list(inlining.nodes_in(graph))
+    outputs.update(
+        node.input[0] for node in reversed(nodes) if node.op_type == "Identity" and node.output[0] in outputs
+    )
+    return any(
+        node.op_type.endswith(("Concat", "Attention"))
+        and pasts.intersection(node.input)
+        and outputs.intersection(node.output)
+        for node in nodes
+    )
 
 
 def _own_weights(branch: onnx.GraphProto) -> dict[str, Value]:

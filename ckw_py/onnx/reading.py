@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from ckw_py.errors import LimitError, ModelError
@@ -16,6 +15,7 @@ from ckw_py.onnx import inlining
 from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.onnx.tidying import tidy
+from ckw_py.onnx.weight_memory import WeightMemory
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes
 
@@ -35,7 +35,7 @@ _ONNX_ERRORS = (
 class Contents(NamedTuple):
     # Declares each large weight as an input, so that ONNX's own tools never copy it.
     outline: onnx.ModelProto
-    weights: dict[str, NDArray[Any]]
+    weights: WeightMemory
     # The inputs for which a weight is the default.
     optional: list[onnx.ValueInfoProto]
 
@@ -51,7 +51,7 @@ def read(source: Source, own: Collection[tuple[str, str]] = ()) -> Contents:
         _make_way_for(own, outline, model)
         tidy(outline)
         # Copies, since a part of a message keeps all of it in memory.
-        optional = [copy.copy(each) for each in model.graph.input if each.name in weights]
+        optional = [copy.copy(each) for each in model.graph.input if each.name in weights.arrays]
         return Contents(_inlined(outline), weights, optional)
     except _ONNX_ERRORS as error:
         raise ModelError(f"the model is not valid: {one_line(error)}") from None
@@ -70,24 +70,25 @@ def _is_text(message: Any) -> bool:
     return True
 
 
-def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
+def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelProto, WeightMemory]:
     graph = model.graph
     if any(each.sparse_initializer for each in graphs_in(graph)):
         raise ModelError("the model has sparse weights, which are not supported")
-    weights = {tensor.name: to_array(tensor, path) for tensor in graph.initializer}
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
     nodes, inputs = [], {each.name for each in graph.input}
     for node in graph.node:
         is_tensor = node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
         # A name that is taken stays with its node, for the checker to find.
-        is_new = len(node.output) == 1 and node.output[0] not in weights and node.output[0] not in inputs
+        is_new = len(node.output) == 1 and node.output[0] not in tensors and node.output[0] not in inputs
         if is_tensor and is_new and node.domain in _STANDARD_DOMAINS:
-            weights[node.output[0]] = to_array(node.attribute[0].t, path)
+            tensors[node.output[0]] = node.attribute[0].t
         else:
             nodes.append(node)
+    weights = WeightMemory((name, to_array(tensor, path)) for name, tensor in tensors.items())
     outline = helper.make_graph(
-        nodes, graph.name or "model", [x for x in graph.input if x.name not in weights], graph.output
+        nodes, graph.name or "model", [x for x in graph.input if x.name not in tensors], graph.output
     )
-    for name, data in weights.items():
+    for name, data in weights.arrays.items():
         if data.size <= _MOST_IN_OUTLINE:
             outline.initializer.append(numpy_helper.from_array(data, name))
         else:

@@ -1,6 +1,7 @@
 """Moves the steps that read only weights, such as packing them, out of a plan and into ones that run once."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from ckw_py import dtypes
 from ckw_py.plan import Operand, Plan, Step
 
 
-def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ...], Plan, list[int]]:
-    """With the place in `whole` of each step that stays.
+def split(
+    whole: Plan, weights: dict[str, NDArray[Any]], per_run: Iterable[str]
+) -> tuple[tuple[Plan, ...], Plan, list[int]]:
+    """With the place in `whole` of each step that stays, as those do that write the temporaries `per_run`.
 
     `whole` does not declare the weights that its steps read. The plans that are returned do.
     """
-    varying = _find_varying(whole)
+    varying = _find_varying(whole, per_run)
     places = [n for n, step in enumerate(whole.steps) if not varying.isdisjoint(step.written)]
     steps = [whole.steps[n] for n in places]
     fixed = [step for step in whole.steps if varying.isdisjoint(step.written)]
@@ -43,9 +46,9 @@ def split(whole: Plan, weights: dict[str, NDArray[Any]]) -> tuple[tuple[Plan, ..
     return tuple(setup), Plan(whole.name, operands, tuple(step.renamed(names) for step in steps), kept), places
 
 
-def _find_varying(whole: Plan) -> set[str]:
+def _find_varying(whole: Plan, per_run: Iterable[str]) -> set[str]:
     """The arrays that follow from the operands or their sizes. Several steps may write one, hence the passes."""
-    varying, count = {operand.name for operand in whole.operands}, -1
+    varying, count = {*per_run, *(operand.name for operand in whole.operands)}, -1
     varying.update(name for step in whole.steps if step.has_free_sizes for name in step.written)
     while count != len(varying):
         count = len(varying)
