@@ -1,6 +1,7 @@
 """A whole model for one size class of inputs, as plain data that the runtime runs and the exporter writes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -42,3 +43,8 @@ class Network:
     nodes: tuple[tuple[str, ...], ...] = ()
     # By the model's name for the output, which is not among `output_names`.
     caches: dict[str, Cache] = field(default_factory=dict)
+
+    @cached_property
+    def makers(self) -> dict[str, Plan]:
+        """The plans of `setup`, by the name of the array that each makes."""
+        return {plan.operands[-1].name: plan for plan in self.setup}

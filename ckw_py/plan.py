@@ -114,14 +114,15 @@ class Plan:
         needs = {each.name: prod(each.shape) * each.dtype.itemsize for each in buffers}
         places: dict[str, int] = {}
         sizes: list[int] = []
-        busy: list[set[int]] = []
+        # For each buffer, a bit for each step in which it is in use.
+        busy: list[int] = []
         # Largest first, so that a buffer seldom has to grow.
         for name in sorted(needs, key=lambda name: -capacity(needs[name])):
-            life = set(range(uses[name][0], uses[name][-1] + 1) if uses[name] else ())
-            place = next((n for n in reversed(range(len(busy))) if busy[n].isdisjoint(life)), len(busy))
+            life = (2 << uses[name][-1]) - (1 << uses[name][0]) if uses[name] else 0
+            place = next((n for n in reversed(range(len(busy))) if not busy[n] & life), len(busy))
             if place == len(busy):
                 sizes.append(needs[name])
-                busy.append(set())
+                busy.append(0)
             places[name], sizes[place] = place, maximum(sizes[place], needs[name])
             busy[place] |= life
         return places, sizes

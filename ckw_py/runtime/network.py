@@ -60,7 +60,7 @@ class Store:
     def fetch(self, network: Network, name: str) -> DeviceArray | _HeldImage:
         if name in network.weights:
             return self._uploaded(name, network.weights[name])
-        setup = next(plan for plan in network.setup if plan.operands[-1].name == name)
+        setup = network.makers[name]
         if (array := self._arrays.get(setup)) is None:
             sources = [self.fetch(network, operand.name) for operand in setup.operands[:-1]]
             array = self._arrays[setup] = self.empty(setup.operands[-1])

@@ -1,6 +1,9 @@
 """Small models that ask for a great deal of work or memory."""
 
+import cProfile
+import functools
 import gc
+import pstats
 import weakref
 
 import numpy as np
@@ -11,6 +14,7 @@ from onnx import helper, numpy_helper
 import ckw_py as ckw
 from ckw_py.graph.values import MOST_FOLDED
 from ckw_py.onnx import backend
+from tests.cases import slow
 from tests.models.building import Graph, add_function, assert_agree, branch, check, folded, network, refusal
 
 f32 = np.float32
@@ -115,6 +119,24 @@ def test_a_node_may_have_hundreds_of_inputs(device):
     g = Graph()
     parts = [g.input(g.normal(4)) for _ in range(300)]
     check(g.model(g.Sum(*parts), g.Concat(*parts, axis=0)), g.inputs, device)
+
+
+@pytest.mark.parametrize("nodes", [40, slow(200)])
+def test_the_work_of_planning_is_linear_in_the_nodes(nodes):
+    def calls(count):
+        """Each product has weights to pack, and each layer's result stays live to the end."""
+        g = Graph()
+        x, results = g.input(g.normal(20, 16)), []
+        for _ in range(count // 4):
+            results.append(x := g.Softmax(g.Relu(g.MatMul(x, g.normal(16, 16)))))
+        model = g.model(functools.reduce(g.Add, reversed(results)))
+        with cProfile.Profile() as profile:
+            network(model, g.inputs).plan.share_buffers()
+        return pstats.Stats(profile).total_calls
+
+    # The first two record the kernels, which is done once.
+    *_, few, many = (calls(count) for count in [nodes, 10 * nodes] * 2)
+    assert many <= 10.5 * few
 
 
 def test_kept_networks_are_weighed(device, monkeypatch):

@@ -1,7 +1,7 @@
 """Moves the steps that read only weights, such as packing them, out of a plan and into ones that run once."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,13 +22,17 @@ def split(
     places = [n for n, step in enumerate(whole.steps) if not varying.isdisjoint(step.written)]
     steps = [whole.steps[n] for n in places]
     fixed = [step for step in whole.steps if varying.isdisjoint(step.written)]
+    writers = defaultdict[str, list[int]](list)
+    for place, step in enumerate(fixed):
+        for name in step.written:
+            writers[name].append(place)
     declared = {name: Operand(name, dtypes.BY_NUMPY[data.dtype], data.shape) for name, data in weights.items()}
     temporaries = {each.name: each for each in whole.temporaries}
     read = dict.fromkeys(name for step in steps for name in step.arrays if name not in varying)
 
     setup, names, counts = [], {}, Counter[str]()
     for name in (each for each in read if each in temporaries):
-        needed = _steps_for(name, fixed)
+        needed = _steps_for(name, fixed, writers)
         arrays = dict.fromkeys(each for step in needed for each in step.arrays if each != name)
         sources = [declared[each] for each in arrays if each in weights]
         # Names that follow from the weights make equal work an equal plan, whatever the shapes of the inputs.
@@ -58,10 +62,13 @@ def _find_varying(whole: Plan, per_run: Iterable[str]) -> set[str]:
     return varying
 
 
-def _steps_for(name: str, steps: list[Step]) -> list[Step]:
-    wanted, needed = {name}, []
-    for step in reversed(steps):
-        if not wanted.isdisjoint(step.written):
-            wanted.update(step.arrays)
-            needed.append(step)
-    return needed[::-1]
+def _steps_for(name: str, steps: Sequence[Step], writers: dict[str, list[int]]) -> list[Step]:
+    """Those that write the array, and the earlier ones that write what they use. `writers` has places in `steps`."""
+    pending = list(writers[name])
+    needed = set(pending)
+    while pending:
+        place = pending.pop()
+        earlier = {n for array in steps[place].arrays for n in writers[array] if n < place} - needed
+        needed |= earlier
+        pending += earlier
+    return [steps[place] for place in sorted(needed)]
