@@ -47,6 +47,7 @@ class PreparedModel(BackendRep):
     def __init__(self, model: Model, device: Device) -> None:
         self._model, self._device = model, device
         self._store = Store(device)
+        model.weight_memory.release()
         budget = _BYTES_KEPT + 2 * model.weight_bytes
         self._networks = Kept[tuple[Hashable, LoadedNetwork]](_NETWORKS_KEPT, budget, lambda buffer: buffer.size)
         # The dims whose ranges have proved too wide.

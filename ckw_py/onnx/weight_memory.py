@@ -1,6 +1,8 @@
 """Where a model's large weights wait while the device has them in another form."""
 
+import ctypes
 import mmap
+import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -48,3 +50,6 @@ class WeightMemory:
         if self._map and hasattr(mmap, "MADV_DONTNEED"):
             with suppress(OSError):  # The process may have locked its memory.
                 self._map.madvise(mmap.MADV_DONTNEED)
+        # glibc holds on to the memory of the parsed file, which is as large as the weights.
+        if self._map and sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(ctypes.c_size_t(0))
