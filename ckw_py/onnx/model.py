@@ -116,6 +116,7 @@ class Model:
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
             # On a CPU one token reads the weights as they lie, so packing them for a prompt would hold them twice.
+            # An export, which gives no `planning`, has one plan and so one form of each.
             packs = not (self._is_decoder and planning and target.kind == "cpu")
             network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared, packs)
         return replace(network, size_class=size_class)
