@@ -1,7 +1,8 @@
 """A whole model for one size class of inputs, as plain data that the runtime runs and the exporter writes."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -9,6 +10,15 @@ from ckw_py.plan import Plan
 from ckw_py.sizes import SizeClass
 
 FAULTS = "faults"
+
+
+class Cache(NamedTuple):
+    """An output that lies in the memory of the `input` that it starts with. A run writes only what it adds."""
+
+    input: str
+    # The shape of that input's operand. Both tensors lie at its start.
+    room: tuple[int, ...]
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +39,12 @@ class Network:
     # A run sets each i32 of FAULTS. One that is not 0 means that the outputs are void, for the reason given here.
     checks: tuple[str, ...] = ()
     size_class: SizeClass = field(default_factory=lambda: SizeClass({}, {}))
+    # For each step of `plan`, the names of the model's nodes whose work it does.
+    nodes: tuple[tuple[str, ...], ...] = ()
+    # By the model's name for the output, which is not among `output_names`.
+    caches: dict[str, Cache] = field(default_factory=dict)
+
+    @cached_property
+    def makers(self) -> dict[str, Plan]:
+        """The plans of `setup`, by the name of the array that each makes."""
+        return {plan.operands[-1].name: plan for plan in self.setup}
