@@ -17,11 +17,12 @@ from ckw_py.dtypes import BY_NUMPY, DType
 from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
 from ckw_py.graph import building
 from ckw_py.graph.passes import patterns
-from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, tracing
+from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, name_nodes, tracing, varies
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
+from ckw_py.onnx.own_operators import Operators, OwnOperators
 from ckw_py.onnx.shape_values import ShapeValues
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
@@ -42,9 +43,11 @@ class Port(NamedTuple):
 
 
 class Model:
-    def __init__(self, contents: reading.Contents) -> None:
-        outline, weights, optional = contents
+    def __init__(self, contents: reading.Contents, own: OwnOperators) -> None:
+        outline, self.weight_memory, optional = contents
+        weights = self.weight_memory.arrays
         self._graph, self._opset = outline.graph, inlining.opset_of(outline)
+        self._own = own
         self._weights = {
             name: constant(data, name=f"weight{n}")
             for n, (name, data) in enumerate(weights.items())
@@ -56,7 +59,7 @@ class Model:
             with tracing(PORTABLE) as state:
                 self._empty_dead_branches(self._graph, {name: self._weights[name] for name in fixed}, state)
             self._shape_values = ShapeValues(outline, weights)
-        self._support = support.Support(outline, self._shape_values.obstacles, weights)
+        self._support = support.Support(outline, self._shape_values.obstacles, weights, own.has)
         self._support.require(self._graph)
         required = [each for each in self._graph.input if each.name not in weights]
         self.required_names = tuple(each.name for each in required)
@@ -64,13 +67,17 @@ class Model:
         self.inputs = {each.name: Port(TYPES[each.type.tensor_type.elem_type], _shape_of(each)) for each in required}
         self.inputs |= {each.name: Port(self._weights[each.name].dtype, _shape_of(each)) for each in optional}
         self.output_names = tuple(each.name for each in self._graph.output)
+        # None where ONNX cannot infer it.
+        self.output_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.output}
         # The inputs whose contents decide shapes, so that a network is made for those too.
         self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
+        self._is_decoder = _has_kv_cache(self._graph, self.required_names)
         self.weight_bytes = sum(data.nbytes for data in weights.values())
 
     @staticmethod
-    def load(source: reading.Source) -> Model:
-        return Model(reading.read(source))
+    def load(source: reading.Source, operators: Operators | None = None) -> Model:
+        own = OwnOperators(operators)
+        return Model(reading.read(source, own.names), own)
 
     def network(
         self,
@@ -79,13 +86,16 @@ class Model:
         contents: Mapping[str, NDArray[Any]] | None = None,
         planning: building.Planning | None = None,
         size_class: SizeClass | None = None,
+        carry: Sequence[tuple[str, str]] = (),
     ) -> Network:
         """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`.
 
         An optional input is an input of the network only if it is in `shapes`. With no `size_class` of the `dims`,
-        the network serves only these shapes.
+        the network serves only these shapes. `carry` pairs outputs with the inputs that they feed in the next run.
         """
         resolved, dims = self.resolve(shapes)
+        # In a wider class such numbers are formulas, and with none they never change.
+        has_exact_sizes = bool(size_class and (contents or EXACT in size_class.bits.values()))
         size_class = size_class or SizeClass(dims, dict.fromkeys(dims, EXACT))
         inputs = [
             Input(
@@ -97,12 +107,18 @@ class Model:
         ]
         if missing := [x.name for x in inputs if x.name in self.shape_inputs and x.name not in (contents or {})]:
             raise UnsupportedError(f"the shapes within the model depend on the contents of the input {missing[0]!r}")
-        known = {name: constant(data.copy()) for name, data in (contents or {}).items()}
+        known = {name: replace(constant(data.copy()), varies=True) for name, data in (contents or {}).items()}
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
         with tracing(target) as state:
+            state.has_exact_sizes = has_exact_sizes
             outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
-            state.for_shape = False
-            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs)
+            state.for_shape = state.from_shapes = False
+            # The host reads an input that decides shapes, and needs it whole.
+            shared = {output: name for output, name in carry if name not in self.shape_inputs}
+            # On a CPU one token reads the weights as they lie, so packing them for a prompt would hold them twice.
+            # An export, which gives no `planning`, has one plan and so one form of each.
+            packs = not (self._is_decoder and planning and target.kind == "cpu")
+            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared, packs)
         return replace(network, size_class=size_class)
 
     def check_names(self, names: Any) -> None:
@@ -155,6 +171,10 @@ class Model:
         for node in graph.node:
             try:
                 state.for_shape = self._shape_values.has_any(node.output)
+                name_nodes(node.name or next(iter(node.output), ""))
+                state.from_shapes = state.has_exact_sizes and (
+                    node.op_type in ("Shape", "Size") or any(varies(known.get(x, values[x])) for x in node.input if x)
+                )
                 results = self._results(node, values, known, state)
             except (ModelError, LimitError, *_CONTRADICTIONS) as error:
                 kind = type(error) if isinstance(error, ArgumentError | LimitError | ModelError) else ModelError
@@ -176,6 +196,8 @@ class Model:
             return (value.data.astype(float) if value.dtype.kind == "f" else value.data).tolist()
 
         attributes = support.attributes_of(node)
+        if self._own.has(node):
+            return self._own.results(node, [values[name] if name else None for name in node.input], attributes)
         if node.op_type == "If":
             (condition,) = constant(setting(node.input[0])).data.ravel()
             branch = attributes["then_branch" if condition else "else_branch"]
@@ -201,6 +223,22 @@ class Model:
         }
         results = operator.function(*inputs, **options, **{k: v for k, v in extras.items() if k in operator.parameters})
         return [results] if isinstance(results, Value) else results
+
+
+def _has_kv_cache(graph: onnx.GraphProto, inputs: Sequence[str]) -> bool:
+    """Whether a concatenation or an attention node makes an output from an input of four axes."""
+    pasts = {x.name for x in graph.input if x.name in inputs and len(x.type.tensor_type.shape.dim) == 4}
+    outputs = {each.name for inner in inlining.graphs_in(graph) for each in inner.output}
+    nodes = list(inlining.nodes_in(graph))
+    outputs.update(
+        node.input[0] for node in reversed(nodes) if node.op_type == "Identity" and node.output[0] in outputs
+    )
+    return any(
+        node.op_type.endswith(("Concat", "Attention"))
+        and pasts.intersection(node.input)
+        and outputs.intersection(node.output)
+        for node in nodes
+    )
 
 
 def _own_weights(branch: onnx.GraphProto) -> dict[str, Value]:

@@ -2,12 +2,12 @@
 
 import copy
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from ckw_py.errors import LimitError, ModelError
@@ -15,6 +15,7 @@ from ckw_py.onnx import inlining
 from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.onnx.tidying import seed_random_nodes, tidy
+from ckw_py.onnx.weight_memory import WeightMemory
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes
 
@@ -34,21 +35,23 @@ _ONNX_ERRORS = (
 class Contents(NamedTuple):
     # Declares each large weight as an input, so that ONNX's own tools never copy it.
     outline: onnx.ModelProto
-    weights: dict[str, NDArray[Any]]
+    weights: WeightMemory
     # The inputs for which a weight is the default.
     optional: list[onnx.ValueInfoProto]
 
 
-def read(source: Source) -> Contents:
+def read(source: Source, own: Collection[tuple[str, str]] = ()) -> Contents:
+    """`own` has the domain and name of each operator that the user brings."""
     model, path = _parse(source)
     try:
         inlining.check_limits(model)
         if not _is_text(model):
             raise ModelError("the model is damaged: a name in it is not UTF-8")
         outline, weights = _separated(model, path)
+        _make_way_for(own, outline, model)
         tidy(outline)
         # Copies, since a part of a message keeps all of it in memory.
-        optional = [copy.copy(each) for each in model.graph.input if each.name in weights]
+        optional = [copy.copy(each) for each in model.graph.input if each.name in weights.arrays]
         return Contents(_inlined(outline), weights, optional)
     except _ONNX_ERRORS as error:
         raise ModelError(f"the model is not valid: {one_line(error)}") from None
@@ -67,24 +70,25 @@ def _is_text(message: Any) -> bool:
     return True
 
 
-def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
+def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelProto, WeightMemory]:
     graph = model.graph
     if any(each.sparse_initializer for each in graphs_in(graph)):
         raise ModelError("the model has sparse weights, which are not supported")
-    weights = {tensor.name: to_array(tensor, path) for tensor in graph.initializer}
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
     nodes, inputs = [], {each.name for each in graph.input}
     for node in graph.node:
         is_tensor = node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
         # A name that is taken stays with its node, for the checker to find.
-        is_new = len(node.output) == 1 and node.output[0] not in weights and node.output[0] not in inputs
+        is_new = len(node.output) == 1 and node.output[0] not in tensors and node.output[0] not in inputs
         if is_tensor and is_new and node.domain in _STANDARD_DOMAINS:
-            weights[node.output[0]] = to_array(node.attribute[0].t, path)
+            tensors[node.output[0]] = node.attribute[0].t
         else:
             nodes.append(node)
+    weights = WeightMemory((name, to_array(tensor, path)) for name, tensor in tensors.items())
     outline = helper.make_graph(
-        nodes, graph.name or "model", [x for x in graph.input if x.name not in weights], graph.output
+        nodes, graph.name or "model", [x for x in graph.input if x.name not in tensors], graph.output
     )
-    for name, data in weights.items():
+    for name, data in weights.arrays.items():
         if data.size <= _MOST_IN_OUTLINE:
             outline.initializer.append(numpy_helper.from_array(data, name))
         else:
@@ -98,6 +102,17 @@ def _separated(model: onnx.ModelProto, path: Path | None) -> tuple[onnx.ModelPro
     for tensor in (*held, *(each for inner in list(graphs_in(light.graph))[1:] for each in inner.initializer)):
         tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, path), tensor.name))
     return light, weights
+
+
+def _make_way_for(own: Collection[tuple[str, str]], outline: onnx.ModelProto, model: onnx.ModelProto) -> None:
+    """Drops the functions that these operators replace, and keeps the declared types of their results."""
+    for place in reversed(range(len(outline.functions))):
+        if (outline.functions[place].domain, outline.functions[place].name) in own:
+            del outline.functions[place]
+    made = {name for node in outline.graph.node if (node.domain, node.op_type) in own for name in node.output}
+    for each in model.graph.value_info:
+        if each.name in made and (element := each.type.tensor_type.elem_type):
+            outline.graph.value_info.append(helper.make_tensor_value_info(each.name, element, None))
 
 
 def _parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:
