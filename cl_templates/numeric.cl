@@ -188,7 +188,12 @@ static inline float$N $NAME(ushort$N bits) {
 
 //: narrow_f16.fp16
 static inline ushort$N $NAME(float$N x) {
-    return as_ushort$N(convert_half$N(x));
+    ushort$N held = as_ushort$N(convert_half$N(x));
+#if defined(__SPIRV64__) || defined(__SPIRV32__)
+    // Mesa drops a rounding whose result is widened again. A bit that only a NaN gets stops it.
+    held |= convert_ushort$N((x != x) & 1);
+#endif
+    return held;
 }
 
 //: narrow_f64

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
+import pyopencl.array as cla
 import pytest
 
 import ckw_py as ckw
@@ -38,10 +39,10 @@ def launched(monkeypatch):
 
 
 @pytest.mark.parametrize("step", [1, 2])
-def test_it_describes_the_launch_that_a_call_makes(shift, launched, step):
-    a, c = np.ones((5, 8 * step), np.float32)[:, ::step], np.zeros((5, 8), np.float32)
+def test_it_describes_the_launch_that_a_call_makes(shift, launched, step, device):
+    a, c = cla.zeros(device.queue, (5, 8 * step), np.float32)[:, ::step], cla.zeros(device.queue, (5, 8), np.float32)
     explanation = shift.explain(a, 1, c=c)
-    assert not launched and not c.any()
+    assert not launched and not c.get().any()
     shift(a, 1, c=c)
     (call,) = launched
     assert facts(explanation, "grid")[0].startswith(f"{call.items[0] // call.group[0]} work-groups of {call.group[0]},")
@@ -52,7 +53,7 @@ def test_it_describes_the_launch_that_a_call_makes(shift, launched, step):
 
 
 def test_it_names_what_stands_in_the_way_of_a_faster_variant(shift, device):
-    a = np.ones((5, 16), np.float32)
+    a = cla.zeros(device.queue, (5, 16), np.float32)
     assert facts(shift.explain(a, 1), "faster variant") == ["none"]
     (reason,) = facts(shift.explain(a[:, ::2], 1), "faster variant")
     assert "'a' is not contiguous" in reason and "(64, 8) bytes" in reason
