@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class Session:
         # By the name of the input. A step replaces it whole, and only if it succeeds.
         self._held: dict[str, Carried] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> NoReturn:
+        # A shallow copy would append to the same caches.
+        raise TypeError("a session cannot be copied or pickled; start another with prepared.session(carry)")
 
     @property
     def input_names(self) -> tuple[str, ...]:

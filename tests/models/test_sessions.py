@@ -1,5 +1,8 @@
 """Sessions and warming, against onnxruntime fed with its own outputs."""
 
+import copy
+import pickle
+
 import numpy as np
 import pyopencl.array
 import pytest
@@ -104,6 +107,12 @@ def test_sessions_share_nothing_with_each_other_or_the_callers_arrays(prepared, 
         array.set(np.zeros_like(state[name]))
     for session in sessions:
         generate(session, model, {"past_keys": keys, "past_values": values}, [1, 1], is_started=True)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_session_refuses_to_be_copied(prepared, duplicate):
+    with pytest.raises(TypeError, match="a session cannot be copied or pickled"):
+        duplicate(prepared.session(CARRY))
 
 
 def test_state_that_is_replaced_swapped_or_passed_through(device):
