@@ -138,7 +138,7 @@ class PreparedModel(BackendRep):
         shapes = {name: held.get(name, array).shape for name, array in arrays.items()}
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
         dims = model.resolve(shapes)[1]
-        arrays_in_order = [array if name in held else self._in_c_order(array) for name, array in arrays.items()]
+        arrays_in_order = [x if name in held else self._in_c_order(name, x) for name, x in arrays.items()]
         if search := searching.active.get():
             model.network(self._device.target, shapes, contents, partial(tuned.search_and_plan, search, self._device))
         values = list(dims.values())
@@ -186,14 +186,13 @@ class PreparedModel(BackendRep):
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
 
-    def _in_c_order(self, array: Any) -> Any:
+    def _in_c_order(self, name: str, array: Any) -> Any:
         """And at an aligned address. A copy keeps the class, which says what kind of array to return."""
-        if isinstance(array, np.ndarray):
+        # A masked array is left for `describe_array` to refuse.
+        if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
             is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0
-            return (
-                array if is_fit or isinstance(array, np.ma.MaskedArray) else host.aligned_copy(array).view(type(array))
-            )
-        described = describe_array("an input", array, self._device.queue.context)[0]
+            return array if is_fit else host.aligned_copy(array).view(type(array))
+        described = describe_array(name, array, self._device.queue.context)[0]
         is_fit = array.flags.c_contiguous and not (described.skew or described.offset % ALIGNMENT_BYTES)
         return array if is_fit and described.kind != "svm" else copy(array, device=self._device)
 

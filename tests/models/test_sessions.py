@@ -115,6 +115,14 @@ def test_a_session_refuses_to_be_copied(prepared, duplicate):
         duplicate(prepared.session(CARRY))
 
 
+def test_a_masked_cache_is_refused_by_its_name(prepared):
+    inputs = {"ids": i64([[3]])} | cache(60)
+    inputs["past_keys"] = np.ma.masked_less(inputs["past_keys"], 0)
+    for runner in (prepared, prepared.session(CARRY)):
+        with pytest.raises(ckw.ArgumentError, match="'past_keys' is a masked array"):
+            runner.run(inputs)
+
+
 def test_state_that_is_replaced_swapped_or_passed_through(device):
     g = Graph()
     ids, (a, b, c) = g.input(i64(0), "ids", [2, 1]), (g.input(g.normal(2, 4), name) for name in "abc")
