@@ -63,6 +63,7 @@ class Warming:
 
 
 def _extents(name: str, given: Any) -> list[int]:
+    given = given.item() if isinstance(given, np.ndarray) and not given.ndim else given
     values = list(islice(given, _MOST_COMBINATIONS + 1)) if isinstance(given, Iterable) else [given]
     if not values:
         raise ArgumentError(f"the dim {name!r} is given no values")

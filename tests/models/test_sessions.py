@@ -187,6 +187,7 @@ def test_warming_takes_unnamed_dims_functions_and_settings(device, work, monkeyp
         ({"length": 3}, r"no free dim 'length'; its free dims are \['batch', 'tokens', 'past'\]"),
         ({"tokens": [1, -1]}, "whole numbers from 0 up, not -1"),
         ({"tokens": 2.5}, "not 2.5"),
+        ({"tokens": np.array(-2)}, "from 0 up, not -2"),
         ({"tokens": range(0)}, "no values"),
         ({"tokens": range(4096), "past": range(4096)}, "at most 4,194,304 combinations"),
     ],
