@@ -93,7 +93,7 @@ class Planner:
         self.temporaries.append(Temporary(f"{name}{len(self.temporaries)}", dtype, stored, storage))
         return Array.fresh(self.temporaries[-1].name, dtype, stored)._replace(shape=shape)
 
-    def run(self, kernel: Kernel, **bindings: Array | Number) -> None:
+    def run(self, kernel: Kernel, /, **bindings: Array | Number) -> None:
         views: dict[str, Any] = {
             name: View(each.name, each.shape, each.strides, each.offset) if isinstance(each, Array) else each
             for name, each in bindings.items()

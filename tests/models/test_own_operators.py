@@ -71,3 +71,23 @@ def test_what_does_not_fit_is_named(device, operators, node, message):
     g, model = graph_of("a", **node)
     with pytest.raises(ckw.CkwError, match=message):
         ckw.onnx.run_model(model, g.inputs, device, operators=operators)
+
+
+def doubling(name="x"):
+    w = ckw.KernelWriter("doubling")
+    source, result = w.input(name, ckw.f32, "N").sampler(4), w.output("y", ckw.f32, "N").sampler(4)
+    at = w.grid(result)
+    result.store(at, source.load(at) * 2)
+    return w.finish()
+
+
+def run_doubling(device, operator, **attributes):
+    g = Graph()
+    model = g.model(g.Double(g.input(g.normal(5)), domain="local", **attributes))
+    outputs = ckw.onnx.run_model(model, g.inputs, device, operators={"local.Double": operator})
+    assert_agree(outputs, [g.inputs["x0"] * 2])
+
+
+@pytest.mark.parametrize("name", ["kernel", "self"])
+def test_a_tensor_may_have_any_name(device, name):
+    run_doubling(device, doubling(name))
