@@ -105,13 +105,22 @@ class OwnOperators:
         types = tuple(each and NodeInput(each.dtype, each.rank) for each in inputs)
         key = node.domain, node.op_type, types, *(x.SerializeToString() for x in node.attribute if x.name in taken)
         if key not in self._kernels:
-            options = {name: to_array(x) if isinstance(x, onnx.TensorProto) else x for name, x in taken.items()}
+            options = {name: _plain(x) for name, x in taken.items()}
             if not isinstance(kernel := maker(*types, **options), Kernel):
                 raise ArgumentError(
                     f"its function must return what a writer's finish() does, not {type(kernel).__name__}"
                 )
             self._kernels[key] = kernel
         return self._kernels[key], taken
+
+
+def _plain(attribute: Any) -> Any:
+    """Text as `str` and tensors as arrays, also in a list."""
+    if isinstance(attribute, list):
+        return list(map(_plain, attribute))
+    if isinstance(attribute, bytes):
+        return attribute.decode(errors="replace")
+    return to_array(attribute) if isinstance(attribute, onnx.TensorProto) else attribute
 
 
 def _tensors(kernel: Kernel, access: str) -> dict[str, DType]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import ckw_py as ckw
 from ckw_py.onnx.own_operators import NodeInput
@@ -91,3 +91,10 @@ def run_doubling(device, operator, **attributes):
 @pytest.mark.parametrize("name", ["kernel", "self"])
 def test_a_tensor_may_have_any_name(device, name):
     run_doubling(device, doubling(name))
+
+
+def test_lists_of_attributes_hold_what_single_ones_are(device):
+    seen, table = [], numpy_helper.from_array(np.int32([4]))
+    attributes = {"mode": "a", "modes": ["a", "b"], "table": table, "tables": [table]}
+    run_doubling(device, lambda x, **given: seen.append(given) or doubling(), **attributes)
+    assert seen == [{"mode": "a", "modes": ["a", "b"], "table": np.int32([4]), "tables": [np.int32([4])]}]
