@@ -18,6 +18,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.op import Op, TensorType
 from ckw_py.library.planning import Planner
 from ckw_py.onnx.tensors import to_array
+from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.signature import ScalarArgument
 
 Operators: TypeAlias = Mapping[str, Kernel | Callable[..., Kernel]]
@@ -58,6 +59,8 @@ class OwnOperators:
             domain, _, kind = str(name).rpartition(".")
             if domain in ("", "ai.onnx"):
                 raise ArgumentError(f"the operator {name!r} needs a domain other than ONNX's own, as in 'my.{kind}'")
+            if isinstance(maker, CompiledKernel):
+                raise ArgumentError(f"the operator {name!r} is a compiled kernel; pass what finish() returned")
             if not (isinstance(maker, Kernel) or callable(maker)):
                 raise ArgumentError(f"the operator {name!r} must be a kernel, or a function that returns one")
             self._makers[domain, kind] = maker

@@ -98,3 +98,9 @@ def test_lists_of_attributes_hold_what_single_ones_are(device):
     attributes = {"mode": "a", "modes": ["a", "b"], "table": table, "tables": [table]}
     run_doubling(device, lambda x, **given: seen.append(given) or doubling(), **attributes)
     assert seen == [{"mode": "a", "modes": ["a", "b"], "table": np.int32([4]), "tables": [np.int32([4])]}]
+
+
+def test_a_compiled_kernel_is_not_taken_for_a_function(device):
+    for kernel in (doubling(), scaled_pair(NodeInput(ckw.f32, 1))):
+        with pytest.raises(ckw.ArgumentError, match=r"is a compiled kernel; pass what finish\(\) returned"):
+            run_doubling(device, device.compile(kernel))
