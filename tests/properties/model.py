@@ -136,6 +136,15 @@ class Tile:
     __neg__, __abs__, __invert__, __matmul__ = map(_elementwise, (np.negative, np.absolute, np.invert, np.matmul))
     sum, prod, max, min, any, all = map(_reduction, (np.sum, np.prod, np.max, np.min, np.any, np.all))
 
+    def argmax(self, axis, keepdims=False):
+        return Tile(self.array.argmax(axis, keepdims=keepdims))
+
+    def argmin(self, axis, keepdims=False):
+        return Tile(self.array.argmin(axis, keepdims=keepdims))
+
+    def to_layout(self, layout):
+        return self
+
     def cumsum(self, axis):
         return Tile(self.array.cumsum(axis), self.dtype if self.dtype.kind == "f" else None)
 

@@ -31,6 +31,9 @@ class Writer:
 
     inout = input
 
+    def private(self, name, dtype, shape):
+        return Tensor(self, np.zeros(shape, dtype.dtype), dtype)
+
     def scalar(self, name, dtype):
         return Tile(np.array(self._arguments[name], dtype.dtype))
 

@@ -210,10 +210,24 @@ class TileProgram(Arithmetic):
         reshaped = f"{a}.reshape({self.pick('-1', '2, -1', '-1, 3', '-1, 4')})"
         joined = f"ckw.concatenate([{a}, {self.pick(a, self.tile())}], {self.pick(0, -1)})"
         parts = f"{a}[{self.key(a)}]", f"{a}[{self.key(a)}]"
-        return self.pick(*parts, f"{a}.T", f"{a}[None]", f"{a}[..., None]", reshaped, joined)
+        return self.pick(*parts, f"{a}.T", f"{a}[None]", f"{a}[..., None]", reshaped, joined, None) or self.lookup(a)
+
+    def lookup(self, a):
+        """Stores a tile in a private tensor, and reads that at run-time indices."""
+        tile, places = self.value(a), f"{self.tile()}.astype(i64) % 25 - 3"
+        if not tile.shape:
+            return a
+        tensor = f"w.private('private{next(self._numbers)}', {tile.dtype}, {tile.shape})"
+        rule = self.pick("fill(1)", "CLAMP", "WRAP", "REFLECT", "SYMMETRIC")
+        sampler = self.name(f"{tensor}.sampler({tile.shape}, x=Edge.{rule})")
+        self.write(f"{sampler}.store({(0,) * len(tile.shape)}, {a})")
+        return f"{sampler}.gather(({'item % 3, ' * (len(tile.shape) - 1)}{places},))"
 
     def reduction(self, a):
-        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@", "scan")
+        tile, name = self.value(a), self.pick("sum", "max", "min", "prod", "any", "all", "@", "scan", "position")
+        if name == "position":
+            options = f"{self.pick(0, -1)}, keepdims={self.pick(False, True)}"
+            return f"{a}.{self.pick('argmax', 'argmin')}({options})" if tile.shape else a
         if name == "scan":
             exact = (
                 f"{a}.astype(i8).astype({tile.dtype}).cumsum"
@@ -343,6 +357,10 @@ class SamplerProgram(Program):
             self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).{self.pick('max', 'min', 'sum')}({axis})")
             if axis is not None:
                 self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).cumsum({axis})")
+                self.keep(f"({tile}.astype(i32) % 5).{self.pick('argmax', 'argmin')}({axis})")
+            if self.setting.lanes:
+                # The same lanes, which now take turns along a row.
+                self.keep(f"{tile}.to_layout(Layout.lanes(1, 4))")
         return tile
 
     def indices(self, origin):
