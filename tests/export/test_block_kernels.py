@@ -233,3 +233,35 @@ def test_scans_and_rearrangements_run_alike_in_c_and_python(device, tmp_path):
         np.testing.assert_array_equal(download(device, tensors["y"].owner).reshape(expected.shape), expected)
         np.testing.assert_array_equal(run(given), expected)
     library.release()
+
+
+def test_the_explicit_writers_lookups_and_loops_run_alike_in_c_and_python(device, tmp_path):
+    w = ckw.KernelWriter("lookups")
+    across, down = ckw.Layout.lanes(1, 4) * ckw.Layout.registers(1, 2), ckw.Layout.lanes(1, 4)
+    x, y = w.input("x", ckw.i32, "N"), w.inout("y", ckw.i32, "N").sampler(8, layout=down)
+    (at,) = w.grid(y)
+    table = w.private("table", ckw.i32, 3).sampler(3, x=ckw.Edge.WRAP)
+    table.store(0, x.sampler(3).load(0))
+    w.prelude("int twice(int a) { return 2 * a; }")
+    total = w.var(0, dtype=ckw.i32)
+    for turn in w.loop():
+        total += table.gather((at + turn,))
+        with w.when(turn == 3):
+            w.break_()
+    w.raw("$total = twice($total);", total=total)
+    tile = x.sampler(8, layout=across, x=ckw.Edge.REFLECT).load(at - 2).to_layout(down)
+    drawn = (ckw.random.uniform(0, 0 * at) * 2**24).astype(ckw.i32)
+    result = tile + total + tile.argmax(0).astype(ckw.i32) + drawn
+    y.atomic("compare_exchange", at, result, expected=0, mask=tile != 5)
+    path = export.write(w.finish(), tmp_path, target=device.target)
+
+    given, before = RANDOM.integers(0, 9, 16, np.int32), RANDOM.integers(0, 2, 16, np.int32)
+    tiles = np.pad(given, (2, 0), "reflect")[:16].reshape(2, 8)
+    totals = 2 * (given[:3].sum() + given[[0, 2]])
+    # 0x6627E8D5 is Philox's published first word for a key and a counter of 0.
+    results = tiles + (totals + tiles.argmax(1))[:, None] + (0x6627E8D5 >> 8)
+    expected = np.where((before == 0) & (tiles.ravel() != 5), results.ravel(), before)
+    library, tensors = Spied(path).create(device), on_device(device, x=given, y=before)
+    library.enqueue(library.arguments(N=16, **tensors)).wait()
+    np.testing.assert_array_equal(download(device, tensors["y"].owner, np.int32), expected)
+    np.testing.assert_array_equal(device.compile(export.load(path))(given, before), expected)
