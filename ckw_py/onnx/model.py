@@ -69,6 +69,8 @@ class Model:
         self.output_names = tuple(each.name for each in self._graph.output)
         # None where ONNX cannot infer it.
         self.output_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.output}
+        inner_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.value_info}
+        self._declared_types = inner_types | self.output_types
         # The inputs whose contents decide shapes, so that a network is made for those too.
         self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
         self._is_decoder = _has_kv_cache(self._graph, self.required_names)
@@ -197,7 +199,11 @@ class Model:
 
         attributes = support.attributes_of(node)
         if self._own.has(node):
-            return self._own.results(node, [values[name] if name else None for name in node.input], attributes)
+            made = self._own.results(node, [values[name] if name else None for name in node.input], attributes)
+            for name, value in zip(node.output, made, strict=False):
+                if (declared := self._declared_types.get(name)) not in (None, value.dtype):
+                    raise ArgumentError(f"its kernel gives {name!r} as {value.dtype}, but the model has {declared}")
+            return made
         if node.op_type == "If":
             (condition,) = constant(setting(node.input[0])).data.ravel()
             branch = attributes["then_branch" if condition else "else_branch"]

@@ -147,7 +147,10 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
                 declared[output.name] = output.type.tensor_type.elem_type
                 output.type.tensor_type.ClearField("elem_type")
     model = inlining.inline_definitions(inlining.inline_functions(model))
+    uninferred = {name for node in model.graph.node if node.domain for name in node.output}
     for output in model.graph.output:
+        if output.name in uninferred and not output.type.tensor_type.elem_type and declared.get(output.name):
+            output.type.tensor_type.elem_type = declared[output.name]
         if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name) or found):
             raise ValueError(f"its output {output.name!r} is {type_name(found)}, but is declared {type_name(wanted)}")
     return model

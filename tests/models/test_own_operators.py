@@ -104,3 +104,15 @@ def test_a_compiled_kernel_is_not_taken_for_a_function(device):
     for kernel in (doubling(), scaled_pair(NodeInput(ckw.f32, 1))):
         with pytest.raises(ckw.ArgumentError, match=r"is a compiled kernel; pass what finish\(\) returned"):
             run_doubling(device, device.compile(kernel))
+
+
+@pytest.mark.parametrize("is_output", [True, False])
+def test_a_result_must_have_the_type_that_the_model_declares(device, is_output):
+    g = Graph()
+    g.Double(g.input(g.normal(5)), outputs=["a"], domain="local")
+    model = g.model("a" if is_output else g.Cast("a", to=1))
+    del model.graph.value_info[:]
+    declared = model.graph.output[0] if is_output else model.graph.value_info.add()
+    declared.CopyFrom(helper.make_tensor_value_info("a", 6, [5]))
+    with pytest.raises(ckw.ArgumentError, match="its kernel gives 'a' as f32, but the model has i32"):
+        ckw.onnx.run_model(model, g.inputs, device, operators={"local.Double": doubling()})
