@@ -18,6 +18,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.op import Op, TensorType
 from ckw_py.library.planning import Planner
 from ckw_py.onnx.tensors import to_array
+from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.signature import ScalarArgument
 
 Operators: TypeAlias = Mapping[str, Kernel | Callable[..., Kernel]]
@@ -58,6 +59,8 @@ class OwnOperators:
             domain, _, kind = str(name).rpartition(".")
             if domain in ("", "ai.onnx"):
                 raise ArgumentError(f"the operator {name!r} needs a domain other than ONNX's own, as in 'my.{kind}'")
+            if isinstance(maker, CompiledKernel):
+                raise ArgumentError(f"the operator {name!r} is a compiled kernel; pass what finish() returned")
             if not (isinstance(maker, Kernel) or callable(maker)):
                 raise ArgumentError(f"the operator {name!r} must be a kernel, or a function that returns one")
             self._makers[domain, kind] = maker
@@ -105,13 +108,22 @@ class OwnOperators:
         types = tuple(each and NodeInput(each.dtype, each.rank) for each in inputs)
         key = node.domain, node.op_type, types, *(x.SerializeToString() for x in node.attribute if x.name in taken)
         if key not in self._kernels:
-            options = {name: to_array(x) if isinstance(x, onnx.TensorProto) else x for name, x in taken.items()}
+            options = {name: _plain(x) for name, x in taken.items()}
             if not isinstance(kernel := maker(*types, **options), Kernel):
                 raise ArgumentError(
                     f"its function must return what a writer's finish() does, not {type(kernel).__name__}"
                 )
             self._kernels[key] = kernel
         return self._kernels[key], taken
+
+
+def _plain(attribute: Any) -> Any:
+    """Text as `str` and tensors as arrays, also in a list."""
+    if isinstance(attribute, list):
+        return list(map(_plain, attribute))
+    if isinstance(attribute, bytes):
+        return attribute.decode(errors="replace")
+    return to_array(attribute) if isinstance(attribute, onnx.TensorProto) else attribute
 
 
 def _tensors(kernel: Kernel, access: str) -> dict[str, DType]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import ckw_py as ckw
 from ckw_py.onnx.own_operators import NodeInput
@@ -71,3 +71,48 @@ def test_what_does_not_fit_is_named(device, operators, node, message):
     g, model = graph_of("a", **node)
     with pytest.raises(ckw.CkwError, match=message):
         ckw.onnx.run_model(model, g.inputs, device, operators=operators)
+
+
+def doubling(name="x"):
+    w = ckw.KernelWriter("doubling")
+    source, result = w.input(name, ckw.f32, "N").sampler(4), w.output("y", ckw.f32, "N").sampler(4)
+    at = w.grid(result)
+    result.store(at, source.load(at) * 2)
+    return w.finish()
+
+
+def run_doubling(device, operator, **attributes):
+    g = Graph()
+    model = g.model(g.Double(g.input(g.normal(5)), domain="local", **attributes))
+    outputs = ckw.onnx.run_model(model, g.inputs, device, operators={"local.Double": operator})
+    assert_agree(outputs, [g.inputs["x0"] * 2])
+
+
+@pytest.mark.parametrize("name", ["kernel", "self"])
+def test_a_tensor_may_have_any_name(device, name):
+    run_doubling(device, doubling(name))
+
+
+def test_lists_of_attributes_hold_what_single_ones_are(device):
+    seen, table = [], numpy_helper.from_array(np.int32([4]))
+    attributes = {"mode": "a", "modes": ["a", "b"], "table": table, "tables": [table]}
+    run_doubling(device, lambda x, **given: seen.append(given) or doubling(), **attributes)
+    assert seen == [{"mode": "a", "modes": ["a", "b"], "table": np.int32([4]), "tables": [np.int32([4])]}]
+
+
+def test_a_compiled_kernel_is_not_taken_for_a_function(device):
+    for kernel in (doubling(), scaled_pair(NodeInput(ckw.f32, 1))):
+        with pytest.raises(ckw.ArgumentError, match=r"is a compiled kernel; pass what finish\(\) returned"):
+            run_doubling(device, device.compile(kernel))
+
+
+@pytest.mark.parametrize("is_output", [True, False])
+def test_a_result_must_have_the_type_that_the_model_declares(device, is_output):
+    g = Graph()
+    g.Double(g.input(g.normal(5)), outputs=["a"], domain="local")
+    model = g.model("a" if is_output else g.Cast("a", to=1))
+    del model.graph.value_info[:]
+    declared = model.graph.output[0] if is_output else model.graph.value_info.add()
+    declared.CopyFrom(helper.make_tensor_value_info("a", 6, [5]))
+    with pytest.raises(ckw.ArgumentError, match="its kernel gives 'a' as f32, but the model has i32"):
+        ckw.onnx.run_model(model, g.inputs, device, operators={"local.Double": doubling()})

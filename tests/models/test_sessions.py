@@ -1,5 +1,8 @@
 """Sessions and warming, against onnxruntime fed with its own outputs."""
 
+import copy
+import pickle
+
 import numpy as np
 import pyopencl.array
 import pytest
@@ -106,6 +109,20 @@ def test_sessions_share_nothing_with_each_other_or_the_callers_arrays(prepared, 
         generate(session, model, {"past_keys": keys, "past_values": values}, [1, 1], is_started=True)
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_session_refuses_to_be_copied(prepared, duplicate):
+    with pytest.raises(TypeError, match="a session cannot be copied or pickled"):
+        duplicate(prepared.session(CARRY))
+
+
+def test_a_masked_cache_is_refused_by_its_name(prepared):
+    inputs = {"ids": i64([[3]])} | cache(60)
+    inputs["past_keys"] = np.ma.masked_less(inputs["past_keys"], 0)
+    for runner in (prepared, prepared.session(CARRY)):
+        with pytest.raises(ckw.ArgumentError, match="'past_keys' is a masked array"):
+            runner.run(inputs)
+
+
 def test_state_that_is_replaced_swapped_or_passed_through(device):
     g = Graph()
     ids, (a, b, c) = g.input(i64(0), "ids", [2, 1]), (g.input(g.normal(2, 4), name) for name in "abc")
@@ -170,6 +187,7 @@ def test_warming_takes_unnamed_dims_functions_and_settings(device, work, monkeyp
         ({"length": 3}, r"no free dim 'length'; its free dims are \['batch', 'tokens', 'past'\]"),
         ({"tokens": [1, -1]}, "whole numbers from 0 up, not -1"),
         ({"tokens": 2.5}, "not 2.5"),
+        ({"tokens": np.array(-2)}, "from 0 up, not -2"),
         ({"tokens": range(0)}, "no values"),
         ({"tokens": range(4096), "past": range(4096)}, "at most 4,194,304 combinations"),
     ],
