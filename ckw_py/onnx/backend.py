@@ -146,14 +146,18 @@ class PreparedModel(BackendRep):
         for other, network in list(self._networks.values()):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
-                return network, arrays_in_order, values
+                return network, self._with_keys(network, arrays_in_order), values
         with progress.waiting("planning", "the model"):
             network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry))
         model.weight_memory.release()
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
-        return network, arrays_in_order, values
+        return network, self._with_keys(network, arrays_in_order), values
+
+    def _with_keys(self, network: LoadedNetwork, arrays: list[Any]) -> list[Any]:
+        keys = self._model.random_keys
+        return [*arrays, host.aligned_copy(keys.for_next_run())] if keys.input.name in network.input_names else arrays
 
     def _load(
         self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int], carry: Carry

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ckw_py import progress
+from ckw_py.errors import UnsupportedError
 from ckw_py.export.c_text import export_name
 from ckw_py.export.kernels import as_target
 from ckw_py.export.networks import write_network
@@ -32,4 +33,11 @@ def export(
     title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
     export_name(name, title)  # A bad name is refused before the model is read.
     with progress.waiting("exporting", title):
-        return write_network(Model.load(model, operators).network(target, shapes or {}), target, directory, title, name)
+        loaded = Model.load(model, operators)
+        network = loaded.network(target, shapes or {})
+        if loaded.random_keys.input.name in network.input_names:
+            raise UnsupportedError(
+                "a model that draws random numbers cannot be exported, since every run would draw the same; "
+                f"make the noise an input (its random nodes make {', '.join(map(repr, loaded.random_keys.of_node))})"
+            )
+        return write_network(network, target, directory, title, name)

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from ckw_py.dtypes import BY_NUMPY, DType
 from ckw_py.errors import ArgumentError, CkwError, LimitError, ModelError, UnsupportedError
 from ckw_py.graph import building
-from ckw_py.graph.passes import patterns
+from ckw_py.graph.passes import grouping, patterns
 from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, name_nodes, tracing, varies
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
 from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.onnx.own_operators import Operators, OwnOperators
+from ckw_py.onnx.random_keys import RandomKeys
 from ckw_py.onnx.shape_values import ShapeValues
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
@@ -47,7 +48,7 @@ class Model:
         outline, self.weight_memory, optional = contents
         weights = self.weight_memory.arrays
         self._graph, self._opset = outline.graph, inlining.opset_of(outline)
-        self._own = own
+        self._own, self.random_keys = own, RandomKeys(outline.graph)
         self._weights = {
             name: constant(data, name=f"weight{n}")
             for n, (name, data) in enumerate(weights.items())
@@ -92,6 +93,7 @@ class Model:
 
         An optional input is an input of the network only if it is in `shapes`. With no `size_class` of the `dims`,
         the network serves only these shapes. `carry` pairs outputs with the inputs that they feed in the next run.
+        If the outputs depend on random numbers, the network's last input is `random_keys`.
         """
         resolved, dims = self.resolve(shapes)
         # In a wider class such numbers are formulas, and with none they never change.
@@ -113,6 +115,8 @@ class Model:
             state.has_exact_sizes = has_exact_sizes
             outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
             state.for_shape = state.from_shapes = False
+            if self.random_keys.of_node and self.random_keys.input in grouping.in_order(x for _, x in outputs):
+                inputs.append(self.random_keys.input)
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
             # On a CPU one token reads the weights as they lie, so packing them for a prompt would hold them twice.
@@ -221,6 +225,8 @@ class Model:
         options = {
             name: constant(to_array(x)) if isinstance(x, onnx.TensorProto) else x for name, x in attributes.items()
         }
+        if key := self.random_keys.of_node.get(node.output[0]):
+            options["seed"] = key
         results = operator.function(*inputs, **options, **{k: v for k, v in extras.items() if k in operator.parameters})
         return [results] if isinstance(results, Value) else results
 

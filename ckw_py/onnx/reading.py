@@ -14,7 +14,7 @@ from ckw_py.errors import LimitError, ModelError
 from ckw_py.onnx import inlining
 from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
 from ckw_py.onnx.tensors import one_line, to_array
-from ckw_py.onnx.tidying import seed_random_nodes, tidy
+from ckw_py.onnx.tidying import tidy
 from ckw_py.onnx.weight_memory import WeightMemory
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes
@@ -147,7 +147,6 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
                 declared[output.name] = output.type.tensor_type.elem_type
                 output.type.tensor_type.ClearField("elem_type")
     model = inlining.inline_definitions(inlining.inline_functions(model))
-    seed_random_nodes(model)
     for output in model.graph.output:
         if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name) or found):
             raise ValueError(f"its output {output.name!r} is {type_name(found)}, but is declared {type_name(wanted)}")

@@ -24,14 +24,6 @@ def tidy(model: onnx.ModelProto) -> None:
                 attribute.s = b"NOTSET"
 
 
-def seed_random_nodes(model: onnx.ModelProto) -> None:
-    """Each that has no seed gets one of its own. Call it once functions are inlined, so that their calls differ too."""
-    for number, node in enumerate(nodes_in(model.graph)):
-        is_random = node.op_type.startswith(("Random", "Bernoulli")) and not node.domain
-        if is_random and all(each.name != "seed" for each in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", -0.5 - number))
-
-
 def _unify_domains(model: onnx.ModelProto) -> None:
     """ONNX's tools know its domain by only one of its two names. If it is imported twice, the later opset counts."""
     imports = [each for owner, _ in bodies_of(model) for each in owner.opset_import]

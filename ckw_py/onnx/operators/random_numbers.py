@@ -1,32 +1,30 @@
-"""Random tensors. An element follows from its node's seed and its own place, so every run draws the same."""
+"""Random tensors. An element follows from its place, and from the `seed`, which is its node's key for this run."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ckw_py import dtypes
-from ckw_py.graph.values import Value, apply, constant, positions
+from ckw_py.graph.values import Value, apply, positions
 from ckw_py.onnx.operators.registry import TYPES, operator
 
 _FLOATS = {number: each for number, each in TYPES.items() if each.kind == "f"}
 
 
-def _draw(step: str, shape: Sequence[int], seed: float, dtype: dtypes.DType) -> Value:
-    key, counters = constant(np.float64(seed).view(np.int64)), positions((math.prod(shape),), 0).reshape(*shape)
-    return apply(step, key, counters, dtype=dtypes.f32).astype(dtypes.compute_type(dtype))
+def _draw(step: str, shape: Sequence[int], seed: Value, dtype: dtypes.DType) -> Value:
+    counters = positions((math.prod(shape),), 0).reshape(*shape)
+    return apply(step, seed, counters, dtype=dtypes.f32).astype(dtypes.compute_type(dtype))
 
 
 def _uniform(
-    like: Value | None = None, *, seed: float, shape: Any = (), dtype: int = 0, low: float = 0, high: float = 1
+    like: Value | None = None, *, seed: Value, shape: Any = (), dtype: int = 0, low: float = 0, high: float = 1
 ) -> Value:
     wanted = _type(like, dtype)
     return (_draw("uniform", like.shape if like else shape, seed, wanted) * (high - low) + low).astype(wanted)
 
 
 def _normal(
-    like: Value | None = None, *, seed: float, shape: Any = (), dtype: int = 0, mean: float = 0, scale: float = 1
+    like: Value | None = None, *, seed: Value, shape: Any = (), dtype: int = 0, mean: float = 0, scale: float = 1
 ) -> Value:
     wanted = _type(like, dtype)
     return (_draw("normal", like.shape if like else shape, seed, wanted) * scale + mean).astype(wanted)
@@ -34,7 +32,7 @@ def _normal(
 
 # ONNX's own definition gives 1 with the chance 1 - p.
 @operator("Bernoulli", only={"dtype": TYPES}, folds=False)
-def bernoulli(chances: Value, *, seed: float, dtype: int = 0) -> Value:
+def bernoulli(chances: Value, *, seed: Value, dtype: int = 0) -> Value:
     drawn = _draw("uniform", chances.shape, seed, chances.dtype)
     return apply("less", drawn, chances.astype(drawn.dtype)).astype(TYPES.get(dtype, chances.dtype))
 
