@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from ckw_py.errors import LimitError, ModelError
 from ckw_py.onnx import inlining
 from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
+from ckw_py.onnx.result_types import declare_result_types
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.onnx.tidying import tidy
 from ckw_py.onnx.weight_memory import WeightMemory
@@ -146,7 +147,9 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             if output.name in made:
                 declared[output.name] = output.type.tensor_type.elem_type
                 output.type.tensor_type.ClearField("elem_type")
-    model = inlining.inline_definitions(inlining.inline_functions(model))
+    model = inlining.inline_functions(model)
+    declare_result_types(model)
+    model = inlining.inline_definitions(model)
     for output in model.graph.output:
         if (found := output.type.tensor_type.elem_type) and found != (wanted := declared.get(output.name) or found):
             raise ValueError(f"its output {output.name!r} is {type_name(found)}, but is declared {type_name(wanted)}")

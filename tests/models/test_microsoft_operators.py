@@ -3,13 +3,15 @@
 from functools import partial
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import ckw_py as ckw
 from ckw_py.graph import building
+from ckw_py.onnx.model import Model
 from tests.cases import slow, slow_but
 from tests.models import single_nodes
-from tests.models.building import Graph, assert_agree, network, reference, refusal
+from tests.models.building import Graph, assert_agree, branch, check, network, reference, refusal
 from tests.models.single_nodes import Fixed, draws, finished
 
 agrees, node = (partial(each, domain="com.microsoft") for each in (single_nodes.agrees, single_nodes.node))
@@ -157,3 +159,39 @@ def test_the_other_fused_operators(device):
         [Fixed(normal(5, 24)) for _ in "tps"],
     )
     agrees(device, "EmbedLayerNormalization", tokens, flags, *tables, row, row, flags, outputs=3)
+
+
+def with_microsoft(model):
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
+def test_operators_that_run_through_their_definitions_take_their_results(device):
+    g = Graph()
+    first = g.HardSwish(g.Gelu(g.input(g.normal(2, 8)), domain="com.microsoft"))
+    second = g.QuickGelu(g.Neg(first), domain="com.microsoft")
+    check(with_microsoft(g.model(second, g.HardSwish(second))), g.inputs, device)
+
+
+@pytest.mark.slow
+def test_their_results_have_types_within_a_branch_and_after_it(device):
+    g = Graph()
+    x, gelu = g.input(g.normal(2, 8)), {"domain": "com.microsoft"}
+    then = branch(("Gelu", [x], "a", gelu), ("HardSwish", ["a"], "b"), ("Gelu", ["b"], "c", gelu))
+    chosen = g.If(g.input(np.array(True)), then_branch=then, else_branch=branch(("Gelu", [x], "d", gelu)))
+    check(with_microsoft(g.model(g.HardSwish(chosen))), g.inputs, device)
+
+
+def test_each_result_has_the_type_that_onnxruntime_gives_it():
+    g = Graph()
+    table, row, own = g.normal(4, 8).astype(np.float16), np.ones(8, np.float16), {"domain": "com.microsoft"}
+    embedded = g.EmbedLayerNormalization(
+        g.input(i32([[1, 2]])), "", table, table, "", row, row, outputs=["y", "counts", "sum"], **own
+    )
+    normed = g.SkipLayerNormalization("y", "sum", row, outputs=["z", "mean", "inverse", "total"], **own)
+    model = with_microsoft(g.model(*embedded, *normed))
+    for output in model.graph.output:
+        output.ClearField("type")
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).get_outputs()
+    names = {ckw.f16: "tensor(float16)", ckw.f32: "tensor(float)", ckw.i32: "tensor(int32)"}
+    assert {name: names[x] for name, x in Model.load(model).output_types.items()} == {x.name: x.type for x in expected}

@@ -19,7 +19,7 @@ microsoft("BiasGelu")(partial(_gelu, "gelu"))
 microsoft("FastGelu")(partial(_gelu, "tanh_gelu"))
 microsoft("QuickGelu")(lambda x, *, alpha=1.702: x * apply("sigmoid", x * alpha))
 # onnxruntime has this one in ONNX's own domain.
-operator("SimplifiedLayerNormalization", most_outputs=1, folds=False, is_standard=False)(rms_norm)
+operator("SimplifiedLayerNormalization", most_outputs=1, folds=False, is_standard=False, result_types=(1,))(rms_norm)
 
 
 @microsoft("FusedMatMul", only={"transBatchA": (0,), "transBatchB": (0,)})
@@ -36,7 +36,7 @@ def scaled_matmul(
     return matmul(a.swap() if transA and a.rank > 1 else a, b.swap() if transB and b.rank > 1 else b) * alpha
 
 
-@microsoft("SkipLayerNormalization")
+@microsoft("SkipLayerNormalization", result_types=(0, dtypes.f32, dtypes.f32, 0))
 def skip_layer_norm(
     x: Value,
     skip: Value,
@@ -50,7 +50,7 @@ def skip_layer_norm(
     return *layer_norm(total, scale, shift, epsilon=epsilon), total
 
 
-@microsoft("SkipSimplifiedLayerNormalization")
+@microsoft("SkipSimplifiedLayerNormalization", result_types=(0, dtypes.f32, dtypes.f32, 0))
 def skip_rms_norm(
     x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
@@ -61,7 +61,7 @@ def skip_rms_norm(
     return rms_norm(total, scale, epsilon=epsilon), mean, inverse, total
 
 
-@microsoft("EmbedLayerNormalization", only={"mask_index_type": (0, 1)})
+@microsoft("EmbedLayerNormalization", only={"mask_index_type": (0, 1)}, result_types=(2, dtypes.i32, 2))
 def embed(
     tokens: Value,
     segments: Value | None,

@@ -36,6 +36,8 @@ class Operator:
     folds: bool = True
     # False for onnxruntime's own operators, which no opset of ONNX's defines.
     is_standard: bool = True
+    # For those: each result's type, or the position of the input whose type it has. The last holds for the rest.
+    result_types: tuple[dtypes.DType | int, ...] = (0,)
 
     @cached_property
     def parameters(self) -> list[str]:
