@@ -43,6 +43,8 @@ class Network:
     nodes: tuple[tuple[str, ...], ...] = ()
     # By the model's name for the output, which is not among `output_names`.
     caches: dict[str, Cache] = field(default_factory=dict)
+    # If so, the outputs are not the model's. The host reads the first, and the rest go to the run's later networks.
+    is_early_stage: bool = False
 
     @cached_property
     def makers(self) -> dict[str, Plan]:

@@ -1,6 +1,6 @@
 """The functions of an `onnx.backend` module."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from ckw_py.onnx.model import Model
 from ckw_py.onnx.own_operators import Operators
 from ckw_py.onnx.reading import Source
 from ckw_py.onnx.session import Carry, Session, read_carry
+from ckw_py.onnx.stages import EarlierStages
 from ckw_py.onnx.support import NEWEST_OPSET
 from ckw_py.onnx.warming import Warming
 from ckw_py.ops import calling, copy, tuned
@@ -34,7 +35,7 @@ from ckw_py.runtime.replanning import GroupLimits, GroupTooLargeError
 from ckw_py.sizes import EXACT, SizeClass, any_free
 from ckw_py.tuning import searching
 
-# Networks, each for one size class of inputs, that a prepared model keeps.
+# Networks, each for one size class of inputs, that a prepared model keeps for each stage of a run.
 _NETWORKS_KEPT = 64
 # What the earlier ones may hold, besides twice the weights: a few rows and many rows want those packed differently.
 _BYTES_KEPT = 2**27
@@ -108,24 +109,30 @@ class PreparedModel(BackendRep):
     def _warm(self, warming: Warming, carry: Carry) -> None:
         def run(inputs: dict[str, Any]) -> SizeClass:
             self._networks.most_entries = max(self._networks.most_entries, len(self._networks.values()) + 1)
-            network = self._find(inputs, carry)[0]
-            # PoCL compiles at the first launch. Zeros may be bad indices, which shows only once all has run.
+            stages: list[LoadedNetwork] = []
+            # PoCL compiles at the first launch. Zeros may be bad indices, which shows only once a stage has run.
             with suppress(OutOfBoundsError):
+                stages.append(self._find(inputs, carry, at_early_stage=lambda stage, *_: stages.append(stage))[0])
                 Session(self._model, self._store, carry, self._find).run(inputs)
-            return network.size_class
+            return stages[0].size_class
 
         with progress.waiting("warming", "the model"):
             warming.cover([name for _, name in carry], run)
 
     def profile(self, inputs: Any) -> list[KernelTime]:
         """Runs the model, and returns each kernel's `name`, result `shape`, `launches`, `seconds` and ONNX `nodes`."""
-        network, arrays, dims = self._find(inputs)
-        return network.profile(arrays, dims)
+        rows: list[KernelTime] = []
+        network, arrays, dims = self._find(inputs, at_early_stage=lambda x, *given: rows.extend(x.profile(*given)))
+        return sorted(rows + network.profile(arrays, dims), key=lambda each: -each.seconds)
 
     def _find(
-        self, inputs: Any, carry: Carry = (), held: Mapping[str, Carried] | None = None
+        self,
+        inputs: Any,
+        carry: Carry = (),
+        held: Mapping[str, Carried] | None = None,
+        at_early_stage: Callable[[LoadedNetwork, list[Any], list[int]], None] | None = None,
     ) -> tuple[LoadedNetwork, list[Any], list[int]]:
-        """`held` has the inputs that a session has kept."""
+        """The run's last stage, for which any earlier ones are run. `held` has the inputs that a session has kept."""
         model, held = self._model, held or {}
         inputs = {**by_name(inputs, model.required_names), **{name: each.array for name, each in held.items()}}
         model.check_names(inputs)
@@ -139,34 +146,79 @@ class PreparedModel(BackendRep):
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
         dims = model.resolve(shapes)[1]
         arrays_in_order = [array if name in held else self._in_c_order(array) for name, array in arrays.items()]
+        keys, earlier = model.random_keys, EarlierStages()
+        drawn = {keys.input.name: host.aligned_copy(keys.for_next_run())} if keys.of_node else {}
+        while True:
+            network = self._stage(shapes, contents, dims := dims | earlier.dims, carry, earlier)
+            given = [*arrays_in_order, *map((earlier.passed | drawn).get, network.input_names[len(arrays) :])]
+            if not network.is_early_stage:
+                return network, given, list(dims.values())
+            self._run_early_stage(network, given, list(dims.values()), held, earlier, at_early_stage)
+            self._networks.most_entries = max(self._networks.most_entries, _NETWORKS_KEPT * (len(earlier.read) + 1))
+
+    def _run_early_stage(
+        self,
+        network: LoadedNetwork,
+        arrays: list[Any],
+        dims: list[int],
+        held: Mapping[str, Carried],
+        earlier: EarlierStages,
+        observe: Callable[[LoadedNetwork, list[Any], list[int]], None] | None,
+    ) -> None:
+        """Adds its results to `earlier`. They are of the kind of the caller's arrays, as the run's outputs must be."""
+        (inputs, outputs, _), queue = network.ports_at(dims), self._device.queue
+        on_host = all(isinstance(x, np.ndarray) or name in held for name, x in zip(inputs, arrays, strict=True))
+        for place, (name, port) in enumerate(inputs.items()):
+            if name in held and arrays[place].shape != port.shape:
+                arrays[place] = held[name].moved(self._store, port).array
+        if observe:
+            observe(network, arrays, dims)
+        results = calling.as_arrays({str(n): x for n, x in enumerate(network.run(arrays, dims))}, {}).values()
+        (name, value), *rest = zip((name for name, _ in outputs), results, strict=True)
+        earlier.read[name] = mirror.to_host(queue, value)
+        for name, x in rest:
+            is_astray = on_host and not isinstance(x, np.ndarray)
+            earlier.passed[name] = host.aligned_copy(mirror.to_host(queue, x)) if is_astray else x
+
+    def _stage(
+        self,
+        shapes: dict[str, Any],
+        contents: dict[str, Any],
+        dims: dict[Hashable, int],
+        carry: Carry,
+        earlier: EarlierStages,
+    ) -> LoadedNetwork:
+        model, values = self._model, list(dims.values())
         if search := searching.active.get():
-            model.network(self._device.target, shapes, contents, partial(tuned.search_and_plan, search, self._device))
-        values = list(dims.values())
-        key = winners.generation, carry, *arrays, *dims, *((data.shape, data.tobytes()) for data in contents.values())
+            planning = partial(tuned.search_and_plan, search, self._device)
+            model.network(self._device.target, shapes, contents, planning, earlier=earlier)
+        settings = ((data.shape, data.tobytes()) for data in contents.values())
+        key = winners.generation, carry, earlier.key, *shapes, *dims, *settings
         for other, network in list(self._networks.values()):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
-                return network, self._with_keys(network, arrays_in_order), values
+                return network
         with progress.waiting("planning", "the model"):
-            network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry))
+            network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry, earlier))
         model.weight_memory.release()
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
-        return network, self._with_keys(network, arrays_in_order), values
-
-    def _with_keys(self, network: LoadedNetwork, arrays: list[Any]) -> list[Any]:
-        keys = self._model.random_keys
-        return [*arrays, host.aligned_copy(keys.for_next_run())] if keys.input.name in network.input_names else arrays
+        return network
 
     def _load(
-        self, shapes: dict[str, Any], contents: dict[str, Any], dims: dict[Hashable, int], carry: Carry
+        self,
+        shapes: dict[str, Any],
+        contents: dict[str, Any],
+        dims: dict[Hashable, int],
+        carry: Carry,
+        earlier: EarlierStages,
     ) -> LoadedNetwork:
         """For the widest size class that the model's operators allow."""
         size_class, exact = SizeClass(dims, self._bits), dict.fromkeys(dims, EXACT)
         while True:
             try:
-                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class, carry))
+                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class, carry, earlier))
                 if not size_class.needs:
                     return loaded
             except GroupTooLargeError:
@@ -179,12 +231,17 @@ class PreparedModel(BackendRep):
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
 
     def _network(
-        self, shapes: dict[str, Any], contents: dict[str, Any], size_class: SizeClass, carry: Carry
+        self,
+        shapes: dict[str, Any],
+        contents: dict[str, Any],
+        size_class: SizeClass,
+        carry: Carry,
+        earlier: EarlierStages,
     ) -> Network:
         """A narrowed target here is for the fused elementwise kernels. Each operator has its own limit."""
         return self._group_limits.plan(
             self._device.target,
-            lambda target: self._model.network(target, shapes, contents, self._plan, size_class, carry),
+            lambda target: self._model.network(target, shapes, contents, self._plan, size_class, carry, earlier),
         )
 
     def _plan(self, op: Op, arrays: Arrays) -> Plan:

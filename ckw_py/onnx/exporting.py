@@ -35,6 +35,11 @@ def export(
     with progress.waiting("exporting", title):
         loaded = Model.load(model, operators)
         network = loaded.network(target, shapes or {})
+        if network.is_early_stage:
+            raise UnsupportedError(
+                "a model cannot be exported if a shape, setting or branch depends on what the device works out, "
+                f"as here on {network.output_names[0]!r}"
+            )
         if loaded.random_keys.input.name in network.input_names:
             raise UnsupportedError(
                 "a model that draws random numbers cannot be exported, since every run would draw the same; "

@@ -25,6 +25,7 @@ from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.onnx.own_operators import Operators, OwnOperators
 from ckw_py.onnx.random_keys import RandomKeys
 from ckw_py.onnx.shape_values import ShapeValues
+from ckw_py.onnx.stages import EarlierStages, NotReadYetError, Stage, to_pass_on
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
 from ckw_py.sizes import EXACT, SizeClass
@@ -60,7 +61,7 @@ class Model:
             with tracing(PORTABLE) as state:
                 self._empty_dead_branches(self._graph, {name: self._weights[name] for name in fixed}, state)
             self._shape_values = ShapeValues(outline, weights)
-        self._support = support.Support(outline, self._shape_values.obstacles, weights, own.has)
+        self._support = support.Support(outline, weights, own.has)
         self._support.require(self._graph)
         required = [each for each in self._graph.input if each.name not in weights]
         self.required_names = tuple(each.name for each in required)
@@ -71,7 +72,7 @@ class Model:
         # None where ONNX cannot infer it.
         self.output_types = {x.name: TYPES.get(x.type.tensor_type.elem_type) for x in self._graph.output}
         # The inputs whose contents decide shapes, so that a network is made for those too.
-        self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed_by]
+        self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed]
         self._is_decoder = _has_kv_cache(self._graph, self.required_names)
         self.weight_bytes = sum(data.nbytes for data in weights.values())
 
@@ -88,16 +89,19 @@ class Model:
         planning: building.Planning | None = None,
         size_class: SizeClass | None = None,
         carry: Sequence[tuple[str, str]] = (),
+        earlier: EarlierStages | None = None,
     ) -> Network:
         """An input whose shape the model fixes needs none in `shapes`. `contents` has the `shape_inputs`.
 
         An optional input is an input of the network only if it is in `shapes`. With no `size_class` of the `dims`,
         the network serves only these shapes. `carry` pairs outputs with the inputs that they feed in the next run.
-        If the outputs depend on random numbers, the network's last input is `random_keys`.
+        The network is the stage after the `earlier` ones. After the model's inputs, it takes what it needs of the
+        tensors that they pass on and of the `random_keys`.
         """
-        resolved, dims = self.resolve(shapes)
+        (resolved, dims), earlier = self.resolve(shapes), earlier or EarlierStages()
+        dims |= earlier.dims
         # In a wider class such numbers are formulas, and with none they never change.
-        has_exact_sizes = bool(size_class and (contents or EXACT in size_class.bits.values()))
+        has_exact_sizes = bool(size_class and (contents or earlier.exact or EXACT in size_class.bits.values()))
         size_class = size_class or SizeClass(dims, dict.fromkeys(dims, EXACT))
         inputs = [
             Input(
@@ -113,17 +117,23 @@ class Model:
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
         with tracing(target) as state:
             state.has_exact_sizes = has_exact_sizes
-            outputs = list(zip(self.output_names, self._trace(self._graph, values, known, state), strict=True))
+            stage, is_early_stage = Stage(earlier, size_class), False
+            try:
+                results = self._trace(self._graph, values, known, state, stage)
+                outputs = list(zip(self.output_names, results, strict=True))
+            except NotReadYetError as cut:
+                outputs, is_early_stage, carry = [(cut.name, cut.value), *to_pass_on(self._graph, values)], True, ()
             state.for_shape = state.from_shapes = False
-            if self.random_keys.of_node and self.random_keys.input in grouping.in_order(x for _, x in outputs):
-                inputs.append(self.random_keys.input)
+            if earlier.passed or self.random_keys.of_node:
+                used = set(grouping.in_order(value for _, value in outputs))
+                inputs += [each for each in (*stage.inputs.values(), self.random_keys.input) if each in used]
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
             # On a CPU one token reads the weights as they lie, so packing them for a prompt would hold them twice.
             # An export, which gives no `planning`, has one plan and so one form of each.
             packs = not (self._is_decoder and planning and target.kind == "cpu")
             network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared, packs)
-        return replace(network, size_class=size_class)
+        return replace(network, size_class=size_class, is_early_stage=is_early_stage)
 
     def check_names(self, names: Any) -> None:
         if unknown := [name for name in names if name not in self.inputs]:
@@ -166,11 +176,12 @@ class Model:
                     values |= {outer: values[inner.name] for outer, inner in pairs if inner.name in values}
             elif self._shape_values.has_any(node.output) and find_operator(node, self._opset):
                 # What cannot be worked out now is left for the list of causes, or for a run.
-                with suppress(CkwError, KeyError, *_CONTRADICTIONS):
-                    values.update(zip(node.output, self._results(node, values, {}, state), strict=False))
+                with suppress(CkwError, KeyError, NotReadYetError, *_CONTRADICTIONS):
+                    results = self._results(node, values, {}, state, Stage(EarlierStages(), SizeClass({}, {})))
+                    values.update(zip(node.output, results, strict=False))
 
     def _trace(
-        self, graph: onnx.GraphProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing
+        self, graph: onnx.GraphProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing, stage: Stage
     ) -> list[Value]:
         for node in graph.node:
             try:
@@ -179,25 +190,29 @@ class Model:
                 state.from_shapes = state.has_exact_sizes and (
                     node.op_type in ("Shape", "Size") or any(varies(known.get(x, values[x])) for x in node.input if x)
                 )
-                results = self._results(node, values, known, state)
+                results = self._results(node, values, known, state, stage)
             except (ModelError, LimitError, *_CONTRADICTIONS) as error:
                 kind = type(error) if isinstance(error, ArgumentError | LimitError | ModelError) else ModelError
                 raise kind(f"{inlining.origin_of(node)} {support.label(node)}: {one_line(error)}") from error
-            values.update(zip(node.output, map(patterns.recognise, results), strict=False))
+            for name, result in zip(node.output, results, strict=False):
+                values[name] = stage.passed_or(name, patterns.recognise(result))
         if missing := [each.name for each in graph.output if each.name not in values]:
             raise ModelError(f"the model is not valid: nothing makes its output {missing[0]!r}")
         return [values[each.name] for each in graph.output]
 
     def _results(
-        self, node: onnx.NodeProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing
+        self, node: onnx.NodeProto, values: dict[str, Value], known: dict[str, Constant], state: Tracing, stage: Stage
     ) -> Any:
-        def setting(name: str) -> Any:
-            value = known.get(name, values[name])
-            if not isinstance(value, Constant):
-                raise UnsupportedError(f"it is not supported unless {name!r} follows from shapes and constants")
+        def read(name: str, value: Value) -> Any:
             if value.size > MOST_FOLDED:
                 raise LimitError(f"a shape or setting may have at most {MOST_FOLDED:,} elements")
+            if not isinstance(value, Constant):
+                state.from_shapes = state.has_exact_sizes
+                return stage.read(name, value)
             return (value.data.astype(float) if value.dtype.kind == "f" else value.data).tolist()
+
+        def setting(name: str) -> Any:
+            return read(name, known.get(name, values[name]))
 
         attributes = support.attributes_of(node)
         if self._own.has(node):
@@ -207,7 +222,7 @@ class Model:
             branch = attributes["then_branch" if condition else "else_branch"]
             self._support.require(branch)
             values |= _own_weights(branch)
-            return self._trace(branch, values, known, state)
+            return self._trace(branch, values, known, state, stage)
         operator = find_operator(node, self._opset)
         assert operator
         # Only shape arithmetic sees the contents of inputs, so that nothing else is worked out on the host.
@@ -221,7 +236,12 @@ class Model:
         first = values.get(node.input[0]) if node.input else None
         if operator.ranks and first and first.rank not in operator.ranks:
             raise UnsupportedError(f"it is not supported on {first.rank} axes")
-        extras = {"opset": self._opset, "outputs": len(node.output), "input_type": first and first.dtype}
+        extras: dict[str, Any] = {
+            "opset": self._opset,
+            "outputs": len(node.output),
+            "input_type": first and first.dtype,
+        }
+        extras["read"] = lambda value: read(f"the count of {node.input[-1]}", value)
         options = {
             name: constant(to_array(x)) if isinstance(x, onnx.TensorProto) else x for name, x in attributes.items()
         }

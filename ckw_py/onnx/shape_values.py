@@ -1,4 +1,4 @@
-"""Which of a model's values decide shapes, settings or branches, and so must be worked out on the host."""
+"""Which of a model's values decide shapes, settings or branches, and are worked out on the host."""
 
 from collections.abc import Collection, Iterator
 
@@ -14,18 +14,14 @@ class ShapeValues:
         inputs = [each for each in model.graph.input if each.name not in weights]
         # What follows from the contents of inputs, and not from their shapes and constants alone.
         self._varying = {each.name for each in inputs}
+        # Of those, what is left to the device. If the host needs one, it is read back.
+        self._on_device = {each.name for each in inputs if len(each.type.tensor_type.shape.dim) > 1}
         self._note_varying(model.graph)
-        # Each such value, with a node that needs it.
-        self.needed_by: dict[str, onnx.NodeProto] = {}
-        # What the host cannot work out, with a node that needs it.
-        self.obstacles: list[tuple[str, onnx.NodeProto]] = []
+        self.needed = set[str]()
         self._note_needed(model.graph)
-        for each in inputs:
-            if each.name in self.needed_by and len(each.type.tensor_type.shape.dim) > 1:
-                self.obstacles.append((f"the contents of the input {each.name!r}", self.needed_by[each.name]))
 
     def has_any(self, names: Collection[str]) -> bool:
-        return not self.needed_by.keys().isdisjoint(names)
+        return not self.needed.isdisjoint(names)
 
     def _read(self, node: onnx.NodeProto) -> Iterator[tuple[str, bool]]:
         """The inputs whose contents matter, and whether each is a setting."""
@@ -44,20 +40,16 @@ class ShapeValues:
                 sources += [each.name for each in inner.output]
             if not self._varying.isdisjoint(sources):
                 self._varying.update(node.output)
+                operator = find_operator(node, self._opset)
+                folds = operator.folds if operator else node.op_type == "If"
+                if not folds or not self._on_device.isdisjoint(sources):
+                    self._on_device.update(filter(None, node.output))
 
     def _note_needed(self, graph: onnx.GraphProto) -> None:
-        needed_by = self.needed_by
         for node in reversed(graph.node):
-            user = next((needed_by[name] for name in node.output if name in needed_by), None)
-            if not (operator := find_operator(node, self._opset)):
-                user = None
-            elif user and not operator.folds and not self._varying.isdisjoint(node.output):
-                self.obstacles.append((f"the result of {node.op_type}", user))
-                user = None
-            for name, is_setting in self._read(node):
-                if needer := node if is_setting else user:
-                    needed_by[name] = needer
+            is_needed = self.has_any(node.output) and find_operator(node, self._opset)
+            self.needed |= {name for name, is_setting in self._read(node) if is_setting or is_needed} - self._on_device
             for branch in subgraphs_of(node) if node.op_type == "If" else ():
                 pairs = zip(branch.output, node.output, strict=False)
-                needed_by.update({inner.name: needed_by[outer] for inner, outer in pairs if outer in needed_by})
+                self.needed.update(inner.name for inner, outer in pairs if outer in self.needed)
                 self._note_needed(branch)

@@ -1,6 +1,6 @@
 """What in a model cannot be run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from typing import Any
 
@@ -32,7 +32,6 @@ class Support:
     def __init__(
         self,
         model: onnx.ModelProto,
-        obstacles: Sequence[tuple[str, onnx.NodeProto]],
         weights: dict[str, Any],
         is_own: Callable[[onnx.NodeProto], bool],
     ) -> None:
@@ -40,16 +39,11 @@ class Support:
         types = {name: declared for graph in graphs for name, declared in _types_in(graph).items()}
         # By the identity of each graph, which these references keep.
         self._graphs, self._causes = graphs, dict[int, list[tuple[str, str]]]()
-        blocked: dict[tuple[str, ...], list[str]] = {}
-        for what, node in obstacles:
-            blocked.setdefault(tuple(node.output), []).append(what)
         for graph in graphs:
             causes = self._causes[id(graph)] = []
             for node in filterfalse(is_own, graph.node):
                 within = f"{origin_of(node)}, whose definition needs " * (origin_of(node) != node.op_type)
                 causes += [(within + each, label(node)) for each in _faults_of_node(node, opset, types, weights)]
-                need = "a branch" if node.op_type == "If" else f"a shape or setting of {origin_of(node)}"
-                causes += [(f"{need} that depends on {x}", label(node)) for x in blocked.get(tuple(node.output), ())]
             for name, declared in _types_in(graph).items():
                 kind = declared.WhichOneof("value")
                 if kind not in (None, "tensor_type"):

@@ -100,7 +100,7 @@ class LoadedNetwork(CompiledKernel):
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
         ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
         super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
-        self._nodes = network.nodes
+        self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
         # A cache's memory does not tell its length, so the dims too decide which schedule a run takes.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         self.input_names, self._output_names, self._caches = network.input_names, network.output_names, network.caches

@@ -1,4 +1,4 @@
-"""Published weights against onnxruntime. The first run downloads 140 MB."""
+"""Published weights against onnxruntime. The first run downloads 200 MB."""
 
 import runpy
 from pathlib import Path
@@ -33,3 +33,15 @@ def test_resnet_18_at_two_shapes(device):
         inputs = {"pictures": random.standard_normal(shape, np.float32)}
         assert_agree(prepared.run(inputs), reference(model, inputs), tolerance=1e-4)
     assert "elementwise" not in [step.kernel.name for step in network(model, inputs).plan.steps]
+
+
+def test_piper_speaks_as_in_onnxruntime_and_with_new_noise_each_time(device):
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    prepared = ckw.onnx.prepare(path, device)
+    phonemes = np.int64([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
+    inputs = {"input": phonemes, "input_lengths": np.int64([phonemes.size]), "scales": np.float32([0, 1, 0])}
+    assert_agree(prepared.run(inputs), reference(path, inputs), tolerance=1e-4)
+    first, second = (prepared.run(inputs | {"scales": np.float32([0.667, 1, 0])})[0] for _ in range(2))
+    assert abs(first - second).max() > 0.01

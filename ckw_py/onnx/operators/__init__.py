@@ -14,6 +14,7 @@ from ckw_py.onnx.operators import (
     recurrent,
     reductions,
     resizing,
+    selecting,
     shapes,
     windows,
 )
@@ -23,5 +24,5 @@ __all__ = [
     "OPERATORS", "Operator",
     "attention", "elementwise", "find_operator", "fused", "indexing", "integer_products", "packed_weights",
     "products", "quantised_pairs", "quantising", "random_numbers", "recurrent", "reductions",
-    "resizing", "shapes", "windows",
+    "resizing", "selecting", "shapes", "windows",
 ]  # fmt: skip

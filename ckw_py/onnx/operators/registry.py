@@ -17,7 +17,10 @@ TYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(each.dtype): e
 
 @dataclass(frozen=True)
 class Operator:
-    """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`."""
+    """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`.
+
+    Or for `read`, which gives the numbers in one value that it has made from its last input alone.
+    """
 
     function: Callable[..., Any]
     # Inputs that decide shapes or settings. They arrive as Python's lists and numbers.
