@@ -241,7 +241,11 @@ class Model:
             "outputs": len(node.output),
             "input_type": first and first.dtype,
         }
-        extras["read"] = lambda value: read(f"the count of {node.input[-1]}", value)
+        # Exporters repeat NonZero on one mask, and each reading costs a stage.
+        count = (
+            f"the true elements of {node.input[0]}" if node.op_type == "NonZero" else f"the size of {node.output[0]}"
+        )
+        extras["read"] = partial(read, count)
         options = {
             name: constant(to_array(x)) if isinstance(x, onnx.TensorProto) else x for name, x in attributes.items()
         }

@@ -84,7 +84,29 @@ def test_all_stages_of_a_run_see_the_same_noise(device):
     assert small.tolist() == first[first < 0.5].tolist() and (first != second).any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_centred", [0, 1])
+def test_non_maximum_suppression(is_centred, device):
+    g = Graph()
+    boxes, scores = g.input(abs(g.normal(2, 150, 4)), dims=[2, "n", 4]), g.normal(2, 3, 150).round(1) + 0
+    floor = g.input(f32([0]), "floor")
+    chosen = g.NonMaxSuppression(
+        boxes, g.input(scores, dims=[2, 3, "n"]), i64([22]), f32([0.3]), floor, center_point_box=is_centred
+    )
+    model = g.model(chosen, element=7)
+    prepared = ckw.onnx.prepare(model, device)
+    for inputs in (g.inputs, g.inputs | {"floor": f32([9])}):
+        np.testing.assert_array_equal(prepared.run(inputs)[0], reference(model, inputs)[0], strict=True)
+
+
+@pytest.mark.slow
+def test_suppression_and_selection_have_no_races(oclgrind):
+    g = Graph()
+    chosen = g.NonMaxSuppression(g.input(abs(g.normal(1, 9, 4))), g.input(g.normal(1, 2, 9)), i64([4]), f32([0.2]))
+    check(g.model(chosen, element=7), g.inputs, oclgrind)
+
+
 def test_an_export_is_refused(tmp_path):
-    with pytest.raises(ckw.UnsupportedError, match=r"cannot be exported.*device works out.*the count of v1"):
+    with pytest.raises(ckw.UnsupportedError, match=r"cannot be exported.*device works out.*the size of v2"):
         ckw.onnx.export(positive_part(), tmp_path, shapes={"x": [8]})
     assert not list(tmp_path.iterdir())

@@ -19,7 +19,7 @@ TYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(each.dtype): e
 class Operator:
     """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`.
 
-    Or for `read`, which gives the numbers in one value that it has made from its last input alone.
+    Or for `read`, which gives the numbers in one value that it has made.
     """
 
     function: Callable[..., Any]
