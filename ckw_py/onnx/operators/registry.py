@@ -17,7 +17,10 @@ TYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(each.dtype): e
 
 @dataclass(frozen=True)
 class Operator:
-    """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`."""
+    """The function may also ask by name for the model's `opset`, the number of `outputs` and the `input_type`.
+
+    Or for `read`, which gives the numbers in one value that it has made.
+    """
 
     function: Callable[..., Any]
     # Inputs that decide shapes or settings. They arrive as Python's lists and numbers.
@@ -36,6 +39,8 @@ class Operator:
     folds: bool = True
     # False for onnxruntime's own operators, which no opset of ONNX's defines.
     is_standard: bool = True
+    # For those: each result's type, or the position of the input whose type it has. The last holds for the rest.
+    result_types: tuple[dtypes.DType | int, ...] = (0,)
 
     @cached_property
     def parameters(self) -> list[str]:
