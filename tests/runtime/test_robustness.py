@@ -16,7 +16,9 @@ LINUX = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak as Li
 
 
 @LINUX
-def test_a_time_loop_holds_little_memory(run_python):
+def test_a_time_loop_holds_little_memory(run_python, device):
+    if device.target.kind == "gpu":
+        pytest.skip("a GPU's queue may hold a share of its own memory, which the host's peak does not measure")
     code = """
 import resource, pyopencl.array as cla
 run = shift()
