@@ -198,27 +198,21 @@ class PreparedModel(BackendRep):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
                 return network
+        trace = partial(model.network, shapes=shapes, contents=contents, carry=carry, earlier=earlier)
         with progress.waiting("planning", "the model"):
-            network = self._group_limits.retry(partial(self._load, shapes, contents, dims, carry, earlier))
+            network = self._group_limits.retry(partial(self._load, trace, dims))
         model.weight_memory.release()
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
         return network
 
-    def _load(
-        self,
-        shapes: dict[str, Any],
-        contents: dict[str, Any],
-        dims: dict[Hashable, int],
-        carry: Carry,
-        earlier: EarlierStages,
-    ) -> LoadedNetwork:
+    def _load(self, trace: Callable[..., Network], dims: dict[Hashable, int]) -> LoadedNetwork:
         """For the widest size class that the model's operators allow."""
         size_class, exact = SizeClass(dims, self._bits), dict.fromkeys(dims, EXACT)
         while True:
             try:
-                loaded = LoadedNetwork(self._store, self._network(shapes, contents, size_class, carry, earlier))
+                loaded = LoadedNetwork(self._store, self._network(trace, size_class))
                 if not size_class.needs:
                     return loaded
             except GroupTooLargeError:
@@ -230,19 +224,9 @@ class PreparedModel(BackendRep):
             self._bits = self._bits | size_class.needs
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
 
-    def _network(
-        self,
-        shapes: dict[str, Any],
-        contents: dict[str, Any],
-        size_class: SizeClass,
-        carry: Carry,
-        earlier: EarlierStages,
-    ) -> Network:
+    def _network(self, trace: Callable[..., Network], size_class: SizeClass) -> Network:
         """A narrowed target here is for the fused elementwise kernels. Each operator has its own limit."""
-        return self._group_limits.plan(
-            self._device.target,
-            lambda target: self._model.network(target, shapes, contents, self._plan, size_class, carry, earlier),
-        )
+        return self._group_limits.plan(self._device.target, partial(trace, planning=self._plan, size_class=size_class))
 
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))

@@ -85,7 +85,7 @@ def work(monkeypatch):
     done = []
     for owner, name, word in (Model, "network", "plan"), (build, "build_cached", "build"):
         original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, _f=original, _word=word: done.append(_word) or _f(*a))
+        monkeypatch.setattr(owner, name, lambda *a, _f=original, _word=word, **k: done.append(_word) or _f(*a, **k))
     return done
 
 
