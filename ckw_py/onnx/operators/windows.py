@@ -41,11 +41,12 @@ def _two(given: Any, neutral: int) -> Pair:
     return rows, columns
 
 
-def _halved(window: Window, totals: list[int], auto_pad: str) -> Window:
-    (top, left), (bottom, right) = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    if auto_pad == "SAME_UPPER":
-        return window._replace(before=(top, left), after=(bottom, right))
-    return window._replace(before=(bottom, right), after=(top, left))
+def _halves(totals: list[int], auto_pad: str) -> list[Pair]:
+    return [(n // 2, n - n // 2) if auto_pad == "SAME_UPPER" else (n - n // 2, n // 2) for n in totals]
+
+
+def _with_padding(window: Window, rows: Pair, columns: Pair) -> Window:
+    return window._replace(before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
 def _check_lengths(x: Value, **settings: Any) -> None:
@@ -64,14 +65,14 @@ def padding_of(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilatio
         return list(zip(pads[:count], pads[count:], strict=True)) if pads and auto_pad == "NOTSET" else [(0, 0)] * count
     axes = zip(x.shape[2:], kernel_shape, strides or [1] * count, dilations or [1] * count, strict=True)
     totals = [max((-(-n // stride) - 1) * stride + (size - 1) * gap + 1 - n, 0) for n, size, stride, gap in axes]
-    return [(n // 2, n - n // 2) if auto_pad == "SAME_UPPER" else (n - n // 2, n // 2) for n in totals]
+    return _halves(totals, auto_pad)
 
 
 def _window(x: Value, kernel_shape: Any, auto_pad: str, strides: Any, dilations: Any, pads: Any) -> Window:
     rows, columns = [(0, 0), *padding_of(x, kernel_shape, auto_pad, strides, dilations, pads)][-2:]
     # Padding that follows from free dims is not checked against the limits, since that would need their values.
     window = Window.of(_two(strides, 1), 0 if auto_pad.startswith("SAME") else (rows, columns), _two(dilations, 1))
-    return window._replace(before=(rows[0], columns[0]), after=(rows[1], columns[1]))
+    return _with_padding(window, rows, columns)
 
 
 def convolve(
@@ -136,7 +137,7 @@ def convolve_transposed(
     if output_shape or auto_pad.startswith("SAME"):
         wanted = _two(output_shape[2 - x.rank :], 1) if output_shape else np.multiply(extents, window.stride).tolist()
         spare = [window.reach(size, extents)[n] + extra[n] - wanted[n] for n in (0, 1)]
-        window = _halved(window, [max(each, 0) for each in spare], auto_pad)
+        window = _with_padding(window, *_halves([max(each, 0) for each in spare], auto_pad))
         extra = extra[0] - min(spare[0], 0), extra[1] - min(spare[1], 0)
     w = w.reshape(group, channels // group, outputs, *size).swap(1, 2).reshape(-1, channels // group, *size)
     y = _like(calls.channels_last(ConvTranspose2d(window, extra, group), x=_feature_map(x), w=w), x)
