@@ -130,10 +130,10 @@ def by_multiply_adds(
     j = left + column
 
     acc = w.var(0.0, shape=(tm, tn))
-    load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else None
+    load = weights.prefetched(part * step, deep * step, j) if blocking.prefetch else lambda k: weights.load(k, j)
     summation = Summation(w, [acc], is_long, step)
     for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
-        words, scale, *zero = load(k) if load else weights.load(k, j)
+        words, scale, *zero = load(k)
         factors = a.load((*batch, i, k)).astype(ckw.f32)
         sums = w.var(0, like=acc)
         for number in range(step // PER_WORD):
