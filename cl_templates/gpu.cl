@@ -40,10 +40,7 @@ static inline ushort$N $NAME(float$N x) {
     typedef ushort$N __attribute__((may_alias)) storage;
     storage held;
     vstore_half${N}_rte(x, 0, (__private half *)&held);
-#if defined(__SPIRV64__) || defined(__SPIRV32__)
-    // Mesa drops a rounding whose result is widened again. A bit that only a NaN gets stops it.
-    held |= convert_ushort$N((x != x) & 1);
-#endif
+$KEEP_ROUNDING
     return held;
 }
 #endif

@@ -186,13 +186,16 @@ static inline float$N $NAME(ushort$N bits) {
     return convert_float$N(as_half$N(bits));
 }
 
-//: narrow_f16.fp16
-static inline ushort$N $NAME(float$N x) {
-    ushort$N held = as_ushort$N(convert_half$N(x));
+//: keep_rounding
 #if defined(__SPIRV64__) || defined(__SPIRV32__)
     // Mesa drops a rounding whose result is widened again. A bit that only a NaN gets stops it.
     held |= convert_ushort$N((x != x) & 1);
 #endif
+
+//: narrow_f16.fp16
+static inline ushort$N $NAME(float$N x) {
+    ushort$N held = as_ushort$N(convert_half$N(x));
+$KEEP_ROUNDING
     return held;
 }
 

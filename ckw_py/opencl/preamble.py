@@ -159,16 +159,17 @@ class Preamble:
         name = f"{source}_to_{result}" + (f"_x{width}" if width > 1 else "")
         if source is dtypes.f64:
             return self.define("narrow_f64", name, source, width, NARROW=self.half_conversion(dtypes.f32, half, width))
+        guard = self._sections["keep_rounding"].substitute(N=width_suffix(width))
         if half is dtypes.f16 and self._target.fp16:
             self.needs.add("fp16")
-            return self.define(f"{section}.fp16", name, source, width)
+            return self.define(f"{section}.fp16", name, source, width, KEEP_ROUNDING=guard)
         if f"{section}.native1" not in self._sections:
             if half is dtypes.bf16 or self._target.kind == "cpu":
                 return self.define(section, name, source, width)
             # Mesa keeps a vector behind a pointer in scratch memory, but a scalar in a register.
             if width == 1 or self._target._has_spare_registers or not self._target.vector_swizzles:
                 plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
-                return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain)
+                return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain, KEEP_ROUNDING=guard)
         elif width <= 2:
             return self.define(f"{section}.native{width}", name, HALF_TYPE=half)
         by_half = self.half_conversion(source, result, width // 2)
