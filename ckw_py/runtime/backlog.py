@@ -16,6 +16,7 @@ _STATUS = cl.command_execution_status
 # OpenCL does not say what a command is waiting for, and it may be a user event that the caller sets only later.
 # So a command gets this many seconds to start. PoCL compiles a submitted command's kernel.
 _PATIENCE = {_STATUS.QUEUED: 1.0, _STATUS.SUBMITTED: 10.0}
+_MOST_PATIENCE = 60.0
 _PATIENCE_AT_A_GATE = dict.fromkeys(_PATIENCE, 0.02)
 
 
@@ -38,8 +39,8 @@ class Backlog:
         self._batch_bytes = _CPU_BATCH_BYTES if target.kind == "cpu" else max(on_gpu, _CPU_BATCH_BYTES)
         # What a command weighs apart from its memory.
         self.command_bytes = self._batch_bytes // _COMMANDS_IN_BATCH
-        # The event of each command in the earlier batch and the open one, in order.
-        self.events: dict[cl.Event, None] = {}
+        # The event of each command in the earlier batch and the open one, in order, and the launches it stands for.
+        self.events: dict[cl.Event, int] = {}
         self._earlier_length = 0
         # The bytes that the open batch still takes.
         self.room = self._batch_bytes
@@ -55,22 +56,27 @@ class Backlog:
                 self._gate = event
         return events
 
-    def close_batch(self) -> list[cl.Event]:
+    def close_batch(self) -> list[tuple[cl.Event, int]]:
         """Returns the batch to wait for. Call this under ENQUEUE_LOCK."""
-        events, length = list(self.events), self._earlier_length
-        self.events, self._earlier_length = dict.fromkeys(events[length:]), len(events) - length
+        events, length = list(self.events.items()), self._earlier_length
+        self.events, self._earlier_length = dict(events[length:]), len(events) - length
         # Batches double while the device stands still, so that a gate costs few waits.
         self.room = self._batch_bytes << self._stalls
         return events[:length]
 
-    def wait_for(self, batch: list[cl.Event]) -> None:
+    def wait_for(self, batch: list[tuple[cl.Event, int]]) -> None:
         """Its queues must have been flushed."""
-        if batch and not is_finished(batch[-1]):
+        if batch and not is_finished(batch[-1][0]):
             at_a_gate = self._gate is not None and not is_finished(self._gate)
-            if not all(_finishes(event, _PATIENCE_AT_A_GATE if at_a_gate else _PATIENCE) for event in batch):
+            if not all(_finishes(event, _PATIENCE_AT_A_GATE if at_a_gate else _patience(n)) for event, n in batch):
                 self._stalls += 1
                 return
         self._stalls, self.room = 0, min(self.room, self._batch_bytes)
+
+
+def _patience(launches: int) -> dict[cl.command_execution_status, float]:
+    """Launches that make no events give no sign that the device is moving."""
+    return {status: min(launches * seconds, _MOST_PATIENCE) for status, seconds in _PATIENCE.items()}
 
 
 def _finishes(event: cl.Event, patience: dict[cl.command_execution_status, float]) -> bool:

@@ -108,9 +108,8 @@ class BoundLaunch:
         return other
 
     def _time_steps(self) -> list[float]:
-        """Runs the steps once more after a launch, and gives each one's seconds on the device's own clock."""
-        self().wait()
-        queue, steps = self._session.profiling_queue, self._schedule.steps
+        """Runs the steps once more after a finished launch, and gives each one's seconds on the device's own clock."""
+        queue, steps = self._session.profiling_queue, list(self._schedule.steps())
         try:
             with ENQUEUE_LOCK:
                 events = [[command.enqueue(queue, self._slots, None) for command in step] for step in steps]
@@ -144,7 +143,7 @@ class BoundLaunch:
                     in_flight.append(loan)
                 for command in commands:
                     event = command.enqueue(queue, self._slots, after)
-                    backlog.events[event] = None
+                    backlog.events[event] = schedule.launches_per_event
                     after = None if in_order else [event]
                 if loan:
                     loan.event = event
@@ -158,7 +157,7 @@ class BoundLaunch:
                 event = cl.enqueue_marker(queue)
                 if loan:
                     loan.event = event
-                backlog.events[event] = None
+                backlog.events[event] = 1
                 for events, _ in self._arrays:
                     events.append(event)
                 queue.flush()

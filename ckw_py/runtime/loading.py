@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ckw_py import dtypes
 from ckw_py.errors import LimitError
@@ -18,12 +18,20 @@ from ckw_py.runtime.replanning import GroupTooLargeError
 from ckw_py.runtime.session import Session
 from ckw_py.sizes import any_free, capacity
 
+# Those that waited for a run, packed, each with its position among a call's arguments.
+Numbers: TypeAlias = list[tuple[int, bytes]]
 
-class _OpenCall(NamedTuple):
-    """A call that still lacks its items, and the numbers at these places of the loader's table."""
+
+class OpenCall(NamedTuple):
+    """A call whose items may be formulas, and which lacks the numbers at these places of the loader's table."""
 
     call: Call
     places: tuple[int, ...]
+
+    def closed(self, numbers: Numbers, value: Callable[[Any], int]) -> Call:
+        call = self.call
+        every = call.numbers + tuple(map(numbers.__getitem__, self.places))
+        return Call(call.function, tuple(map(value, call.items)), call.group, every, call.memory_slots)
 
 
 @dataclass
@@ -31,8 +39,8 @@ class Loader:
     session: Session
     lister: listed.Lister
     svm_slots: Container[int] = ()
-    # In these slots, the start of the caller's array is known only at a run.
-    moving_slots: Container[int] = ()
+    # If given, the calls are open: in these slots, the start of the caller's array is known only at a run.
+    moving_slots: Container[int] | None = None
     # If given, it gets each launch with its call.
     launches: list[tuple[listed.Launch, Call]] | None = None
     paths: frozenset[str] = frozenset()
@@ -45,23 +53,17 @@ class Loader:
 
     def free_sizes(self, steps: list[list[Any]]) -> Iterator[Any]:
         yield from (each.value for _, each in self._table)
-        yield from (n for step in steps for each in step if type(each) is _OpenCall for n in each.call.items)
+        yield from (n for step in steps for each in step if type(each) is OpenCall for n in each.call.items)
 
-    def closed(self, steps: list[list[Any]], value: Callable[[Any], Any], starts: Sequence[int]) -> list[list[Command]]:
+    def numbers(self, value: Callable[[Any], Any], starts: Sequence[int]) -> Numbers:
         """For one run's sizes, and the `starts` of its arrays."""
-        table = [
+        return [
             (position, pack(dtype, value(number) + (starts[slot] if kind == "offset" else 0)))
             for position, (kind, slot, dtype, number) in self._table
             if dtype
         ]
 
-        def close(call: Call, places: tuple[int, ...]) -> Call:
-            numbers = call.numbers + tuple(map(table.__getitem__, places))
-            return Call(call.function, tuple(map(value, call.items)), call.group, numbers, call.memory_slots)
-
-        return [[close(*each) if type(each) is _OpenCall else each for each in step] for step in steps]
-
-    def _load(self, command: listed.Command) -> Iterator[Command | _OpenCall]:
+    def _load(self, command: listed.Command) -> Iterator[Command | OpenCall]:
         if isinstance(command, listed.Launch):
             yield self._call(command)
         elif isinstance(command, listed.Copy):
@@ -77,11 +79,11 @@ class Loader:
                 )
                 yield from (Fill(one.slot, pattern, 0, len(pattern)), self._copy(command.target, one))
 
-    def _call(self, launch: listed.Launch) -> Call | _OpenCall:
+    def _call(self, launch: listed.Launch) -> Call | OpenCall:
         kernel, program = launch.kernel, launch.program
         numbers, memory_slots, scalar_slots, places = [], list[tuple[int, int]](), list[tuple[int, int]](), []
         for position, each in enumerate(launch.arguments):
-            moves = each.kind == "offset" and each.slot in self.moving_slots
+            moves = each.kind == "offset" and each.slot in (self.moving_slots or ())
             if each.kind == "slot" or each.dtype is None:
                 (scalar_slots if each.dtype else memory_slots).append((position, each.slot))
             elif moves or any_free(each.value):
@@ -103,7 +105,7 @@ class Loader:
         call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
         if self.launches is not None:
             self.launches.append((launch, call))
-        return _OpenCall(call, tuple(places)) if places or any_free(*items) else call
+        return call if self.moving_slots is None else OpenCall(call, tuple(places))
 
     def _geometry(
         self, name: str, function: Function, items: tuple[int, ...], group: tuple[int, ...] | None

@@ -1,8 +1,9 @@
 """A network with its weights on a device."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -21,13 +22,14 @@ from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
 from ckw_py.runtime.arguments import Description, DeviceArray, Meeting
+from ckw_py.runtime.commands import Command
 from ckw_py.runtime.compiled import CompiledKernel
 from ckw_py.runtime.device import Device
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.launch import BoundLaunch
-from ckw_py.runtime.loading import Loader
-from ckw_py.runtime.replay import with_replays
+from ckw_py.runtime.loading import Loader, Numbers, OpenCall
 from ckw_py.runtime.schedule import Schedule
+from ckw_py.runtime.stretches import SizedStretch, Stretch, stretches
 from ckw_py.signature import ScalarArgument
 
 
@@ -99,14 +101,19 @@ class LoadedNetwork(CompiledKernel):
         session, plan, self.size_class = store.device._session, network.plan, network.size_class
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
         ports = plan.operands[: self._input_count + len(network.output_names) + bool(network.checks)]
-        super().__init__(session, Plan(plan.name, ports, ()), checked=False, fits=None)
+        self._ports, weights = ports, plan.operands[len(ports) :]
+        # A cache is memory that only its session sees. So it goes straight to its slot, and needs no checks.
+        self._cache_places = [n for n, each in enumerate(ports) if each.access == "inout"]
+        self._passed = {n: each for n, each in enumerate(ports) if each.access != "inout"}
+        super().__init__(session, Plan(plan.name, tuple(self._passed.values()), ()), checked=False, fits=None)
         self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
-        # A cache's memory does not tell its length, so the dims too decide which schedule a run takes.
-        self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         self.input_names, self._output_names, self._caches = network.input_names, network.output_names, network.caches
-        regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(plan.operands)}
+        # The shapes of the other arrays do not tell a cache's length, so the dims too decide on a run's schedule.
+        self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
+        in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
+        regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(in_slots)}
         lister = Lister([session.target], len(regions), session.lower)
-        self._ports, self._loader = ports, Loader(session, lister, moving_slots=range(len(ports)))
+        self._loader = Loader(session, lister, moving_slots=range(len(self._passed)))
         pinning.workers.release()  # PoCL compiles at the first launch.
         self._steps = self._loader.load(lister.commands(plan, regions))
         sizes = [*self._loader.free_sizes(self._steps), *(size for _, size in lister.buffers.values())]
@@ -114,9 +121,13 @@ class LoadedNetwork(CompiledKernel):
         shapes = [*(port.shape for port in ports), *(cache.shape for cache in self._caches.values())]
         self._port_evaluator = self.size_class.evaluator(n for shape in shapes for n in shape)
         with store._lock:
-            self._fixed = [store.fetch(network, operand.name) for operand in plan.operands[len(ports) :]]
+            self._fixed = [store.fetch(network, operand.name) for operand in weights]
         # The weights and prepared arrays that it keeps on the device.
         self.held = [each.base_data for each in self._fixed]
+        self._commands, self._is_cold = [each for step in self._steps for each in step], True
+        if not session.is_simulator:
+            held, scratch = dict(enumerate(self.held, len(ports))), lister.buffers.keys() | lister.images.keys()
+            self._commands = list(stretches(session, self._commands, held, scratch))
 
     def ports_at(
         self, dims: Sequence[int]
@@ -129,9 +140,8 @@ class LoadedNetwork(CompiledKernel):
 
     def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
         """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM."""
-        launch = self._launch(inputs, dims, at_once=True)
-        launch()
-        outputs = launch._returned[self._input_count :]
+        launch, _ = self._launch(inputs, dims, at_once=True)
+        outputs = launch._returned[self._input_count - len(self._cache_places) :]
         for found, reason in zip(outputs.pop() if self._checks else (), self._checks, strict=True):
             if found:
                 raise OutOfBoundsError(reason)
@@ -145,7 +155,9 @@ class LoadedNetwork(CompiledKernel):
             next(x.shape for x in step.bindings if isinstance(x, View) and x.name in step.written) for step in steps
         ]
         value = self.size_class.evaluator(n for shape in shapes for n in shape)(dims)
-        seconds = self._launch(inputs, dims, False)._time_steps()
+        launch, event = self._launch(inputs, dims, at_once=False)
+        event.wait()
+        seconds = launch._time_steps()
         for place, (step, sizes) in enumerate(zip(steps, shapes, strict=True)):
             alike.setdefault((step.kernel, tuple(map(value, sizes))), []).append(place)
         totals = [
@@ -160,26 +172,41 @@ class LoadedNetwork(CompiledKernel):
         ]
         return sorted(totals, key=lambda each: -each.seconds)
 
-    def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> BoundLaunch:
-        arguments = dict(zip(self._names, inputs, strict=False), dims=dims)
-        arguments.update(zip((each.name for each in self._fixed_scalars), dims, strict=True))
+    def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> tuple[BoundLaunch, cl.Event]:
+        """It has been enqueued."""
+        arguments = {port.name: inputs[n] for n, port in self._passed.items() if n < len(inputs)}
+        arguments.update(zip((each.name for each in self._fixed_scalars), dims, strict=True), dims=dims)
         if self._checks:
             arguments[FAULTS] = np.zeros(len(self._checks), np.int32)
-        return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
+        launch = BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
+        caches = [inputs[n] for n in self._cache_places]
+        launch._slots[len(self._passed) : len(self._ports)] = [each.base_data for each in caches]
+        if self._session.in_order:
+            return launch, launch()
+        event = launch(wait_for={event for each in caches for event in each.events})
+        for each in caches:
+            each.events[:] = [event]
+        return launch, event
 
     def _make_schedule(
         self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
     ) -> Schedule:
         value, loader = self._evaluator(arguments["dims"]), self._loader
-        ports = tuple(
-            Operand(each.name, each.dtype, tuple(map(value, each.shape)), each.access) for each in self._ports
-        )
-        schedule = Schedule(self._plan.name, slots=[*[None] * len(ports), *self.held])
-        regions, _ = schedule.place(self._session, loader.lister, ports, descriptions, meetings, self._names)
+        passed = tuple(Operand(x.name, x.dtype, tuple(map(value, x.shape)), x.access) for x in self._passed.values())
+        schedule = Schedule(self._plan.name, slots=[*[None] * len(self._ports), *self.held])
+        regions, _ = schedule.place(self._session, loader.lister, passed, descriptions, meetings, self._names)
         schedule.borrows |= self._session.target.kind == "cpu"  # It works on the weights where they lie.
-        starts = [each.layout.offset for each in regions.values()]
-        schedule.finish(loader, loader.closed(self._steps, value, starts), value)
-        if self._session.target.command_buffers and self._session.in_order:
-            scratch = {slot for slot, _, _ in (*schedule.buffers, *schedule.images)}
-            schedule.commands = list(with_replays(self._session, schedule.commands, len(ports), scratch))
+        numbers = loader.numbers(value, [each.layout.offset for each in regions.values()])
+        schedule.finish(loader, _sized(numbers, value, self._commands), value)
+        schedule.steps = partial(map, partial(_sized, numbers, value), self._steps)
+        schedule.is_cold, self._is_cold = self._is_cold, False
         return schedule
+
+
+def _sized(numbers: Numbers, value: Callable[[Any], int], commands: list[Any]) -> list[Command]:
+    def sized(command: Any) -> Any:
+        if isinstance(command, Stretch):
+            return SizedStretch(command, numbers, value)
+        return command.closed(numbers, value) if isinstance(command, OpenCall) else command
+
+    return [*map(sized, commands)]

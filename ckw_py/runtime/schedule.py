@@ -1,7 +1,7 @@
 """From a plan and its arguments' descriptions to commands. Every refusal happens here, before anything runs."""
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
 from ckw_py.runtime.session import Session
+from ckw_py.runtime.stretches import Chain, chained
 from ckw_py.targets.target import Target
 
 
@@ -39,8 +40,8 @@ class Schedule:
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
-    # The commands of each of the plan's steps.
-    steps: list[list[Command]] = field(default_factory=list)
+    # For a profile: it gives the commands of each of a network's steps.
+    steps: Callable[[], Iterable[list[Command]]] = tuple
     fault_records: list[tuple[int, Program]] = field(default_factory=list)
     # The slots of free scalars and of images.
     as_passed: list[int] = field(default_factory=list)
@@ -48,6 +49,8 @@ class Schedule:
     device_arrays: list[tuple[int, int]] = field(default_factory=list)
     # What each launch adds to the backlog, in bytes: its commands, and any images that were passed.
     weight: int = 0
+    # At most.
+    launches_per_event: int = 1
     # Whether some argument's memory lasts only as long as its Python object.
     borrows: bool = False
     paths: frozenset[str] = frozenset()
@@ -98,20 +101,24 @@ class Schedule:
             regions[name] = region
         return regions, copies
 
-    def finish(self, loader: Loader, steps: list[list[Command]], value: Callable[[int], int] = int) -> None:
+    def finish(self, loader: Loader, commands: list[Command], value: Callable[[int], int] = int) -> None:
         """`value` gives the number that a size stands for in this call."""
         session, lister = loader.session, loader.lister
         self.slots += [None] * (lister.slot_count - len(self.slots))
         self.buffers += [(slot, name, value(size)) for slot, (name, size) in lister.buffers.items()]
         self.images = [(slot, *image) for slot, image in lister.images.items()]
         self.fault_records, self.paths = list(lister.fault_records.items()), loader.paths
-        self.steps, self.commands = steps, [each for step in steps for each in step] or [Marker()]
+        self.commands = commands or [Marker()]
         self.is_cold = any(type(each) is Call and each.function.numbers is None for each in self.commands)
         if session.is_simulator:
             sent = {transfer.slot for transfer in self.transfers if transfer.read}
             scratch = [(slot, size) for slot, _, size in self.buffers if slot not in sent]
             self.commands = list(simulation.adapt(self.commands, scratch))
-        self.weight += len(self.commands) * session.backlog.command_bytes
+        elif session.target.kind == "gpu":
+            self.commands = list(chained(session, self.commands))
+        counts = [each.length if isinstance(each, Chain) else 1 for each in self.commands]
+        self.weight += sum(counts) * session.backlog.command_bytes
+        self.launches_per_event = max(counts)
 
 
 def make_schedule(
@@ -131,5 +138,5 @@ def make_schedule(
     regions, copies = schedule.place(session, lister, plan.operands, descriptions, meetings, viewed)
     svm_slots = {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"}
     loader = Loader(session, lister, svm_slots, launches=schedule.launches)
-    schedule.finish(loader, loader.load([copies, *lister.commands(plan, regions)]))
+    schedule.finish(loader, [each for step in loader.load([copies, *lister.commands(plan, regions)]) for each in step])
     return schedule

@@ -12,7 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from ckw_py.runtime.commands import Command, Marker
-from ckw_py.runtime.replay import Replay
+from ckw_py.runtime.stretches import Chain
 
 # Where launches leave the events of their commands, while they are being timed.
 timed_events: ContextVar[list[cl.Event] | None] = ContextVar("timed_events", default=None)
@@ -59,4 +59,4 @@ class Detour:
     def _one_by_one(self) -> Iterator[Command]:
         for command in self.commands:
             if not isinstance(command, Marker):
-                yield from command.calls if isinstance(command, Replay) else [command]
+                yield from command.calls if isinstance(command, Chain) else [command]

@@ -39,7 +39,7 @@ def test_a_softmax_changes_its_plan_from_run_to_run_alike_in_c_and_python(device
         y = download(device, tensors["y"].owner).reshape(shape)
         np.testing.assert_allclose(y, references.softmax(x.astype(np.float64)), rtol=2e-5)
         np.testing.assert_array_equal(run(x), y)
-        assert len(run.bind(x)._schedule.commands) == launches
+        assert sum(getattr(each, "length", 1) for each in run.bind(x)._schedule.commands) == launches
         sources.append(cl.Kernel.from_int_ptr(library.pointer("last_kernel")).program.source)
     assert sources[0] == sources[3] != sources[1] == sources[2]
     for rows, columns in [(0, 20000), (2, 0)]:

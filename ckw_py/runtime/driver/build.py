@@ -30,11 +30,16 @@ class Function:
     ) -> None:
         start = time.perf_counter()
         with progress.waiting("building", entry):
-            self.kernel: Any = _kernel_of(build_cached(context, device, source, options, edits), entry)
+            self._program, self._entry = build_cached(context, device, source, options, edits), entry
+            self.kernel = self.new_kernel()
         progress.log_time("built", f"{entry} for {device.name.strip()}", start)
         self.max_group_size = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # The numbers that were last set as arguments, which a repeated launch need not set again.
         self.numbers: object = None
+
+    def new_kernel(self) -> Any:
+        """The same code, with arguments of its own."""
+        return _kernel_of(self._program, self._entry)
 
 
 def _kernel_of(program: Any, entry: str) -> cl.Kernel:

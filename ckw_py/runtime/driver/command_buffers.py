@@ -1,7 +1,6 @@
 """cl_khr_command_buffer, which PyOpenCL lacks. These calls have been the same in every version of it."""
 
 import ctypes
-import sys
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
@@ -9,6 +8,8 @@ from functools import cache
 from typing import Any
 
 import pyopencl as cl
+
+from ckw_py.runtime.driver.eventless import loader, wait_list
 
 _SIZES, _HANDLES, _SYNC_POINTS = POINTER(c_size_t), POINTER(c_void_p), POINTER(c_uint32)
 # The result's type, and then the parameters'.
@@ -31,9 +32,7 @@ class Refused(Exception):
 
 @cache
 def _functions(platform: cl.Platform) -> dict[str, Any]:
-    # Looking in PyOpenCL's own library finds whichever loader that is linked to.
-    loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
-    find = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(("clGetExtensionFunctionAddressForPlatform", loader))
+    find = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(("clGetExtensionFunctionAddressForPlatform", loader()))
     addresses = {name: find(platform.int_ptr, name.encode()) for name in _PROTOTYPES}
     if not all(addresses.values()):
         raise Refused(f"{platform.name} lacks a function of cl_khr_command_buffer")
@@ -62,9 +61,9 @@ class CommandBuffer:
     def finalize(self) -> None:
         self._call("clFinalizeCommandBufferKHR", self._handle)
 
-    def enqueue(self, after: Sequence[cl.Event]) -> cl.Event:
-        event, waits = c_void_p(), (c_void_p * len(after))(*(each.int_ptr for each in after)) if after else None
-        self._call("clEnqueueCommandBufferKHR", 0, None, self._handle, len(after), waits, event)
+    def enqueue(self, after: Sequence[cl.Event] | None) -> cl.Event:
+        event = c_void_p()
+        self._call("clEnqueueCommandBufferKHR", 0, None, self._handle, *wait_list(after), event)
         return cl.Event.from_int_ptr(event.value or 0, retain=False)
 
     def _call(self, name: str, *arguments: object) -> None:

@@ -1,0 +1,174 @@
+"""Consecutive launches as one command, so that only the last makes an event."""
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.tools
+
+from ckw_py.runtime.backlog import is_finished
+from ckw_py.runtime.commands import Call, Command
+from ckw_py.runtime.driver import eventless
+from ckw_py.runtime.driver.command_buffers import CommandBuffer, Refused
+from ckw_py.runtime.loading import Numbers, OpenCall
+from ckw_py.runtime.session import Session
+from ckw_py.sizes import any_free
+
+
+class Chain:
+    """Calls that take turns with other users of their kernels, and so set all their arguments."""
+
+    def __init__(self, session: Session, calls: list[Call]) -> None:
+        self._queue, self.calls, self.length = session.ordered_queue, calls, len(calls)
+
+    def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        if queue is self._queue:
+            return self._in_order(queue, slots, after)
+        for call in self.calls:
+            event = call.enqueue(queue, slots, after)
+            after = [event]
+        return event
+
+    def _in_order(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        for call, launch in self._leading:
+            call.with_arguments(slots)
+            eventless.enqueue(launch, after)
+            after = None
+        return self.calls[-1].enqueue(queue, slots, None)
+
+    @cached_property
+    def _leading(self) -> list[tuple[Call, list[eventless.Launch]]]:
+        assert self._queue
+        return [(x, [eventless.launch_of(self._queue, x.function.kernel, x.items, x.group)]) for x in self.calls[:-1]]
+
+
+def chained(session: Session, commands: list[Command]) -> Iterator[Command]:
+    for are_calls, group in groupby(commands, lambda each: type(each) is Call):
+        run: list[Any] = list(group)
+        yield from [Chain(session, run)] if are_calls and len(run) > 1 else run
+
+
+class Stretch:
+    """Of a network, for its whole size class. Each launch has its own kernel object, which keeps what never changes."""
+
+    def __init__(self, session: Session, calls: list[OpenCall], weights: Mapping[int, Any], may_record: bool) -> None:
+        self.session, self.calls, self.may_record = session, calls, may_record
+        self.kernels = [call.function.new_kernel() for call, _ in calls]
+        # Each has the method that sets an argument, and where to find its value.
+        self._memory, self._numbers = list[tuple[Any, int, int]](), list[tuple[Any, int]]()
+        self._numbers_now: Numbers | None = None
+        for kernel, (call, places) in zip(self.kernels, calls, strict=True):
+            for position, number in call.numbers:
+                kernel._set_arg_buf(position, number)
+            self._numbers += [(kernel._set_arg_buf, place) for place in places]
+            for position, slot in call.memory_slots:
+                if slot in weights:
+                    kernel.set_arg(position, weights[slot])
+                else:
+                    self._memory.append((kernel.set_arg, position, slot))
+        self.changing_slots = sorted({slot for _, _, slot in self._memory})
+        self._open = [n for n, (call, _) in enumerate(calls[:-1]) if any_free(*call.items)]
+        self._launches: list[Any] = [None if n in self._open else self._launch(n, int) for n in range(len(calls) - 1)]
+
+    def launches(self, value: Callable[[Any], int]) -> list[eventless.Launch]:
+        """All but the last."""
+        launches = self._launches.copy()
+        for n in self._open:
+            launches[n] = self._launch(n, value)
+        return launches
+
+    def _launch(self, n: int, value: Callable[[Any], int]) -> eventless.Launch:
+        call = self.calls[n].call
+        return eventless.launch_of(self.session.queue, self.kernels[n], [*map(value, call.items)], call.group)
+
+    def set_arguments(self, slots: list[Any], numbers: Numbers) -> None:
+        if numbers is not (before := self._numbers_now):
+            self._numbers_now = None
+            for set_number, place in self._numbers:
+                if before is None or before[place] != numbers[place]:
+                    set_number(*numbers[place])
+            self._numbers_now = numbers
+        for set_memory, position, slot in self._memory:
+            set_memory(position, slots[slot])
+
+
+def stretches(
+    session: Session, commands: list[Any], weights: Mapping[int, Any], scratch: Container[int]
+) -> Iterator[Stretch | Command]:
+    """A command buffer fixes its arguments, so it holds only launches that touch nothing but weights and scratch."""
+
+    def kind(command: Any) -> tuple[bool, bool]:
+        if not isinstance(command, OpenCall):
+            return False, False
+        is_fixed = all(slot in weights or slot in scratch for _, slot in command.call.memory_slots)
+        return True, is_fixed and session.target.command_buffers
+
+    for (are_calls, is_fixed), group in groupby(commands, kind):
+        run = list(group)
+        yield from [Stretch(session, run, weights, is_fixed and len(run) > 1)] if are_calls else run
+
+
+@dataclass
+class _Recording:
+    # The scratch memory of the latest run. The pool gives the next run the same, unless other work has come between.
+    handles: list[int]
+    buffer: CommandBuffer | None = None
+    # While these are held, no other memory can get their handles.
+    held: Sequence[object] = ()
+    event: cl.Event | None = None
+
+
+class SizedStretch(Chain):
+    """A stretch at one run's sizes."""
+
+    def __init__(self, stretch: Stretch, numbers: Numbers, value: Callable[[Any], int]) -> None:
+        self._queue, self._stretch, self._numbers, self._value = stretch.session.ordered_queue, stretch, numbers, value
+        self._launches, last = stretch.launches(value), stretch.calls[-1].call
+        self._last = stretch.kernels[-1], tuple(map(value, last.items)), last.group
+        self.length = len(stretch.calls)
+
+    @cached_property
+    def calls(self) -> list[Call]:  # type: ignore[override]
+        return [each.closed(self._numbers, self._value) for each in self._stretch.calls]
+
+    def _in_order(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
+        if self._stretch.may_record and (event := self._replay(queue, slots, after)):
+            return event
+        self._stretch.set_arguments(slots, self._numbers)
+        eventless.enqueue(self._launches, after)
+        return cl.enqueue_nd_range_kernel(queue, *self._last, None, None if self._launches else after)
+
+    def _replay(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event | None:
+        scratch, recordings = [slots[slot] for slot in self._stretch.changing_slots], self._stretch.session.recordings
+        if not all(isinstance(each, pyopencl.tools.PooledBuffer) for each in scratch):
+            return None
+        handles = [each.int_ptr for each in scratch]
+        recording: _Recording | None = recordings.get(self)
+        # Recording waits for a second run, since sizes that keep growing never have one.
+        if recording is None or recording.handles != handles:
+            recordings[self] = _Recording(handles)
+            return None
+        if recording.buffer is None:
+            try:
+                recording.buffer = self._record(queue, slots)
+            except Refused:
+                self._stretch.may_record = False
+                return None
+            recording.held = [cl.Buffer.from_int_ptr(handle) for handle in handles]
+        # Not every driver takes a command buffer again while it is still running.
+        if recording.event is None or is_finished(recording.event):
+            with suppress(Refused):
+                recording.event = event = recording.buffer.enqueue(after)
+                return event
+        return None
+
+    def _record(self, queue: cl.CommandQueue, slots: list[Any]) -> CommandBuffer:
+        buffer = CommandBuffer(queue)
+        for call in self.calls:
+            buffer.add(call.with_arguments(slots), call.items, call.group)
+        buffer.finalize()
+        return buffer
