@@ -1,5 +1,6 @@
 """Language models of published architectures, with random weights, as PyTorch exports them from transformers."""
 
+import copy
 import io
 import warnings
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+
+from benchmarks import networks
 
 _SMOLLM2 = {
     "vocab_size": 49152,
@@ -31,7 +34,8 @@ class Encoder(torch.nn.Module):
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
         return self.bert(input_ids, attention_mask, token_type_ids).last_hidden_state
 
-    def export(self, inputs: dict[str, Any]) -> bytes:
+    def export(self) -> bytes:
+        inputs = networks.sentences(2, 16)
         return export(self, inputs, ["hidden"], {name: {0: "batch", 1: "tokens"} for name in inputs})
 
 
@@ -69,7 +73,7 @@ class Decoder(torch.nn.Module):
         } | {name: random.standard_normal((1, heads, past, width)).astype(dtype) for name in self.carry.values()}
 
     def export(self) -> bytes:
-        inputs = {name: torch.from_numpy(x).to(self.model.device) for name, x in self.inputs(2, 3).items()}
+        inputs = self.inputs(2, 3)
         axes = {name: {0: "batch", 2: "past"} for name in self.carry.values()}
         axes |= {name: {0: "batch", 1: "tokens"} for name in ("input_ids", "position_ids")}
         return export(self, inputs, ["logits", *self.carry], axes | {"attention_mask": {0: "batch", 1: "total"}})
@@ -77,6 +81,12 @@ class Decoder(torch.nn.Module):
 
 def export(module: Any, inputs: dict[str, Any], outputs: list[str], free_axes: dict[str, dict[int, str]]) -> bytes:
     names = {"input_names": [*inputs], "output_names": outputs, "dynamic_axes": free_axes}
+    module, weight = copy.deepcopy(module).eval(), next(module.parameters())
+    for inner in module.children():
+        # For halves, this exporter makes an invalid model of scaled_dot_product_attention.
+        if isinstance(inner, transformers.PreTrainedModel) and weight.dtype == torch.float16:
+            inner.set_attn_implementation("eager")
+    tensors = tuple(torch.from_numpy(each).to(weight.device) for each in inputs.values())
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(module.eval(), tuple(inputs.values()), file := io.BytesIO(), dynamo=False, **names)
+        torch.onnx.export(module, tensors, file := io.BytesIO(), dynamo=False, **names)
     return file.getvalue()

@@ -1,6 +1,5 @@
 """Whole networks through the ONNX back end, beside onnxruntime on a CPU and PyTorch's eager mode on a GPU."""
 
-import io
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
@@ -11,8 +10,6 @@ import pyopencl.array
 import ckw_py as ckw
 from benchmarks.harness import Bench, Row
 from benchmarks.timing import Contender
-
-_MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -34,7 +31,7 @@ def run(bench: Bench) -> Iterator[Row]:
             lambda _, prepared=prepared, inputs=inputs: prepared.run(inputs)[0],
             peers,
             expected,
-            goal="0.9" if bench.on_gpu else "0.6",
+            goal="0.9" if bench.on_gpu else "1.0",
         )
 
 
@@ -64,17 +61,8 @@ def _beside_pytorch(bench: Bench) -> Iterator[tuple[Any, ...]]:
     """With random weights, and with inputs and outputs on the device for both."""
     import torch
     import torchvision
-    import transformers
 
-    from benchmarks import networks
-
-    class Encoder(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.bert = transformers.BertModel(transformers.BertConfig(**_MINILM), add_pooling_layer=False)
-
-        def forward(self, ids: Any, mask: Any, types: Any) -> Any:
-            return self.bert(input_ids=ids, attention_mask=mask, token_type_ids=types).last_hidden_state
+    from benchmarks import language_models, networks
 
     def eager(module: Any, inputs: list[Any]) -> Contender:
         return Contender(bench.cuda, torch.inference_mode()(lambda _: module(*inputs)))
@@ -87,19 +75,10 @@ def _beside_pytorch(bench: Bench) -> Iterator[tuple[Any, ...]]:
         torch.backends.cudnn.benchmark = True  # cuDNN tries its kernels, and keeps the fastest.
         return exact
 
-    encoder, inputs, file = Encoder().eval(), networks.sentences(64, 128), io.BytesIO()
-    tensors = [torch.from_numpy(each) for each in inputs.values()]
-    torch.onnx.export(
-        encoder.cuda(), tuple(tensors := [each.cuda() for each in tensors]), file, input_names=[*inputs], dynamo=False
-    )
-    exact = in_float64(encoder.eval(), tensors)
-    yield (
-        "all-MiniLM-L6-v2's architecture, 64x128 tokens",
-        file.getvalue(),
-        inputs,
-        {"PyTorch": eager(encoder, tensors)},
-        exact,
-    )
+    encoder, inputs = language_models.Encoder(language_models.MINILM).eval().cuda(), networks.sentences(64, 128)
+    model, tensors = encoder.export(), [torch.from_numpy(each).cuda() for each in inputs.values()]
+    exact = in_float64(encoder, tensors)
+    yield "all-MiniLM-L6-v2's architecture, 64x128 tokens", model, inputs, {"PyTorch": eager(encoder, tensors)}, exact
 
     inputs = _pictures(64)
     pictures = torch.from_numpy(inputs["pictures"]).cuda()

@@ -22,6 +22,7 @@ from ckw_py.graph.values import (
     decides_shape,
     folds,
     has_sizes,
+    unwidened,
     where,
 )
 from ckw_py.library.arrays import Array
@@ -63,7 +64,9 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 def normalise(kind: Any, x: Value, axis: int = -1, eps: float = 0.0) -> Value:
-    return call(Normalise(kind, x.axis(axis), eps), x=x)
+    """It reads halves that were widened for it as they are, since it works in f32 anyway."""
+    source = unwidened(x) if x.dtype is dtypes.f32 else x
+    return call(Normalise(kind, x.axis(axis), eps, widens=source is not x), x=source)
 
 
 def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:

@@ -93,7 +93,8 @@ class Value:
         return axis % self.rank
 
     def astype(self, dtype: DType) -> Value:
-        return self if dtype is self.dtype else apply("astype", self, dtype=dtype)
+        known = (each for each in (self, unwidened(self)) if each.dtype is dtype)
+        return next(known, None) or apply("astype", self, dtype=dtype)
 
     def transpose(self, *axes: int) -> Value:
         order = tuple(map(self.axis, axes))
@@ -229,6 +230,15 @@ def constant(data: Any, dtype: DType | None = None, name: str = "") -> Constant:
         data = objects.astype(np.int64)
     array = np.asarray(data, dtype and dtype.dtype)
     return Constant(array, name, dtype=dtypes.BY_NUMPY[array.dtype], shape=array.shape)
+
+
+def unwidened(value: Value) -> Value:
+    """Before its conversion to a wider float, if it is one."""
+    if isinstance(value, Map) and value.name == "astype":
+        (source,) = value.inputs
+        if source.dtype.kind == value.dtype.kind == "f" and source.dtype.itemsize < value.dtype.itemsize:
+            return source
+    return value
 
 
 def has_sizes(value: Value) -> bool:

@@ -131,10 +131,8 @@ class Model:
                 inputs += [each for each in (*stage.inputs.values(), self.random_keys.input) if each in used]
             # The host reads an input that decides shapes, and needs it whole.
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
-            # A CPU or a phone reads one token's weights as they lie, so packing them for a prompt holds them twice.
-            # An export, which gives no `planning`, has one plan and so one form of each.
-            packs = not (self._is_decoder and planning and (target.kind == "cpu" or not target.real_local_memory))
-            network = building.build(target, planning or partial(tuned.plan, target), inputs, outputs, shared, packs)
+            planning = planning or partial(tuned.plan, target)
+            network = building.build(target, planning, inputs, outputs, shared, self._is_decoder)
         return replace(network, size_class=size_class, is_early_stage=is_early_stage)
 
     def check_names(self, names: Any) -> None:

@@ -63,18 +63,36 @@ def test_a_length_that_the_cache_cannot_have_is_out_of_range(last, oclgrind):
         ckw.onnx.run_model(model, inputs | {"x5": i32([last])}, oclgrind)
 
 
-@pytest.mark.slow
-def test_generation_takes_its_lengths_from_the_mask_and_shares_plans(device):
+def generator():
     g = Graph(21)
-    x = g.input(g.normal(1, 1, 128), "x", [1, "new", 128])
-    past = [g.input(g.normal(1), name, [1, 2, "past", 16]) for name in "kv"]
-    mask = g.input(np.int64([1]), "mask", [1, "total"])
+    x = g.input(g.normal(1, 1, 128), "x", ["batch", "new", 128])
+    past = [g.input(g.normal(1), name, ["batch", 2, "past", 16]) for name in "kv"]
+    mask = g.input(np.int64([1]), "mask", ["batch", "total"])
     last, total = g.Cast(g.Sub(g.ReduceSum(mask, [1]), [1]), to=6), g.Cast(g.Gather(g.Shape(mask), 1), to=6)
     settings = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "domain": "com.microsoft"}
     g.GroupQueryAttention(
         x, "", "", *past, last, total, *(t.data for t in TABLES), outputs=["y", "keys", "values"], **settings
     )
-    prepared, plans = ckw.onnx.prepare(model := finished(g, "y", "keys", "values"), device), []
+    return g, finished(g, "y", "keys", "values")
+
+
+def test_a_session_appends_to_sequences_of_unequal_lengths_in_place(device):
+    g, model = generator()
+    session = ckw.onnx.prepare(model, device).session({"keys": "k", "values": "v"})
+    past, rooms = {name: g.normal(2, 2, 17, 16) for name in "kv"}, set()
+    for step in range(4):
+        inputs = {"x": g.normal(2, 1, 128), "mask": np.int64(np.arange(18 + step) < [[18 + step], [9 + step]])}
+        y, *present = reference(model, inputs | past)
+        assert_agree(session.run(inputs if step else inputs | past), [y])
+        past = dict(zip(past, present, strict=True))
+        rooms.add(session._held["k"].array.base_data)
+    assert len(rooms) == 1
+
+
+@pytest.mark.slow
+def test_generation_takes_its_lengths_from_the_mask_and_shares_plans(device):
+    g, model = generator()
+    prepared, plans = ckw.onnx.prepare(model, device), []
     k = v = np.zeros((1, 2, 0, 16), np.float32)
     with pytest.MonkeyPatch.context() as patch:
         build = building.build

@@ -40,7 +40,7 @@ def resident_bytes(prepared):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("has_cache", "lengths"), [(False, (200, 20)), (True, (200, 1))])
+@pytest.mark.parametrize(("has_cache", "lengths"), [(False, (200, 20, 1)), (True, (200, 1))])
 def test_weights_are_resident_once(device, has_cache, lengths):
     model, inputs_of = layers(has_cache)
     prepared = ckw.onnx.prepare(model, device)

@@ -124,6 +124,8 @@ class _Tiler:
         across = max(
             enough, power_of_two(max(-(-runs // 5), min(runs, 4)) if run == 1 else -(-runs // 4), self._sub_group)
         )
+        if self._work.program.having("scan"):  # A lane that stores a row by itself writes half sectors.
+            across = max(across, power_of_two(runs, min(8, self._sub_group)))
         down = power_of_two(rows, max(1, group // across))
         across = max(across, power_of_two(runs, self._sub_group // down))
         is_tight = self._work.target._has_few_registers

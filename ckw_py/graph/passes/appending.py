@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from ckw_py.graph.passes.grouping import find_users, in_order
 from ckw_py.graph.values import Call, Input, Value
-from ckw_py.library.indexing.op import Concat
+from ckw_py.library.indexing.op import Append, Concat
 from ckw_py.network import Cache
 from ckw_py.sizes import capacity
 
@@ -13,12 +14,19 @@ _UNIT = 32
 
 def find_caches(outputs: Sequence[tuple[str, Value]], carry: Mapping[str, str]) -> dict[str, Cache]:
     """By the name of the output. `carry` gives the input that an output feeds."""
-    caches = {}
+    caches, results = {}, [value for _, value in outputs]
+    users = find_users(in_order(results), results) if carry else {}
     for name, value in outputs:
         first, room = value, list(value.shape)
-        if isinstance(value, Call) and isinstance(value.op, Concat):
-            first, axis = value.inputs[0], value.op.axis
+        if isinstance(value, Call) and (axis := _growing_axis(value, users)) is not None:
+            first = value.inputs[0]
             room[axis] = -(-capacity(room[axis]) // _UNIT) * _UNIT
         if isinstance(first, Input) and first.name == carry.get(name):
             caches[name] = Cache(first.name, tuple(room), value.shape)
     return caches
+
+
+def _growing_axis(call: Call, users: Mapping[Value, set[Value | None]]) -> int | None:
+    if isinstance(call.op, Append):  # It may write over the end of its input, which nothing else must read.
+        return 2 if users.get(call.inputs[0]) == {call} and call.inputs.count(call.inputs[0]) == 1 else None
+    return call.op.axis if isinstance(call.op, Concat) else None

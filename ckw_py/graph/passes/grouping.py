@@ -1,8 +1,8 @@
 """Decides which values share a kernel: elementwise steps join each other, and the operator that feeds them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ckw_py.graph.values import Call, Map, Value, number_in, varies
 
@@ -36,6 +36,12 @@ def in_order(outputs: Iterable[Value], is_wanted: Callable[[Value], bool] = lamb
         else:
             done[pending.pop()] = None
     return list(done)
+
+
+def with_inputs(value: Value, rebuilt: Mapping[Value, Value]) -> Value:
+    """For a pass that makes a graph anew, in order."""
+    inputs = tuple(rebuilt[each] for each in value.inputs)
+    return value if inputs == value.inputs else replace(value, inputs=inputs)
 
 
 def find_users(values: Sequence[Value], outputs: Iterable[Value]) -> dict[Value, set[Value | None]]:

@@ -31,21 +31,25 @@ def split(
     read = dict.fromkeys(name for step in steps for name in step.arrays if name not in varying)
 
     setup, names, counts = [], {}, Counter[str]()
+    # Layers that share their weights share what is made of them.
+    known: dict[Plan, str] = {}
     for name in (each for each in read if each in temporaries):
         needed = _steps_for(name, fixed, writers)
         arrays = dict.fromkeys(each for step in needed for each in step.arrays if each != name)
         sources = [declared[each] for each in arrays if each in weights]
-        # Names that follow from the weights make equal work an equal plan, whatever the shapes of the inputs.
-        counts[stem := sources[0].name if sources else "nothing"] += 1
-        names[name] = f"{stem}_prepared{counts[stem]}"
         own = {each: f"partial{n}" for n, each in enumerate(arrays) if each in temporaries}
-        made = temporaries[name]
-        result = declared[name] = Operand(names[name], made.dtype, made.shape, storage=made.storage)
-        renamed = tuple(step.renamed(own | {name: result.name}) for step in needed)
         partials = tuple(replace(temporaries[old], name=new) for old, new in own.items())
-        setup.append(Plan("setup", (*sources, replace(result, access="output")), renamed, partials))
+        result = Operand("result", (made := temporaries[name]).dtype, made.shape, "output", storage=made.storage)
+        plan = Plan("setup", (*sources, result), tuple(x.renamed(own | {name: result.name}) for x in needed), partials)
+        if plan not in known:
+            # Names that follow from the weights make equal work an equal plan, whatever the shapes of the inputs.
+            counts[stem := sources[0].name if sources else "nothing"] += 1
+            known[plan] = new = f"{stem}_prepared{counts[stem]}"
+            renamed = tuple(step.renamed({result.name: new}) for step in plan.steps)
+            setup.append(Plan("setup", (*sources, replace(result, name=new)), renamed, partials))
+        names[name], declared[name] = known[plan], replace(result, name=known[plan], access="input")
 
-    operands = (*whole.operands, *(declared[name] for name in read))
+    operands = (*whole.operands, *dict.fromkeys(declared[name] for name in read))
     kept = tuple(each for each in whole.temporaries if each.name in varying)
     return tuple(setup), Plan(whole.name, operands, tuple(step.renamed(names) for step in steps), kept), places
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ckw_py.graph.passes.grouping import find_users, in_order
+from ckw_py.graph.passes.grouping import find_users, in_order, with_inputs
 from ckw_py.graph.values import Call, Map, Value, View
 from ckw_py.library.arrays import Array, inverse_order
 
@@ -20,9 +20,11 @@ def sink_views(outputs: Sequence[Value]) -> list[Value]:
         if isinstance(value, View) and value.is_reversible:
             rebuilt[value] = _redone(value, *inputs)
         else:
-            rebuilt[value] = replace(value, inputs=inputs) if inputs else value
+            rebuilt[value] = with_inputs(value, rebuilt)
         if isinstance(step := rebuilt[value], Map) and isinstance(value, Map) and value.size:
             places = [n for n, each in enumerate(inputs) if each.shape == value.shape and _can_be_joined(each)]
+            # What is also read in parts, as by a rotary embedding, is stored anyway.
+            places = [n for n in places if not any(map(_is_part, users[value.inputs[n]]))]
             if places:  # A residual has other users, and so cannot be joined.
                 rebuilt[value] = _sunk(step, min(places, key=lambda n: len(users[value.inputs[n]])))
     return [rebuilt[each] for each in outputs]
@@ -37,6 +39,10 @@ def _sunk(step: Map, place: int) -> Value:
     if None in inputs:
         return step
     return _redone(view, _sunk(replace(step, inputs=tuple(filter(None, inputs)), shape=view.inputs[0].shape), place))
+
+
+def _is_part(value: Value | None) -> bool:
+    return isinstance(value, View) and value.kind == "part"
 
 
 def _can_be_joined(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import ckw_py as ckw
@@ -127,14 +128,18 @@ def scatter_runs(dtype: ckw.DType, reduction: str, width: int) -> ckw.Kernel:
     return w.finish()
 
 
-def find_out_of_range(index_type: ckw.DType, rank: int) -> ckw.Kernel:
+def find_out_of_range(index_type: ckw.DType, rank: int, is_one_block: bool = False) -> ckw.Kernel:
     """`found` is 1 if some index is out of range for an axis of that `extent`, and otherwise 0."""
     w = ckw.BlockWriter("find_out_of_range")
-    indices = w.input("indices", index_type, [f"I{axis}" for axis in range(rank)])
-    block = indices.sampler(w.block_sizes("m", "n")[2 - min(rank, 2) :])
-    found, extent = w.output("found", ckw.i32, (), init=0).sampler(), w.scalar("extent", ckw.i64)
+    indices = w.input("indices", index_type, dims := [f"I{axis}" for axis in range(rank)])
+    block = indices.sampler(dims if is_one_block else w.block_sizes("m", "n")[2 - min(rank, 2) :])
+    found = w.output("found", ckw.i32, (), init=None if is_one_block else 0).sampler()
     at = w.grid(block)
-    found.atomic("max", (), 1, mask=(block.valid(at) & ~_from_front(block.load(at), extent)[1]).any())
+    is_found = (block.valid(at) & ~_from_front(block.load(at), w.scalar("extent", ckw.i64))[1]).any()
+    if is_one_block:
+        found.store((), is_found.astype(ckw.i32))
+    else:
+        found.atomic("max", (), 1, mask=is_found)
     return w.finish()
 
 
@@ -146,16 +151,15 @@ def write_number(dtype: ckw.DType) -> ckw.Kernel:
     return w.finish()
 
 
-def append(dtype: ckw.DType) -> ckw.Kernel:
-    """For each b, the rows of `past` before starts[b], then those of `new`, and then zeros."""
+def append(dtype: ckw.DType, in_place: bool) -> ckw.Kernel:
+    """For each b, the rows of `past` before starts[b], then those of `new`, and then zeros. `out` may be `past`."""
     w = ckw.BlockWriter("append")
     block = w.block_sizes("m", "n")
-    past, new = (
-        w.input(name, dtype, ("B", "H", rows, "D")).sampler(block) for name, rows in (("past", "P"), ("new", "S"))
-    )
-    starts = w.input("starts", ckw.i64, "B").sampler()
-    out = w.output("out", dtype, ("B", "H", "L", "D")).sampler(block)
+    new, starts = w.input("new", dtype, ("B", "H", "S", "D")).sampler(block), w.input("starts", ckw.i64, "B").sampler()
+    out = (w.inout if in_place else w.output)("out", dtype, ("B", "H", "L", "D")).sampler(block)
+    past = out if in_place else w.input("past", dtype, ("B", "H", "P", "D")).sampler(block)
     b, h, i, j = at = w.grid(out)
     start = ckw.clip(starts.load(b), 0, w.dim("L"))
-    out.store(at, ckw.where(i + w.indices(out)[0] < start, past.load(at), new.load((b, h, i - start, j))))
+    with w.when(i + block[0] > start) if in_place else nullcontext():
+        out.store(at, ckw.where(i + w.indices(out)[0] < start, past.load(at), new.load((b, h, i - start, j))))
     return w.finish()

@@ -159,8 +159,9 @@ class Append(Op):
         return single(new.dtype, (*new.shape[:2], arrays["like"].shape[0], new.shape[3]))
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        read = {name: each for name, each in arrays.items() if name != "like"}
-        planner.run(recorded(kernels.append, out.dtype), out=out, **read)
+        in_place = arrays["past"].name == out.name
+        read = {name: arrays[name] for name in ("new", "starts", "past")[: 3 - in_place]}
+        planner.run(recorded(kernels.append, out.dtype, in_place), out=out, **read)
 
 
 def _joined(x: Array, out: Array, shifts: list[int], axis: int, into_padded: bool) -> tuple[Array, Array, list[int]]:

@@ -31,6 +31,19 @@ def multiply(planner: Planner, a: Array, b: Array, c: Array, extras: list[Array]
     planner.prefer(thin_schedules.way_for(planner.target, work), partial(_in_usual_blocks, work))
 
 
+def in_one_form(planner: Planner, b: Array) -> Array | None:
+    """Weights as a product with one row reads them best. One with many rows must then rearrange them in each run.
+
+    None if they are no weights, or if all products read the same packed panels.
+    """
+    target = planner.target
+    if not b.is_constant or len(b.shape) != 2 or (target.kind == "cpu" and thin_schedules.stays_packed(b)):
+        return None
+    if target.kind == "gpu" and target.real_local_memory and not b.T.has_aligned_rows:
+        b = planner.copy(b.T, b.dtype).T
+    return b._replace(is_constant=False)
+
+
 def _in_usual_blocks(work: thin_schedules.Product, planner: Planner) -> None:
     a, b, c, extras, dtype, result = work
     result, bindings = bind_result(result, c, extras)
@@ -113,12 +126,14 @@ def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, 
     if capacity(inner) <= _SHORT_SUM and capacity(columns) >= 16 * default.columns:
         # Stores take much of the time, and the prefetcher follows only long pieces of rows.
         default = replace(default, tiles_across=4)
+    if is_packed := thin_schedules.stays_packed(b):
+        default = replace(default, rows=min(default.rows, capacity(rows)))
     blocking = planner.choose(default, lambda: cpu_blockings(planner.target, dtype, rows))
     if inner > LONGEST_PLAIN:
         blocking = blocking.narrowed(capacity(columns))
     if a.dtype is not factor_type or not a.has_contiguous_rows:
         a = planner.copy(a, factor_type)
-    unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows else None
+    unpacked = b.dtype if capacity(rows) <= blocking.rows and b.has_contiguous_rows and not is_packed else None
     if not unpacked:
         width, transposed = blocking.columns, not b.has_contiguous_rows and b.T.has_contiguous_rows
         terms = accumulator_type.itemsize // factor_type.itemsize

@@ -60,6 +60,8 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
         return partial(_in_chosen_blocks if fills_a_group else _small, work)
     if target.kind == "gpu":
         return _way_on_gpu(target, work, short)
+    if stays_packed(work.b) and columns > _MOST_VECTORS:
+        return None
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
         is_deep = inner > _DEEPEST_PANEL and work.dtype.kind == "f" and not work.b.is_constant
         return partial(_in_chosen_blocks, work) if is_deep else None
@@ -80,6 +82,11 @@ def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Plan
     # A phone's own kernel has tiles of one row, and needs no local memory.
     is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
     return None if is_served else partial(_matvec, short)
+
+
+def stays_packed(b: Array) -> bool:
+    """On a CPU: whether these are weights whose panels are no larger, and so serve any number of rows."""
+    return b.is_constant and b.dtype is accumulator_for(b.dtype)
 
 
 def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:

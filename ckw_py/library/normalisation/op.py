@@ -1,6 +1,6 @@
 """Softmax, layer norm and RMS norm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ckw_py import dtypes
@@ -20,6 +20,8 @@ class Normalise(Op):
     axis: int
     eps: float = 0.0
     epilogue: Fusion | None = None
+    # Whether halves give f32. It changes no schedule, so the tuning file leaves it out.
+    widens: bool = field(default=False, repr=False)
     keeps_order = True
 
     @property
@@ -30,6 +32,7 @@ class Normalise(Op):
         for each in arrays.values():
             each.spans(arrays["x"].shape)
         dtype = normalised_type({name: each.dtype for name, each in arrays.items()})
+        dtype = dtypes.compute_type(dtype) if self.widens else dtype
         return single(self.epilogue.dtype if self.epilogue else dtype, arrays["x"].shape)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:

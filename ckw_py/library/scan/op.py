@@ -14,7 +14,7 @@ from ckw_py.tiles.types import reduced_type
 
 _GPU_CHUNK, _CPU_CHUNK = 4096, 16384
 # Where lines lie side by side in memory, a block takes about this many of them, and at least this much of each.
-_SIDE_BY_SIDE, _SHORT_CHUNK = 1024, 64
+_SIDE_BY_SIDE, _SHORT_CHUNK = 1024, 256
 
 
 @dataclass(frozen=True)

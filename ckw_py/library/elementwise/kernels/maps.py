@@ -69,3 +69,15 @@ def elementwise(fusion: Fusion, sources: Sequence[Source], rank: int) -> ckw.Ker
     tiles = [sampler.load(each.pick(at, 0)) for sampler, each in zip(samplers, sources, strict=True)]
     out.store(at, fusion(*tiles, *fusion.numbers.declare(w)))
     return w.finish()
+
+
+def copies(dtype: ckw.DType, rank: int, count: int) -> ckw.Kernel:
+    """out0 = x0, out1 = x1 and so on, all of one shape."""
+    w = ckw.BlockWriter("copies")
+    dims, block = [f"D{axis}" for axis in range(rank)], w.block_sizes("m", "n")
+    sources = [w.input(f"x{number}", dtype, dims).sampler(block) for number in range(count)]
+    targets = [w.output(f"out{number}", dtype, dims).sampler(block) for number in range(count)]
+    at = w.grid(targets[0])
+    for target, tile in zip(targets, [each.load(at) for each in sources], strict=True):
+        target.store(at, tile)
+    return w.finish()
