@@ -103,7 +103,7 @@ class LoadedNetwork(CompiledKernel):
         self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
         # A cache's memory does not tell its length, so the dims too decide which schedule a run takes.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
-        self.input_names, self._output_names, self._caches = network.input_names, network.output_names, network.caches
+        self.input_names, self.output_names, self._caches = network.input_names, network.output_names, network.caches
         regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(plan.operands)}
         lister = Lister([session.target], len(regions), session.lower)
         self._ports, self._loader = ports, Loader(session, lister, moving_slots=range(len(ports)))
@@ -122,10 +122,14 @@ class LoadedNetwork(CompiledKernel):
         self, dims: Sequence[int]
     ) -> tuple[dict[str, Operand], list[tuple[str, Operand]], dict[str, tuple[int, ...]]]:
         """By the model's names: the inputs, the outputs, and the shape after a run of each input that is a cache."""
-        value, inputs, outputs = self._port_evaluator(dims), self.input_names, self._output_names
+        value, inputs, outputs = self._port_evaluator(dims), self.input_names, self.output_names
         ports = [Operand(each.name, each.dtype, tuple(map(value, each.shape))) for each in self._ports]
         grown = {cache.input: tuple(map(value, cache.shape)) for cache in self._caches.values()}
         return dict(zip(inputs, ports, strict=False)), list(zip(outputs, ports[len(inputs) :], strict=False)), grown
+
+    def output_shape(self, name: str) -> tuple[int, ...]:
+        """With formulas for the extents that vary within the class."""
+        return self._ports[self._input_count + self.output_names.index(name)].shape
 
     def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
         """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM."""
