@@ -20,6 +20,7 @@ from ckw_py.onnx.arguments import by_name, named_outputs
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.own_operators import Operators
 from ckw_py.onnx.reading import Source
+from ckw_py.onnx.running import Observer, OutOfPatienceError, Ready, Run
 from ckw_py.onnx.session import Carry, Session, read_carry
 from ckw_py.onnx.stages import EarlierStages
 from ckw_py.onnx.support import NEWEST_OPSET
@@ -39,6 +40,8 @@ from ckw_py.tuning import searching
 _NETWORKS_KEPT = 64
 # What the earlier ones may hold, besides twice the weights: a few rows and many rows want those packed differently.
 _BYTES_KEPT = 2**27
+# On zeros, a loop's condition may hold for ever.
+_TRIPS_WARMED = 64
 _KINDS = {"CPU": "cpu", "CUDA": "gpu"}
 
 
@@ -111,9 +114,10 @@ class PreparedModel(BackendRep):
             self._networks.most_entries = max(self._networks.most_entries, len(self._networks.values()) + 1)
             stages: list[LoadedNetwork] = []
             # PoCL compiles at the first launch. Zeros may be bad indices, which shows only once a stage has run.
-            with suppress(OutOfBoundsError):
-                stages.append(self._find(inputs, carry, at_early_stage=lambda stage, *_: stages.append(stage))[0])
-                Session(self._model, self._store, carry, self._find).run(inputs)
+            with suppress(OutOfBoundsError, OutOfPatienceError):
+                find = partial(self._find, patience=_TRIPS_WARMED)
+                stages.append(find(inputs, carry, at_early_stage=lambda stage, *_: stages.append(stage))[0])
+                Session(self._model, self._store, carry, find).run(inputs)
             return stages[0].size_class
 
         with progress.waiting("warming", "the model"):
@@ -121,17 +125,25 @@ class PreparedModel(BackendRep):
 
     def profile(self, inputs: Any) -> list[KernelTime]:
         """Runs the model, and returns each kernel's `name`, result `shape`, `launches`, `seconds` and ONNX `nodes`."""
-        rows: list[KernelTime] = []
-        network, arrays, dims = self._find(inputs, at_early_stage=lambda x, *given: rows.extend(x.profile(*given)))
-        return sorted(rows + network.profile(arrays, dims), key=lambda each: -each.seconds)
+        rows: dict[Hashable, KernelTime] = {}
+
+        def add(network: LoadedNetwork, arrays: list[Any], dims: list[int]) -> None:
+            for row in network.profile(arrays, dims):
+                if same := rows.get(key := (row.name, row.shape, row.nodes)):  # From an earlier trip of a loop.
+                    row = row._replace(launches=same.launches + row.launches, seconds=same.seconds + row.seconds)
+                rows[key] = row
+
+        add(*self._find(inputs, at_early_stage=add))
+        return sorted(rows.values(), key=lambda each: -each.seconds)
 
     def _find(
         self,
         inputs: Any,
         carry: Carry = (),
         held: Mapping[str, Carried] | None = None,
-        at_early_stage: Callable[[LoadedNetwork, list[Any], list[int]], None] | None = None,
-    ) -> tuple[LoadedNetwork, list[Any], list[int]]:
+        at_early_stage: Observer | None = None,
+        patience: int | None = None,
+    ) -> Ready:
         """The run's last stage, for which any earlier ones are run. `held` has the inputs that a session has kept."""
         model, held = self._model, held or {}
         inputs = {**by_name(inputs, model.required_names), **{name: each.array for name, each in held.items()}}
@@ -145,51 +157,22 @@ class PreparedModel(BackendRep):
         shapes = {name: held.get(name, array).shape for name, array in arrays.items()}
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
         dims = model.resolve(shapes)[1]
-        arrays_in_order = [x if name in held else self._in_c_order(name, x) for name, x in arrays.items()]
-        keys, earlier = model.random_keys, EarlierStages()
-        drawn = {keys.input.name: host.aligned_copy(keys.for_next_run())} if keys.of_node else {}
-        while True:
-            network = self._stage(shapes, contents, dims := dims | earlier.dims, carry, earlier)
-            given = [*arrays_in_order, *map((earlier.passed | drawn).get, network.input_names[len(arrays) :])]
-            if not network.is_early_stage:
-                return network, given, list(dims.values())
-            self._run_early_stage(network, given, list(dims.values()), held, earlier, at_early_stage)
-            self._networks.most_entries = max(self._networks.most_entries, _NETWORKS_KEPT * (len(earlier.read) + 1))
-
-    def _run_early_stage(
-        self,
-        network: LoadedNetwork,
-        arrays: list[Any],
-        dims: list[int],
-        held: Mapping[str, Carried],
-        earlier: EarlierStages,
-        observe: Callable[[LoadedNetwork, list[Any], list[int]], None] | None,
-    ) -> None:
-        """Adds its results to `earlier`. They are of the kind of the caller's arrays, as the run's outputs must be."""
-        (inputs, outputs, _), queue = network.ports_at(dims), self._device.queue
-        on_host = all(isinstance(x, np.ndarray) or name in held for name, x in zip(inputs, arrays, strict=True))
-        for place, (name, port) in enumerate(inputs.items()):
-            if name in held and arrays[place].shape != port.shape:
-                arrays[place] = held[name].moved(self._store, port).array
-        if observe:
-            observe(network, arrays, dims)
-        results = calling.as_arrays({str(n): x for n, x in enumerate(network.run(arrays, dims))}, {}).values()
-        (name, value), *rest = zip((name for name, _ in outputs), results, strict=True)
-        earlier.read[name] = mirror.to_host(queue, value)
-        for name, x in rest:
-            is_astray = on_host and not isinstance(x, np.ndarray)
-            earlier.passed[name] = host.aligned_copy(mirror.to_host(queue, x)) if is_astray else x
+        arrays = {name: x if name in held else self._in_c_order(name, x) for name, x in arrays.items()}
+        staging = partial(self._stage, shapes, contents, carry)
+        return Run(model, self._store, staging, arrays, held, dims, at_early_stage, patience).last_stage()
 
     def _stage(
         self,
         shapes: dict[str, Any],
         contents: dict[str, Any],
-        dims: dict[Hashable, int],
         carry: Carry,
+        dims: dict[Hashable, int],
         earlier: EarlierStages,
-    ) -> LoadedNetwork:
+        is_repeat: bool,
+    ) -> tuple[LoadedNetwork, bool]:
+        """With whether it had to be planned. The tuner sees only a loop's first trip."""
         model, values = self._model, list(dims.values())
-        if search := searching.active.get():
+        if not is_repeat and (search := searching.active.get()):
             planning = partial(tuned.search_and_plan, search, self._device)
             model.network(self._device.target, shapes, contents, planning, earlier=earlier)
         settings = ((data.shape, data.tobytes()) for data in contents.values())
@@ -197,7 +180,9 @@ class PreparedModel(BackendRep):
         for other, network in list(self._networks.values()):
             if other == key and network.size_class.holds(values):
                 self._networks.renew(network)
-                return network
+                return network, False
+        stages = len(earlier.read) + 2 * len(earlier.loops) + 1
+        self._networks.most_entries = max(self._networks.most_entries, _NETWORKS_KEPT * stages if stages > 1 else 0)
         trace = partial(model.network, shapes=shapes, contents=contents, carry=carry, earlier=earlier)
         with progress.waiting("planning", "the model"):
             network = self._group_limits.retry(partial(self._load, trace, dims))
@@ -205,7 +190,7 @@ class PreparedModel(BackendRep):
         self._networks.add(
             network, (key, network), sum(x.nbytes for x in contents.values()), filter(None, network.held)
         )
-        return network
+        return network, True
 
     def _load(self, trace: Callable[..., Network], dims: dict[Hashable, int]) -> LoadedNetwork:
         """For the widest size class that the model's operators allow."""

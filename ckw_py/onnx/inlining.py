@@ -21,6 +21,10 @@ DEEPEST_CALLS, DEEPEST_SUBGRAPHS = 100, 25
 TOO_DEEP = f"a model's subgraphs may be nested at most {DEEPEST_SUBGRAPHS} deep"
 
 
+def is_loop(node: onnx.NodeProto) -> bool:
+    return node.op_type in ("Loop", "Scan") and not node.domain
+
+
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 

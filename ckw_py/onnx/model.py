@@ -20,12 +20,13 @@ from ckw_py.graph.passes import grouping, patterns
 from ckw_py.graph.values import MOST_FOLDED, Constant, Input, Tracing, Value, constant, name_nodes, tracing, varies
 from ckw_py.network import Network
 from ckw_py.onnx import inlining, reading, support
+from ckw_py.onnx.loops import Loop, Scan
 from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES
 from ckw_py.onnx.own_operators import Operators, OwnOperators
 from ckw_py.onnx.random_keys import RandomKeys
 from ckw_py.onnx.shape_values import ShapeValues
-from ckw_py.onnx.stages import EarlierStages, NotReadYetError, Stage, to_pass_on
+from ckw_py.onnx.stages import EarlierStages, Progress, Stage, StageEndError, to_pass_on
 from ckw_py.onnx.tensors import one_line, to_array
 from ckw_py.ops import tuned
 from ckw_py.sizes import EXACT, SizeClass
@@ -63,6 +64,9 @@ class Model:
             self._shape_values = ShapeValues(outline, weights)
         self._support = support.Support(outline, weights, own.has)
         self._support.require(self._graph)
+        self._loops = {tuple(x.output): self._loop(x) for x in filter(inlining.is_loop, inlining.nodes_in(self._graph))}
+        # By the first output of the stage that starts each.
+        self.loops = {each.trips: each for each in self._loops.values()}
         required = [each for each in self._graph.input if each.name not in weights]
         self.required_names = tuple(each.name for each in required)
         # With the optional ones last.
@@ -119,12 +123,13 @@ class Model:
         values: dict[str, Value] = {**self._weights, **{each.name: each for each in inputs}}
         with tracing(target) as state:
             state.has_exact_sizes = has_exact_sizes
-            stage, is_early_stage = Stage(earlier, size_class), False
+            stage, is_early_stage = Stage(earlier, size_class, is_export=not planning), False
             try:
                 results = self._trace(self._graph, values, known, state, stage)
                 outputs = list(zip(self.output_names, results, strict=True))
-            except NotReadYetError as cut:
-                outputs, is_early_stage, carry = [(cut.name, cut.value), *to_pass_on(self._graph, values)], True, ()
+            except StageEndError as end:
+                outputs = end.outputs + (to_pass_on(self._graph, values) if end.passes_on else [])
+                is_early_stage, carry = True, ()
             state.for_shape = state.from_shapes = False
             if earlier.passed or self.random_keys.of_node:
                 used = set(grouping.in_order(value for _, value in outputs))
@@ -163,6 +168,12 @@ class Model:
                 sources.setdefault(dim, name)
         return resolved, dims
 
+    def _loop(self, node: onnx.NodeProto) -> Loop:
+        (body,) = inlining.subgraphs_of(node)
+        is_random = any(name in self.random_keys.of_node for x in inlining.nodes_in(body) for name in x.output)
+        counts_on_host = self._shape_values.has_any([each.name for each in body.input[:1]])
+        return (Loop if node.op_type == "Loop" else Scan)(node, counts_on_host, is_random)
+
     def _empty_dead_branches(self, graph: onnx.GraphProto, values: dict[str, Value], state: Tracing) -> None:
         """Those that constants alone rule out. `values` gains the shape arithmetic that needs no input."""
         state.for_shape = True
@@ -178,7 +189,7 @@ class Model:
                     values |= {outer: values[inner.name] for outer, inner in pairs if inner.name in values}
             elif self._shape_values.has_any(node.output) and find_operator(node, self._opset):
                 # What cannot be worked out now is left for the list of causes, or for a run.
-                with suppress(CkwError, KeyError, NotReadYetError, *_CONTRADICTIONS):
+                with suppress(CkwError, KeyError, StageEndError, *_CONTRADICTIONS):
                     results = self._results(node, values, {}, state, Stage(EarlierStages(), SizeClass({}, {})))
                     values.update(zip(node.output, results, strict=False))
 
@@ -229,6 +240,20 @@ class Model:
             self._support.require(branch)
             values |= _own_weights(branch)
             return self._trace(branch, values, known, state, stage)
+        if inlining.is_loop(node):
+            loop = self._loops[tuple(node.output)]
+            # Only a trip that is a stage may leave its values for later stages to find.
+            scope = values if stage.earlier.loops.get(loop.name) is Progress.RUNNING else values.copy()
+            scope |= _own_weights(loop.body)
+
+            def trace_body(given: Sequence[Value]) -> list[Value]:
+                scope.update(zip((each.name for each in loop.body.input), given, strict=True))
+                results = self._trace(loop.body, scope, known, state, stage)
+                state.for_shape = False
+                name_nodes(node.name or loop.name)
+                return results
+
+            return loop.results([values[name] if name else None for name in node.input], stage, trace_body)
         operator = find_operator(node, self._opset)
         assert operator
         # Only shape arithmetic sees the contents of inputs, so that nothing else is worked out on the host.

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from ckw_py.errors import LimitError, ModelError
 from ckw_py.onnx import inlining
+from ckw_py.onnx.appended_lists import stack_appended_lists
 from ckw_py.onnx.inlining import bodies_of, graphs_in, nodes_in, opset_of, schema_of
 from ckw_py.onnx.result_types import declare_result_types
 from ckw_py.onnx.tensors import one_line, to_array
@@ -150,6 +151,7 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     model = inlining.inline_functions(model)
     declare_result_types(model)
     model = inlining.inline_definitions(model)
+    stack_appended_lists(model)
     uninferred = {name for node in model.graph.node if node.domain for name in node.output}
     for output in model.graph.output:
         if output.name in uninferred and not output.type.tensor_type.elem_type and declared.get(output.name):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import onnx
 
-from ckw_py.onnx.inlining import opset_of, subgraphs_of
+from ckw_py.onnx.inlining import is_loop, opset_of, subgraphs_of
 from ckw_py.onnx.operators import find_operator
 
 
@@ -36,6 +36,11 @@ class ShapeValues:
         for node in graph.node:
             sources = [name for name, _ in self._read(node)]
             for inner in subgraphs_of(node):
+                if is_loop(node):  # The host knows only the number of a Loop's trip, and that its condition held.
+                    given = [each.name for each in inner.input]
+                    self._varying.update(given)
+                    self._on_device.update(given[2 if node.op_type == "Loop" else 0 :])
+                    sources += given
                 self._note_varying(inner)
                 sources += [each.name for each in inner.output]
             if not self._varying.isdisjoint(sources):
@@ -53,3 +58,5 @@ class ShapeValues:
                 pairs = zip(branch.output, node.output, strict=False)
                 self.needed.update(inner.name for inner, outer in pairs if outer in self.needed)
                 self._note_needed(branch)
+            for body in subgraphs_of(node) if is_loop(node) else ():
+                self._note_needed(body)

@@ -1,13 +1,17 @@
 """A run is cut into stages where the host needs a value that the device works out. Each stage is a network."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from ckw_py.dtypes import BY_NUMPY
 from ckw_py.graph.passes import grouping
 from ckw_py.graph.values import Input, Value, View
 from ckw_py.onnx.inlining import graphs_in, nodes_in
@@ -17,11 +21,17 @@ from ckw_py.sizes import SizeClass
 _LARGEST_DIM = 2**30
 
 
-class NotReadYetError(Exception):
-    """Ends the tracing of a stage. The value is its first output."""
+class StageEndError(Exception):
+    """Ends the tracing of a stage. If it `passes_on`, the tensors that later nodes need follow these `outputs`."""
 
-    def __init__(self, name: str, value: Value) -> None:
-        self.name, self.value = name, value
+    def __init__(self, outputs: list[tuple[str, Value]], passes_on: bool = True) -> None:
+        self.outputs, self.passes_on = outputs, passes_on
+
+
+# Of a loop that is not unrolled.
+Progress = Enum("Progress", ["RUNNING", "DONE", "SKIPPED"])
+# Of a tensor that a loop has made: that of the loop's initial value, or one more dim.
+Extent = Enum("Extent", ["INITIAL", "FREE"])
 
 
 @dataclass
@@ -32,10 +42,23 @@ class EarlierStages:
     read: dict[str, NDArray[Any]] = field(default_factory=dict)
     # The tensors that later nodes need.
     passed: dict[str, Any] = field(default_factory=dict)
+    loops: dict[str, Progress] = field(default_factory=dict)
+    # The type and extents of each passed tensor that a loop has made, which tracing cannot tell.
+    forms: dict[str, tuple[np.dtype[Any], tuple[Extent | int, ...]]] = field(default_factory=dict)
+
+    def copy(self) -> EarlierStages:
+        return EarlierStages(self.read.copy(), self.passed.copy(), self.loops.copy(), self.forms.copy())
+
+    def add_from_loop(self, name: str, array: Any, extents: tuple[Extent | int, ...]) -> None:
+        self.passed[name], self.forms[name] = array, (array.dtype, extents)
 
     @property
     def dims(self) -> dict[Hashable, int]:
-        return {dim: number for name in self.read for dim, number in self._numbers(name) if dim}
+        dims = {dim: number for name in self.read for dim, number in self._numbers(name) if dim}
+        for name, (_, extents) in self.forms.items():
+            shape = self.passed[name].shape
+            dims |= {("extent", name, axis): shape[axis] for axis, x in enumerate(extents) if x is Extent.FREE}
+        return dims
 
     @property
     def exact(self) -> tuple[tuple[Hashable, ...], ...]:
@@ -45,7 +68,8 @@ class EarlierStages:
     @property
     def key(self) -> Hashable:
         """All that the next stage's network depends on, but for the values of the `dims`."""
-        return tuple((name, data.shape) for name, data in self.read.items()), self.exact, *self.passed
+        shapes = tuple((name, data.shape) for name, data in self.read.items())
+        return shapes, self.exact, tuple(self.loops.items()), tuple(self.forms.items()), *self.passed
 
     def setting(self, name: str, size_class: SizeClass) -> Any:
         numbers = [size_class.dims[dim] if dim else number for dim, number in self._numbers(name)]
@@ -62,17 +86,35 @@ class Stage:
 
     earlier: EarlierStages
     size_class: SizeClass
+    is_export: bool = False
     inputs: dict[str, Input] = field(default_factory=dict)
+    # The nodes that unrolling has added.
+    unrolled: int = 0
 
     def read(self, name: str, value: Value) -> Any:
         if name not in self.earlier.read:
-            raise NotReadYetError(name, value)
+            raise StageEndError([(name, value)])
         return self.earlier.setting(name, self.size_class)
 
     def passed_or(self, name: str, value: Value) -> Value:
         if name not in self.earlier.passed:
             return value
         return self.inputs.setdefault(name, Input(name, dtype=value.dtype, shape=value.shape))
+
+    def from_loop(self, name: str, initial: Value | None = None) -> Value:
+        dtype, extents = self.earlier.forms[name]
+
+        def extent(axis: int, form: Extent | int) -> int:
+            if isinstance(form, int):
+                return form
+            return (
+                initial.shape[axis]
+                if initial and form is Extent.INITIAL
+                else self.size_class.dims["extent", name, axis]
+            )
+
+        shape = tuple(extent(*each) for each in enumerate(extents))
+        return self.inputs.setdefault(name, Input(name, dtype=BY_NUMPY[dtype], shape=shape))
 
 
 def to_pass_on(graph: onnx.GraphProto, values: Mapping[str, Value]) -> list[tuple[str, Value]]:

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from ckw_py.errors import UnsupportedError
-from ckw_py.onnx.inlining import graphs_in, has_definition, opset_of, origin_of, schema_of, subgraphs_of
+from ckw_py.onnx.inlining import graphs_in, has_definition, is_loop, opset_of, origin_of, schema_of, subgraphs_of
 from ckw_py.onnx.operators import find_operator
 from ckw_py.onnx.operators.registry import TYPES, Operator, full_name
 from ckw_py.onnx.reading import type_name
@@ -88,6 +88,8 @@ def _faults_of_node(
         yield f"the operator {full_name(node)!r}"
     elif not (schema := schema_of(name, opset)):
         yield f"the operator {name!r}, which opset {opset} does not have"
+    elif is_loop(node):
+        yield from _faults_of_loop(node, schema.since_version)
     elif not operator:
         if has_definition(name, opset) and any(each and each not in types for each in node.input):
             yield f"{name} on a value of unknown type"
@@ -99,6 +101,17 @@ def _faults_of_node(
         yield f"{name} of opset {version}"
     else:
         yield from _faults_of_use(node, operator, types, weights)
+
+
+def _faults_of_loop(node: onnx.NodeProto, version: int) -> Iterator[str]:
+    (body,) = subgraphs_of(node)
+    if version > NEWEST_OPSET or (node.op_type, version) == ("Scan", 8):
+        yield f"{node.op_type} of opset {version}"
+    elif node.op_type == "Loop" and not any(node.input[:2]):
+        held = {each.name for each in body.input[1:2]}
+        held.update(x.output[0] for x in body.node if x.op_type == "Identity" and x.input[0] in held)
+        if any(each.name in held for each in body.output[:1]):
+            yield "a Loop that never ends"
 
 
 def _faults_of_use(

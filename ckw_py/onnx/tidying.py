@@ -19,6 +19,8 @@ def tidy(model: onnx.ModelProto) -> None:
             for output in inner.output:
                 if output.type.HasField("tensor_type"):
                     output.type.tensor_type.ClearField("shape")
+            for dim in (dim for each in inner.input for dim in each.type.tensor_type.shape.dim):
+                dim.Clear()
         for attribute in (each for node in nodes_in(body) for each in node.attribute):
             if attribute.name == "auto_pad" and not attribute.s and not attribute.ref_attr_name:
                 attribute.s = b"NOTSET"

@@ -102,6 +102,16 @@ def split(x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0, o
     return [x.part(axis, start, stop) for start, stop in bounds]
 
 
+@operator("ConcatFromSequence")
+def join_rows(stack: Value, *, axis: int, new_axis: int = 0) -> Value:
+    """The only sequences that reach it are those that `appended_lists` has made the rows of a tensor."""
+    if not stack.shape[0]:
+        raise ArgumentError("its sequence is empty")
+    axis = (stack if new_axis else stack.part(0, 0, 1).reshape(*stack.shape[1:])).axis(axis)
+    y = stack.transpose(*range(1, axis + 1), 0, *range(axis + 1, stack.rank))
+    return y if new_axis else y.reshape(*y.shape[:axis], math.prod(y.shape[axis : axis + 2]), *y.shape[axis + 2 :])
+
+
 @operator("Tile", settings=["repeats"])
 def tile(x: Value, repeats: list[int]) -> Value:
     pairs = list(zip(repeats, x.shape, strict=True))
