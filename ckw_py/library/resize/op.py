@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +101,7 @@ class GridSample(Op):
     mode: str
     padding: str
     aligns_corners: bool
+    in_pixels: ClassVar[bool] = False
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
         x, grid = arrays["x"], arrays["grid"]
@@ -113,10 +114,18 @@ class GridSample(Op):
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
         x, grid = arrays["x"], arrays["grid"]
         batch, *extents, channels = x.shape
-        kernel = recorded(filters.grid_sample, x.dtype, grid.dtype, len(extents), self.mode, self.padding)
+        kernel = recorded(
+            filters.grid_sample, x.dtype, grid.dtype, len(extents), self.mode, self.padding, self.in_pixels
+        )
         x = planner.reshaped(x, (batch, math.prod(extents), channels))
         scalars = {f"extent{axis}": extent for axis, extent in enumerate(extents)}
         planner.run(kernel, x=x, grid=grid, out=out, corners=int(self.aligns_corners), **scalars)
+
+
+class PixelSample(GridSample):
+    """Its grid counts pixels, so that a whole number hits one exactly."""
+
+    in_pixels = True
 
 
 @lru_cache(maxsize=256, typed=True)

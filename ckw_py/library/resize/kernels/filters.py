@@ -54,7 +54,9 @@ def filter_columns(dtype: ckw.DType, mode: str, excludes_outside: bool) -> ckw.K
     return w.finish()
 
 
-def grid_sample(dtype: ckw.DType, grid_type: ckw.DType, rank: int, mode: str, padding: str) -> ckw.Kernel:
+def grid_sample(
+    dtype: ckw.DType, grid_type: ckw.DType, rank: int, mode: str, padding: str, in_pixels: bool = False
+) -> ckw.Kernel:
     """The pixels of `x` lie in C order, along `rank` axes. A row of `grid` has the fastest axis first, from -1 to 1."""
     w = ckw.BlockWriter("grid_sample")
     m, _ = block = w.block_sizes("m", "n")
@@ -68,7 +70,7 @@ def grid_sample(dtype: ckw.DType, grid_type: ckw.DType, rank: int, mode: str, pa
     places = []
     for axis, extent in enumerate(extents):
         given = grid.load((n, p, rank - 1 - axis)).astype(real)
-        place = ((given + 1) * (extent - corners).astype(real) - (1 - corners).astype(real)) / 2
+        place = given if in_pixels else ((given + 1) * (extent - corners).astype(real) - (1 - corners).astype(real)) / 2
         places.append(ckw.clip(place, -_FARTHEST, _FARTHEST))
 
     def load(pixels: list[ckw.Tile]) -> ckw.Tile:
