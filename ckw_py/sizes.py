@@ -219,6 +219,9 @@ class Size:
     def __repr__(self) -> str:
         return repr(self.example)
 
+    def __format__(self, spec: str) -> str:
+        return format(self.example, spec)
+
     def narrow(self, *_: Any, bits: int = EXACT) -> NoReturn:
         self.size_class.needs |= {name: max(bits, self.size_class.bits[name]) for name in self.dims}
         raise TooCoarse

@@ -11,7 +11,7 @@ from onnx import helper
 from onnx.backend.base import BackendRep
 
 from ckw_py import progress
-from ckw_py.errors import ArgumentError, CkwError, DeviceError, OutOfBoundsError
+from ckw_py.errors import ArgumentError, CkwError, DeviceError, LimitError, OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
 from ckw_py.library.op import Op
@@ -202,9 +202,13 @@ class PreparedModel(BackendRep):
                     return loaded
             except GroupTooLargeError:
                 raise
-            except Exception:
-                # NumPy turns TooCoarse into errors of its own, and a capacity may pass a limit that these sizes keep.
+            except LimitError:
+                # A capacity may pass a limit that these sizes keep.
                 if not any_free(*size_class.dims.values()):
+                    raise
+            except Exception:
+                # TooCoarse always leaves its needs, but NumPy turns it into errors of its own.
+                if not size_class.needs:
                     raise
             self._bits = self._bits | size_class.needs
             size_class = SizeClass(dims, self._bits if size_class.needs else exact)
@@ -248,7 +252,10 @@ def run_model(model: Source, inputs: Any, device: Device | str | None = None, **
 def run_node(
     node: onnx.NodeProto, inputs: Any, device: Device | str | None = None, outputs_info: Any = None, **kwargs: Any
 ) -> tuple[Any, ...]:
-    """Runs one node, at the `opset_version` in `kwargs` or else the newest. `outputs_info` is not needed."""
+    """Runs one node, at the `opset_version` in `kwargs` or else the newest. `outputs_info` is not needed.
+
+    `kwargs` may have `operators`, as for `prepare`.
+    """
     if not isinstance(node, onnx.NodeProto):
         raise ArgumentError(f"'node' must be an onnx.NodeProto, not {type(node).__name__}")
     arrays = calling.as_arrays(dict(by_name(inputs, [name for name in node.input if name])), {})
@@ -260,7 +267,8 @@ def run_node(
     ]
     graph = helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=x) for x in node.output if x])
     opset = kwargs.get("opset_version", min(onnx.defs.onnx_opset_version(), NEWEST_OPSET))
-    return run_model(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), arrays, device)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    return run_model(model, arrays, device, **kwargs)
 
 
 def is_compatible(model: Source, device: Device | str | None = None, **kwargs: Any) -> bool:

@@ -116,3 +116,8 @@ def test_a_result_must_have_the_type_that_the_model_declares(device, is_output):
     declared.CopyFrom(helper.make_tensor_value_info("a", 6, [5]))
     with pytest.raises(ckw.ArgumentError, match="its kernel gives 'a' as f32, but the model has i32"):
         ckw.onnx.run_model(model, g.inputs, device, operators={"local.Double": doubling()})
+
+
+def test_run_node_takes_operators(device):
+    node, x = helper.make_node("Pair", ["x"], ["a", "b"], domain="local", gain=3.0), Graph().normal(5, 3)
+    assert_agree(ckw.onnx.run_node(node, [x], device, operators={"local.Pair": scaled_pair}), [x * 3, x])

@@ -7,6 +7,7 @@ from onnx import numpy_helper
 
 import ckw_py as ckw
 from ckw_py.onnx.model import Model
+from ckw_py.onnx.operators import OPERATORS, Operator
 from ckw_py.runtime.driver import build
 from tests.cases import slow
 
@@ -174,3 +175,11 @@ def test_onnxs_own_attention_is_one_launch(device):
     prepared = ckw.onnx.prepare(model, device)
     assert_agree(prepared.run(g.inputs), reference(model, g.inputs))
     assert [(each.name, each.launches) for each in prepared.profile(g.inputs)] == [("attention", 1)]
+
+
+def test_a_fault_in_planning_a_class_is_not_hidden_by_an_exact_plan(device, monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Neg", Operator(lambda x: x.part(0, 0, x.shape[0].bit_length())))
+    g = Graph()
+    model = g.model(g.Neg(g.input(g.normal(7), dims=["n"])))
+    with pytest.raises(AttributeError, match="bit_length"):
+        ckw.onnx.run_model(model, g.inputs, device)
