@@ -12,6 +12,8 @@ from ckw_py.errors import LimitError, UnsupportedError
 from ckw_py.onnx.operators import OPERATORS
 
 _DEEPEST_DEFINITIONS = 8
+# The domain of operators that are on their way into ONNX's own.
+_PREVIEW = "ai.onnx.preview"
 # Operators whose meaning changed at these opsets, in a way that ONNX's version converter overlooks.
 _MISCONVERTED = {"Pad": 11, "Resize": 11, "Hardmax": 13, "GroupNormalization": 21}
 # With every call of a function inlined.
@@ -49,9 +51,9 @@ def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((each.version for each in model.opset_import if not each.domain), default=0)
 
 
-def schema_of(name: str, opset: int) -> Any:
+def schema_of(name: str, opset: int, domain: str = "") -> Any:
     """None if ONNX has no such operator at that opset."""
-    return onnx.defs.get_schema(name, opset) if onnx.defs.has(name, opset) else None
+    return onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
 
 
 def origin_of(node: onnx.NodeProto) -> str:
@@ -180,9 +182,9 @@ def _adopt_opset(function: onnx.FunctionProto, opset: int) -> bool:
 
 def inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
     """Also infers the types of all values, on which a definition may depend."""
-    lacking, tried = _find_lacking(model), set[str]()
+    lacking, tried = _find_lacking(model), set[tuple[str, str]]()
     origins = {
-        name: node if node.op_type in lacking else None
+        name: node if (node.domain, node.op_type) in lacking else None
         for node in nodes_in(model.graph)
         for name in node.output
         if name
@@ -193,10 +195,9 @@ def inline_definitions(model: onnx.ModelProto) -> onnx.ModelProto:
             break
         _declare_weights(model.graph)
         for name in sorted(tried := lacking):
-            with suppress(
-                RuntimeError
-            ):  # An input's type is unknown. The operator stays, and is listed as unsupported.
-                model = onnx.inliner.inline_selected_functions(model, [("", name)], inline_schema_functions=True)
+            # If an input's type is unknown, the operator stays, and is listed as unsupported.
+            with suppress(RuntimeError):
+                model = onnx.inliner.inline_selected_functions(model, [name], inline_schema_functions=True)
         model = onnx.shape_inference.infer_shapes(model, check_type=True)
         lacking = _find_lacking(model)
     _note_origins(model.graph, origins, None)
@@ -211,13 +212,15 @@ def _declare_weights(graph: onnx.GraphProto) -> None:
         each.value_info.extend(onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in weights)
 
 
-def _find_lacking(model: onnx.ModelProto) -> set[str]:
-    names = {node.op_type for node in nodes_in(model.graph) if not node.domain} - set(OPERATORS)
-    return {name for name in names if has_definition(name, opset_of(model))}
+def _find_lacking(model: onnx.ModelProto) -> set[tuple[str, str]]:
+    """Each as its domain and its name."""
+    opsets = {each.domain: each.version for each in model.opset_import if each.domain in ("", _PREVIEW)}
+    names = {(x.domain, x.op_type) for x in nodes_in(model.graph) if x.domain in opsets and x.op_type not in OPERATORS}
+    return {(domain, name) for domain, name in names if has_definition(name, opsets[domain], domain)}
 
 
-def has_definition(name: str, opset: int) -> bool:
-    schema = schema_of(name, opset)
+def has_definition(name: str, opset: int, domain: str = "") -> bool:
+    schema = schema_of(name, opset, domain)
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
