@@ -7,6 +7,7 @@ from ckw_py.onnx.operators import (
     indexing,
     integer_products,
     packed_weights,
+    patches,
     products,
     quantised_pairs,
     quantising,
@@ -16,6 +17,7 @@ from ckw_py.onnx.operators import (
     resizing,
     selecting,
     shapes,
+    spectra,
     windows,
 )
 from ckw_py.onnx.operators.registry import OPERATORS, Operator, find_operator
@@ -23,6 +25,6 @@ from ckw_py.onnx.operators.registry import OPERATORS, Operator, find_operator
 __all__ = [
     "OPERATORS", "Operator",
     "attention", "elementwise", "find_operator", "fused", "indexing", "integer_products", "packed_weights",
-    "products", "quantised_pairs", "quantising", "random_numbers", "recurrent", "reductions",
-    "resizing", "selecting", "shapes", "windows",
+    "patches", "products", "quantised_pairs", "quantising", "random_numbers", "recurrent", "reductions",
+    "resizing", "selecting", "shapes", "spectra", "windows",
 ]  # fmt: skip

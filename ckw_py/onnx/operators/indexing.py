@@ -93,6 +93,17 @@ def pad(
     return where(inside, calls.pad(x, widths, mode, 0), fill.reshape())
 
 
+@operator("ReverseSequence", folds=False)
+def reverse_sequences(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[x.axis(batch_axis)],):
+        raise ArgumentError(
+            f"lengths of shape {lengths.shape} do not fit axes {batch_axis} and {time_axis} of {x.shape}"
+        )
+    x, lengths = x.swap(0, batch_axis), lengths.reshape(lengths.size, 1)
+    sequence, time = (positions(x.shape[:2], axis) for axis in (0, 1))
+    return calls.gather_at(x, [sequence, where(time < lengths, lengths - 1 - time, time)]).swap(0, batch_axis)
+
+
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     above, diagonal = positions(x.shape, x.axis(-1)) - positions(x.shape, x.axis(-2)), k.reshape() if k else 0

@@ -7,9 +7,14 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Value, apply, constant, positions, where
+from ckw_py.library import limits
+from ckw_py.library.indexing.op import Gather
+from ckw_py.library.sorting.op import Sort
 from ckw_py.library.suppression.op import SuppressOverlaps
 from ckw_py.onnx.operators.indexing import top_k
 from ckw_py.onnx.operators.registry import operator
+
+_WIDEST_UNIQUE = 256
 
 
 def _true_places(x: Value, read: Callable[[Value], int]) -> Value:
@@ -71,3 +76,36 @@ def suppress_non_maxima(
     places = _true_places(kept >= 0, read)
     columns = places // (classes * length), places // length % classes, calls.gather(kept.reshape(kept.size), places, 0)
     return calls.concat([each.reshape(places.size, 1) for each in columns], 1)
+
+
+@operator("Unique", folds=False)
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1, read: Callable[[Value], int]) -> list[Value]:
+    """The slices, where each is first found, which of them each place has, and how often each occurs."""
+    x, axis = (x.reshape(x.size), 0) if axis is None else (x, x.axis(axis))
+    if not (length := x.shape[axis]):
+        return [x, *[constant([], dtypes.i64)] * 3]
+    rows = x.transpose(axis, *range(axis), *range(axis + 1, x.rank)).reshape(length, x.size // length)
+    limits.enforce("elements in each slice", rows.shape[1], _WIDEST_UNIQUE, "each of them takes a sort")
+    order = places = positions((length,), 0)
+    for column in reversed(range(rows.shape[1])):
+        order = _at(order, _argsort(_at(rows.part(1, column, column + 1).reshape(length), order)))
+    these, earlier = _at(rows, order), _at(rows, _at(order, apply("maximum", places - 1, 0)))
+    differs = apply("not_equal", these, earlier) & (apply("equal", these, these) | apply("equal", earlier, earlier))
+    is_first = (calls.reduce("sum", differs, [1]).reshape(length) > 0) | (places < 1)
+    starts = _true_places(is_first, read)
+    firsts, counts = _at(order, starts), calls.concat([starts.part(0, 1, None), constant([length])], 0) - starts
+    inverse = _at(calls.accumulate("sum", is_first.astype(dtypes.i64), 0, False) - 1, _argsort(order))
+    if not sorted:
+        moves = _argsort(firsts)
+        firsts, counts, inverse = _at(firsts, moves), _at(counts, moves), _at(_argsort(moves), inverse)
+    return [calls.call(Gather(axis), x=x, indices=firsts), firsts, inverse, counts]
+
+
+def _argsort(line: Value) -> Value:
+    """Equal elements keep their order."""
+    return calls.call(Sort(0, gives_indices=True), x=line)
+
+
+def _at(x: Value, indices: Value) -> Value:
+    """These indices need no check, for which a run would have to wait."""
+    return calls.call(Gather(0), x=x, indices=indices)

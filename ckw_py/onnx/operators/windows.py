@@ -144,7 +144,7 @@ def convolve_transposed(
     return y + by_channel(bias, y) if bias else y
 
 
-def _pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
+def pool(kind: Any, x: Value, kernel_shape: Any, ceil_mode: int, *settings: Any) -> tuple[Value, Any]:
     """Also gives, along each axis, the share of the last window that `ceil_mode` leaves within the padded input."""
     if x.rank == 5:
         return _pool_volume(kind, x, kernel_shape, ceil_mode, *settings)
@@ -170,27 +170,12 @@ def _pool_volume(kind: Any, x: Value, size: Any, ceil_mode: int, *settings: Any)
     (batch, channels, depth, *plane), pads = x.shape, pads or [0] * 6
     strides, dilations = strides or [1] * 3, dilations or [1] * 3
     planes = x.swap(1, 2).reshape(batch * depth, channels, *plane)
-    y, shares = _pool(kind, planes, size[1:], ceil_mode, auto_pad, strides[1:], dilations[1:], pads[1:3] + pads[4:])
+    y, shares = pool(kind, planes, size[1:], ceil_mode, auto_pad, strides[1:], dilations[1:], pads[1:3] + pads[4:])
     plane = list(y.shape[2:])
     lines = y.reshape(batch, depth, channels, math.prod(plane)).swap(1, 2)
     settings = auto_pad, [strides[0], 1], [dilations[0], 1], [pads[0], 0, pads[3], 0]
-    y, (share, _) = _pool(kind, lines, [size[0], 1], ceil_mode, *settings)
+    y, (share, _) = pool(kind, lines, [size[0], 1], ceil_mode, *settings)
     return y.reshape(*y.shape[:3], *plane), [share, *shares]
-
-
-@operator("MaxPool", **WINDOW_LIMITS)
-def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Any,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Any = None,
-    pads: Any = None,
-    storage_order: int = 0,
-    strides: Any = None,
-) -> Value:
-    return _pool("max", x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)[0]
 
 
 @operator("AveragePool", **WINDOW_LIMITS)
@@ -206,7 +191,7 @@ def average_pool(
     strides: Any = None,
 ) -> Value:
     kind = "padded_mean" if count_include_pad else "mean"
-    y, shares = _pool(kind, x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
+    y, shares = pool(kind, x, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
     if count_include_pad and x.rank == 5 and max(dilations or [1]) > 1 and min(shares) < 1:
         raise UnsupportedError("ONNX and onnxruntime disagree on a dilated last window that passes the padding")
     for axis, share in enumerate(shares, 2):
@@ -228,5 +213,5 @@ def norm_pool(
     strides: Any = None,
 ) -> Value:
     powers = power(abs(x.astype(dtypes.compute_type(x.dtype))), constant(p))
-    mean, _ = _pool("padded_mean", powers, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
+    mean, _ = pool("padded_mean", powers, kernel_shape, ceil_mode, auto_pad, strides, dilations, pads)
     return apply("power", mean * math.prod(kernel_shape), 1 / p).astype(x.dtype)
