@@ -107,7 +107,7 @@ class LoadedNetwork(CompiledKernel):
         self._passed = {n: each for n, each in enumerate(ports) if each.access != "inout"}
         super().__init__(session, Plan(plan.name, tuple(self._passed.values()), ()), checked=False, fits=None)
         self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
-        self.input_names, self._output_names, self._caches = network.input_names, network.output_names, network.caches
+        self.input_names, self.output_names, self._caches = network.input_names, network.output_names, network.caches
         # The shapes of the other arrays do not tell a cache's length, so the dims too decide on a run's schedule.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
@@ -133,10 +133,14 @@ class LoadedNetwork(CompiledKernel):
         self, dims: Sequence[int]
     ) -> tuple[dict[str, Operand], list[tuple[str, Operand]], dict[str, tuple[int, ...]]]:
         """By the model's names: the inputs, the outputs, and the shape after a run of each input that is a cache."""
-        value, inputs, outputs = self._port_evaluator(dims), self.input_names, self._output_names
+        value, inputs, outputs = self._port_evaluator(dims), self.input_names, self.output_names
         ports = [Operand(each.name, each.dtype, tuple(map(value, each.shape))) for each in self._ports]
         grown = {cache.input: tuple(map(value, cache.shape)) for cache in self._caches.values()}
         return dict(zip(inputs, ports, strict=False)), list(zip(outputs, ports[len(inputs) :], strict=False)), grown
+
+    def output_shape(self, name: str) -> tuple[int, ...]:
+        """With formulas for the extents that vary within the class."""
+        return self._ports[self._input_count + self.output_names.index(name)].shape
 
     def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
         """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM."""
