@@ -233,6 +233,11 @@ def any_free(*numbers: Any) -> bool:
     return Size in map(type, numbers)
 
 
+def identity(numbers: Iterable[Any]) -> Hashable:
+    """Equal for equal formulas, which are one object. Hashing a size itself would need its exact value."""
+    return tuple((id(n),) if type(n) is Size else n for n in numbers)
+
+
 def example(n: Any) -> Any:
     """For messages and sanity checks. A plan must not depend on it."""
     return n.example if type(n) is Size else n

@@ -30,7 +30,9 @@ class MemoryLayout(NamedTuple):
     @staticmethod
     def fresh(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> MemoryLayout:
         """A layout that starts at the start of new memory, in C order unless `strides` are given."""
-        layout = MemoryLayout(dtype, shape, c_strides(shape) if strides is None else strides)
+        if strides is None:
+            return MemoryLayout(dtype, shape, c_strides(shape))
+        layout = MemoryLayout(dtype, shape, strides)
         return layout._replace(offset=-layout.bounds[0])
 
     @property

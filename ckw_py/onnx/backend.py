@@ -146,18 +146,21 @@ class PreparedModel(BackendRep):
     ) -> Ready:
         """The run's last stage, for which any earlier ones are run. `held` has the inputs that a session has kept."""
         model, held = self._model, held or {}
-        inputs = {**by_name(inputs, model.required_names), **{name: each.array for name, each in held.items()}}
-        model.check_names(inputs)
-        if missing := [name for name in model.required_names if name not in inputs]:
-            raise ArgumentError(f"the model needs the input {missing[0]!r}")
-        arrays = calling.as_arrays({name: inputs[name] for name in model.inputs if name in inputs}, {})
-        for name, array in arrays.items():
-            if array.dtype != (wanted := model.inputs[name].dtype.dtype):
-                raise ArgumentError(f"the input {name!r} has type {array.dtype}, but the model takes {wanted}")
-        shapes = {name: held.get(name, array).shape for name, array in arrays.items()}
+        model.check_names(inputs := by_name(inputs, model.required_names))
+        arrays, shapes = {}, {}
+        for name, port in model.inputs.items():
+            if carried := held.get(name):
+                array, shapes[name] = carried
+            elif name in inputs:
+                array = self._in_c_order(name, calling.as_arrays({name: inputs[name]}, {})[name], port.dtype.dtype)
+                shapes[name] = array.shape
+            elif name in model.required_names:
+                raise ArgumentError(f"the model needs the input {name!r}")
+            else:
+                continue
+            arrays[name] = array
         contents = {x: mirror.to_host(self._device.queue, arrays[x]) for x in model.shape_inputs if x in arrays}
         dims = model.resolve(shapes)[1]
-        arrays = {name: x if name in held else self._in_c_order(name, x) for name, x in arrays.items()}
         staging = partial(self._stage, shapes, contents, carry)
         return Run(model, self._store, staging, arrays, held, dims, at_early_stage, patience).last_stage()
 
@@ -220,8 +223,10 @@ class PreparedModel(BackendRep):
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
 
-    def _in_c_order(self, name: str, array: Any) -> Any:
+    def _in_c_order(self, name: str, array: Any, dtype: np.dtype[Any]) -> Any:
         """And at an aligned address. A copy keeps the class, which says what kind of array to return."""
+        if array.dtype != dtype:
+            raise ArgumentError(f"the input {name!r} has type {array.dtype}, but the model takes {dtype}")
         # A masked array is left for `describe_array` to refuse.
         if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
             is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0

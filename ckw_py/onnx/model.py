@@ -148,8 +148,13 @@ class Model:
         """Each input's shape, with a dim for each extent that the model leaves free; and the value of each dim."""
         self.check_names(shapes)
         resolved, dims, sources = dict[str, list[Hashable]](), dict[Hashable, int](), dict[Hashable, str]()
+        last: Any = None, None, None
         for name, (_, declared) in self.inputs.items():
             if name in self._weights and name not in shapes:
+                continue
+            # The tensors of a KV cache are all alike.
+            if declared == last[0] and type(given := shapes.get(name)) is tuple and given == last[1]:
+                resolved[name] = last[2]
                 continue
             try:
                 shape = tuple(map(index, shapes.get(name, declared)))  # type: ignore[arg-type]
@@ -164,6 +169,7 @@ class Model:
                 if type(dim) is not int and dims.setdefault(dim, extent) != extent:
                     raise ArgumentError(f"{dim!r} is {dims[dim]} in {sources[dim]!r}, but {extent} in {name!r}")
                 sources.setdefault(dim, name)
+            last = (declared, shape, resolved[name]) if None not in wanted else last
         return resolved, dims
 
     def _loop(self, node: onnx.NodeProto) -> Loop:

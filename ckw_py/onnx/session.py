@@ -11,6 +11,7 @@ from ckw_py.errors import ArgumentError
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.onnx.arguments import by_name, named_outputs
 from ckw_py.onnx.model import Model
+from ckw_py.plan import Operand
 from ckw_py.runtime import foreign, host
 from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.network import LoadedNetwork, Store
@@ -44,6 +45,7 @@ class Session:
     def __init__(self, model: Model, store: Store, carry: Carry, find: Finding) -> None:
         self._model, self._store, self._carry, self._find = model, store, carry, find
         self._feeds = dict(carry)
+        self._output_names = tuple(name for name in model.output_names if name not in self._feeds)
         # By the name of the input. A step replaces it whole, and only if it succeeds.
         self._held: dict[str, Carried] = {}
         self._lock = threading.Lock()
@@ -60,12 +62,12 @@ class Session:
     @property
     def output_names(self) -> tuple[str, ...]:
         """The outputs that `run` returns, in order: those that are not carried."""
-        return tuple(name for name in self._model.output_names if name not in self._feeds)
+        return self._output_names
 
     def run(self, inputs: Any) -> tuple[Any, ...]:
         """As the model's own `run`. Only the first run takes the carried inputs. One that fails changes nothing."""
         with self._lock, progress.waiting("running", "the model", is_routine=True):
-            inputs = by_name(inputs, self.input_names)
+            inputs = inputs if type(inputs) is dict else by_name(inputs, self.input_names)
             if again := [name for name in inputs if name in self._held]:
                 raise ArgumentError(
                     f"the input {again[0]!r} is carried from the last run; call reset() to give it anew"
@@ -82,18 +84,21 @@ class Session:
         self, network: LoadedNetwork, arrays: list[Any], dims: list[int]
     ) -> tuple[tuple[Any, ...], dict[str, Carried]]:
         """The outputs, and what to hold next. Of the memory that is held now, only spare room is written."""
-        inputs, outputs, grown = network.ports_at(dims)
-        given = [array for name, array in zip(inputs, arrays, strict=True) if name not in self._held]
-        arguments, held = [], {}
-        for (name, port), array in zip(inputs.items(), arrays, strict=True):
-            carried, is_callers_cache = self._held.get(name, Carried(array, array.shape)), name not in self._held
-            if array.shape != port.shape or (name in grown and is_callers_cache):
-                array = carried.moved(self._store, port).array
+        shapes, caches, arguments = network.shapes_at(dims), network.cache_inputs, arrays.copy()
+        grown, given = dict(zip(caches, shapes[len(shapes) - len(caches) :], strict=True)), []
+        held = {}
+        for place, (name, array) in enumerate(zip(network.input_names, arrays, strict=True)):
+            if (carried := self._held.get(name)) is None:
+                given.append(array)
+            # The caller's own cache is never written.
+            if array.shape != shapes[place] or (carried is None and name in grown):
+                port = Operand(name, network.types[place], shapes[place])
+                array = arguments[place] = (carried or Carried(array, array.shape)).moved(self._store, port).array
             if name in grown:
                 held[name] = Carried(array, grown[name])
-            arguments.append(array)
         on_host, returned = all(isinstance(array, np.ndarray) for array in given), []
-        for name, port in outputs:
+        for place, name in enumerate(network.output_names, len(arrays)):
+            port = Operand(name, network.types[place], shapes[place])
             result: Any
             if name in self._feeds or not on_host:
                 result = self._store.empty(port)

@@ -38,6 +38,9 @@ _SCHEDULE_BYTES_KEPT = 32 * 2**20
 class CompiledKernel:
     """What `Device.compile` returns. Any number of threads may call it."""
 
+    # Whether a new schedule may need new code.
+    _may_build = True
+
     def __init__(self, session: Session, work: Kernel | Plan, checked: bool, fits: Target | None) -> None:
         self._session, self._work, self._checked, self._fits = session, work, checked, fits
         declared = work.arguments if isinstance(work, Kernel) else work.operands
@@ -149,7 +152,8 @@ class CompiledKernel:
             signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
         schedule = self._schedules.get(signature)
         if schedule is None or to_explain:
-            pinning.workers.release()  # PoCL compiles at the first launch.
+            if self._may_build:
+                pinning.workers.release()  # PoCL compiles at the first launch.
             try:
                 with progress.waiting("preparing", self._work.name):
                     schedule = self._make_schedule(tuple(descriptions), meetings, arguments)

@@ -31,6 +31,7 @@ from ckw_py.runtime.loading import Loader, Numbers, OpenCall
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.stretches import SizedStretch, Stretch, stretches
 from ckw_py.signature import ScalarArgument
+from ckw_py.sizes import identity
 
 
 class KernelTime(NamedTuple):
@@ -97,6 +98,8 @@ class Store:
 class LoadedNetwork(CompiledKernel):
     """Its commands are listed and built once. Other sizes of its class only change their numbers."""
 
+    _may_build = False
+
     def __init__(self, store: Store, network: Network) -> None:
         session, plan, self.size_class = store.device._session, network.plan, network.size_class
         self._plan, self._checks, self._input_count = plan, network.checks, len(network.input_names)
@@ -107,7 +110,8 @@ class LoadedNetwork(CompiledKernel):
         self._passed = {n: each for n, each in enumerate(ports) if each.access != "inout"}
         super().__init__(session, Plan(plan.name, tuple(self._passed.values()), ()), checked=False, fits=None)
         self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
-        self.input_names, self.output_names, self._caches = network.input_names, network.output_names, network.caches
+        self.input_names, self.output_names = network.input_names, network.output_names
+        self.types, self.cache_inputs = [each.dtype for each in ports], [x.input for x in network.caches.values()]
         # The shapes of the other arrays do not tell a cache's length, so the dims too decide on a run's schedule.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
@@ -118,8 +122,11 @@ class LoadedNetwork(CompiledKernel):
         self._steps = self._loader.load(lister.commands(plan, regions))
         sizes = [*self._loader.free_sizes(self._steps), *(size for _, size in lister.buffers.values())]
         self._evaluator = self.size_class.evaluator([*sizes, *(n for port in ports for n in port.shape)])
-        shapes = [*(port.shape for port in ports), *(cache.shape for cache in self._caches.values())]
-        self._port_evaluator = self.size_class.evaluator(n for shape in shapes for n in shape)
+        # Most caches have one shape, which is worked out once.
+        shapes = [port.shape for port in ports] + [cache.shape for cache in network.caches.values()]
+        distinct = {identity(shape): shape for shape in shapes}
+        self._shapes, self._shape_numbers = [*distinct.values()], [[*distinct].index(identity(x)) for x in shapes]
+        self._shape_evaluator = self.size_class.evaluator(n for shape in self._shapes for n in shape)
         with store._lock:
             self._fixed = [store.fetch(network, operand.name) for operand in weights]
         # The weights and prepared arrays that it keeps on the device.
@@ -129,14 +136,10 @@ class LoadedNetwork(CompiledKernel):
             held, scratch = dict(enumerate(self.held, len(ports))), lister.buffers.keys() | lister.images.keys()
             self._commands = list(stretches(session, self._commands, held, scratch))
 
-    def ports_at(
-        self, dims: Sequence[int]
-    ) -> tuple[dict[str, Operand], list[tuple[str, Operand]], dict[str, tuple[int, ...]]]:
-        """By the model's names: the inputs, the outputs, and the shape after a run of each input that is a cache."""
-        value, inputs, outputs = self._port_evaluator(dims), self.input_names, self.output_names
-        ports = [Operand(each.name, each.dtype, tuple(map(value, each.shape))) for each in self._ports]
-        grown = {cache.input: tuple(map(value, cache.shape)) for cache in self._caches.values()}
-        return dict(zip(inputs, ports, strict=False)), list(zip(outputs, ports[len(inputs) :], strict=False)), grown
+    def shapes_at(self, dims: Sequence[int]) -> list[tuple[int, ...]]:
+        """Of the inputs' memory and the outputs', and last of each cache after a run."""
+        value = self._shape_evaluator(dims)
+        return [*map([tuple(map(value, shape)) for shape in self._shapes].__getitem__, self._shape_numbers)]
 
     def output_shape(self, name: str) -> tuple[int, ...]:
         """With formulas for the extents that vary within the class."""
@@ -198,9 +201,13 @@ class LoadedNetwork(CompiledKernel):
         value, loader = self._evaluator(arguments["dims"]), self._loader
         passed = tuple(Operand(x.name, x.dtype, tuple(map(value, x.shape)), x.access) for x in self._passed.values())
         schedule = Schedule(self._plan.name, slots=[*[None] * len(self._ports), *self.held])
-        regions, _ = schedule.place(self._session, loader.lister, passed, descriptions, meetings, self._names)
+        if meetings:
+            regions, _ = schedule.place(self._session, loader.lister, passed, descriptions, meetings, self._names)
+            starts = [each.layout.offset for each in regions.values()]
+        else:
+            starts = schedule.place_apart(self._session, passed, descriptions)
         schedule.borrows |= self._session.target.kind == "cpu"  # It works on the weights where they lie.
-        numbers = loader.numbers(value, [each.layout.offset for each in regions.values()])
+        numbers = loader.numbers(value, starts)
         schedule.finish(loader, _sized(numbers, value, self._commands), value)
         schedule.steps = partial(map, partial(_sized, numbers, value), self._steps)
         schedule.is_cold, self._is_cold = self._is_cold, False

@@ -9,7 +9,6 @@ from ckw_py.launching import shapes
 from ckw_py.launching.memory_layout import MemoryLayout, c_strides
 from ckw_py.plan import Operand
 from ckw_py.runtime.arguments import Description, Meeting
-from ckw_py.runtime.driver import pocl
 from ckw_py.runtime.host import SharedMemory, Transfer
 from ckw_py.runtime.session import Session
 
@@ -97,9 +96,7 @@ def plan_transfers(
     clobbered: set[int],
 ) -> dict[int, Transfer]:
     """For each NumPy operand; `layouts` has theirs by slot."""
-    # Another driver may work on a copy of host memory, and write all of it back.
-    works_in_place = pocl.is_pocl(session.device)
-    copied, sharers = {}, set()
+    works_in_place, copied, sharers = session.works_in_place, {}, set()
     for slot, layout in layouts.items():
         operand, passed = operands[slot], descriptions[slot]
         whole_strides, written = passed is None or _has_whole_strides(passed), operand.access != "input"
@@ -130,6 +127,15 @@ def plan_transfers(
                 layout=placed, shared=SharedMemory(owner, size, written, works_in_place)
             )
     return copied | shared
+
+
+def whole_transfer(session: Session, slot: int, operand: Operand, is_passed: bool) -> Transfer:
+    """What `plan_transfers` would give, far sooner, for an aligned array in C order that meets no other."""
+    layout, written, shared = MemoryLayout.fresh(operand.dtype, operand.shape), operand.access != "input", None
+    size = layout.size * operand.dtype.itemsize
+    if session.target.kind == "cpu":
+        shared = SharedMemory(slot, size, written, session.works_in_place)
+    return Transfer(operand.name, slot, layout, is_passed, written, False, size, shared)
 
 
 def _joined(slots: set[int], meetings: tuple[Meeting, ...]) -> Iterator[dict[int, int]]:

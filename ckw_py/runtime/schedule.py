@@ -18,7 +18,7 @@ from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.commands import Call, Command, Marker
 from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader
-from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated
+from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated, whole_transfer
 from ckw_py.runtime.session import Session
 from ckw_py.runtime.stretches import Chain, chained
 from ckw_py.targets.target import Target
@@ -71,9 +71,7 @@ class Schedule:
         viewed: Container[str],
     ) -> tuple[dict[str, Region], list[listed.Command]]:
         """Where kernels find each operand, and the copies of inputs that an output overlaps."""
-        kinds = {each.kind for each in descriptions if each}
-        self.on_device, self.borrows = bool(kinds - {"numpy"}), bool(kinds & {"borrowed", "svm", "image"})
-        self.on_host = "numpy" in kinds
+        self._note_kinds(descriptions)
         layouts = [check_operand(x, each, x.name in viewed) for x, each in zip(operands, descriptions, strict=True)]
         clobbered = find_clobbered(operands, descriptions, meetings)
         places = [each.kind if each else "buffer" if self.on_device else "numpy" for each in descriptions]
@@ -86,10 +84,7 @@ class Schedule:
                 self.omitted[slot] = name, layout
             if region.kind == "numpy":
                 region = Region(slot, (transfer := transfers[slot]).layout)
-                if layout.size:
-                    self.transfers.append(transfer)
-                    if transfer.shared is None:
-                        self.buffers.append((slot, name, transfer.span_bytes))
+                self._add_transfer(transfer)
             elif region.kind == "image":
                 self.as_passed.append(slot)
                 self.weight += 4 * math.prod(shapes.image_extents(layout.shape)) * layout.dtype.itemsize
@@ -100,6 +95,35 @@ class Schedule:
                     copies.append(listed.Copy(region, original))
             regions[name] = region
         return regions, copies
+
+    def place_apart(
+        self, session: Session, operands: tuple[Operand, ...], descriptions: tuple[Description | None, ...]
+    ) -> list[int]:
+        """Where each starts. For arrays that do not meet, of which NumPy's are known to fit, aligned and in C order."""
+        self._note_kinds(descriptions)
+        starts = []
+        for slot, (operand, each) in enumerate(zip(operands, descriptions, strict=True)):
+            if each.kind == "numpy" if each else not self.on_device:
+                self._add_transfer(transfer := whole_transfer(session, slot, operand, each is not None))
+                layout = transfer.layout
+            else:
+                layout = check_operand(operand, each, viewed=True)
+                self.device_arrays.append((slot, layout.size * layout.dtype.itemsize))
+            if each is None:
+                self.omitted[slot] = operand.name, layout
+            starts.append(layout.offset)
+        return starts
+
+    def _note_kinds(self, descriptions: tuple[Description | None, ...]) -> None:
+        kinds = {each.kind for each in descriptions if each}
+        self.on_device, self.borrows = bool(kinds - {"numpy"}), bool(kinds & {"borrowed", "svm", "image"})
+        self.on_host = "numpy" in kinds
+
+    def _add_transfer(self, transfer: Transfer) -> None:
+        if transfer.span_bytes:
+            self.transfers.append(transfer)
+            if transfer.shared is None:
+                self.buffers.append((transfer.slot, transfer.name, transfer.span_bytes))
 
     def finish(self, loader: Loader, commands: list[Command], value: Callable[[int], int] = int) -> None:
         """`value` gives the number that a size stands for in this call."""

@@ -57,6 +57,8 @@ class Session:
         pocl.choose_safe_method(self.device)
         self.target = discovery.target_of(self.device)
         self.is_simulator = discovery.is_simulator(self.device)
+        # Another driver may work on a copy of host memory, and write all of it back.
+        self.works_in_place = pocl.is_pocl(self.device)
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.ordered_queue = queue if self.in_order else None
         # The event of the last command that we put on `queue`, if that is in order. Later ones follow it unasked.

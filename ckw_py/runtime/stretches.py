@@ -72,18 +72,22 @@ class Stretch:
                     self._memory.append((kernel.set_arg, position, slot))
         self.changing_slots = sorted({slot for _, _, slot in self._memory})
         self._open = [n for n, (call, _) in enumerate(calls[:-1]) if any_free(*call.items)]
-        self._launches: list[Any] = [None if n in self._open else self._launch(n, int) for n in range(len(calls) - 1)]
+        # Whole groups seldom change from one token to the next.
+        self._latest: dict[int, tuple[tuple[int, ...], eventless.Launch]] = {}
+        self._launches = [() if n in self._open else self._launch(n, x.call.items) for n, x in enumerate(calls[:-1])]
 
     def launches(self, value: Callable[[Any], int]) -> list[eventless.Launch]:
         """All but the last."""
         launches = self._launches.copy()
         for n in self._open:
-            launches[n] = self._launch(n, value)
+            launches[n] = self._launch(n, tuple(map(value, self.calls[n].call.items)))
         return launches
 
-    def _launch(self, n: int, value: Callable[[Any], int]) -> eventless.Launch:
-        call = self.calls[n].call
-        return eventless.launch_of(self.session.queue, self.kernels[n], [*map(value, call.items)], call.group)
+    def _launch(self, n: int, items: tuple[int, ...]) -> eventless.Launch:
+        if (latest := self._latest.get(n)) is None or latest[0] != items:
+            launch = eventless.launch_of(self.session.queue, self.kernels[n], items, self.calls[n].call.group)
+            latest = self._latest[n] = items, launch
+        return latest[1]
 
     def set_arguments(self, slots: list[Any], numbers: Numbers) -> None:
         if numbers is not (before := self._numbers_now):

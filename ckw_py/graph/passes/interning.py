@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from ckw_py.graph.passes.grouping import find_users, in_order, with_inputs
 from ckw_py.graph.values import Constant, Map, Value, View, has_sizes
-from ckw_py.sizes import any_free
+from ckw_py.sizes import identity
 
 # Of a constant that is compared by its contents.
 _MOST_ELEMENTS = 64
@@ -30,14 +30,9 @@ def intern_values(outputs: Sequence[Value]) -> list[Value]:
 def _kind(value: Value, inputs: Hashable) -> Hashable:
     """Equal for values that are sure to be equal."""
     if isinstance(value, View):
-        return value.kind, inputs, _exact(value.shape), _exact(value.detail or ())
+        return value.kind, inputs, identity(value.shape), identity(value.detail or ())
     if isinstance(value, Map):
         return value.name, inputs, value.dtype
     if isinstance(value, Constant) and value.size <= _MOST_ELEMENTS and not (value.varies or has_sizes(value)):
         return value.dtype, value.shape, value.data.tobytes()
     return value
-
-
-def _exact(numbers: Sequence[int]) -> Hashable:
-    """Equal formulas are one object."""
-    return tuple((id(n),) if any_free(n) else n for n in numbers)
