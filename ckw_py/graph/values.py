@@ -20,7 +20,7 @@ from ckw_py.library import arrays
 from ckw_py.library.arrays import Array
 from ckw_py.library.op import Op
 from ckw_py.sizes import any_free, capacity, surely_equal
-from ckw_py.targets.target import Target
+from ckw_py.targets.target import PORTABLE, Target
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -239,7 +239,7 @@ def has_sizes(value: Value) -> bool:
 class Tracing:
     """The state of one graph while its values are made."""
 
-    has_f64: bool = True
+    target: Target = PORTABLE
     # Whether the values now being made decide a shape, and so are needed on the host.
     for_shape: bool = False
     # Whether some dim has a network for each value, and whether the constants now being made follow from shapes.
@@ -260,7 +260,7 @@ def _state() -> Tracing:
 
 @contextmanager
 def tracing(target: Target) -> Iterator[Tracing]:
-    token = _tracing.set(state := Tracing(target.fp64))
+    token = _tracing.set(state := Tracing(target))
     try:
         yield state
     finally:
@@ -295,10 +295,14 @@ def decides_shape(*inputs: Value) -> bool:
     return _tracing.get().for_shape and all(isinstance(each, Constant) for each in inputs)
 
 
+def traced_target() -> Target:
+    return _state().target
+
+
 def widest_float() -> DType:
     """For integer operators that work in floats."""
     state = _tracing.get()
-    return dtypes.f64 if state.has_f64 or state.for_shape else dtypes.f32
+    return dtypes.f64 if state.target.fp64 or state.for_shape else dtypes.f32
 
 
 def number_in(value: Value) -> Number | None:
