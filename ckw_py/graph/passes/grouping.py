@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ckw_py.graph.values import Call, Map, Value, number_in, varies
+from ckw_py.graph.values import Call, Constant, Map, Value, number_in, varies
 
 # OpenCL promises a kernel only 1024 bytes of parameters.
-_MOST_OPERANDS = 8
+_MOST_OPERANDS = 9
 _MOST_STEPS = 128
 
 
@@ -47,6 +47,12 @@ def find_users(values: Sequence[Value], outputs: Iterable[Value]) -> dict[Value,
     return users
 
 
+def _is_worth_repeating(value: Value) -> bool:
+    """Along the axes that it is broadcast to: a cheap step with one number from the device would cost a launch."""
+    is_cheap = isinstance(value, Map) and value.name in ("add", "subtract", "multiply", "astype")
+    return is_cheap and any(each.size == 1 and not isinstance(each, Constant) for each in value.inputs)
+
+
 def find_groups(values: Sequence[Value], users: dict[Value, set[Value | None]]) -> dict[Value, Group]:
     """The group of every value that is in one. A value joins a group only if nothing outside uses it."""
     groups: dict[Value, Group] = {}
@@ -54,12 +60,18 @@ def find_groups(values: Sequence[Value], users: dict[Value, set[Value | None]]) 
     def sole_group(value: Value) -> Group | None:
         found = [groups.get(user) if isinstance(user, Map) else None for user in users[value]]
         group = found[0]
-        return group if group and all(each is group for each in found) and value.shape == group.steps[0].shape else None
+        if not group or any(each is not group for each in found):
+            return None
+        return group if value.shape == group.steps[-1].shape or _is_worth_repeating(value) else None
 
     for value in reversed(values):
         if isinstance(value, Map):
             group = sole_group(value)
-            if not group or len(group.steps) >= _MOST_STEPS or len(group.inputs) >= _MOST_OPERANDS:
+            if (
+                not group
+                or len(group.steps) >= _MOST_STEPS
+                or len(Group([value, *group.steps]).inputs) > _MOST_OPERANDS
+            ):
                 group = Group([])
             group.steps.insert(0, value)
             groups[value] = group
