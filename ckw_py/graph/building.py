@@ -216,6 +216,8 @@ class _Builder:
         arrays = [self._array(each) for each in operands]
         out = self._arrays[value] = self._place(value, _shared_order(arrays, value.rank), is_free=True)
         self.planner.map(out, *arrays, fusion=elements.fuse(group.steps, operands))
+        if all(each.is_constant for each in arrays) and not any_free(*value.shape):
+            self._arrays[value] = out._replace(is_constant=True)
 
     def _add_call(self, call: Call, value: Value, fusion: Fusion | None, operands: list[Value]) -> None:
         """`value` is the call, or the end of its epilogue."""
