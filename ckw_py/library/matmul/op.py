@@ -21,6 +21,7 @@ class Matmul(Op):
     epilogue: Fusion | None = None
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
+        arrays = self._as_read(arrays)
         a, b = arrays["a"], arrays["b"]
         shapes = f"'a' has shape {a.shape} and 'b' has shape {b.shape}"
         if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
@@ -40,8 +41,12 @@ class Matmul(Op):
             each.with_rank(batch_rank + 2).take([*axes, -2, -1])
             for each in (a, b if n_axis is not None else b.take([0, None]))
         )
-        dtype, result = product_setting(arrays, out, self.epilogue)
+        dtype, result = product_setting(self._as_read(arrays), out, self.epilogue)
         schedules.multiply(planner, *fold_batch_into_rows(a, b, c, extras), dtype, result)
+
+    def _as_read(self, arrays: Arrays) -> Arrays:
+        """With the types that decide the product's own."""
+        return arrays
 
 
 def biased_type(types: dict[str, DType]) -> DType:

@@ -104,9 +104,16 @@ def even_share(blocks: int, most_groups: int) -> int:
     return -(-blocks // -(-blocks // most_groups))
 
 
+def left_factor_type(target: Target, dtype: DType) -> DType:
+    """That in which the usual kernel reads a left factor of `dtype`. One of any other type is copied first."""
+    if target.kind != "cpu":
+        return dtype
+    return dtypes.i16 if dtype is i8 and target._may_have_avx else accumulator_for(dtype)
+
+
 def _on_cpu(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     accumulator_type = accumulator_for(dtype)
-    factor_type = dtypes.i16 if dtype is i8 and planner.target._may_have_avx else accumulator_type
+    factor_type = left_factor_type(planner.target, dtype)
     (left, a), (right, b) = as_factor(a), as_factor(b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     default = _cpu_blocking(planner.target, accumulator_type, capacity(columns))
