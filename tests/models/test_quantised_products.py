@@ -6,20 +6,25 @@ from ckw_py.ops import tuned
 from tests.cases import slow, slow_but
 from tests.models.building import Graph, assert_agree, check, launches, network, reference, refusal
 from tests.models.single_nodes import Fixed, agrees, draws, node, run
+from tests.retargeting import emitting_for
 
 f32 = np.float32
+
+
+def kernels(model, inputs, target):
+    return [step.kernel.name for step in network(model, inputs, target).plan.steps]
 
 
 def levels(dtype, *shape):
     return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
 
 
-def packed(bits=4, zeros=None, inner=80, columns=24, block=32):
+def packed(bits=4, zeros=None, inner=80, columns=24, block=32, rows=(2, 3)):
     """The arguments and attributes of a MatMulNBits."""
     normal, blocks = draws(), -(-inner // block)
     zero = {None: None, "u1": levels("u1", columns, -(-blocks * bits // 8)), "f4": normal(columns, blocks) + 8}[zeros]
     weights = levels("u1", columns, blocks, block * bits // 8), normal(columns, blocks), zero, None, normal(columns)
-    arguments = "MatMulNBits", normal(2, 3, inner), *(each if each is None else Fixed(each) for each in weights)
+    arguments = "MatMulNBits", normal(*rows, inner), *(each if each is None else Fixed(each) for each in weights)
     return arguments, {"K": inner, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
 
 
@@ -36,8 +41,9 @@ def test_large_packed_weights_are_prepared_on_the_device(device):
 
 
 @pytest.mark.parametrize("target", ["cpu", "h100"])
-def test_a_run_with_four_bit_weights_is_one_launch(target):
-    arguments, attributes = packed(4, "u1", 1024, 600)
+@pytest.mark.parametrize("rows", [(1, 1), (2, 3)])
+def test_a_run_with_four_bit_weights_is_one_launch(target, rows):
+    arguments, attributes = packed(4, "u1", 1024, 600, rows=rows)
     steps = network(*node(*arguments, **attributes), target).plan.steps
     assert [step.kernel.name for step in steps] == ["matmul_4bit"]
 
@@ -93,14 +99,59 @@ def test_a_quantised_product(device):
     ("group", "w_zero", "settings"),
     [
         (1, 128, {"pads": [1, 2, 0, 1]}),
+        slow(1, 120, {"strides": [2, 1]}),
         slow(2, 120, {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
         slow(8, 131, {"pads": [1, 1, 1, 1], "dilations": [2, 1]}),
     ],
 )
-def test_a_quantised_convolution_pads_with_its_zero_point(group, w_zero, settings, device):
+@pytest.mark.parametrize("kind", slow_but(["cpu", "gpu"], "cpu"))
+def test_a_quantised_convolution_pads_with_its_zero_point(group, w_zero, settings, kind, device):
+    device = as_a_gpu(device) if kind == "gpu" else device
     arguments = quantised(levels("u1", 2, 8, 7, 6), levels("u1", 8, 8 // group, 3, 3), 8, np.full(8, w_zero, "u1"))
     bias = Fixed(levels("i4", 8) * 20)
     assert_within_a_level(*node("QLinearConv", *arguments, bias, group=group, **settings), device)
+
+
+def as_a_gpu(device):
+    """A GPU convolves i8 and corrects for the zero points afterwards, where a CPU takes them off first."""
+    return emitting_for(device, kind="gpu", local_memory_bytes=32768, vector_bytes=16, max_group_size=256)
+
+
+def chain(kind, w_zero=0):
+    """Between one quantiser and one dequantiser: three QLinearMatMul, or three QLinearConv of one pixel."""
+    g, shape, weights = Graph(21), *{"MatMul": ((9, 32), (32, 32)), "Conv": ((1, 32, 1, 9), (32, 32, 1, 1))}[kind]
+    factors = 0.03, np.uint8(110)
+    x = g.QuantizeLinear(g.input(g.normal(*shape)), *factors)
+    for _ in range(3):
+        x = getattr(g, f"QLinear{kind}")(x, *factors, levels("i1", *weights), 0.002, np.int8(w_zero), *factors)
+    return g.model(g.DequantizeLinear(x, *factors)), g.inputs
+
+
+@pytest.mark.parametrize("target", ["cpu", "h100", "mali-g52"])
+def test_each_quantised_product_is_stored_as_the_next_one_reads_it(target):
+    assert kernels(*chain("MatMul"), target) == ["elementwise", "matmul", "matmul", "matmul"]
+    assert kernels(*chain("MatMul", 3), target) == ["elementwise", *["sum_along_axis", "matmul"] * 3]
+    # The model's input and output have their channels first.
+    assert kernels(*chain("Conv"), target)[-4:] == ["matmul", "matmul", "matmul", "elementwise"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["MatMul", "Conv"])
+def test_a_chain_of_quantised_products(kind, device):
+    check(*chain(kind, 3), device, 0.02)
+
+
+def looked_up(axis):
+    g = Graph(21)
+    shape = () if axis is None else (levels("u1", 3000, 24).shape[axis],)
+    table = g.DequantizeLinear(levels("u1", 3000, 24), g.normal(*shape), levels("u1", *shape, 1)[..., 0], axis=axis)
+    return g.model(g.Gather(table, g.input(np.int64([[5, -1, 2999], [0, 7, 7]])))), g.inputs
+
+
+@pytest.mark.parametrize("axis", [0, slow(1), slow(None)])
+def test_only_the_rows_that_are_looked_up_are_dequantised(axis, device):
+    assert network(*looked_up(axis)).setup == ()
+    check(*looked_up(axis), device)
 
 
 def paired(kind, shape, weights, axis, **attributes):

@@ -26,6 +26,20 @@ def test_minilm_at_two_shapes_and_in_the_sample(device, capsys):
     assert ranked == ["Kittens", "A", "Stocks"]
 
 
+def test_minilm_in_int8(device):
+    from huggingface_hub import hf_hub_download
+
+    path, inputs = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), networks.sentences(8, 128)
+    prepared = ckw.onnx.prepare(path, device)
+    (found,), (wanted,), (exact,) = (
+        prepared.run(inputs),
+        *(reference(x, inputs) for x in (path, networks.minilm_path())),
+    )
+    # A last bit can move an activation by a level, so the measure is the quantisation's own error.
+    assert np.linalg.norm(found - wanted) < 0.8 * np.linalg.norm(exact - wanted)
+    assert sum(each.launches for each in prepared.profile(inputs)) <= 120
+
+
 def test_resnet_18_at_two_shapes(device):
     model, random = networks.resnet(networks.resnet_weights(18)), np.random.default_rng(0)
     prepared = ckw.onnx.prepare(model, device)

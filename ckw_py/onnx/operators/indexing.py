@@ -16,7 +16,6 @@ from ckw_py.onnx.operators.shapes import unsqueeze
 _REDUCTIONS = ("none", *REDUCTIONS)
 
 operator("Concat")(lambda *parts, axis: calls.concat(parts, axis))
-operator("Gather")(lambda x, indices, *, axis=0: calls.gather(x, indices, axis))
 operator("GatherElements")(lambda x, indices, *, axis=0: calls.gather_at(x, _along(x, indices, axis)))
 operator("GatherND")(lambda x, indices, *, batch_dims=0: calls.gather_at(x, _in_last_axis(x, indices, batch_dims)))
 

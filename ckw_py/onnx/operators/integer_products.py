@@ -6,21 +6,22 @@ from typing import Any
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Constant, Value, constant, number_in, where
-from ckw_py.onnx.operators.quantising import quantise, spread
+from ckw_py.graph.values import Constant, Value, constant, number_in, traced_target, where
+from ckw_py.library.quantisation.levels import MatmulOfLevels
+from ckw_py.onnx.operators.quantising import Signed, quantise, signed, spread
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.onnx.operators.windows import WINDOW_LIMITS, convolve, padding_of
 
 
-def _signed(x: Value, zero: Value | None) -> tuple[Value, Value]:
-    """As i8, with a zero point in i32 that keeps their difference."""
-    if x.dtype not in (dtypes.i8, dtypes.u8):
-        raise ArgumentError(f"a factor is {x.dtype}, but must be i8 or u8")
-    zero = zero.astype(dtypes.i32) if zero else constant(0, dtypes.i32)
+def _signed(x: Value, zero: Value | None) -> tuple[Signed, Value]:
+    """With a zero point in i32 that keeps their difference."""
+    if zero and zero.dtype is not x.dtype:
+        raise ArgumentError(f"a factor is {x.dtype}, but its zero point is {zero.dtype}")
+    zero = signed(zero or constant(0, x.dtype)).values.astype(dtypes.i32)
     if isinstance(zero, Constant) and len(set(zero.data.flat)) == 1:
         zero = constant(zero.data.flat[0], dtypes.i32)
-    return (x, zero) if x.dtype is dtypes.i8 else ((x ^ 128).astype(dtypes.i8), zero - 128)
+    return signed(x), zero
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
@@ -37,15 +38,22 @@ def _single(values: Value) -> Value:
 
 @operator("MatMulInteger", folds=False)
 def matmul_integers(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    (a, a_zero), (b, b_zero) = _signed(a, a_zero and _by_row(_single(a_zero), a)), _signed(b, b_zero)
-    shape, b_zero = calls.matmul(a, b).shape, _single(b_zero)
-    a, b = a.reshape(1, a.size) if a.rank == 1 else a, b.reshape(b.size, 1) if b.rank == 1 else b
-    product = calls.matmul(a, b)
-    if number_in(a_zero) != 0:
-        product -= a_zero * _sum(b, [-2])
+    (left, a_zero), (right, b_zero) = _signed(a, a_zero and _by_row(_single(a_zero), a)), _signed(b, b_zero)
+    shape = calls.call(MatmulOfLevels(), a=a, b=b).shape
+    left = Signed(left.values.reshape(1, a.size)) if a.rank == 1 else left
+    columns = right.values.reshape(b.size, 1) if b.rank == 1 else right.values
+    return _product(left, a_zero, columns, _single(b_zero)).reshape(*shape)
+
+
+def _product(a: Signed, a_zero: Value, b: Value, b_zero: Value) -> Value:
+    """What follows from `b` alone is kept apart, since for a weight it is worked out once."""
+    product = calls.call(MatmulOfLevels(), a=a.values, b=b)
     if number_in(b_zero) != 0:
-        product -= b_zero * (_sum(a, [-1]) - a_zero * a.shape[-1])
-    return product.reshape(*shape)
+        # Once broadcast, the sums join the product's epilogue.
+        product -= b_zero * a.row_sums.broadcast_to(product.shape).astype(dtypes.i32)
+    if number_in(a_zero) != 0:
+        product -= a_zero * (_sum(b, [-2]) - b_zero * b.shape[-2])
+    return product
 
 
 @operator("ConvInteger", **WINDOW_LIMITS)
@@ -62,12 +70,22 @@ def convolve_integers(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
-    (x, x_zero), (w, w_zero) = _signed(x, x_zero and x_zero.reshape()), _signed(w, w_zero and spread(w_zero, w, 0, 0))
+    maps, x_zero = _signed(x, x_zero and x_zero.reshape())
+    weights, w_zero = _signed(w, w_zero and spread(w_zero, w, 0, 0))
+    x, w, padding = maps.values, weights.values, padding_of(x, w.shape[2:], auto_pad, strides, dilations, pads)
     window: dict[str, Any] = {"dilations": dilations, "group": group, "strides": strides}
+    if traced_target().kind == "cpu":
+        if group == 1 and all(n == 1 for n in (*w.shape[2:], *(strides or ()))) and not any(map(any, padding)):
+            pixels, matrix = Signed(x.transpose(0, *range(2, x.rank), 1)), w.reshape(*w.shape[:2]).swap()
+            y = _product(pixels, x_zero, matrix, w_zero.reshape(w_zero.size))
+            return y.transpose(0, -1, *range(1, x.rank - 1))
+        # A CPU's other convolutions multiply i32, which holds the differences.
+        x, w = x.astype(dtypes.i32) - x_zero, w.astype(dtypes.i32) - w_zero
+        return convolve(x, w, auto_pad=auto_pad, pads=pads, **window)
     if number_in(x_zero) == 0:
         window |= {"auto_pad": auto_pad, "pads": pads}
     else:
-        x = _padded(x, padding_of(x, w.shape[2:], auto_pad, strides, dilations, pads), x_zero.astype(dtypes.i8))
+        x = _padded(x, padding, x_zero.astype(dtypes.i8))
     y = convolve(x, w, **window)
     if number_in(x_zero) != 0:
         y -= x_zero * by_channel(_sum(w.astype(dtypes.i32) - w_zero, range(1, w.rank)), y)

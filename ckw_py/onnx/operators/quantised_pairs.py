@@ -1,13 +1,14 @@
-"""Products of two dequantised tensors, taken on the integers that those came from."""
+"""Products and gathers of dequantised tensors, taken on the integers that those came from."""
 
 import math
 from functools import wraps
 from typing import Any
 
 from ckw_py import dtypes
-from ckw_py.graph.values import Value, decides_shape
+from ckw_py.graph import calls
+from ckw_py.graph.values import Constant, Value, decides_shape
 from ckw_py.onnx.operators.integer_products import convolve_integers, matmul_integers
-from ckw_py.onnx.operators.quantising import SOURCES, Quantised, spread
+from ckw_py.onnx.operators.quantising import SOURCES, Quantised, dequantised, spread
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.onnx.operators.windows import WINDOW_LIMITS, convolve
@@ -49,3 +50,20 @@ def convolve_levels(x: Value, w: Value, bias: Value | None = None, **window: Any
     scale = maps.scale.astype(dtypes.f32) * spread(weights.scale, total, 1, 0).astype(dtypes.f32)
     y = (total * scale).astype(x.dtype)
     return y + by_channel(bias, y) if bias else y
+
+
+@operator("Gather")
+def gather_levels(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    """A quantised table stays as it is, and only the rows that are picked are dequantised."""
+    if isinstance(x, Constant) or not (source := SOURCES.get(x)):
+        return calls.gather(x, indices, axis)
+    axis = x.axis(axis)
+
+    def picked(values: Value) -> Value:
+        shape = (1,) * (x.rank - values.rank) + values.shape
+        if shape[axis] == 1:
+            return values.reshape(*shape[:axis], *[1] * indices.rank, *shape[axis + 1 :])
+        return calls.gather(values.reshape(*shape), indices, axis)
+
+    levels, scale, zero = source
+    return dequantised(Quantised(calls.gather(levels, indices, axis), picked(scale), zero and picked(zero)), x.dtype)
