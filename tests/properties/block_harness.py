@@ -36,6 +36,7 @@ class Recorded:
             **{name: getattr(ckw.Edge, name) for name in ("fill", "SKIP", "UNCHECKED", *block_model.PAD_MODES)},
             **{each.__name__: each for each in (self.dims, self.block_size, self.scalar, self.tensor, self.report)},
             "concatenate": ckw.concatenate,
+            "normal": ckw.random.normal,
             "rint": ckw.round,
             "uniform": ckw.random.uniform,
             "w": w,

@@ -7,18 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .model import PAD_MODES, redirected, uniform
+from .model import COMBINERS, PAD_MODES, normal_to_truncate, redirected, uniform
 
 # Sums of integers below this are exact in f32, in any order.
 _EXACT = 2**23
-_COMBINERS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 _CONTROL_FLOW = {
     r"with w\.when\((.*)\):": r"if \1:",
     r"with w\.elsewhen\((.*)\):": r"elif \1:",
@@ -159,7 +151,7 @@ class Sampler:
             self._array[places] = np.where(old == np.asarray(expected), values, old)[chosen]
         else:
             _checked(np.abs(values[chosen]).sum())
-            _COMBINERS[operation].at(self._array, places, values[chosen].astype(old.dtype))
+            COMBINERS[operation].at(self._array, places, values[chosen].astype(old.dtype))
         return block(old)
 
     def _written(self, origin, tile, mask, options):
@@ -215,7 +207,7 @@ def run(program, arrays, block_sizes):
         program = re.sub(pattern, python, program)
     functions = {"where": np.where, "minimum": np.minimum, "maximum": np.maximum, "clip": np.clip}
     functions |= {"exp2": np.exp2, "rint": np.rint, "uniform": uniform, "multiply_add": lambda a, b, c: a * b + c}
-    functions |= {"concatenate": np.concatenate}
+    functions |= {"concatenate": np.concatenate, "normal": normal_to_truncate}
     names = {
         **DTYPES,
         **{name: lambda *operands, f=f: block(f(*operands)) for name, f in functions.items()},

@@ -344,11 +344,11 @@ class _Generator:
             known = [*self.counters, *self.dims, self.scalar_argument("i64", -2)]
             return self.let(self.pick(*known), (), "i64")
         terms = [f"w.indices({self.input(shape, 'i8').sampler})[{at}] * {at + 1}" for at in range(len(shape))]
-        if self.chance(0.15):
-            return self.let(
-                f"(uniform({self.grid[-1].coordinate}, {' + '.join(terms)}) * 64).astype(i32)", shape, "i32"
-            )
-        return self.let(" + ".join(terms), shape, "i32")
+        seed, place = self.grid[-1].coordinate, " + ".join(terms)
+        if self.chance(0.4):
+            draw = self.pick(f"uniform({seed}, {place}) * 64", f"normal({seed} % 5, ({place}) % 64) * 16")
+            return self.let(f"({draw}).astype(i32)", shape, "i32")
+        return self.let(place, shape, "i32")
 
     def mapped(self, shape, dtype, depth):
         if dtype == "bool_" and self.chance(0.3):

@@ -29,6 +29,7 @@ class Setting(NamedTuple):
     group: int | None = None
     lanes: bool = False
     types: tuple = model.TYPES
+    atomic_bytes: tuple = (4, 8)
 
 
 @functools.cache
@@ -54,7 +55,7 @@ class Bench:
 
     def __init__(self, w, arguments, setting, count):
         self._w, self._arguments, self._count = w, arguments, count
-        self._tensors = {}
+        self._tensors, self.makers = {}, {}
         self._number = 0
         layout = ckw.Layout.lanes(2, 2) if setting.lanes else None
         grid = self._declare("grid", ckw.u8, lambda: np.zeros(GRID_EXTENTS, np.uint8), ("H", "W"))
@@ -100,7 +101,7 @@ class Bench:
 
     def _declare(self, name, dtype, make, extents=None, written=False):
         if name not in self._arguments:
-            self._arguments[name] = make()
+            self._arguments[name], self.makers[name] = make(), make
         if name not in self._tensors:
             declare = self._w.inout if written else self._w.input
             self._tensors[name] = declare(name, dtype, extents or self._arguments[name].shape)
@@ -133,14 +134,14 @@ def differences(device, programs, setting):
             bench.run(number, program, model.REAL_NAMES)
         except Exception as error:
             return {number: f"recording raised {error!r}"}
+    # What the model never reached must be as it was.
+    wanted = {name: make() for name, make in bench.makers.items() if name not in wanted} | wanted
     device.compile(w.finish())(**found)
 
     report = {}
     for name, array in found.items():
         if name.startswith("kept_"):
-            # What the model never reached must be as it was.
-            pair = array, wanted.get(name, np.full_like(array, 85))
-            ours, theirs = (each.reshape(-1, KEEPS, ITEMS, TURNS, ROWS, COLUMNS) for each in pair)
+            ours, theirs = (each.reshape(-1, KEEPS, ITEMS, TURNS, ROWS, COLUMNS) for each in (array, wanted[name]))
             for at in map(tuple, np.argwhere(model.differing(ours, theirs))[::-1].tolist()):
                 report[at[0]] = f"{name} (slot, item, turn, row, column) {at[1:]} is {ours[at]}, not {theirs[at]}"
         # A view's base has the elements around it, too.

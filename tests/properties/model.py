@@ -240,6 +240,28 @@ def normal(seed, counter):
     return np.float32(np.sqrt(-2 * np.log((radius + 0.5) / 2**32)) * np.cos(2 * np.pi * angle / 2**32))
 
 
+def normal_to_truncate(seed, counter):
+    """A device's logarithm and cosine may differ in the last bits, so programs keep only whole sixteenths of a draw."""
+    draws = normal(seed, counter)
+    assert (abs(draws * 16 - np.rint(draws * 16)) > 1e-4).all(), "a draw is too near a step to be compared"
+    return draws
+
+
+# The atomics that commute.
+COMBINERS = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+# Functions of two u32, as a prelude's text and in NumPy. Their names are ones that generated code would like to use.
+PRELUDES = {
+    "old": ("uint old(uint a, uint b) { return a * 3u + b; }", lambda a, b: a * 3 + b),
+    "t1": ("#define t1(a, b) ((a) ^ ~(b))", lambda a, b: a ^ ~b),
+    "top": ("uint top(uint a, uint b) { return old(b, a) >> 1; }", lambda a, b: (b * 3 + a) >> 1),
+}
 INEXACT_UNARY = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "sin", "cos", "tan", "tanh")
 INEXACT_UFUNCS = ("cbrt", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh")
 _maximum, _minimum = _extreme(np.maximum), _extreme(np.minimum)
@@ -256,7 +278,10 @@ _CKW = SimpleNamespace(
     clip=lambda x, low, high: _minimum(_maximum(x, low), high),
     where=_where,
     concatenate=_concatenate,
-    random=SimpleNamespace(uniform=lambda seed, counter: Tile(uniform(seed.array, counter.array))),
+    random=SimpleNamespace(
+        uniform=lambda seed, counter: Tile(uniform(seed.array, counter.array)),
+        normal=lambda seed, counter: Tile(normal_to_truncate(seed.array, counter.array)),
+    ),
     multiply_add=_elementwise(lambda a, b, c: a * b + c),
 )
 _NUMPY = SimpleNamespace(

@@ -2,12 +2,13 @@
 
 import contextlib
 import operator
+import re
 
 import numpy as np
 
 import ckw_py as ckw
 
-from .model import HALVES, PAD_MODES, Tile, redirected
+from .model import COMBINERS, HALVES, PAD_MODES, PRELUDES, Tile, redirected
 
 
 def index(number):
@@ -52,6 +53,13 @@ class Writer:
     def var(self, value, like=None, dtype=None):
         value = value if like is None else Tile(np.full(like.shape, value, dtype.dtype))
         return Var(self, value if isinstance(value, Tile) else index(value))
+
+    def prelude(self, code):
+        """The model has each function in NumPy."""
+
+    def raw(self, code, out, a, b):
+        _, function = PRELUDES[re.fullmatch(r"\$out = (\w+)\(\$a, \$b\);", code)[1]]
+        out[...] = Tile(function(a.array, b.array))
 
     def range(self, start, stop, step):
         for counter in range(start, stop, step) if self.is_running and operator.index(step) else ():
@@ -150,6 +158,19 @@ class Sampler:
 
     def scatter(self, indices, tile, mask=None):
         self._write(*_elements(indices), tile, mask)
+
+    def atomic(self, operation, origin, tile, step=1, rows=None, mask=None, expected=None):
+        array, old = self._tensor.array, np.zeros(self.shape, self._tensor.dtype.dtype)
+        places = _unmasked(self.shape, self._places(origin, step, rows), mask)
+        for at, place in places if self._tensor.writer.is_running else ():
+            if not self._outside(place):
+                cell, given = np.ravel_multi_index(place, self._extents), tile.array[at]
+                old[at] = array.flat[cell]
+                if operation in COMBINERS:
+                    array.flat[cell] = COMBINERS[operation](old[at], given)
+                elif operation == "exchange" or old[at].tobytes() == expected.array[at].tobytes():
+                    array.flat[cell] = given
+        return Tile(old)
 
     def _write(self, shape, places, tile, mask):
         if not self._tensor.writer.is_running:

@@ -88,6 +88,16 @@ class Program:
             self.counters.append(counter)
             yield counter
 
+    def atomic(self, sampler, place, tile, options="", only_commuting=False):
+        """The text of a call. `place` is the origin, with any step or rows."""
+        operations = ["add", "min", "max"] + ["and", "or", "xor"] * (self.value(tile).dtype.kind != "f")
+        operation = self.pick(*operations, *["exchange", "compare_exchange"] * 2 * (not only_commuting))
+        origin, rows = place
+        if operation == "compare_exchange":
+            options += f", expected=ckw.where({tile}.astype(i32) % 3 > 0, {sampler}.load({origin}{rows}), {tile})"
+        # Adding 0 leaves one kind of zero, since processors differ on which is the smaller.
+        return f"{sampler}.atomic({operation!r}, {origin}, {tile} + 0{rows}{options})"
+
     def short_range(self, source):
         """Bounds that give a few steps, whatever `source` is."""
         base = self.pick("", "", "", "L + ", "2 * L + ", "2**31 - 3 + ", "-(2**31) + ")
@@ -104,15 +114,42 @@ class Arithmetic(Program):
 
     def body(self, length):
         for _ in range(length):
-            steps = [self.compute] * 6 + [self.assign] * 2 + [self.declare]
+            steps = [self.compute] * 6 + [self.assign] * 2 + [self.declare, self.uncommon]
             self.pick(*steps, *[self.branch, self.repeat] * (self._depth < 2))()
         self.keep(self.tiles[-1])
+
+    def uncommon(self):
+        self.pick(self.compute, self.call_prelude, self.update)()
 
     def operand(self):
         return self.pick(self.tile, self.tile, self.number)()
 
     def compute(self):
         self.add(self.expression())
+
+    def call_prelude(self):
+        """The text may come twice, or from a branch that is never taken."""
+        name = self.pick(*model.PRELUDES)
+        with self.block("with w.when(H < 0):") if self.between(0, 2) == 2 else contextlib.nullcontext():
+            for each in ["old"] * (name == "top") + [name]:
+                self.write(f"w.prelude({model.PRELUDES[each][0]!r})")
+        out = self.name("w.var(item.astype(u32))", "v")
+        a, b = (self.pick(f"{self.element()}.astype(u32)", out, "top.astype(u32)") for _ in range(2))
+        self.write(f"w.raw('$out = {name}($a, $b);', out={out}, a={a}, b={b})")
+        self.variables.append(out)
+        self.tiles.append(self.name(f"{out} + 0"))
+
+    def update(self):
+        """An atomic on rows that are the work-item's own, so that what it returns is known."""
+        dtype = self.pick(*(each for each in self.setting.types if each.itemsize in self.setting.atomic_bytes))
+        # The bits of a NaN differ between processors.
+        tile = self.name(f"ckw.where({(a := self.tile())} == {a}, {a}, False).astype({dtype})")
+        tensor = f"tensor('cells_{dtype}', {dtype}, {[harness.ITEMS * ROWS, COLUMNS]}, [], 'dense', True)"
+        sampler = self.name(f"{tensor}.sampler({tile}.shape)")
+        for _ in range(self.between(1, 2)):
+            mask = self.pick("", "", f", mask={tile} > 1", ", mask=item < 4")
+            old = self.name(self.atomic(sampler, (f"(item * {ROWS}, {self.between(-1, 2)})", ""), tile, mask))
+            self.tiles += [old] * self.between(0, 1)
 
     def declare(self):
         self.variables.append(self.name(f"w.var({self.tile()})", "v"))
@@ -195,8 +232,10 @@ class TileProgram(Arithmetic):
 
     def unary(self, a):
         name = self.pick("floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite")
-        draw = f"ckw.random.uniform({self.pick('s', 'item', 'top')}, {a}.astype(i64))"
-        return self.pick(*[f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})"] * 3, draw)
+        seed = self.pick("s", "item", "top")
+        flat = f"ckw.random.uniform({seed}, {a}.astype(i64))"
+        bell = f"(ckw.random.normal({seed}, {a}.astype(i64) % 64 - 8) * 16).astype(i32)"
+        return self.pick(*[f"-{a}", f"~{a}", f"abs({a})", f"ckw.{name}({a})"] * 2, flat, bell, bell)
 
     def cast(self, a):
         dtype = self.pick(*self.setting.types)
@@ -275,7 +314,7 @@ class SamplerProgram(Program):
     """Loads through one sampler, and may store through another."""
 
     def generate(self):
-        self.dtype, self.rank = self.pick(ckw.f32, *self.setting.types), self.pick(2, 1, 2, 3, 4, 5)
+        self.dtype, self.rank = self.pick(ckw.f32, ckw.i32, *self.setting.types), self.pick(2, 1, 2, 3, 4, 5)
         if self.setting.lanes:
             rows, columns = self.pick((1, 4), (2, 2), (4, 1)) if self.rank > 1 else (1, 4)
             run = self.pick(1, 2, 4)
@@ -303,7 +342,9 @@ class SamplerProgram(Program):
                 with self.block(f"with w.when(({self.counters[-1]} + item) % 5 == 3):"):
                     self.write(f"w.{guard}()") if guard != "block" else self.load(*source)
             tile = self.load(*source)
-            if target:
+            if target and self.dtype.itemsize in self.setting.atomic_bytes and self.between(0, 2) < 2:
+                self.update(target[1], self.place(*target[2:]), self.name(f"{tile} + 20"))
+            elif target:
                 with self.block(f"with w.when(item == {self.between(0, harness.ITEMS - 1)}):"):
                     mask = self.pick("None", "None", f"{tile}.astype(i32) % 3 > 0", "s < j - 4")
                     origin, rows = self.place(*target[2:])
@@ -314,6 +355,16 @@ class SamplerProgram(Program):
         if looped:
             self.keep(self.digest)
         return self.text()
+
+    def update(self, sampler, place, tile):
+        """By all work-items at once, or by one, which keeps what memory held."""
+        masks = [f"{tile}.astype(i32) % 3 > 0", "item != 2"] + ["None"] * ("rows=" not in place[1])
+        mask = f", mask={self.pick(*masks)}"
+        if self.between(0, 2) == 2:
+            self.write(self.atomic(sampler, place, tile, mask, only_commuting=True))
+            return
+        with self.block(f"with w.when(item == {self.between(0, harness.ITEMS - 1)}):"):
+            self.keep(self.name(self.atomic(sampler, place, tile, mask)))
 
     def sampler(self, name, written):
         spans = [*[1] * self.rank, *self.shape][-self.rank :]
@@ -358,7 +409,7 @@ class SamplerProgram(Program):
             if axis is not None:
                 self.keep(f"{tile}.astype({self.pick(ckw.i32, ckw.u8)}).cumsum({axis})")
                 self.keep(f"({tile}.astype(i32) % 5).{self.pick('argmax', 'argmin')}({axis})")
-            if self.setting.lanes:
+            if self.setting.lanes and self.shape[-1] % 4 == 0:
                 # The same lanes, which now take turns along a row.
                 self.keep(f"{tile}.to_layout(Layout.lanes(1, 4))")
         return tile

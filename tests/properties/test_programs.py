@@ -11,6 +11,7 @@ from tests.cases import slow_but
 
 from . import effort
 from .harness import Setting, differences, types_of
+from .model import PRELUDES
 from .programs import IndexProgram, SamplerProgram, TileProgram, programs
 
 SHARD = 40
@@ -74,7 +75,7 @@ def shrink(device, program, report, setting):
 @pytest.mark.parametrize("shard", slow_but(range(math.ceil(effort.PROGRAMS / SHARD)), 0))
 def test_random_programs_match_the_model(device, shard, record_property):
     kind, setting = PLANS[shard % len(PLANS)]
-    setting = setting._replace(types=types_of(device))
+    setting = setting._replace(types=types_of(device), atomic_bytes=(4, 8)[: 1 + device.target.int64_atomics])
     drawn = iter(draw_distinct(programs(kind, setting), shard))
     # Their time to build grows much faster than a kernel's length.
     size = 2 if device.queue.device.platform.name in ("rusticl", "Intel(R) OpenCL") else PER_KERNEL[kind]
@@ -82,6 +83,15 @@ def test_random_programs_match_the_model(device, shard, record_property):
         for number, report in differences(device, batch, setting).items():
             pytest.fail(shrink(device, batch[number], report, setting), pytrace=False)
         record_property("programs", len(batch))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [TileProgram, SamplerProgram])
+def test_rare_features_are_drawn(kind):
+    text = "".join(each for shard in range(6) for each in draw_distinct(programs(kind, Setting()), shard))
+    wanted = [f"atomic({operation!r}" for operation in ("add", "min", "max", "exchange", "compare_exchange")]
+    wanted += ["random.normal", "random.uniform", *(f"= {name}($a" for name in PRELUDES)] * (kind is TileProgram)
+    assert [each for each in wanted if each not in text] == []
 
 
 # Each of these once gave a wrong answer.
