@@ -45,6 +45,7 @@ class Network:
     caches: dict[str, Cache] = field(default_factory=dict)
     # If so, the outputs are not the model's. The host reads the first, and the rest go to the run's later networks.
     is_early_stage: bool = False
+    follows_stages: bool = False
 
     @cached_property
     def makers(self) -> dict[str, Plan]:

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from ckw_py import dtypes
 from ckw_py.errors import LimitError
 from ckw_py.graph import elements
-from ckw_py.graph.passes import appending, grouping, hoisting, interning, joining, sinking
+from ckw_py.graph.batching import Batch
+from ckw_py.graph.passes import appending, grouping, hoisting, interning, joining, prologues, sinking
 from ckw_py.graph.placing import Memory, shared_order
 from ckw_py.graph.values import Call, Input, LaterResult, Shape, Value, View, name_nodes
 from ckw_py.library.arrays import Array, Arrays
@@ -28,8 +29,6 @@ from ckw_py.targets.target import Target
 _LARGEST = 2**36
 # NumPy's limit.
 _MOST_AXES = 64
-# In one launch.
-_MOST_COPIES = 4
 # One group checks so many, which saves a command that clears its result.
 _FEW_INDICES = 2**13
 
@@ -60,6 +59,8 @@ def build(
     results = [value for _, value in outputs]
     for each_pass in (interning.intern_values, sinking.sink_views, joining.join_projections):
         results = each_pass(results)
+    if is_decoder and target.kind == "gpu" and target.real_local_memory:
+        results = prologues.fuse_norms(results)
     outputs = list(zip((name for name, _ in outputs), results, strict=True))
     caches = appending.find_caches(outputs, carry)
     grown = [(caches[name], value) for name, value in outputs if name in caches]
@@ -94,8 +95,7 @@ class _Builder:
         self.per_run: list[str] = []
         # Those of each step.
         self.nodes: list[tuple[str, ...]] = []
-        # Copies wait until something else is launched, since like ones share a launch. Each has its nodes.
-        self._copies: list[tuple[Array, Array, list[str]]] = []
+        self._batch = Batch(self.planner, self._attribute)
         appended = [value for _, value in grown if isinstance(value, Call)]
         values = grouping.in_order(wanted := [*outputs, *appended])
         self._users = grouping.find_users(values, wanted)
@@ -110,11 +110,8 @@ class _Builder:
             if isinstance(value, Call) and isinstance(value.op, Concat):
                 self._add_concatenation(value)
             elif value in groups and value is groups[value].steps[-1]:
-                self._add_copies()
-                self._add_group(group := groups[value])
-                self._attribute(name for each in (group.head, *group.steps) if each for name in each.nodes)
+                self._add_group(groups[value])
             elif value not in groups and isinstance(value, Call):
-                self._add_copies()
                 self._add_call(value, value, None, [])
                 self._attribute(value.nodes)
 
@@ -122,7 +119,7 @@ class _Builder:
         """Copies those that could not be made in place, on behalf of the `nodes` that made each."""
         for (value, result), names in zip(self._outputs, nodes, strict=True):
             self._copy(result, value, names)
-        self._add_copies()
+        self._batch.finish()
 
     def _attribute(self, nodes: Iterable[str]) -> None:
         """The latest steps are for these nodes, as are the copies that lay out what they read."""
@@ -136,28 +133,27 @@ class _Builder:
     def _add_concatenation(self, joined: Call) -> None:
         """Only the parts that were not made in place are copied."""
         if joined not in self.memory.arrays:
-            self._add_copies()
-            self.memory.place(joined, shared_order([*map(self.memory.array, joined.inputs)], joined.rank), False)
+            self.memory.place(joined, shared_order(self._ready(joined.inputs, joined.nodes), joined.rank), False)
         for part, target in self.memory.parts(joined):
-            self._copy(target, part, joined.nodes)
+            if part not in self.memory.made_in_place:
+                self._copy(target, part, joined.nodes)
         self._note_if_constant(joined, map(self.memory.array, joined.inputs))
 
     def _copy(self, target: Array, value: Value, nodes: list[str]) -> None:
-        source = value
-        while isinstance(source, View):
-            (source,) = source.inputs
-        if (made := self.memory.arrays.get(source)) and any(made.name == each.name for each, _, _ in self._copies):
-            self._add_copies()
-        array = self.memory.array(value)
-        self._attribute(nodes)
+        (array,) = self._ready([value], nodes)
         if array.name != target.name or not surely_equal(array.offset, target.offset):
-            self._copies.append((target, array, nodes))
+            self._batch.add(target, [array], None, nodes)
 
-    def _add_copies(self) -> None:
-        while self._copies:
-            count = self.planner.copy_first([(target, source) for target, source, _ in self._copies[:_MOST_COPIES]])
-            self._attribute(name for _, _, nodes in self._copies[:count] for name in nodes)
-            del self._copies[:count]
+    def _ready(self, values: Sequence[Value], nodes: list[str]) -> list[Array]:
+        """Their arrays, once nothing that makes them is still waiting."""
+        for source in values:
+            while isinstance(source, View):
+                (source,) = source.inputs
+            if (made := self.memory.arrays.get(source)) and self._batch.writes(made):
+                self._batch.finish()
+        arrays = [self.memory.array(each) for each in values]
+        self._attribute(nodes)
+        return arrays
 
     def _note_if_constant(self, value: Value, sources: Iterable[Array]) -> None:
         if all(each.is_constant for each in sources) and not any_free(*value.shape):
@@ -165,16 +161,19 @@ class _Builder:
 
     def _add_group(self, group: grouping.Group) -> None:
         value, operands = group.steps[-1], [each for each in group.inputs if each is not group.head]
+        nodes = [name for each in (group.head, *group.steps) if each for name in each.nodes]
         if group.head:
             self._add_call(group.head, value, elements.fuse(group.steps, [group.head, *operands]), operands)
+            self._attribute(nodes)
             return
-        arrays = [self.memory.array(each) for each in operands]
+        arrays = self._ready(operands, nodes)
         out = self.memory.place(value, shared_order(arrays, value.rank), is_free=True)
-        self.planner.map(out, *arrays, fusion=elements.fuse(group.steps, operands))
+        self._batch.add(out, arrays, elements.fuse(group.steps, operands), nodes)
         self._note_if_constant(value, arrays)
 
     def _add_call(self, call: Call, value: Value, fusion: Fusion | None, operands: list[Value]) -> None:
         """`value` is the call, or the end of its epilogue."""
+        self._batch.finish()
         arrays = [self.memory.array(each) for each in call.inputs]
         order = shared_order(arrays, call.rank) if call.op.keeps_order else range(call.rank)
         out = self.memory.place(value, order, is_free=False, may_be_part=call.takes_epilogue)
@@ -185,10 +184,11 @@ class _Builder:
             extras = {f"operands[{n}]": self.memory.array(x).without_repeats() for n, x in enumerate(operands)}
             op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
             given = dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out} | later
-            weights = self._is_decoder and type(op) is Matmul and in_one_form(self.planner, given["b"])
+            weights = self._is_decoder and isinstance(op, Matmul) and in_one_form(self.planner, given["b"])
             given |= {"b": weights} if weights else {}
             scratch = self._add_plan(self._planning(op, given), given)
             self.per_run += scratch if weights else ()
+        self._note_if_constant(value, map(self.memory.array, (*call.inputs, *operands)))
 
     def _later_results(self, call: Call) -> Arrays:
         """Those that are used. The operator's plan declares the others, and they become temporaries."""

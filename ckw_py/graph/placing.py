@@ -25,6 +25,8 @@ class Memory:
         self.arrays: dict[Value, Array] = {}
         # Where the network's outputs must end up.
         self.results: dict[Value, Array] = {}
+        # The outputs, and the parts of concatenations, that need no copy.
+        self.made_in_place: set[Value] = set()
 
     def array(self, value: Value) -> Array:
         """Of a value that has been made, a weight, or a view of either."""
@@ -76,6 +78,7 @@ class Memory:
         fastest = [axis for axis in order if value.shape[axis] > 1][-1:]
         if wanted and (is_free or all(wanted.strides[axis] == 1 for axis in fastest)):
             if wanted.name:
+                self.made_in_place.add(last)
                 return wanted
             order = in_memory_order(wanted, range(value.rank))
         return self._temporary(value.dtype, value.shape, order, may_pad=not wanted)

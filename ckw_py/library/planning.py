@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from itertools import takewhile
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,10 +15,10 @@ from ckw_py.launching import shapes
 from ckw_py.launching.calls import placement_of, steps_of
 from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.library.arrays import Array, in_memory_order, merged
-from ckw_py.library.elementwise.kernels.maps import Fusion, Source, copies, elementwise
+from ckw_py.library.elementwise.kernels.maps import Fusion, Source, elementwise
 from ckw_py.plan import Step, Temporary, View
 from ckw_py.signature import Storage
-from ckw_py.sizes import capacity, surely_equal
+from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
 _T = TypeVar("_T")
@@ -114,21 +113,6 @@ class Planner:
         self.map(copy, array)
         return copy
 
-    def copy_first(self, pairs: list[tuple[Array, Array]]) -> int:
-        """Of these targets and their sources, as many as one launch can copy. Returns their number."""
-        first = pairs[0][0]
-        batch = list(takewhile(partial(_is_plain_copy, first), pairs))
-        # A step may not write to memory that it also reaches another way.
-        names = [each.name for pair in batch for each in pair]
-        if len(batch) < 2 or 0 in first.shape or any(names.count(target.name) > 1 for target, _ in batch):
-            self.map(*pairs[0])
-            return 1
-        every = merged([each for pair in batch for each in pair], range(len(first.shape)))
-        every = [each.with_rank(max(len(each.shape), 2)) for each in every]
-        bindings = {f"{'x' if n % 2 else 'out'}{n // 2}": each for n, each in enumerate(every)}
-        self.run(recorded(copies, first.dtype, len(every[0].shape), len(batch)), **bindings)
-        return len(batch)
-
     def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
         """The same elements in C order, by way of a copy if strides cannot express that."""
         if (view := array.reshaped(shape)) is None:
@@ -165,16 +149,6 @@ class _Placements(Mapping[str, Placement]):
 
     def __len__(self) -> int:
         return len(self._arrays)
-
-
-def _is_plain_copy(like: Array, pair: tuple[Array, Array]) -> bool:
-    return all(
-        each.dtype is like.dtype
-        and len(each.shape) == len(like.shape) > 0
-        and all(map(surely_equal, each.shape, like.shape))
-        and each.has_contiguous_rows
-        for each in pair
-    )
 
 
 def _is_transposed(array: Array) -> bool:

@@ -12,11 +12,10 @@ from onnx.backend.base import BackendRep
 
 from ckw_py import progress
 from ckw_py.errors import ArgumentError, CkwError, DeviceError, LimitError, OutOfBoundsError
-from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Arrays
 from ckw_py.library.op import Op
 from ckw_py.network import Network
-from ckw_py.onnx.arguments import by_name, named_outputs
+from ckw_py.onnx.arguments import as_input, by_name, named_outputs
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.own_operators import Operators
 from ckw_py.onnx.reading import Source
@@ -25,10 +24,9 @@ from ckw_py.onnx.session import Carry, Session, read_carry
 from ckw_py.onnx.stages import EarlierStages
 from ckw_py.onnx.support import NEWEST_OPSET
 from ckw_py.onnx.warming import Warming
-from ckw_py.ops import calling, copy, tuned
+from ckw_py.ops import calling, tuned
 from ckw_py.plan import Plan
-from ckw_py.runtime import Device, host, mirror, winners
-from ckw_py.runtime.arguments import describe_array
+from ckw_py.runtime import Device, mirror, winners
 from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.kept import Kept
 from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
@@ -152,7 +150,7 @@ class PreparedModel(BackendRep):
             if carried := held.get(name):
                 array, shapes[name] = carried
             elif name in inputs:
-                array = self._in_c_order(name, calling.as_arrays({name: inputs[name]}, {})[name], port.dtype.dtype)
+                array = as_input(self._device, name, inputs[name], port.dtype)
                 shapes[name] = array.shape
             elif name in model.required_names:
                 raise ArgumentError(f"the model needs the input {name!r}")
@@ -222,18 +220,6 @@ class PreparedModel(BackendRep):
 
     def _plan(self, op: Op, arrays: Arrays) -> Plan:
         return self._group_limits.plan(self._device.target, partial(tuned.plan, self._device, op, arrays))
-
-    def _in_c_order(self, name: str, array: Any, dtype: np.dtype[Any]) -> Any:
-        """And at an aligned address. A copy keeps the class, which says what kind of array to return."""
-        if array.dtype != dtype:
-            raise ArgumentError(f"the input {name!r} has type {array.dtype}, but the model takes {dtype}")
-        # A masked array is left for `describe_array` to refuse.
-        if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
-            is_fit = array.flags.c_contiguous and array.__array_interface__["data"][0] % ALIGNMENT_BYTES == 0
-            return array if is_fit else host.aligned_copy(array).view(type(array))
-        described = describe_array(name, array, self._device.queue.context)[0]
-        is_fit = array.flags.c_contiguous and not (described.skew or described.offset % ALIGNMENT_BYTES)
-        return array if is_fit and described.kind != "svm" else copy(array, device=self._device)
 
 
 def prepare(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -138,18 +138,25 @@ class Model:
             shared = {output: name for output, name in carry if name not in self.shape_inputs}
             planning = planning or partial(tuned.plan, target)
             network = building.build(target, planning, inputs, outputs, shared, self._is_decoder)
-        return replace(network, size_class=size_class, is_early_stage=is_early_stage)
+        follows_stages = bool(earlier.read or earlier.loops)
+        return replace(network, size_class=size_class, is_early_stage=is_early_stage, follows_stages=follows_stages)
 
     def check_names(self, names: Any) -> None:
         if unknown := [name for name in names if name not in self.inputs]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; its inputs are {list(self.inputs)}")
 
-    def resolve(self, shapes: Mapping[str, Sequence[int]]) -> tuple[dict[str, list[Hashable]], dict[Hashable, int]]:
-        """Each input's shape, with a dim for each extent that the model leaves free; and the value of each dim."""
+    def resolve(
+        self, shapes: Mapping[str, Sequence[int]], names: Iterable[str] | None = None
+    ) -> tuple[dict[str, list[Hashable]], dict[Hashable, int]]:
+        """Each input's shape, with a dim for each extent that the model leaves free; and the value of each dim.
+
+        With `names`, for just those inputs.
+        """
         self.check_names(shapes)
         resolved, dims, sources = dict[str, list[Hashable]](), dict[Hashable, int](), dict[Hashable, str]()
         last: Any = None, None, None
-        for name, (_, declared) in self.inputs.items():
+        for name in self.inputs if names is None else names:
+            declared = self.inputs[name].shape
             if name in self._weights and name not in shapes:
                 continue
             # The tensors of a KV cache are all alike.

@@ -1,20 +1,22 @@
 """Runs of a model in which some outputs feed the next run's inputs."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from ckw_py import progress
 from ckw_py.errors import ArgumentError
+from ckw_py.graph.values import Shape
 from ckw_py.launching.memory_layout import MemoryLayout
-from ckw_py.onnx.arguments import by_name, named_outputs
+from ckw_py.onnx.arguments import as_input, by_name, named_outputs
 from ckw_py.onnx.model import Model
 from ckw_py.plan import Operand
-from ckw_py.runtime import foreign, host
+from ckw_py.runtime import foreign, host, winners
 from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.network import LoadedNetwork, Store
+from ckw_py.tuning import searching
 
 # Pairs of an output and the input that it feeds, in the order of the outputs.
 Carry: TypeAlias = tuple[tuple[str, str], ...]
@@ -39,6 +41,32 @@ def read_carry(model: Model, carry: Any) -> Carry:
     return tuple((output, carry[output]) for output in dict.fromkeys(model.output_names) if output in carry)
 
 
+class _Streak:
+    """Runs in one network, whose caches stay where they are. `shapes` are the network's for the latest."""
+
+    def __init__(
+        self, generation: int, network: LoadedNetwork, arguments: list[Any], shapes: list[Shape], model: Model
+    ) -> None:
+        self.generation, self.network, self.shapes, caches = generation, network, shapes, network.caches
+        # Of the caller's inputs, which are not kept.
+        self.places = {name: n for n, name in enumerate(network.input_names) if name not in caches}
+        self.arguments = [x if name in caches else None for name, x in zip(network.input_names, arguments, strict=True)]
+        # One of each kind of cache, with the place of its shape. The others say nothing more about the dims.
+        kinds = {}
+        for name, (room, grown) in caches.items():
+            declared = model.inputs[name].shape
+            kinds[name if None in (declared or [None]) else declared, network.shape_numbers[grown]] = name, grown, room
+        self.samples = [(name, grown) for name, grown, _ in kinds.values()]
+        self._rooms = [room for _, _, room in kinds.values()]
+
+    def rooms(self, shapes: list[Shape]) -> list[Shape]:
+        return [shapes[n] for n in self._rooms]
+
+    def held(self) -> dict[str, Carried]:
+        caches = self.network.caches.items()
+        return {name: Carried(self.arguments[room], self.shapes[grown]) for name, (room, grown) in caches}
+
+
 class Session:
     """What `PreparedModel.session` returns. It keeps the carried tensors, such as a KV cache, on the device."""
 
@@ -48,6 +76,8 @@ class Session:
         self._output_names = tuple(name for name in model.output_names if name not in self._feeds)
         # By the name of the input. A step replaces it whole, and only if it succeeds.
         self._held: dict[str, Carried] = {}
+        # While there is one, the shapes in `_held` may be out of date.
+        self._streak: _Streak | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> NoReturn:
@@ -68,36 +98,66 @@ class Session:
         """As the model's own `run`. Only the first run takes the carried inputs. One that fails changes nothing."""
         with self._lock, progress.waiting("running", "the model", is_routine=True):
             inputs = inputs if type(inputs) is dict else by_name(inputs, self.input_names)
+            if self._streak and (outputs := self._continue(self._streak, inputs)) is not None:
+                return outputs
             if again := [name for name in inputs if name in self._held]:
                 raise ArgumentError(
                     f"the input {again[0]!r} is carried from the last run; call reset() to give it anew"
                 )
-            outputs, self._held = self._step(*self._find(inputs, self._carry, self._held))
-        return outputs
+            if self._streak:
+                self._held, self._streak = self._streak.held(), None
+            return self._step(winners.generation, *self._find(inputs, self._carry, self._held))
 
     def reset(self) -> None:
         """Drops the carried tensors, so that the next run is a first run."""
         with self._lock:
-            self._held = {}
+            self._held, self._streak = {}, None
 
-    def _step(
-        self, network: LoadedNetwork, arrays: list[Any], dims: list[int]
-    ) -> tuple[tuple[Any, ...], dict[str, Carried]]:
-        """The outputs, and what to hold next. Of the memory that is held now, only spare room is written."""
-        shapes, caches, arguments = network.shapes_at(dims), network.cache_inputs, arrays.copy()
-        grown, given = dict(zip(caches, shapes[len(shapes) - len(caches) :], strict=True)), []
-        held = {}
-        for place, (name, array) in enumerate(zip(network.input_names, arrays, strict=True)):
+    def _step(self, generation: int, network: LoadedNetwork, arguments: list[Any], dims: list[int]) -> tuple[Any, ...]:
+        """Of the memory that is held now, only spare room is written."""
+        shapes, given = network.shapes_at(dims), {}
+        for place, (name, array) in enumerate(zip(network.input_names, arguments.copy(), strict=True)):
             if (carried := self._held.get(name)) is None:
-                given.append(array)
+                given[name] = array
             # The caller's own cache is never written.
-            if array.shape != shapes[place] or (carried is None and name in grown):
+            if array.shape != shapes[place] or (carried is None and name in network.caches):
                 port = Operand(name, network.types[place], shapes[place])
-                array = arguments[place] = (carried or Carried(array, array.shape)).moved(self._store, port).array
-            if name in grown:
-                held[name] = Carried(array, grown[name])
-        on_host, returned = all(isinstance(array, np.ndarray) for array in given), []
-        for place, name in enumerate(network.output_names, len(arrays)):
+                arguments[place] = (carried or Carried(array, array.shape)).moved(self._store, port).array
+        outputs, replaced = self._run(network, arguments, dims, shapes, given.values())
+        streak = _Streak(generation, network, arguments, shapes, self._model)
+        self._held = streak.held() | replaced
+        # Anything else that decides on the network is read from the inputs' contents, or made by an earlier stage.
+        is_plain = not (self._model.shape_inputs or self._model.random_keys.of_node or network.follows_stages)
+        self._streak = streak if is_plain and not replaced else None
+        return outputs
+
+    def _continue(self, streak: _Streak, inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:
+        """A run that does nothing for each cache. None if it needs another network, or more room."""
+        if inputs.keys() != streak.places.keys() or streak.generation != winners.generation or searching.active.get():
+            return None
+        network, model, arguments = streak.network, self._model, streak.arguments.copy()
+        given = {x: as_input(self._store.device, x, inputs[x], model.inputs[x].dtype) for x in streak.places}
+        known = {name: x.shape for name, x in given.items()} | {name: streak.shapes[n] for name, n in streak.samples}
+        found = model.resolve(known, known)[1]
+        if found.keys() != network.size_class.dims.keys():
+            return None
+        if not network.size_class.holds(dims := [found[name] for name in network.size_class.dims]):
+            return None
+        shapes = network.shapes_at(dims)
+        if streak.rooms(shapes) != streak.rooms(streak.shapes):
+            return None
+        for name, place in streak.places.items():
+            arguments[place] = given[name]
+        outputs, _ = self._run(network, arguments, dims, shapes, given.values())
+        streak.shapes = shapes
+        return outputs
+
+    def _run(
+        self, network: LoadedNetwork, arguments: list[Any], dims: list[int], shapes: list[Shape], given: Collection[Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Carried]]:
+        """The outputs, and the carried tensors that have new memory. `given` has the caller's arrays."""
+        on_host, results, returned, replaced = all(isinstance(array, np.ndarray) for array in given), [], [], {}
+        for place, name in enumerate(network.output_names, len(arguments)):
             port = Operand(name, network.types[place], shapes[place])
             result: Any
             if name in self._feeds or not on_host:
@@ -105,10 +165,10 @@ class Session:
             else:
                 result = host.empty(name, MemoryLayout.fresh(port.dtype, port.shape))
             if name in self._feeds:
-                held[self._feeds[name]] = Carried(result, port.shape)
+                replaced[self._feeds[name]] = Carried(result, port.shape)
             else:
                 returned.append(result)
-            arguments.append(result)
-        network.run(arguments, dims)
+            results.append(result)
+        network.run([*arguments, *results], dims)
         returned = foreign.as_returned([*returned, *given], range(len(returned)))[: len(returned)]
-        return named_outputs(self.output_names, returned), held
+        return named_outputs(self._output_names, returned), replaced

@@ -111,7 +111,11 @@ class LoadedNetwork(CompiledKernel):
         super().__init__(session, Plan(plan.name, tuple(self._passed.values()), ()), checked=False, fits=None)
         self._nodes, self.is_early_stage = network.nodes, network.is_early_stage
         self.input_names, self.output_names = network.input_names, network.output_names
-        self.types, self.cache_inputs = [each.dtype for each in ports], [x.input for x in network.caches.values()]
+        self.types, self.follows_stages = [each.dtype for each in ports], network.follows_stages
+        # By the name of each input that is a cache: the places in `shapes_at` of its memory, and of it after a run.
+        self.caches = {
+            x.input: (self.input_names.index(x.input), n) for n, x in enumerate(network.caches.values(), len(ports))
+        }
         # The shapes of the other arrays do not tell a cache's length, so the dims too decide on a run's schedule.
         self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
@@ -125,7 +129,7 @@ class LoadedNetwork(CompiledKernel):
         # Most caches have one shape, which is worked out once.
         shapes = [port.shape for port in ports] + [cache.shape for cache in network.caches.values()]
         distinct = {identity(shape): shape for shape in shapes}
-        self._shapes, self._shape_numbers = [*distinct.values()], [[*distinct].index(identity(x)) for x in shapes]
+        self._shapes, self.shape_numbers = [*distinct.values()], [[*distinct].index(identity(x)) for x in shapes]
         self._shape_evaluator = self.size_class.evaluator(n for shape in self._shapes for n in shape)
         with store._lock:
             self._fixed = [store.fetch(network, operand.name) for operand in weights]
@@ -139,7 +143,7 @@ class LoadedNetwork(CompiledKernel):
     def shapes_at(self, dims: Sequence[int]) -> list[tuple[int, ...]]:
         """Of the inputs' memory and the outputs', and last of each cache after a run."""
         value = self._shape_evaluator(dims)
-        return [*map([tuple(map(value, shape)) for shape in self._shapes].__getitem__, self._shape_numbers)]
+        return [*map([tuple(map(value, shape)) for shape in self._shapes].__getitem__, self.shape_numbers)]
 
     def output_shape(self, name: str) -> tuple[int, ...]:
         """With formulas for the extents that vary within the class."""

@@ -129,13 +129,16 @@ def plan_transfers(
     return copied | shared
 
 
-def whole_transfer(session: Session, slot: int, operand: Operand, is_passed: bool) -> Transfer:
-    """What `plan_transfers` would give, far sooner, for an aligned array in C order that meets no other."""
+def whole_transfer(session: Session, slot: int, operand: Operand) -> Transfer:
+    """What `plan_transfers` would give, far sooner, for an aligned array in C order that meets no other.
+
+    An output must be written whole.
+    """
     layout, written, shared = MemoryLayout.fresh(operand.dtype, operand.shape), operand.access != "input", None
     size = layout.size * operand.dtype.itemsize
     if session.target.kind == "cpu":
         shared = SharedMemory(slot, size, written, session.works_in_place)
-    return Transfer(operand.name, slot, layout, is_passed, written, False, size, shared)
+    return Transfer(operand.name, slot, layout, not written, written, False, size, shared)
 
 
 def _joined(slots: set[int], meetings: tuple[Meeting, ...]) -> Iterator[dict[int, int]]:

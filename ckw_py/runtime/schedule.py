@@ -104,7 +104,7 @@ class Schedule:
         starts = []
         for slot, (operand, each) in enumerate(zip(operands, descriptions, strict=True)):
             if each.kind == "numpy" if each else not self.on_device:
-                self._add_transfer(transfer := whole_transfer(session, slot, operand, each is not None))
+                self._add_transfer(transfer := whole_transfer(session, slot, operand))
                 layout = transfer.layout
             else:
                 layout = check_operand(operand, each, viewed=True)

@@ -74,8 +74,8 @@ class Session:
         self._allocate_eagerly = pyopencl.tools.ImmediateAllocator(queue, self._flags)
         self.pool = pyopencl.tools.MemoryPool(self._allocate_eagerly)
         self.pool_limit = min(2**30, self.device.global_mem_size // 8)
-        # Command buffers, by the command that replays each. They hold on to the pool's memory.
-        self.recordings: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        # The pool's memory that each stretch of a network holds on to, as its kernels' arguments.
+        self.held_scratch: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         _sessions.add(self)
         # Exit handlers run last to first, and this one must come before PoCL's directory is removed.
         atexit.unregister(_settle)
@@ -142,7 +142,7 @@ class Session:
         return image
 
     def _free_spare_memory(self) -> None:
-        self.recordings.clear()
+        self.held_scratch.clear()
         self.pool.free_held()
 
     def failure(self, what: str, error: cl.Error) -> CkwError:

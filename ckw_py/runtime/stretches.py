@@ -1,11 +1,13 @@
 """Consecutive launches as one command, so that only the last makes an event."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 import pyopencl.tools
@@ -52,25 +54,46 @@ def chained(session: Session, commands: list[Command]) -> Iterator[Command]:
         yield from [Chain(session, run)] if are_calls and len(run) > 1 else run
 
 
-class Stretch:
-    """Of a network, for its whole size class. Each launch has its own kernel object, which keeps what never changes."""
+@dataclass
+class _Recording:
+    buffer: CommandBuffer | None = None
+    event: cl.Event | None = None
 
-    def __init__(self, session: Session, calls: list[OpenCall], weights: Mapping[int, Any], may_record: bool) -> None:
-        self.session, self.calls, self.may_record = session, calls, may_record
+
+@dataclass
+class _Scratch:
+    """That which a stretch's kernels have as their arguments. The pool gives a run the same as the one before."""
+
+    handles: list[int]
+    # While these are held, no other memory can get their handles.
+    held: Sequence[object]
+    recordings: WeakKeyDictionary[object, _Recording] = field(default_factory=WeakKeyDictionary)
+
+
+class Stretch:
+    """Of a network, for its whole size class. Each launch has its own kernel object, which keeps its arguments."""
+
+    def __init__(
+        self, session: Session, calls: list[OpenCall], weights: Mapping[int, Any], scratch: Container[int]
+    ) -> None:
+        self.session, self.calls = session, calls
         self.kernels = [call.function.new_kernel() for call, _ in calls]
         # Each has the method that sets an argument, and where to find its value.
-        self._memory, self._numbers = list[tuple[Any, int, int]](), list[tuple[Any, int]]()
+        self._ports, self._scratch = list[tuple[Any, int, int]](), list[tuple[Any, int, int]]()
+        self._numbers = defaultdict[int, list[Any]](list)
         self._numbers_now: Numbers | None = None
         for kernel, (call, places) in zip(self.kernels, calls, strict=True):
             for position, number in call.numbers:
                 kernel._set_arg_buf(position, number)
-            self._numbers += [(kernel._set_arg_buf, place) for place in places]
+            for place in places:
+                self._numbers[place].append(kernel._set_arg_buf)
             for position, slot in call.memory_slots:
                 if slot in weights:
                     kernel.set_arg(position, weights[slot])
                 else:
-                    self._memory.append((kernel.set_arg, position, slot))
-        self.changing_slots = sorted({slot for _, _, slot in self._memory})
+                    (self._scratch if slot in scratch else self._ports).append((kernel.set_arg, position, slot))
+        self._scratch_slots = sorted({slot for _, _, slot in self._scratch})
+        self.may_record = session.target.command_buffers and len(calls) > 1 and not self._ports
         self._open = [n for n, (call, _) in enumerate(calls[:-1]) if any_free(*call.items)]
         # Whole groups seldom change from one token to the next.
         self._latest: dict[int, tuple[tuple[int, ...], eventless.Launch]] = {}
@@ -89,15 +112,28 @@ class Stretch:
             latest = self._latest[n] = items, launch
         return latest[1]
 
-    def set_arguments(self, slots: list[Any], numbers: Numbers) -> None:
+    def set_arguments(self, slots: list[Any], numbers: Numbers) -> _Scratch | None:
+        """Those that have changed. Gives the scratch memory, if that is the pool's."""
         if numbers is not (before := self._numbers_now):
             self._numbers_now = None
-            for set_number, place in self._numbers:
+            for place, setters in self._numbers.items():
                 if before is None or before[place] != numbers[place]:
-                    set_number(*numbers[place])
+                    for set_number in setters:
+                        set_number(*numbers[place])
             self._numbers_now = numbers
-        for set_memory, position, slot in self._memory:
+        for set_memory, position, slot in self._ports:
             set_memory(position, slots[slot])
+        buffers, known = [slots[slot] for slot in self._scratch_slots], self.session.held_scratch
+        handles = [each.int_ptr for each in buffers if type(each) is pyopencl.tools.PooledBuffer]
+        if (scratch := known.get(self)) and scratch.handles == handles and len(handles) == len(buffers):
+            return scratch  # type: ignore[no-any-return]
+        known.pop(self, None)
+        for set_memory, position, slot in self._scratch:
+            set_memory(position, slots[slot])
+        if len(handles) < len(buffers):
+            return None
+        known[self] = scratch = _Scratch(handles, [*map(cl.Buffer.from_int_ptr, handles)])
+        return scratch
 
 
 def stretches(
@@ -111,19 +147,9 @@ def stretches(
         is_fixed = all(slot in weights or slot in scratch for _, slot in command.call.memory_slots)
         return True, is_fixed and session.target.command_buffers
 
-    for (are_calls, is_fixed), group in groupby(commands, kind):
+    for (are_calls, _), group in groupby(commands, kind):
         run = list(group)
-        yield from [Stretch(session, run, weights, is_fixed and len(run) > 1)] if are_calls else run
-
-
-@dataclass
-class _Recording:
-    # The scratch memory of the latest run. The pool gives the next run the same, unless other work has come between.
-    handles: list[int]
-    buffer: CommandBuffer | None = None
-    # While these are held, no other memory can get their handles.
-    held: Sequence[object] = ()
-    event: cl.Event | None = None
+        yield from [Stretch(session, run, weights, scratch)] if are_calls else run
 
 
 class SizedStretch(Chain):
@@ -140,29 +166,23 @@ class SizedStretch(Chain):
         return [each.closed(self._numbers, self._value) for each in self._stretch.calls]
 
     def _in_order(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
-        if self._stretch.may_record and (event := self._replay(queue, slots, after)):
+        scratch = self._stretch.set_arguments(slots, self._numbers)
+        if self._stretch.may_record and scratch and (event := self._replay(queue, scratch, after)):
             return event
-        self._stretch.set_arguments(slots, self._numbers)
         eventless.enqueue(self._launches, after)
         return cl.enqueue_nd_range_kernel(queue, *self._last, None, None if self._launches else after)
 
-    def _replay(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event | None:
-        scratch, recordings = [slots[slot] for slot in self._stretch.changing_slots], self._stretch.session.recordings
-        if not all(isinstance(each, pyopencl.tools.PooledBuffer) for each in scratch):
-            return None
-        handles = [each.int_ptr for each in scratch]
-        recording: _Recording | None = recordings.get(self)
+    def _replay(self, queue: cl.CommandQueue, scratch: _Scratch, after: list[cl.Event] | None) -> cl.Event | None:
         # Recording waits for a second run, since sizes that keep growing never have one.
-        if recording is None or recording.handles != handles:
-            recordings[self] = _Recording(handles)
+        if (recording := scratch.recordings.get(self)) is None:
+            scratch.recordings[self] = _Recording()
             return None
         if recording.buffer is None:
             try:
-                recording.buffer = self._record(queue, slots)
+                recording.buffer = self._record(queue)
             except Refused:
                 self._stretch.may_record = False
                 return None
-            recording.held = [cl.Buffer.from_int_ptr(handle) for handle in handles]
         # Not every driver takes a command buffer again while it is still running.
         if recording.event is None or is_finished(recording.event):
             with suppress(Refused):
@@ -170,9 +190,9 @@ class SizedStretch(Chain):
                 return event
         return None
 
-    def _record(self, queue: cl.CommandQueue, slots: list[Any]) -> CommandBuffer:
+    def _record(self, queue: cl.CommandQueue) -> CommandBuffer:
         buffer = CommandBuffer(queue)
-        for call in self.calls:
-            buffer.add(call.with_arguments(slots), call.items, call.group)
+        for kernel, call in zip(self._stretch.kernels, self.calls, strict=True):
+            buffer.add(kernel, call.items, call.group)
         buffer.finalize()
         return buffer

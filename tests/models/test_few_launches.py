@@ -5,10 +5,12 @@ import pytest
 
 import ckw_py as ckw
 from tests.cases import slow, slow_but
+from tests.retargeting import emitting_for
 
 from .building import Graph, assert_agree, check, launches, network, reference
 
 f16, f32, i64 = np.float16, np.float32, np.int64
+GPU = {"kind": "gpu", "max_group_size": 256, "local_memory_bytes": 32 * 1024}
 
 
 def rotated(g, x, cos, sin, spelling="halves"):
@@ -62,8 +64,9 @@ def llama_layer(dtype=f32):
 
 
 @pytest.mark.parametrize("dtype", [f32, slow(f16)])
-def test_a_llama_layer_in_a_session(dtype, device):
-    model, draw = llama_layer(dtype)
+@pytest.mark.parametrize("as_gpu", [False, True])
+def test_a_llama_layer_in_a_session(dtype, as_gpu, device):
+    (model, draw), device = llama_layer(dtype), emitting_for(device, **GPU) if as_gpu else device
     session = ckw.onnx.prepare(model, device).session({"keys": "past_keys", "values": "past_values"})
     past = {"past_keys": draw(1, 2, 5, 16), "past_values": draw(1, 2, 5, 16)}
     for step in range(3):
@@ -79,7 +82,8 @@ def test_a_llama_layer_of_halves_takes_few_launches(target):
     inputs = {"x": draw(1, 1, 64), "cos": draw(1, 16), "sin": draw(1, 16)}
     inputs |= {"past_keys": draw(1, 2, 5, 16), "past_values": draw(1, 2, 5, 16)}
     names = [step.kernel.name for step in network(model, inputs, target).plan.steps]
-    assert (names[0], names.count("attention"), sum(name.startswith("mat") for name in names)) == ("rms_norm", 1, 2)
+    assert (names.count("attention"), sum(name.startswith("mat") for name in names)) == (1, 2)
+    assert names[:2] == ["matvec", "elementwise_batch"] if target == "h100" else names[0] == "rms_norm"
 
 
 def test_projections_join_with_or_without_biases_unless_an_activation_follows(device):

@@ -60,7 +60,7 @@ def test_a_cache_moves_only_when_it_outgrows_its_room(prepared, monkeypatch):
     generate(session, decoder(), cache(60), [1] * 9)
     assert moves == [(8, 60), (60, 8), (8, 65), (65, 8)]
     assert (session.input_names, session.output_names) == (("ids",), ("y",))
-    network = prepared._find({"ids": i64([[1]])}, session._carry, session._held)[0]
+    network = session._streak.network
     written = [x for step in network._plan.steps for x in step.bindings if getattr(x, "name", "") in step.written]
     # One launch for each cache, which writes one token's elements.
     assert [np.prod(x.shape) for x in written if x.name.startswith("input")] == [16, 16]

@@ -161,6 +161,15 @@ def test_an_h100s_plans(device):
 
 
 @slow
+@pytest.mark.parametrize(("dtype", "exclusive"), [(ckw.f32, True), (ckw.f16, False)])
+def test_strips_of_columns_are_summed_in_one_pass(device, dtype, exclusive):
+    x = np.random.default_rng(0).integers(-2, 3, (2, 2101, 1640)).astype(dtype.dtype)
+    plan = Scan("sum", 1, exclusive).plan(H100, {"x": Array.fresh("x", dtype, x.shape)})
+    assert len(plan.steps) == 1
+    assert_same_bits(device.compile(plan, checked=True)(x=x), (x.cumsum(1, int) - x * exclusive).astype(x.dtype))
+
+
+@slow
 def test_no_races(oclgrind):
     simulated = emitting_for(oclgrind, **SMALL_GPU | {"max_group_size": 64})
     check_topk(simulated, awkward((2, 300), np.int64), 299)

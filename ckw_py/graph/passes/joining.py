@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ckw_py.graph import calls
 from ckw_py.graph.passes.grouping import Group, find_groups, find_users, in_order, with_inputs
-from ckw_py.graph.values import Call, Constant, Value, View, constant, has_sizes, name_nodes
+from ckw_py.graph.passes.matching import is_weight
+from ckw_py.graph.values import Call, Value, constant, name_nodes
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.matmul.op import Matmul
 
@@ -44,20 +45,14 @@ def _projection(value: Value, group: Group | None) -> _Projection | None:
     if not (isinstance(value, Call) and type(value.op) is Matmul and value.dtype.kind == "f" and value.size):
         return None
     weights, columns = value.inputs[1], value.shape[-1:]
-    if weights.rank != 2 or not _is_weight(weights) or columns[0] * value.dtype.itemsize % ALIGNMENT_BYTES:
+    if weights.rank != 2 or not is_weight(weights) or columns[0] * value.dtype.itemsize % ALIGNMENT_BYTES:
         return None
     if group is None:
         return _Projection(value, None, value)
     step, *later = group.steps
     bias = step.inputs[-(step.inputs[0] is value)]
-    is_bias = step.name == "add" and _is_weight(bias) and bias.shape[-1:] == columns and bias.size == columns[0]
+    is_bias = step.name == "add" and is_weight(bias) and bias.shape[-1:] == columns and bias.size == columns[0]
     return _Projection(value, bias.reshape(*columns), step) if is_bias and not later else None
-
-
-def _is_weight(value: Value) -> bool:
-    while isinstance(value, View) and value.is_reversible:
-        (value,) = value.inputs
-    return isinstance(value, Constant) and not (value.varies or has_sizes(value))
 
 
 def _joined(x: Value, projections: list[_Projection]) -> dict[Value, Value]:

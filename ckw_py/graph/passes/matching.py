@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ckw_py.graph.values import Call, Map, Value, number_in
+from ckw_py.graph.values import Call, Constant, Map, Value, View, has_sizes, number_in
+from ckw_py.library.indexing.op import Concat
 from ckw_py.library.normalisation.op import Normalise
 from ckw_py.library.reduction.op import Reduce
 
@@ -36,3 +37,12 @@ def factors_of(value: Value, most: int = 4) -> tuple[float, list[Value]]:
         number, factors = factors_of(value.inputs[0], most - 1)
         return number / divisor, factors
     return 1.0, [value]
+
+
+def is_weight(value: Value) -> bool:
+    """Or weights that were reshaped, transposed or joined."""
+    while isinstance(value, View) and value.is_reversible:
+        (value,) = value.inputs
+    if isinstance(value, Call) and isinstance(value.op, Concat):
+        return all(map(is_weight, value.inputs))
+    return isinstance(value, Constant) and not (value.varies or has_sizes(value))

@@ -104,7 +104,7 @@ def _is_small(target: Target, work: Product) -> bool:
     return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not stages_as_it_lies)
 
 
-def _operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[str, Any]]:
+def operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[str, Any]]:
     """With the kernel's bindings. `a` and `b` are the factors as the kernel is to get them."""
     result, bindings = bind_result(work.result, work.c, work.extras)
     (left, a), (right, b) = as_factor(a), as_factor(b)
@@ -113,18 +113,18 @@ def _operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[st
 
 
 def _matvec(work: Product, planner: Planner) -> None:
-    given, bindings = _operands(work, work.a, work.b.T)
+    given, bindings = operands(work, work.a, work.b.T)
     planner.run(recorded(thin.matvec, given, work.sizes[1]), **bindings)
 
 
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:
-    given, bindings = _operands(work, work.a, work.b)
+    given, bindings = operands(work, work.a, work.b)
     planner.run(recorded(thin.in_chosen_blocks, given, uses_tensor_cores(planner.target, work.dtype)), **bindings)
 
 
 def _small(work: Product, planner: Planner) -> None:
     turn_a, turn_b = not work.a.has_contiguous_rows, not work.b.has_contiguous_rows
-    given, bindings = _operands(work, work.a.T if turn_a else work.a, work.b.T if turn_b else work.b)
+    given, bindings = operands(work, work.a.T if turn_a else work.a, work.b.T if turn_b else work.b)
     given = given._replace(left=given.left._replace(transposed=turn_a), right=given.right._replace(transposed=turn_b))
     target, (_, rows, columns, _), tile = planner.target, work.sizes, _SMALL_TILE
     if rows > _SMALL_SIDE:

@@ -27,10 +27,7 @@ def normalise(what: Normalisation, x_type: ckw.DType, sources: Sequence[Source],
     out = w.output("out", what.fusion.dtype, dims).sampler(rows)
     at = w.grid(out)
     y = x.load(at).astype(ckw.f64 if ckw.f64 in (x_type, what.fusion.dtype) else ckw.f32)
-    if what.kind == "layer_norm":
-        y = _layer_norm(w, y, is_coarse=x_type in (ckw.f16, ckw.bf16))
-    else:
-        y = _softmax(y) if what.kind == "softmax" else _rms_norm(w, y)
+    y = _softmax(y) if what.kind == "softmax" else normalised(w, what.kind, y, x_type, "N")
     tiles = [sampler.load(each.pick(at, 0)) for sampler, each in zip(extras, sources, strict=True)]
     if what.has_weight and what.has_bias:
         # Narrow rows are bound by how many fit in registers, so the bias is loaded only once the weight is used.
@@ -46,18 +43,16 @@ def _softmax(x: ckw.Tile) -> ckw.Tile:
     return powers * ckw.fast_divide(1, powers.sum(axis=1, keepdims=True))
 
 
-def _mean(w: ckw.BlockWriter, x: ckw.Tile) -> ckw.Tile:
-    return ckw.fast_divide(x.sum(axis=1, keepdims=True), w.dim("N").astype(x.dtype))
+def normalised(w: ckw.BlockWriter, kind: str, x: ckw.Tile, stored_type: ckw.DType, dim: str) -> ckw.Tile:
+    """The layer norm or RMS norm of whole rows along `dim`. This declares the scalar "eps"."""
 
+    def mean(terms: ckw.Tile) -> ckw.Tile:
+        return ckw.fast_divide(terms.sum(axis=1, keepdims=True), w.dim(dim).astype(x.dtype))
 
-def _layer_norm(w: ckw.BlockWriter, x: ckw.Tile, is_coarse: bool) -> ckw.Tile:
-    deviations = x - x.sum(axis=1, keepdims=True) / w.dim("N").astype(x.dtype)
-    if is_coarse:
-        return _rms_norm(w, deviations)
+    if kind == "layer_norm":
+        x = x - x.sum(axis=1, keepdims=True) / w.dim(dim).astype(x.dtype)
+    if kind == "rms_norm" or stored_type in (ckw.f16, ckw.bf16):
+        return x * ckw.rsqrt(mean(x * x) + w.scalar("eps", x.dtype))
     # The mean's rounding is as large as the data's own, and matters where the mean dwarfs the spread.
-    drift, square = _mean(w, deviations), _mean(w, deviations * deviations)
-    return (deviations - drift) * ckw.rsqrt(ckw.maximum(0, square - drift * drift) + w.scalar("eps", x.dtype))
-
-
-def _rms_norm(w: ckw.BlockWriter, x: ckw.Tile) -> ckw.Tile:
-    return x * ckw.rsqrt(_mean(w, x * x) + w.scalar("eps", x.dtype))
+    drift, square = mean(x), mean(x * x)
+    return (x - drift) * ckw.rsqrt(ckw.maximum(0, square - drift * drift) + w.scalar("eps", x.dtype))

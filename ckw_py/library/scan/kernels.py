@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import ckw_py as ckw
+from ckw_py.library.reduction.kernels.summation import add_with_remainder
 
 Kind = Literal["sum", "prod"]
 
@@ -54,4 +55,18 @@ def chunk_totals(given: Lines, total_type: ckw.DType) -> ckw.Kernel:
     total = terms.sum(axis=1, keepdims=True) if given.kind == "sum" else terms.prod(axis=1, keepdims=True)
     totals = w.output("totals", total_type, [*given.outer, "C"]).sampler((lines, 1))
     totals.store((*at[:-1], at[-1] // given.chunk), total.astype(total_type))
+    return w.finish()
+
+
+def down_columns(given: Lines, out_type: ckw.DType, layout: ckw.Layout) -> ckw.Kernel:
+    """Sums of floats in one pass, for lines that lie side by side. A group takes a strip of them, tile after tile."""
+    w, dims, (height, width) = ckw.KernelWriter("running_sum"), [*given.outer[:-1], "N", "C"], layout.shape
+    x = w.input("x", given.dtype, dims).sampler(layout.shape, layout=layout)
+    out = w.output("out", out_type, dims).sampler(layout.shape, layout=layout)
+    *outer, _, j = w.grid(out, axes=[*range(len(dims) - 2), len(dims) - 1])
+    carry, remainder = (w.var(0, shape=(1, width), layout=layout, dtype=ckw.f32) for _ in range(2))
+    for i in w.range(0, w.dim("N"), height):
+        terms = x.load((*outer, i - given.exclusive, j)).astype(ckw.f32)
+        out.store((*outer, i, j), carry + (terms.cumsum(axis=0) + remainder))
+        carry[...], remainder[...] = add_with_remainder(carry, terms.sum(axis=0, keepdims=True) + remainder)
     return w.finish()

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from math import prod
 
 from ckw_py import dtypes
+from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array, Arrays, as_lines
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.scan import kernels
 from ckw_py.sizes import capacity
+from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
 from ckw_py.tiles.types import reduced_type
 
@@ -48,6 +50,9 @@ def scan(planner: Planner, kind: kernels.Kind, x: Array, out: Array, axis: int, 
     if chunk is None:
         planner.run(recorded(kernels.scan, lines, out.dtype, total_type), x=x, out=out)
         return
+    if is_side_by_side and kind == "sum" and (strip := _strip(planner.target, x.T, out.T)):
+        planner.run(recorded(kernels.down_columns, lines, out.dtype, strip), x=x.T, out=out.T)
+        return
     chunks = -(-length // chunk)
     shape = (*outer[:-1], chunks, outer[-1]) if is_side_by_side else (*outer, chunks)
     totals, running = (planner.temporary(name, total_type, shape) for name in ("totals", "running"))
@@ -55,6 +60,17 @@ def scan(planner: Planner, kind: kernels.Kind, x: Array, out: Array, axis: int, 
     planner.run(recorded(kernels.chunk_totals, lines, total_type), x=x, totals=totals)
     scan(planner, kind, totals, running, len(outer))
     planner.run(recorded(kernels.scan, lines, out.dtype, total_type), x=x, totals=running, out=out)
+
+
+def _strip(target: Target, x: Array, out: Array) -> Layout | None:
+    """Of 64 bytes across, if a GPU has about one for each compute unit."""
+    is_fit = x.dtype.kind == "f" and x.dtype.itemsize <= 4 and x.moves_in_vectors and out.moves_in_vectors
+    if not (is_fit and target.kind == "gpu" and target._has_spare_registers and target.max_group_size >= 512):
+        return None
+    run = ALIGNMENT_BYTES // x.dtype.itemsize
+    layout = Layout.lanes(512 // run, 4) * Layout.registers(2 * run, run)
+    strips = capacity(prod(x.shape[:-2])) * -(-capacity(x.shape[-1]) // layout.shape[1])
+    return layout if 4 * strips >= 3 * target.compute_units else None
 
 
 def _chunk(target: Target, lines: int, length: int, is_side_by_side: bool) -> int | None:

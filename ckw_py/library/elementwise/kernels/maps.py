@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from operator import pos
 from typing import Any, NamedTuple
 
@@ -71,13 +72,19 @@ def elementwise(fusion: Fusion, sources: Sequence[Source], rank: int) -> ckw.Ker
     return w.finish()
 
 
-def copies(dtype: ckw.DType, rank: int, count: int) -> ckw.Kernel:
-    """out0 = x0, out1 = x1 and so on, all of one shape."""
-    w = ckw.BlockWriter("copies")
-    dims, block = [f"D{axis}" for axis in range(rank)], w.block_sizes("m", "n")
-    sources = [w.input(f"x{number}", dtype, dims).sampler(block) for number in range(count)]
-    targets = [w.output(f"out{number}", dtype, dims).sampler(block) for number in range(count)]
-    at = w.grid(targets[0])
-    for target, tile in zip(targets, [each.load(at) for each in sources], strict=True):
-        target.store(at, tile)
+def several(maps: Sequence[tuple[Fusion, Sequence[ckw.DType], int]]) -> ckw.Kernel:
+    """Small maps side by side, each with its inputs' types and its rank: xM_0 = fusion(xM_1, xM_2, ...).
+
+    A work-item takes one element, and none has more than `count`.
+    """
+    w = ckw.KernelWriter("elementwise_batch")
+    w.launch((w.scalar("count", ckw.i64), len(maps)))
+    for m, (fusion, types, rank) in enumerate(maps):
+        dims = [f"D{m}_{axis}" for axis in range(rank)]
+        inputs = [w.input(f"x{m}_{n}", dtype, dims) for n, dtype in enumerate(types, 1)]
+        out, extents = w.output(f"x{m}_0", fusion.dtype, dims), [*map(w.dim, dims)]
+        with w.when((w.global_id(1) == m) & (w.global_id(0) < prod(extents))):
+            at = [w.global_id(0) // prod(extents[axis + 1 :]) % extent for axis, extent in enumerate(extents)]
+            tiles = [each.sampler(edges=ckw.Edge.UNCHECKED).load(at) for each in inputs]
+            out.sampler(edges=ckw.Edge.UNCHECKED).store(at, fusion(*tiles))
     return w.finish()

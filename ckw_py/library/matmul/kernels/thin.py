@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import ckw_py as ckw
+from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
+from ckw_py.library.normalisation.kernels import normalised
 
 
 class Operands(NamedTuple):
@@ -21,7 +23,21 @@ class Operands(NamedTuple):
         return tile.astype(self.dtype).astype(self.accumulator_type)
 
 
-def matvec(given: Operands, count: int) -> ckw.Kernel:
+class Norm(NamedTuple):
+    """a = fusion(normalised a, norm0, norm1, ...). Each of those has a type, and spans the row or is one number."""
+
+    kind: str
+    fusion: Fusion
+    operands: tuple[tuple[ckw.DType, bool], ...]
+
+    def of(self, w: ckw.BlockWriter, row: ckw.Tile) -> ckw.Tile:
+        extents = ["K" if spans else 1 for _, spans in self.operands]
+        tensors = [w.input(f"norm{n}", dtype, [extents[n]]) for n, (dtype, _) in enumerate(self.operands)]
+        tiles = [tensor.sampler(extent).load(0) for tensor, extent in zip(tensors, extents, strict=True)]
+        return self.fusion(normalised(w, self.kind, row.astype(ckw.f32)[None], row.dtype, "K"), *tiles)
+
+
+def matvec(given: Operands, count: int, norm: Norm | None = None) -> ckw.Kernel:
     """For up to `count` rows, and a `b` that is given transposed. It is a reduction that reads `b` once."""
     w, dims = ckw.BlockWriter("matvec"), given.result.batch_dims
     n = w.block_sizes("n")
@@ -30,7 +46,8 @@ def matvec(given: Operands, count: int) -> ckw.Kernel:
     c = Output(w, given.result, (1, n))
     *batch, _, j = w.grid(c.sampler, axes=[*range(len(dims)), len(dims) + 1])
     matrix = given.widened(b.load(given.right.pick(batch, j, 0)))
-    vectors = [given.widened(a.load(given.left.pick(batch, i, 0))) for i in range(count)]
+    rows = (a.load(given.left.pick(batch, i, 0)) for i in range(count))
+    vectors = [given.widened(norm.of(w, each) if norm else each) for each in rows]
     for i, sums in enumerate([(matrix * each).sum(axis=1) for each in vectors]):
         c.store((*batch, i, j), sums[None])
     return w.finish()
