@@ -141,8 +141,10 @@ class LoadedNetwork(CompiledKernel):
         """Launches of one kernel with one shape of result count as one. The slowest comes first."""
         self.run(inputs, dims)
         steps, alike = self._plan.steps, dict[Any, list[int]]()
+        # A step that writes only the parts of a split has no view of them, and goes by what it reads.
         shapes = [
-            next(x.shape for x in step.bindings if isinstance(x, View) and x.name in step.written) for step in steps
+            max((x for x in step.bindings if isinstance(x, View)), key=lambda x: x.name in step.written).shape
+            for step in steps
         ]
         value = self.size_class.evaluator(n for shape in shapes for n in shape)(dims)
         seconds = self._launch(inputs, dims, False)._time_steps()

@@ -3,6 +3,7 @@
 import numpy as np
 
 import ckw_py as ckw
+from tests.retargeting import emitting_for
 
 from .building import Graph, network
 from .test_size_classes import decoder_attention
@@ -23,6 +24,13 @@ def test_fused_and_recognised_nodes_are_named(device):
         ("v6", "v7", "v8", "v9", "v10"): 1,
         ("v11",): 1,
     }
+
+
+def test_both_launches_of_a_split_reduction_are_listed(device):
+    g = Graph()
+    model = g.model(g.ReduceMax(g.input(g.normal(10**6))))
+    profile = ckw.onnx.prepare(model, emitting_for(device, compute_units=8)).profile(g.inputs)
+    assert {each.name: each.nodes for each in profile} == {"max_along_axis_parts": ("v0",), "max_along_axis": ("v0",)}
 
 
 def test_attention_names_its_own_nodes_and_not_those_before_it():
