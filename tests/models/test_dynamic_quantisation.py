@@ -73,7 +73,7 @@ def test_a_layer_agrees_with_onnxruntime(weights, rows, width, kind, device):
     check(*layer(weights, rows, width), as_a_gpu(device) if kind == "gpu" else device)
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100", "mali-g52"])
+@pytest.mark.parametrize("target", slow_but(["cpu", "h100", "mali-g52"], "cpu"))
 def test_products_share_one_quantiser_and_need_nothing_after_them(target):
     products = ["matmul"] * 3
     assert kernels(*layer(), target) == ["quantise_dynamically", *products]

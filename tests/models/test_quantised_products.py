@@ -127,7 +127,7 @@ def chain(kind, w_zero=0):
     return g.model(g.DequantizeLinear(x, *factors)), g.inputs
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100", "mali-g52"])
+@pytest.mark.parametrize("target", slow_but(["cpu", "h100", "mali-g52"], "cpu"))
 def test_each_quantised_product_is_stored_as_the_next_one_reads_it(target):
     assert kernels(*chain("MatMul"), target) == ["elementwise", "matmul", "matmul", "matmul"]
     assert kernels(*chain("MatMul", 3), target) == ["elementwise", *["sum_along_axis", "matmul"] * 3]
