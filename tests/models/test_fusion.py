@@ -162,3 +162,12 @@ def test_an_input_that_decides_a_shape_or_a_branch_is_read_on_every_run(device):
 def test_softmax_means_what_its_opset_says(opset, device):
     g = Graph(opset)
     check(g.model(g.Softmax(g.input(g.normal(2, 3, 4)))), g.inputs, device)
+
+
+def test_keys_that_are_transposed_with_their_heads_in_the_batch_are_not_copied(device):
+    g = Graph()
+    q, k = (g.Transpose(g.input(g.normal(2, 5, 3, 8)), perm=[0, 2, 1, 3]) for _ in "qk")
+    k = g.Reshape(g.Transpose(g.Reshape(k, np.int64([-1, 5, 8])), perm=[0, 2, 1]), np.int64([2, 3, 8, 5]))
+    model = g.model(g.MatMul(g.Softmax(g.MatMul(q, k)), q))
+    assert launches(model, g.inputs) == ["attention"]
+    check(model, g.inputs, device)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, LimitError
-from ckw_py.graph.values import Constant, Value, apply, common_shape, constant, positions
+from ckw_py.graph.values import Constant, Value, View, apply, common_shape, constant, positions
 from ckw_py.onnx.operators.registry import TYPES, operator, single
 
 LONGEST_RANGE = 2**26
@@ -56,7 +56,11 @@ def eye(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 @operator("Reshape", settings=["shape"])
 def reshape(x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
-    return x.reshape(*(extent if extent or allowzero else x.shape[x.axis(axis)] for axis, extent in enumerate(shape)))
+    y = x.reshape(*(extent if extent or allowzero else x.shape[x.axis(axis)] for axis, extent in enumerate(shape)))
+    # PyTorch merges the batch and the heads of attention's keys to transpose them, and that would take a copy.
+    if isinstance(x, View) and x.kind == "transpose" and x.detail == (0, 2, 1) and y.shape[-2:] == x.shape[-2:]:
+        return x.inputs[0].reshape(*y.shape[:-2], *x.inputs[0].shape[-2:]).swap()
+    return y
 
 
 @operator("Flatten")
