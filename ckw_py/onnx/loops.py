@@ -45,10 +45,11 @@ class Loop:
         self.stacked = [f"the stack {n} of {self.name}" for n in range(len(node.output) - count)]
         self._node_count = sum(1 for _ in nodes_in(self.body)) + 1
         counts = len(self.body.input), len(self.body.output) - bool(self._controls)
-        if counts != (len(node.input), len(node.output)) or not 0 <= count <= len(node.output):
-            raise ModelError(f"the model is not valid: the {node.op_type} {self.name!r} does not fit its body's ports")
+        self._fits = counts == (len(node.input), len(node.output)) and 0 <= count <= len(node.output)
 
     def results(self, inputs: Sequence[Any], stage: Stage, trace: Tracer) -> list[Value]:
+        if not self._fits:
+            raise ModelError("its inputs and outputs do not fit those of its body")
         initial, progress = list(inputs[self._controls :][: len(self.carried)]), stage.earlier.loops.get(self.name)
         trips = self._most_trips(inputs)
         if progress is Progress.RUNNING:

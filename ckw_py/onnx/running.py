@@ -146,5 +146,5 @@ class Run:
 def _extents(array: Any, initial: Any) -> tuple[Extent, ...]:
     """Only those that the loop has changed become dims."""
     if array.ndim != initial.ndim:
-        return (Extent.FREE,) * array.ndim
+        return (Extent.FREE,) * len(array.shape)
     return tuple(Extent.INITIAL if x == y else Extent.FREE for x, y in zip(array.shape, initial.shape, strict=True))

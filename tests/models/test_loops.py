@@ -189,6 +189,21 @@ def test_each_trip_draws_new_numbers(device):
     assert len(np.unique(inner)) == 12 and (outer == noise).all()
 
 
+@pytest.mark.slow
+def test_two_calls_of_a_function_have_loops_of_their_own(device):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18, "local": 1]>
+        m (float[2] x, int64 n) => (float[2] y) { once = local.Powers(x, n)  y = local.Powers(once, n) }
+        <domain: "local", opset_import: ["": 18]>
+        Powers (a, count) => (z) {
+            z = Loop(count, "", a) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+                d = Identity(c)
+                t = Mul(s, a)
+            }>
+        }""")
+    agree(model, device, {"x": f32([1.1, -0.9]), "n": np.array(3)})
+
+
 def ranges(kind):
     return parse(f"""
         m (int64 n) => (float[?] y) <float zero = {{0}}, float one = {{1}}> {{

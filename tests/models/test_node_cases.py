@@ -23,7 +23,10 @@ PASSED = """
 """
 SLOW = [
     "attention_4d_causal_fp16",
+    "flexattention_score_mod",
     "gru_batchwise",
+    "linear_attention_gated_delta_gqa",
+    "logcumsumexp_special_values",
     "gridsample_volumetric_bilinear_align_corners_0",
     "logsoftmax_small_log_probability_float32_axis_1_expanded",
 ]

@@ -25,6 +25,11 @@ def test_roi_align(settings, device):
     agrees(device, "RoiAlign", x, boxes, PICTURES[: len(boxes)], spatial_scale=0.7, **size, **settings)
 
 
+@pytest.mark.slow
+def test_roi_align_stays_within_its_tensors(oclgrind):
+    agrees(oclgrind, "RoiAlign", draws()(2, 3, 5, 6), BOXES[:4], PICTURES[:4], output_height=2)
+
+
 def test_roi_align_ends_on_any_box_and_checks_its_pictures(device):
     x = draws()(2, 5, 9, 11)
     (y,) = run(device, "RoiAlign", x, f32([[-1e30, -1e9, 1e30, 1e9], [0, 0, np.inf, np.nan]]), i64([0, 1]))
