@@ -175,6 +175,25 @@ def test_device_arrays_profiles_and_sessions(device):
 
 
 @pytest.mark.slow
+def test_a_loop_reads_a_sessions_cache(device):
+    model = parse("""
+        m (float[1, 2] x, float[l, 2] past, int64 n) => (float[?, 2] present, float[1, 2] y) <int64[1] axes = {0}> {
+            y = Loop(n, "", x) <body = b (int64 i, bool c, float[1, 2] s) => (bool d, float[1, 2] t) {
+                d = Identity(c)
+                mean = ReduceMean(past, axes)
+                t = Add(s, mean)
+            }>
+            present = Concat <axis = 0> (past, y)
+        }""")
+    session, past = ckw.onnx.prepare(model, device).session({"present": "past"}), rows(3)
+    for step in range(5):
+        inputs = {"x": rows(1) + step, "n": np.array(step % 3)}
+        got = session.run(inputs if step else inputs | {"past": past})
+        past, expected = reference(model, inputs | {"past": past})
+        assert_agree(got, [expected])
+
+
+@pytest.mark.slow
 def test_each_trip_draws_new_numbers(device):
     model = parse("""
         m () => (float[3, 4] inner, float[3, 4] outer, float[4] noise) <int64 three = {3}> {

@@ -29,14 +29,15 @@ def test_prepare_lists_all_that_is_unsupported_at_once():
     g = Graph(opset=19)
     x = g.input(g.normal(1, 1, 4, 4, 4, 4))
     g.Det(x, name="first\nline")
-    g.MaxPool(x, kernel_shape=[2, 2, 2, 2], outputs=["pooled", "places"])
+    g.MaxPool(x, kernel_shape=[2, 2, 2, 2], outputs=["pooled"])
+    g.BatchNormalization(x, *[g.normal(1)] * 4, training_mode=1, outputs=["normed", "mean", "variance"])
     g.Resize(g.input(g.normal(1, 1, 4, 4)), "", np.float32([1, 1, 2, 2]), mode="sinc")
     g.Cast(x, to=onnx.TensorProto.FLOAT8E5M2)
     g.Mystery(x, domain="com.example")
     model = g.model("pooled")
     model.opset_import.add(domain="com.example", version=1)
     message = refusal(ckw.UnsupportedError, ckw.onnx.prepare, model)
-    causes = ["Det (in 'first\\nline')", "MaxPool on 6 axes", "MaxPool with 2 outputs", "mode = 'sinc'", "float8e5m2"]
+    causes = ["Det (in 'first\\nline')", "MaxPool on 6 axes", "with 3 outputs", "mode = 'sinc'", "float8e5m2"]
     assert [each for each in [*causes, "com.example.Mystery"] if each not in message] == []
 
 
