@@ -226,7 +226,8 @@ class Size:
         self.size_class.needs |= {name: max(bits, self.size_class.bits[name]) for name in self.dims}
         raise TooCoarse
 
-    __index__ = __hash__ = __truediv__ = __rtruediv__ = __pow__ = narrow
+    __index__ = __hash__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = bit_length = narrow
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __and__ = __rand__ = __or__ = __ror__ = narrow
 
 
 def any_free(*numbers: Any) -> bool:

@@ -9,6 +9,7 @@ import ckw_py as ckw
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.operators import OPERATORS, Operator
 from ckw_py.runtime.driver import build
+from ckw_py.sizes import any_free
 from tests.cases import slow
 
 from .building import Graph, assert_agree, reference
@@ -178,8 +179,8 @@ def test_onnxs_own_attention_is_one_launch(device):
 
 
 def test_a_fault_in_planning_a_class_is_not_hidden_by_an_exact_plan(device, monkeypatch):
-    monkeypatch.setitem(OPERATORS, "Neg", Operator(lambda x: x.part(0, 0, x.shape[0].bit_length())))
+    monkeypatch.setitem(OPERATORS, "Neg", Operator(lambda x: x.part(0, 0, x.shape[0].misspelt if any_free(*x.shape) else 1)))
     g = Graph()
     model = g.model(g.Neg(g.input(g.normal(7), dims=["n"])))
-    with pytest.raises(AttributeError, match="bit_length"):
+    with pytest.raises(AttributeError, match="misspelt"):
         ckw.onnx.run_model(model, g.inputs, device)
