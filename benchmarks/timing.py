@@ -1,4 +1,4 @@
-"""One way of timing for every contender: batches of calls on the wall clock, taken in turns."""
+"""A race: the contenders take turns at batches of calls, and `ckw.bench` times each on the host's clock."""
 
 import math
 import statistics
@@ -123,22 +123,28 @@ def _wait_until_idle(rest: float) -> None:
 
 def _time_batch(contender: Contender, calls: int, host_seconds: float) -> float:
     stream, call = contender
-    held = 3 * calls * host_seconds + 0.003
-    released = stream.hold(held) if stream.can_hold else None
-    start = time.perf_counter()
+    if not stream.can_hold:
+        return _seconds(lambda: (_repeat(call, calls), stream.finish())) / calls
+    released, start = stream.hold(held := 3 * calls * host_seconds + 0.003), time.monotonic()
+    _repeat(call, calls)
+    # A batch that began before it was all queued would look too fast. A driver's queue holds only so many launches.
+    if time.monotonic() - start > 0.8 * held:
+        stream.finish()
+        if calls > _FEW_CALLS:
+            return _time_batch(contender, calls // 2, 2 * host_seconds)
+        return _time_batch(Contender(_Unheld(stream), call), calls, host_seconds)
+    released()
+    return _seconds(stream.finish) / calls
+
+
+def _repeat(call: Callable[[int], object], calls: int) -> None:
     for number in range(calls):
         call(number)
-    if released:
-        # A batch that began before it was all queued would look too fast. A driver's queue holds only so many launches.
-        if time.perf_counter() - start > 0.8 * held:
-            stream.finish()
-            if calls > _FEW_CALLS:
-                return _time_batch(contender, calls // 2, 2 * host_seconds)
-            return _time_batch(Contender(_Unheld(stream), call), calls, host_seconds)
-        released()
-        start = time.perf_counter()
-    stream.finish()
-    return (time.perf_counter() - start) / calls
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """Of one turn, on the only clock that every peer has."""
+    return ckw.bench(work, warmup=0, duration=0, min_runs=1, clock="host").seconds
 
 
 class _Unheld(Stream):
@@ -152,10 +158,8 @@ def _size_batch(contender: Contender) -> tuple[int, float]:
     # The first pass builds kernels and, on a GPU, brings every set of inputs over.
     for calls in (MOST_SETS if stream.can_hold else 1, 3):
         start = time.perf_counter()
-        for number in range(calls):
-            call(number)
+        _repeat(call, calls)
         host = time.perf_counter() - start
-        stream.finish()
-        whole = time.perf_counter() - start
+        whole = host + _seconds(stream.finish)
     seconds = (max(whole - host, host / 4) if stream.can_hold else whole) / calls
     return min(_MOST_CALLS, math.ceil(_BATCH_SECONDS / max(seconds, 1e-6))), host / calls

@@ -56,6 +56,13 @@ def test_other_work_is_timed_on_the_hosts_clock(device, shift):
         assert timing.clock == "host" and len(timing.samples) == 5 and timing.seconds > 0
 
 
+def test_the_hosts_clock_waits_for_the_device(device, split):
+    ones, total = (cla.to_device(device.queue, np.full(9, n, np.int32)) for n in (1, 0))
+    timing = ckw.bench(lambda: split(ones, total), warmup=0, duration=0, clock="host")
+    assert timing.clock == "host" and total.events[-1].command_execution_status == cl.command_execution_status.COMPLETE
+    assert total.get().tolist() == [5] * 9
+
+
 def test_a_timings_figures():
     samples = 3e-3, 1e-3, 9e-3, 2e-3, 5e-4, 4e-3
     timing = Timing(samples, "device")
@@ -68,7 +75,7 @@ def test_a_timings_figures():
 def test_refusals_and_errors_leave_nothing_timed():
     with pytest.raises(ckw.ArgumentError, match="a function of no arguments"):
         ckw.bench(np.ones(3))
-    for name, value in [("warmup", -1), ("duration", np.nan), ("duration", "1"), ("min_runs", 0)]:
+    for name, value in [("warmup", -1), ("duration", np.nan), ("duration", "1"), ("min_runs", 0), ("clock", "wall")]:
         with pytest.raises(ckw.ArgumentError, match=f"'{name}' must be"):
             ckw.bench(int, **{name: value})
     with pytest.raises(ZeroDivisionError):
