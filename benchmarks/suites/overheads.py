@@ -44,7 +44,8 @@ def _launch(bench: Bench) -> Row:
     bound = bench.device.compile(matmul()).bind(*arrays)
     bound()
     # The very same kernel object, with its arguments already set, is the least that PyOpenCL can do.
-    (launch,) = bound._schedule.commands
+    (command,) = bound._schedule.commands
+    (launch,) = getattr(command, "calls", [command])
     kernel, items, group = launch.function.kernel, launch.items, launch.group
     calls = {OURS: bound, "bare PyOpenCL": lambda: cl.enqueue_nd_range_kernel(queue, kernel, items, group)}
     times: dict[str, list[float]] = {name: [] for name in calls}

@@ -135,14 +135,13 @@ class _Builder:
         if joined not in self.memory.arrays:
             self.memory.place(joined, shared_order(self._ready(joined.inputs, joined.nodes), joined.rank), False)
         for part, target in self.memory.parts(joined):
-            if part not in self.memory.made_in_place:
-                self._copy(target, part, joined.nodes)
+            self._copy(target, part, joined.nodes)
         self._note_if_constant(joined, map(self.memory.array, joined.inputs))
 
     def _copy(self, target: Array, value: Value, nodes: list[str]) -> None:
-        (array,) = self._ready([value], nodes)
-        if array.name != target.name or not surely_equal(array.offset, target.offset):
-            self._batch.add(target, [array], None, nodes)
+        made = self.memory.arrays.get(value)
+        if not (made and made.name == target.name and surely_equal(made.offset, target.offset)):
+            self._batch.add(target, self._ready([value], nodes), None, nodes)
 
     def _ready(self, values: Sequence[Value], nodes: list[str]) -> list[Array]:
         """Their arrays, once nothing that makes them is still waiting."""

@@ -25,8 +25,6 @@ class Memory:
         self.arrays: dict[Value, Array] = {}
         # Where the network's outputs must end up.
         self.results: dict[Value, Array] = {}
-        # The outputs, and the parts of concatenations, that need no copy.
-        self.made_in_place: set[Value] = set()
 
     def array(self, value: Value) -> Array:
         """Of a value that has been made, a weight, or a view of either."""
@@ -70,6 +68,7 @@ class Memory:
             wanted = wanted if is_free or (in_order.moves_in_vectors and not any_free(wanted.offset)) else None
         if not wanted and any(view.kind == "reshape" for view in views):
             wanted = Array.fresh("", value.dtype, last.shape)
+        whole: Any = wanted
         for view in reversed(views):
             if wanted and view.kind == "reshape":
                 wanted = wanted.reshaped(view.inputs[0].shape)
@@ -78,7 +77,7 @@ class Memory:
         fastest = [axis for axis in order if value.shape[axis] > 1][-1:]
         if wanted and (is_free or all(wanted.strides[axis] == 1 for axis in fastest)):
             if wanted.name:
-                self.made_in_place.add(last)
+                self.arrays[last] = whole
                 return wanted
             order = in_memory_order(wanted, range(value.rank))
         return self._temporary(value.dtype, value.shape, order, may_pad=not wanted)

@@ -61,6 +61,9 @@ class Session:
         self.works_in_place = pocl.is_pocl(self.device)
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.ordered_queue = queue if self.in_order else None
+        # On NVIDIA's driver a barrier's event costs the card nothing, and a launch's own 2 µs. But it has no times.
+        is_profiling = queue.properties & cl.command_queue_properties.PROFILING_ENABLE
+        self.ends_in_barrier = bool(self.target.cuda_arch) and not is_profiling
         # The event of the last command that we put on `queue`, if that is in order. Later ones follow it unasked.
         self.last_events: list[cl.Event] | None = None
         self.backlog = Backlog(self.device, self.target)

@@ -1,4 +1,4 @@
-"""Consecutive launches as one command, so that only the last makes an event."""
+"""Consecutive launches as one command, which makes one event."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -26,6 +26,7 @@ class Chain:
 
     def __init__(self, session: Session, calls: list[Call]) -> None:
         self._queue, self.calls, self.length = session.ordered_queue, calls, len(calls)
+        self._ends_in_barrier = session.ends_in_barrier
 
     def enqueue(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
         if queue is self._queue:
@@ -36,22 +37,23 @@ class Chain:
         return event
 
     def _in_order(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
-        for call, launch in self._leading:
+        for call, launch in self._eventless:
             call.with_arguments(slots)
             eventless.enqueue(launch, after)
             after = None
-        return self.calls[-1].enqueue(queue, slots, None)
+        return cl.enqueue_barrier(queue) if self._ends_in_barrier else self.calls[-1].enqueue(queue, slots, None)
 
     @cached_property
-    def _leading(self) -> list[tuple[Call, list[eventless.Launch]]]:
+    def _eventless(self) -> list[tuple[Call, list[eventless.Launch]]]:
         assert self._queue
-        return [(x, [eventless.launch_of(self._queue, x.function.kernel, x.items, x.group)]) for x in self.calls[:-1]]
+        calls = self.calls if self._ends_in_barrier else self.calls[:-1]
+        return [(x, [eventless.launch_of(self._queue, x.function.kernel, x.items, x.group)]) for x in calls]
 
 
 def chained(session: Session, commands: list[Command]) -> Iterator[Command]:
     for are_calls, group in groupby(commands, lambda each: type(each) is Call):
         run: list[Any] = list(group)
-        yield from [Chain(session, run)] if are_calls and len(run) > 1 else run
+        yield from [Chain(session, run)] if are_calls and (len(run) > 1 or session.ends_in_barrier) else run
 
 
 @dataclass

@@ -88,7 +88,8 @@ def test_both_launchers_make_one_choice(device, launchers, shape, both):
         )
         for memory, at, strides in views
     ]
-    (call,) = run.bind(*arrays)._schedule.commands
+    (command,) = run.bind(*arrays)._schedule.commands
+    (call,) = getattr(command, "calls", [command])
 
     def seen(name, kind, count):
         return tuple((kind * count).in_dll(library.code, name))

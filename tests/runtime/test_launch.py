@@ -70,6 +70,29 @@ def test_launch_waits_for_its_events_and_passes_them_on(device, shift, queue):
     assert (later.get() == 12).all()
 
 
+@pytest.mark.parametrize("way", ["wait_for", "wait", "poll"])
+def test_another_queue_sees_a_slow_launchs_result_once_its_event_is_complete(device, way):
+    w = ckw.KernelWriter("slow")
+    cell, steps = w.inout("cell", ckw.u32, ()).sampler(), w.scalar("steps", ckw.i32)
+    w.launch(1)
+    value = w.var(cell.load(()))
+    for _ in w.range(steps):
+        value[...] = value * value + value + 1
+    cell.store((), value)
+    run, other, seen = device.compile(w.finish()), cl.CommandQueue(device.queue.context), np.zeros((), np.uint32)
+    cells = [cla.to_device(device.queue, np.ones((), np.uint32)) for _ in range(3)]
+    expected = run(cells[0], 2_000_000).get()
+    event = run.bind(cells[1], 2_000_000)()
+    run(cells[2], 1000)
+    device.queue.flush()
+    if way == "wait":
+        event.wait()
+    while way == "poll" and event.command_execution_status > cl.command_execution_status.COMPLETE:
+        pass
+    cl.enqueue_copy(other, seen, cells[1].base_data, wait_for=[event] if way == "wait_for" else None)
+    assert seen == expected != 1
+
+
 def test_long_chain_neither_blocks_nor_piles_up_events(queue):
     run = ckw.Device(queue).compile(kernels.shift())
     x, y = filled(queue, 0), filled(queue, 0)

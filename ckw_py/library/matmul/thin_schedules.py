@@ -24,6 +24,8 @@ _FEW_ROWS, _ELEMENTS_PER_ROW = 128, 2**13
 _DEEPEST_PANEL = 4096
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
+# Of a skinny product whose blocks fill a GPU without split-K.
+_LONG_SIDE = 8192
 # On a GPU: the rows, columns and terms that a work-item takes of one.
 _SMALL_TILE, _TALL_TILE = (4, 4, 4), (8, 4, 4)
 # On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
@@ -57,6 +59,8 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     short = work if rows <= columns else work.T
     if batch >= _LEAST_BATCH and _is_small(target, work):
         fills_a_group = target.kind == "gpu" and target.real_local_memory and rows * columns >= _ELEMENTS_FOR_A_GROUP
+        # Staging a few unaligned terms takes longer than summing them.
+        fills_a_group = fills_a_group and (inner > _FEW_TERMS or any(map(_stages_as_it_lies, (work.a, work.b))))
         return partial(_in_chosen_blocks if fills_a_group else _small, work)
     if target.kind == "gpu":
         return _way_on_gpu(target, work, short)
@@ -74,9 +78,14 @@ def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Plan
     if (vectors := min(rows, columns)) > _MOST_VECTORS:
         # Little is summed, so the time would go on the copies that align the factors and the result.
         is_shallow = inner <= _FEW_TERMS // (1 + on_tensor_cores) and not work.c.has_aligned_rows
-        return partial(_small, work) if is_shallow and target._has_spare_registers else None
+        if is_shallow and target._has_spare_registers:
+            return partial(_small, work)
+        # A large factor that each block reads once is not worth a copy that aligns it.
+        is_skinny = on_tensor_cores and vectors <= _SMALL_SIDE and max(rows, columns) >= _LONG_SIDE
+        is_unaligned = work.dtype.kind == "f" and not (_stages_as_it_lies(short.b) or short.b.is_constant)
+        return partial(_in_chosen_blocks, work) if is_skinny and is_unaligned else None
     # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy. They start slowly.
-    is_staged = on_tensor_cores and (short.b.has_aligned_rows or short.b.T.has_aligned_rows)
+    is_staged = on_tensor_cores and _stages_as_it_lies(short.b)
     is_brief = vectors == 1 or (vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS)
     is_staged = is_staged and not (is_brief and short.b.T.has_aligned_rows)
     # A phone's own kernel has tiles of one row, and needs no local memory.
@@ -100,8 +109,11 @@ def _is_small(target: Target, work: Product) -> bool:
     if target.kind == "cpu":
         # Each register tile would transpose `b` again.
         return max(sides) <= _SMALL_SIDE and (work.b.has_contiguous_rows or sides[0] <= _SMALL_SIDE // 2)
-    stages_as_it_lies = all(each.has_aligned_rows or each.T.has_aligned_rows for each in (work.a, work.b))
-    return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not stages_as_it_lies)
+    return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not all(map(_stages_as_it_lies, (work.a, work.b))))
+
+
+def _stages_as_it_lies(factor: Array) -> bool:
+    return factor.has_aligned_rows or factor.T.has_aligned_rows
 
 
 def operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[str, Any]]:
