@@ -179,7 +179,9 @@ def test_onnxs_own_attention_is_one_launch(device):
 
 
 def test_a_fault_in_planning_a_class_is_not_hidden_by_an_exact_plan(device, monkeypatch):
-    monkeypatch.setitem(OPERATORS, "Neg", Operator(lambda x: x.part(0, 0, x.shape[0].misspelt if any_free(*x.shape) else 1)))
+    monkeypatch.setitem(
+        OPERATORS, "Neg", Operator(lambda x: x.part(0, 0, x.shape[0].misspelt if any_free(*x.shape) else 1))
+    )
     g = Graph()
     model = g.model(g.Neg(g.input(g.normal(7), dims=["n"])))
     with pytest.raises(AttributeError, match="misspelt"):
