@@ -36,10 +36,22 @@ class _Atom(NamedTuple):
     dims: frozenset[Hashable]
 
 
+def range_around(value: int, bits: int) -> range:
+    unit = 1 << max((value - 1).bit_length() - bits, 0)
+    high = -(-value // unit) * unit
+    return range(high - unit + 1, high + 1)
+
+
 class SizeClass:
     """All values of some dims for which planning would go as it does for the `examples`."""
 
-    def __init__(self, examples: Mapping[Hashable, int], bits: Mapping[Hashable, int]) -> None:
+    def __init__(
+        self,
+        examples: Mapping[Hashable, int],
+        bits: Mapping[Hashable, int],
+        ranges: Mapping[Hashable, range] | None = None,
+    ) -> None:
+        """`ranges` stand in for those that the `bits` would give."""
         self.bits, self.needs = {name: bits.get(name, COARSE) for name in examples}, dict[Hashable, int]()
         self._atoms: list[_Atom] = []
         self._sizes: dict[object, Size] = {}
@@ -49,10 +61,8 @@ class SizeClass:
         self._ranges: list[range] = []
         self.dims: dict[Hashable, int] = {}
         for number, (name, value) in enumerate(examples.items()):
-            unit = 1 << max((value - 1).bit_length() - self.bits[name], 0)
-            high = -(-value // unit) * unit
-            self._ranges.append(range(high - unit + 1, high + 1))
-            self.dims[name] = self._atom(_Atom(f"dims[{number}]", value, high - unit + 1, high, frozenset([name])))
+            self._ranges.append(span := ranges[name] if ranges else range_around(value, self.bits[name]))
+            self.dims[name] = self._atom(_Atom(f"dims[{number}]", value, span[0], span[-1], frozenset([name])))
 
     def holds(self, dims: Sequence[int]) -> bool:
         """Ask only once planning is over."""

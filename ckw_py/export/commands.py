@@ -1,175 +1,244 @@
-"""A network's commands as C holds them: one list for loading and one for each run, over numbered programs."""
+"""One size class of a network as commands for C, whose numbers are formulas of the dims."""
 
 import math
-import zlib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import numpy as np
+from numpy.typing import NDArray
 
 from ckw_py import dtypes
-from ckw_py.dtypes import DType, Number
-from ckw_py.errors import ExportError
+from ckw_py.dtypes import DType
+from ckw_py.errors import ArgumentError, ExportError
 from ckw_py.export.builds import Build
+from ckw_py.export.size_formulas import SizeFormulas
+from ckw_py.ir.expr import Expr, Op
 from ckw_py.ir.variant import Variant
 from ckw_py.launching import commands as listed
 from ckw_py.launching import shapes
-from ckw_py.launching.commands import Passed
-from ckw_py.launching.memory_layout import MemoryLayout
-from ckw_py.launching.scalars import as_element
+from ckw_py.launching.scalars import as_element, pack
 from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
-from ckw_py.opencl.program import Parameter, Program
 from ckw_py.plan import Operand, Plan
+from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
-# Each run sets its faults afresh. This keeps them until the caller asks.
-_KEEP_FAULTS = Program(
-    entry="keep_faults",
-    source="__kernel void keep_faults(__global const int *faults, __global int *kept, const int count)\n"
-    "{\n    for (int at = 0; at < count; at++) kept[at] |= faults[at];\n}\n",
-    options=(),
-    parameters=(
-        Parameter("buffer", "faults", dtypes.i32),
-        Parameter("buffer", "kept", dtypes.i32),
-        Parameter("scalar", "count", dtypes.i32),
-    ),
-    local_memory_bytes=0,
-    needs=frozenset(),
-    check_sites=(),
-)
+# A float stands as its bits.
+Value: TypeAlias = int | Expr
+# A build with its work-group.
+Function: TypeAlias = tuple[Build, tuple[int, ...] | None]
+
+
+class Buffer(NamedTuple):
+    """The same memory in all plans. "next" takes a carried output that is not appended in place."""
+
+    kind: Literal["input", "output", "next", "temporary", "weight", "prepared", "partial", "image", "faults"]
+    key: Hashable
+
+
+class Argument(NamedTuple):
+    """An "offset" is added to that of the caller's tensor."""
+
+    kind: Literal["memory", "offset", "number"]
+    buffer: Buffer | None = None
+    size: int = 0
+    value: Value = 0
 
 
 class Command(NamedTuple):
-    """cl_templates/host/network.c says what the numbers are."""
+    """cl_templates/host/commands.c says what the numbers are."""
 
     kind: Literal["allocate", "image", "load", "release", "fill", "call"]
-    # Of a buffer, or for a call of a program.
-    subject: int
-    numbers: tuple[int, ...] = ()
-    arguments: tuple[Passed, ...] = ()
+    subject: Buffer | Function
+    numbers: tuple[Value, ...] = ()
+    arguments: tuple[Argument, ...] = ()
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[Value, ...]
+    most_bytes: int
+
+
+class Carried(NamedTuple):
+    """An input that an output feeds. It lies at the start of memory of the shape `room`."""
+
+    room: tuple[Value, ...]
+    next_shape: tuple[Value, ...]
+    in_place: bool
+
+
+class Recipe(NamedTuple):
+    """How `create` makes a buffer: from a weight's `data`, or by `commands` that read `sources`."""
+
+    data: NDArray[Any] | None = None
+    sources: tuple[Buffer, ...] = ()
+    commands: tuple[Command, ...] = ()
 
 
 @dataclass
-class Commands:
-    """The first buffers are the caller's: the inputs, then the outputs."""
-
-    target: Target
-    buffer_count: int
-    setup: list[Command] = field(default_factory=list)
-    steps: list[Command] = field(default_factory=list)
-    # Each build with its work-group, and its number.
-    programs: dict[tuple[Build, tuple[int, ...] | None], int] = field(default_factory=dict)
-    # In the order in which they are loaded, with the CRC-32 of them all.
-    weights: list[memoryview] = field(default_factory=list)
-    crc: int = 0
-    kept_faults: int = 0
-    # The buffers that some step reads.
-    read: set[int] = field(default_factory=set)
-
-
-def list_commands(network: Network, target: Target) -> Commands:
-    ports = network.plan.operands[: len(network.input_names) + len(network.output_names)]
-    lister = _Lister(network, Commands(target, len(ports)))
-    commands, plans = lister.commands, [*network.setup, network.plan]
-    last_use = {operand.name: plan for plan in plans for operand in plan.operands}
-    for plan in network.setup:
-        if (made := plan.operands[-1]).storage == "image2d":
-            lister.arrays[made.name] = lister.allocate_image(made.dtype, shapes.image_extents(made.shape)), _size(made)
-        else:
-            lister.arrays[made.name] = lister.allocate(_size(made))
-        temporaries = lister.add(plan, commands.setup)
-        for operand in plan.operands:
-            if last_use[operand.name] is plan:
-                commands.setup.append(Command("release", lister.arrays.pop(operand.name)[0]))
-        commands.setup += [Command("release", buffer) for buffer in temporaries]
-    lister.arrays |= {port.name: (at, _size(port)) for at, port in enumerate(ports)}
-    if network.checks:
-        faults, size = lister.arrays[FAULTS] = lister.allocate(4 * len(network.checks))
-        commands.kept_faults, _ = lister.allocate(size)
-        for buffer in (faults, commands.kept_faults):
-            commands.setup.append(_fill(Region(buffer, MemoryLayout.fresh(dtypes.u8, (size,))), 0))
-    lister.add(network.plan, commands.steps)
-    if network.checks:
-        count = Passed("number", 0, dtypes.i32, len(network.checks))
-        arguments = Passed("slot", faults), Passed("slot", commands.kept_faults), count
-        commands.steps.append(lister.call(Build(_KEEP_FAULTS, None), (1,), (1,), arguments))
-    return commands
+class ListedPlan:
+    condition: Expr
+    inputs: list[Port]
+    # Without those that are carried.
+    outputs: list[Port]
+    carried: list[Carried]
+    # The bytes of each, and the most in the class.
+    temporaries: list[tuple[Value, int]]
+    steps: list[Command]
+    checks: tuple[str, ...]
+    # What its steps need of the buffers that `create` makes, and the places of the outputs that they read.
+    fixed: list[Buffer]
+    read_outputs: set[int]
+    # The values of the dims at which `create` tries its kernels.
+    samples: list[tuple[int, ...]] = field(default_factory=lambda: [()])
 
 
-class _Lister:
-    def __init__(self, network: Network, commands: Commands) -> None:
-        self.commands = commands
-        # The buffer and the bytes of each operand that is on the device.
-        self.arrays: dict[str, tuple[int, int]] = {}
-        self._weights = network.weights
+class TargetPlans:
+    """The plans for one target, with the buffers that they share. `carry` pairs outputs with the inputs they feed."""
+
+    def __init__(self, target: Target, dims: Sequence[str] = (), carry: Sequence[tuple[str, str]] = ()) -> None:
+        self.target, self.dims, self.carry = target, dims, dict(carry)
+        self.plans: list[ListedPlan] = []
+        self.recipes: dict[Buffer, Recipe] = {}
         self._build = cache(Build.of)
 
-    def allocate(self, size: int) -> tuple[int, int]:
-        self.commands.setup.append(Command("allocate", self._new_buffer(), (size,)))
-        return self.commands.buffer_count - 1, size
+    def list_network(self, network: Network, input_shapes: Mapping[str, Sequence[int]] | None = None) -> ListedPlan:
+        """Like planning, this may narrow the class. `input_shapes` has those of the caches, without their room."""
+        formulas, operands = SizeFormulas(network.size_class, self.dims), network.plan.operands
+        inputs = dict(zip(network.input_names, operands, strict=False))
+        results = list(zip(network.output_names, operands[len(inputs) :], strict=False))
+        outputs = [(name, operand) for name, operand in results if name not in self.carry]
+        buffers = {operand.name: Buffer("input", n) for n, operand in enumerate(inputs.values())}
+        buffers |= {operand.name: Buffer("output", n) for n, (_, operand) in enumerate(outputs)}
+        buffers |= {x.name: Buffer("next", list(self.carry).index(name)) for name, x in results if name in self.carry}
+        fixed = {x.name: self._fixed(network, x, formulas) for x in operands if x.name not in buffers}
+        steps, own, read = self._commands(network.plan, buffers | fixed, formulas, "temporary")
+        images = [each for each in own if each.kind == "image"]
+        sizes = [size for each, size in own.items() if each.kind == "temporary"]
 
-    def allocate_image(self, dtype: DType, extents: tuple[int, int]) -> int:
-        self.commands.setup.append(Command("image", self._new_buffer(), (dtype.itemsize, *extents)))
-        return self.commands.buffer_count - 1
+        def port(name: str, dtype: DType, shape: Sequence[int]) -> Port:
+            return Port(name, dtype, tuple(map(formulas.of, shape)), capacity(math.prod(shape)) * dtype.itemsize)
 
-    def add(self, plan: Plan, commands: list[Command]) -> list[int]:
-        """Returns the buffers of its temporaries."""
-        regions = {x.name: Region.whole(self._find(x), x) for x in plan.operands}
-        lister = listed.Lister([self.commands.target], self.commands.buffer_count, lambda *a: self._build(*a).program)
-        commands += [self._stored(each) for step in lister.commands(plan, regions) for each in step]
-        return [
-            self.allocate_image(*lister.images[slot])
-            if slot in lister.images
-            else self.allocate(lister.buffers[slot][1])[0]
-            for slot in range(self.commands.buffer_count, lister.slot_count)
-        ]
+        return ListedPlan(
+            inputs=[port(name, x.dtype, (input_shapes or {}).get(name, x.shape)) for name, x in inputs.items()],
+            outputs=[port(name, x.dtype, x.shape) for name, x in outputs],
+            carried=[
+                self._carried(network, x, inputs[name], dict(results), formulas) for x, name in self.carry.items()
+            ],
+            temporaries=[(formulas.of(size), capacity(size)) for size in sizes],
+            steps=steps,
+            checks=network.checks,
+            fixed=[*fixed.values(), *images],
+            read_outputs={n for n in range(len(outputs)) if Buffer("output", n) in read},
+            condition=formulas.condition(),
+        )
 
-    def call(
-        self, build: Build, group: tuple[int, ...] | None, items: tuple[int, ...], arguments: tuple[Passed, ...]
-    ) -> Command:
-        programs = self.commands.programs
-        number = programs.setdefault((build._replace(assumes=Variant()), group), len(programs))
-        return Command("call", number, (len(items), *(*items, 1, 1)[:3]), arguments)
+    def _carried(
+        self, network: Network, output: str, fed: Operand, results: Mapping[str, Operand], formulas: SizeFormulas
+    ) -> Carried:
+        made = network.caches.get(output) or results[output]
+        if isinstance(made, Operand) and (made.dtype, len(made.shape)) != (fed.dtype, len(fed.shape)):
+            raise ArgumentError(
+                f"the output {output!r} is {made.dtype} of rank {len(made.shape)}, and cannot feed "
+                f"{self.carry[output]!r}, which is {fed.dtype} of rank {len(fed.shape)}"
+            )
+        room, shape = (tuple(map(formulas.of, each.shape)) for each in (fed, made))
+        return Carried(room, shape, output in network.caches)
 
-    def _stored(self, command: listed.Command) -> Command:
-        if isinstance(command, listed.Fill):
-            return _fill(*command)
-        if isinstance(command, listed.Copy):
-            raise ExportError("a kernel takes an array as an image, which an exported network cannot convert")
-        kernel, variant, program, items, arguments, _ = command
-        read = {each.name for each in shapes.tensors_of(kernel) if each.access != "output"}
-        pairs = zip(program.parameters, arguments, strict=True)
-        self.commands.read.update(passed.slot for each, passed in pairs if each.kind == "buffer" and each.name in read)
-        return self.call(self._build(kernel, self.commands.target, variant), kernel.launch.group, items, arguments)
-
-    def _new_buffer(self) -> int:
-        self.commands.buffer_count += 1
-        return self.commands.buffer_count - 1
-
-    def _find(self, operand: Operand) -> int:
-        """A weight is loaded just before the first plan that needs it."""
-        commands, name = self.commands, operand.name
-        if name not in self.arrays:
-            if name not in self._weights or self._weights[name].dtype != operand.dtype.dtype:
-                raise ExportError(f"the network has no weight {name!r} of type {operand.dtype}")
-            data = np.ascontiguousarray(self._weights[name]).reshape(-1).view(np.uint8).data
-            commands.weights.append(data)
-            commands.crc = zlib.crc32(data, commands.crc)
-            self.arrays[name] = self._new_buffer(), len(data)
-            commands.setup.append(Command("load", self.arrays[name][0], (len(data), commands.crc)))
-        buffer, size = self.arrays[name]
-        if size != _size(operand):
-            raise ExportError(f"the network's {name!r} has {size} bytes, but a plan takes it for {_size(operand)}")
+    def _fixed(self, network: Network, operand: Operand, formulas: SizeFormulas) -> Buffer:
+        name, size = operand.name, int(math.prod(operand.shape)) * operand.dtype.itemsize
+        if name == FAULTS and network.checks:
+            buffer = Buffer("faults", network.checks)
+            self.recipes[buffer] = Recipe(commands=zeroed(buffer, size))
+        elif setup := network.makers.get(name):
+            sources = {each.name: self._fixed(network, each, formulas) for each in setup.operands[:-1]}
+            # Size classes that prepare a weight in the same way have equal plans for it.
+            if (buffer := Buffer("prepared", (setup, *sources.values()))) not in self.recipes:
+                self.recipes[buffer] = self._recipe(setup, sources, buffer, formulas)
+        else:
+            data = network.weights.get(name)
+            if data is None or (data.dtype, data.nbytes) != (operand.dtype.dtype, size):
+                raise ExportError(f"the network has no weight {name!r} of type {operand.dtype} and {size} bytes")
+            self.recipes[buffer := Buffer("weight", name)] = Recipe(data)
         return buffer
 
+    def _recipe(self, setup: Plan, sources: dict[str, Buffer], buffer: Buffer, formulas: SizeFormulas) -> Recipe:
+        made = setup.operands[-1]
+        first = Command("allocate", buffer, (math.prod(made.shape) * made.dtype.itemsize,))
+        if made.storage == "image2d":
+            first = Command("image", buffer, (made.dtype.itemsize, *shapes.image_extents(made.shape)))
+        steps, own, _ = self._commands(setup, sources | {made.name: buffer}, formulas, "partial")
+        partials = {each: int(size) for each, size in own.items() if each.kind == "partial"}
+        commands = (
+            first,
+            *(Command("allocate", each, (size,)) for each, size in partials.items()),
+            *steps,
+            *(Command("release", each) for each in partials),
+        )
+        return Recipe(None, (*sources.values(), *(each for each in own if each not in partials)), commands)
 
-def _size(operand: Operand) -> int:
-    return math.prod(operand.shape) * operand.dtype.itemsize
+    def _commands(
+        self, plan: Plan, operands: Mapping[str, Buffer], formulas: SizeFormulas, kind: Literal["temporary", "partial"]
+    ) -> tuple[list[Command], dict[Buffer, int], set[Buffer]]:
+        """With the plan's own memory and its bytes, and the buffers that it reads."""
+        regions = {each.name: Region.whole(slot, each) for slot, each in enumerate(plan.operands)}
+        lister = listed.Lister([self.target], len(regions), lambda *given: self._build(*given).program)
+        commands = [each for step in lister.commands(plan, regions) for each in step]
+        buffers, own = dict(enumerate(operands[each.name] for each in plan.operands)), dict[Buffer, int]()
+        # Plans share this memory by its number, so the largest comes first in each.
+        for n, (slot, (_, size)) in enumerate(sorted(lister.buffers.items(), key=lambda each: -capacity(each[1][1]))):
+            buffers[slot] = Buffer(kind, n)
+            own[buffers[slot]] = size
+        alike = Counter[tuple[int, ...]]()
+        for slot, (dtype, extents) in lister.images.items():
+            alike[numbers := (dtype.itemsize, *map(int, extents))] += 1
+            buffers[slot] = image = Buffer("image", (*numbers, alike[numbers]))
+            own[image], self.recipes[image] = 0, Recipe(commands=(Command("image", image, numbers),))
+        read = {buffers[slot] for each in commands if isinstance(each, listed.Launch) for slot in _slots_read(each)}
+        return [self._stored(each, buffers, formulas) for each in commands], own, read
+
+    def _stored(self, command: listed.Command, buffers: Mapping[int, Buffer], formulas: SizeFormulas) -> Command:
+        if isinstance(command, listed.Copy):
+            raise ExportError("a kernel takes an array as an image, which an exported network cannot convert")
+        if isinstance(command, listed.Fill):
+            slot, (dtype, shape, strides, offset, _), _ = command.target
+            bits = int.from_bytes(as_element(dtype, command.value), "little")
+            numbers = dtype.itemsize, bits, offset, len(shape), *shape, *strides
+            return Command("fill", buffers[slot], tuple(map(formulas.of, numbers)))
+        kernel, variant, _, items, arguments, _ = command
+        function = self._build(kernel, self.target, variant)._replace(assumes=Variant()), kernel.launch.group
+        counts = (*items, 1, 1)[:3]
+        largest = (0, 0, 0) if kernel.launch.group else map(capacity, counts)
+        passed = tuple(_argument(each, buffers, formulas) for each in arguments)
+        return Command("call", function, (len(items), *map(formulas.of, counts), *largest), passed)
 
 
-def _fill(region: Region, value: Number) -> Command:
-    dtype, shape, strides, offset, _ = region.layout
-    bits = int.from_bytes(as_element(dtype, value), "little")
-    return Command("fill", region.slot, (dtype.itemsize, bits, offset, len(shape), *shape, *strides))
+def zeroed(buffer: Buffer, size: int) -> tuple[Command, ...]:
+    return Command("allocate", buffer, (size,)), Command("fill", buffer, (1, 0, 0, 1, size, 1))
+
+
+def _slots_read(launch: listed.Launch) -> Iterable[int]:
+    read = {each.name for each in shapes.tensors_of(launch.kernel) if each.access != "output"}
+    pairs = zip(launch.program.parameters, launch.arguments, strict=True)
+    return (passed.slot for each, passed in pairs if each.kind == "buffer" and each.name in read)
+
+
+def _argument(passed: listed.Passed, buffers: Mapping[int, Buffer], formulas: SizeFormulas) -> Argument:
+    if (dtype := passed.dtype) is None:
+        return Argument("memory", buffers[passed.slot])
+    value: Any = passed.value
+    size = len(pack(dtype, 0))
+    if dtype.kind != "f":
+        value = formulas.of(value)
+    elif isinstance(value, int | float):
+        value = int.from_bytes(pack(dtype, value), "little")
+    else:
+        formula = formulas.of(value)
+        assert isinstance(formula, Expr)
+        value = Op(dtypes.compute_type(dtype), 1, None, "cast", (formula,))
+    moves = passed.kind == "offset" and buffers[passed.slot].kind in ("input", "output")
+    return Argument("offset", buffers[passed.slot], size, value) if moves else Argument("number", None, size, value)

@@ -13,7 +13,7 @@ from ckw_py.export.builds import Build
 from ckw_py.export.formulas import TYPES, type_name
 from ckw_py.opencl.program import EXTENSIONS, Parameter, Program
 
-FORMAT, VERSION = "ckw_py export", 3
+FORMAT, VERSION = "ckw_py export", 4
 _FILE_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
 
 Record: TypeAlias = dict[str, Any]

@@ -1,116 +1,145 @@
 """A whole network as C, OpenCL and a weights file."""
 
-import math
 import os
-import struct
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ckw_py.export import c_text, files, manifest
+from ckw_py.errors import ExportError
+from ckw_py.export import c_text, files, manifest, weights
+from ckw_py.export.c_network import NetworkTables
 from ckw_py.export.c_text import braces, comment, string, table
-from ckw_py.export.commands import Command, Commands, list_commands
-from ckw_py.export.formulas import type_name
+from ckw_py.export.commands import Port, TargetPlans
+from ckw_py.export.formulas import TYPES, type_name
 from ckw_py.export.manifest import Contents, Record
-from ckw_py.launching.commands import Passed
-from ckw_py.launching.scalars import pack
-from ckw_py.network import Network
-from ckw_py.plan import Operand
-from ckw_py.targets.target import Target
 from ckw_py.templates import templates
 
-_MAGIC, _WEIGHTS_VERSION = "CKWWGHTS", 1
+_PARTS = "checksums", "binaries", "weights", "commands", "states", "warming", "network"
+
+
+class Dim(NamedTuple):
+    name: str
+    least: int
+    most: int
+    # The carried input and its axis, if only carried inputs have this dim. A state then knows its value.
+    held_by: tuple[str, int] | None = None
 
 
 def write_network(
-    network: Network, target: Target, directory: str | os.PathLike[str], title: str, name: str | None = None
+    targets: Sequence[TargetPlans],
+    directory: str | os.PathLike[str],
+    title: str,
+    name: str | None = None,
+    dims: Sequence[Dim] = (),
 ) -> Path:
-    """The network's plans must have been made for `target`. Returns the manifest's path.
+    """Returns the manifest's path. `create` tries the targets in this order.
 
     `title` is the name of the model's file, and `name` what the user wants its files to be called.
     """
     name_given, name = name is not None, c_text.export_name(name, Path(title).stem)
-    commands = list_commands(network, target)
-    size, operands = sum(map(len, commands.weights)), network.plan.operands
+    plans = [plan for each in targets for plan in each.plans]
+    ports = {
+        "inputs": list(map(_port, zip(*(plan.inputs for plan in plans), strict=True))),
+        "outputs": list(map(_port, zip(*(plan.outputs for plan in plans), strict=True))),
+    }
+    tables = NetworkTables(targets)
+    file, builds = tables.weights, {f"{name}.{at}.cl": build for (build, _), at in tables.functions.items()}
     record = {
         "kind": "network",
         "name": title.removesuffix(".onnx"),
         "c_name": name,
-        "target": target.name,
-        "inputs": list(map(_port, network.input_names, operands)),
-        "outputs": list(map(_port, network.output_names, operands[len(network.input_names) :])),
-        "checks": list(network.checks),
-        "weights": {"file": f"{name}.weights", "version": _WEIGHTS_VERSION, "bytes": size, "crc32": commands.crc},
-        "launches": sum(each.kind == "call" for each in commands.steps),
-        "programs": [manifest.store_program(build, f"{name}.{at}.cl") for (build, _), at in commands.programs.items()],
+        "target": ", ".join(each.target.name for each in targets),
+        "dims": [{"name": each.name, "least": each.least, "most": each.most} for each in dims],
+        **ports,
+        "carry": [{"output": output, "input": fed} for output, fed in targets[0].carry.items()],
+        "checks": tables.checks,
+        "weights": {"file": f"{name}.weights", "version": weights.VERSION, "bytes": file.size, "crc32": file.crc},
+        "launches": max(sum(each.kind == "call" for each in plan.steps) + bool(plan.checks) for plan in plans),
+        "targets": [
+            {"name": each.target.name, "plans": len(each.plans), "programs": programs}
+            for each, programs in zip(targets, tables.functions_of, strict=True)
+        ],
+        "programs": [manifest.store_program(build, source) for source, build in builds.items()],
     }
-    main = templates("host/main.c")["main"].substitute(name=name, device_type=f"CL_DEVICE_TYPE_{target.kind.upper()}")
-    texts = {f"{name}.{at}.cl": build.program.source for (build, _), at in commands.programs.items()}
-    texts |= {
-        f"{name}.h": _header(record),
-        f"{name}.c": _source(record, commands, operands),
-        f"{name}.main.c": main + "\n",
+    read = set().union(*(plan.read_outputs for plan in plans))
+    texts = {source: build.program.source for source, build in builds.items()} | {
+        f"{name}.h": _header(record, dims),
+        f"{name}.c": _source(record, dims, tables, read),
+        f"{name}.main.c": _main(record, any(each.target.kind == "gpu" for each in targets)),
     }
-    contents: dict[str, Contents] = {file: [text.encode()] for file, text in texts.items()}
-    header = struct.pack("<8sIIQ", _MAGIC.encode(), _WEIGHTS_VERSION, commands.crc, size)
-    return files.save(directory, record, contents | {f"{name}.weights": [header, *commands.weights]}, name_given)
+    contents: dict[str, Contents] = {each: [text.encode()] for each, text in texts.items()}
+    return files.save(directory, record, contents | {f"{name}.weights": file.contents()}, name_given)
 
 
-def _port(name: str, operand: Operand) -> Record:
-    shape = list(map(int, operand.shape))
-    size = math.prod(shape) * operand.dtype.itemsize
-    return {"name": name, "type": type_name(operand.dtype), "shape": shape, "bytes": size}
+def _port(in_each_plan: Sequence[Port]) -> Record:
+    first = in_each_plan[0]
+    if any((each.dtype, len(each.shape)) != (first.dtype, len(first.shape)) for each in in_each_plan):
+        raise ExportError(f"the type or rank of {first.name!r} changes with the dims; export narrower ranges")
+    axes = [set(extents) for extents in zip(*(each.shape for each in in_each_plan), strict=True)]
+    shape = [extent if not others and isinstance(extent, int) else None for extent, *others in axes]
+    size = max(each.most_bytes for each in in_each_plan)
+    return {"name": first.name, "type": type_name(first.dtype), "shape": shape, "bytes": size}
 
 
-def _header(record: Record) -> str:
+def _header(record: Record, dims: Sequence[Dim]) -> str:
+    feeders = {each["input"]: f", carried from {each['output']!r}" for each in record["carry"]}
     summary = [
-        "     " + comment(f"{side}s[{at}] {port['name']!r}: {port['type']} {tuple(port['shape'])}")
+        comment(f"{side}s[{at}] {port['name']!r}: {port['type']} {str(tuple(port['shape'])).replace('None', '?')}")
+        + comment(feeders.get(port["name"], "") * (side == "input"))
         for side in ("input", "output")
         for at, port in enumerate(record[f"{side}s"])
+    ]
+    fields = c_text.field_names(each.name for each in dims)
+    members = [
+        f"int64_t {fields[name]}; /* {comment(name)}: {least} to {most}{'. Only a first run reads it' * bool(held)} */"
+        for name, least, most, held in dims
     ]
     return c_text.header(
         "network_header",
         name=record["c_name"],
         target=comment(repr(record["target"])),
-        summary="\n".join(summary),
+        summary="\n".join(f"     {line}" for line in summary),
         input_count=len(record["inputs"]),
         output_count=len(record["outputs"]),
+        dims="\n".join(f"    {line}" for line in members or ["int64_t unused;"]),
     )
 
 
-def _source(record: Record, commands: Commands, operands: tuple[Operand, ...]) -> str:
-    name, ports = record["c_name"], operands[: len(record["inputs"]) + len(record["outputs"])]
-    access = [
-        "CKW_READ" if port.access == "input" else "CKW_READ | " * (at in commands.read) + "CKW_WRITTEN"
-        for at, port in enumerate(ports)
-    ]
-    tables = [
-        *c_text.programs(list(commands.programs)),
-        *_port_tables(name, "inputs", record["inputs"]),
-        *_port_tables(name, "outputs", record["outputs"]),
+def _source(record: Record, dims: Sequence[Dim], tables: NetworkTables, read_outputs: set[int]) -> str:
+    name, inputs, outputs = record["c_name"], record["inputs"], record["outputs"]
+    carried, input_names = [each["input"] for each in record["carry"]], [port["name"] for port in inputs]
+    access = ["CKW_READ"] * len(inputs)
+    access += ["CKW_READ | " * (at in read_outputs) + "CKW_WRITTEN" for at in range(len(outputs))]
+    holders = [(carried.index(x.held_by[0]), x.held_by[1]) if x.held_by else (-1, 0) for x in dims]
+    ports = [
+        *_port_tables(name, "inputs", inputs),
+        *_port_tables(name, "outputs", outputs),
+        f"const {name}_dims {name}_least_dims = {braces(*[c_text.integer(x.least) for x in dims] or ['0'])};",
+        f"const {name}_dims {name}_most_dims = {braces(*[c_text.integer(x.most) for x in dims] or ['0'])};",
+        table("static const char *const ckw_dim_names[]", [*(string(each.name) for each in dims), '""']),
+        f"static const int ckw_dim_holders[][2] = {braces(*(braces(*each) for each in (*holders, (-1, 0))))};",
+        f"static const int ckw_carried[] = {braces(*map(input_names.index, carried), 0)};",
         f"static const int ckw_port_access[] = {braces(*access, 0)};",
-        f"static const int ckw_port_itemsizes[] = {braces(*(port.dtype.itemsize for port in ports), 0)};",
-        table("static const char *const ckw_checks[]", [*map(string, record["checks"]), '""']),
-        *_command_tables("ckw_setup", commands.setup),
-        *_command_tables("ckw_steps", commands.steps),
+        f"static const int ckw_port_itemsizes[] = {braces(*(TYPES[x['type']].itemsize for x in inputs + outputs), 0)};",
     ]
-    source = templates("host/network.c")["network"].substitute(
-        name=name,
-        buffer_count=commands.buffer_count,
-        program_count=len(commands.programs),
-        check_count=len(record["checks"]),
-        kept_faults=commands.kept_faults,
-        tables="\n".join(tables),
-        magic=_MAGIC,
-        weights_version=_WEIGHTS_VERSION,
-        weights_crc=commands.crc,
-        weights_bytes=record["weights"]["bytes"],
-    )
-    ranks = [each.numbers[3] for each in commands.setup + commands.steps if each.kind == "fill"]
-    return f"{c_text.support(name, max(ranks, default=0))}\n\n{source}\n"
+    words = tables.words() | {
+        "name": name,
+        "ports": "\n".join(ports),
+        "dim_count": len(dims),
+        "carried_count": len(carried),
+        "magic": weights.MAGIC,
+        "weights_version": weights.VERSION,
+        "weights_crc": record["weights"]["crc32"],
+        "weights_bytes": record["weights"]["bytes"],
+    }
+    parts = templates(*(f"host/{part}.c" for part in _PARTS))
+    return "\n\n".join([c_text.support(name, tables.max_rank), *(parts[x].substitute(words) for x in _PARTS)]) + "\n"
 
 
 def _port_tables(name: str, side: str, ports: list[Record]) -> list[str]:
     shapes = [
-        f"static const int64_t ckw_{side}_{at}[] = {braces(*port['shape'] or [0])};" for at, port in enumerate(ports)
+        f"static const int64_t ckw_{side}_{at}[] = {braces(*[-1 if n is None else n for n in port['shape']] or [0])};"
+        for at, port in enumerate(ports)
     ]
     rows = [
         braces(string(port["name"]), string(port["type"]), len(port["shape"]), f"ckw_{side}_{at}", port["bytes"])
@@ -119,21 +148,14 @@ def _port_tables(name: str, side: str, ports: list[Record]) -> list[str]:
     return [*shapes, table(f"const ckw_port {name}_{side}[]", [*rows, braces("NULL", "NULL", 0, "NULL", 0)])]
 
 
-def _command_tables(title: str, commands: list[Command]) -> list[str]:
-    tables, rows = [], []
-    for at, (kind, index, numbers, arguments) in enumerate(commands):
-        pointers = ["NULL", "NULL"]
-        if numbers:
-            pointers[0] = f"{title}_{at}"
-            tables.append(f"static const int64_t {pointers[0]}[] = {braces(*map(c_text.integer, map(int, numbers)))};")
-        if kind == "call":
-            pointers[1] = f"{title}_{at}_arguments"
-            passed = list(map(_argument, arguments))
-            tables.append(table(f"static const ckw_argument {pointers[1]}[]", [*passed, braces("CKW_END", 0, 0, 0)]))
-        rows.append(braces(f"CKW_{kind.upper()}", index, *pointers))
-    return [*tables, table(f"static const ckw_command {title}[]", [*rows, braces("CKW_END", 0, "NULL", "NULL")])]
-
-
-def _argument(passed: Passed) -> str:
-    data = pack(passed.dtype, passed.value) if passed.dtype else b""
-    return braces(f"CKW_{passed.kind.upper()}" if data else "CKW_MEMORY", passed.slot, len(data), c_text.bits(data))
+def _main(record: Record, prefers_gpu: bool) -> str:
+    carried = {each["input"] for each in record["carry"]}
+    main = templates("host/main.c")["main"].substitute(
+        name=record["c_name"],
+        device_type="CL_DEVICE_TYPE_GPU" if prefers_gpu else "CL_DEVICE_TYPE_CPU",
+        dim_names=braces(*(string(each["name"]) for each in record["dims"]), "NULL"),
+        dim_count=len(record["dims"]),
+        carried_count=len(carried),
+        carried=braces(*(port["name"] in carried for port in record["inputs"]), 0),
+    )
+    return main + "\n"

@@ -1,6 +1,6 @@
 """Finds one set of inputs for each size class that some values of a model's dims fall in."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from math import prod
 from numbers import Integral
@@ -10,36 +10,55 @@ import numpy as np
 
 from ckw_py.errors import ArgumentError, LimitError, ModelError
 from ckw_py.onnx.model import Model
-from ckw_py.sizes import SizeClass
+from ckw_py.sizes import SizeClass, any_free, example
 
 _MOST_COMBINATIONS = 2**22
+
+
+class DimValues:
+    """Values for some of a model's free dims, and for others the function that gives each from the rest."""
+
+    def __init__(self, model: Model, given: Mapping[str, Any]) -> None:
+        known = free_dims(model)
+        if unknown := [name for name in given if name not in known]:
+            raise ArgumentError(f"the model has no free dim {unknown[0]!r}; its free dims are {known}")
+        self.functions = {name: x for name, x in given.items() if callable(x)}
+        self.values = {
+            name: _extents(name, given[name]) for name in known if name in given and not callable(given[name])
+        }
+        if prod(map(len, self.values.values())) > _MOST_COMBINATIONS:
+            raise LimitError(f"the dims may have at most {_MOST_COMBINATIONS:,} combinations of values")
+
+    def completed(self, dims: Mapping[str, int]) -> dict[str, int]:
+        """With those that follow from `dims`, which may stand for a size class."""
+        dims = dict(dims)
+        for name, function in self.functions.items():
+            value = function(dims.copy())
+            dims[name] = value if any_free(value) and value >= 0 else _extent(name, example(value))
+        return dims
 
 
 class Warming:
     """What `warm` was given: values or a function for some dims, and arrays for some inputs."""
 
     def __init__(self, model: Model, given: Mapping[str, Any]) -> None:
-        self._model = model
-        known = list(dict.fromkeys(x for name in model.inputs for x in self._axes(name) if isinstance(x, str)))
+        self._model, known = model, free_dims(model)
         self._arrays = {name: x for name, x in given.items() if name in model.inputs and name not in known}
-        if unknown := [name for name in given if name not in known and name not in self._arrays]:
-            raise ArgumentError(f"the model has no free dim {unknown[0]!r}; its free dims are {known}")
+        dims = {name: x for name, x in given.items() if name not in self._arrays}
+        self._dims = DimValues(model, dims | {name: 1 for name in known if name not in dims})
         for name in model.required_names:
             if name not in self._arrays and (name in model.shape_inputs or model.inputs[name].shape is None):
                 what = "contents of" if name in model.shape_inputs else "rank of"
                 raise ArgumentError(f"plans depend on the {what} the input {name!r}, so give warm an array for it")
-        self._functions = {name: x for name, x in given.items() if name in known and callable(x)}
-        self._values = {name: _extents(name, given.get(name, 1)) for name in known if name not in self._functions}
-        if prod(map(len, self._values.values())) > _MOST_COMBINATIONS:
-            raise LimitError(f"warm takes at most {_MOST_COMBINATIONS:,} combinations of values")
 
     def cover(self, optional: Collection[str], run: Callable[[dict[str, Any]], SizeClass]) -> None:
         """Calls `run` with zeros for the required and the `optional` inputs, until its classes hold all the values."""
         model, classes = self._model, list[SizeClass]()
         names = [x for x in model.inputs if x in model.required_names or x in optional or x in self._arrays]
-        axes = {name: self._axes(name) for name in names if name not in self._arrays}
+        axes = {name: axes_of(model, name) for name in names if name not in self._arrays}
         fixed = {name: np.shape(array) for name, array in self._arrays.items()}
-        for dims in self._combinations():
+        for combination in product(*self._dims.values.values()):
+            dims = self._dims.completed(dict(zip(self._dims.values, combination, strict=True)))
             shapes = fixed | {name: [dims[x] if isinstance(x, str) else x for x in axes[name]] for name in axes}
             values = list(model.resolve(shapes)[1].values())
             if any(each.holds(values) for each in reversed(classes)):
@@ -50,19 +69,19 @@ class Warming:
             except (ArgumentError, LimitError, ModelError) as error:
                 raise type(error)(f"at {dims}: {error}") from error
 
-    def _axes(self, name: str) -> list[int | str]:
-        """A free extent that the model does not name is called after its place."""
-        return [f"{name}[{n}]" if x is None else x for n, x in enumerate(self._model.inputs[name].shape or ())]
 
-    def _combinations(self) -> Iterator[dict[Hashable, int]]:
-        for values in product(*self._values.values()):
-            dims: dict[Hashable, int] = dict(zip(self._values, values, strict=True))
-            for name, function in self._functions.items():
-                dims[name] = _extent(name, function(dims.copy()))
-            yield dims
+def axes_of(model: Model, name: str) -> list[int | str]:
+    """Those of an input. A free extent that the model does not name is called after its place."""
+    return [f"{name}[{n}]" if x is None else x for n, x in enumerate(model.inputs[name].shape or ())]
 
 
-def _extents(name: str, given: Any) -> list[int]:
+def free_dims(model: Model) -> list[str]:
+    return list(dict.fromkeys(x for name in model.inputs for x in axes_of(model, name) if isinstance(x, str)))
+
+
+def _extents(name: str, given: Any) -> Sequence[int]:
+    if isinstance(given, range) and given and min(given[0], given[-1]) >= 0:
+        return given[: _MOST_COMBINATIONS + 1]
     given = given.item() if isinstance(given, np.ndarray) and not given.ndim else given
     values = list(islice(given, _MOST_COMBINATIONS + 1)) if isinstance(given, Iterable) else [given]
     if not values:

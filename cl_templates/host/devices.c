@@ -98,3 +98,25 @@ static ckw_status ckw_allocate(const ckw_device *device, uint64_t bytes, cl_mem 
     *memory = bytes ? clCreateBuffer(device->context, flags, (size_t)bytes, NULL, &code) : NULL;
     return ckw_opencl(code, "clCreateBuffer", error);
 }
+
+static void ckw_free(cl_mem *memory) {
+    if (*memory) clReleaseMemObject(*memory);
+    *memory = NULL;
+}
+
+/* Memory of our own. It grows to the most that any run has needed. */
+typedef struct ckw_store {
+    cl_mem memory;
+    int64_t bytes;
+} ckw_store;
+
+/* Runs that are under way keep the smaller buffer alive. */
+static ckw_status ckw_reserve(const ckw_device *device, ckw_store *store, int64_t bytes, ckw_error *error) {
+    cl_mem larger = NULL;
+    if (bytes <= store->bytes) return CKW_OK;
+    CKW_TRY(ckw_allocate(device, (uint64_t)bytes, &larger, error));
+    ckw_free(&store->memory);
+    store->memory = larger;
+    store->bytes = bytes;
+    return CKW_OK;
+}

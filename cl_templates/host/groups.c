@@ -32,13 +32,13 @@ static void ckw_choose_group(const ckw_device *device, int64_t limit, const int6
     }
 }
 
-/* `items` has three counts from 1 to CKW_SIZE_LIMIT, of which the kernel uses `axes`. */
+/* `items` has three counts from 1 to CKW_SIZE_LIMIT, of which the kernel uses `axes`. A group is chosen for `most`. */
 static ckw_status ckw_lay_out(const ckw_device *device, const ckw_program *program, const ckw_function *function,
-    cl_uint axes, const int64_t *items, ckw_geometry *geometry, ckw_error *error) {
+    cl_uint axes, const int64_t *items, const int64_t *most, ckw_geometry *geometry, ckw_error *error) {
     int64_t group[3];
     int axis;
     memcpy(group, program->group, sizeof group);
-    if (!group[0]) ckw_choose_group(device, (int64_t)function->max_group, items, group);
+    if (!group[0]) ckw_choose_group(device, (int64_t)function->max_group, most, group);
     geometry->axes = axes;
     geometry->groups = 1;
     for (axis = 0; axis < 3; axis++) {

@@ -123,24 +123,63 @@ $types
 extern "C" {
 #endif
 
+/* Carried outputs are not listed. An extent that follows from the dims is -1, and `bytes` is then enough for any run. */
 enum { ${name}_input_count = $input_count, ${name}_output_count = $output_count };
 extern const ckw_port ${name}_inputs[];
 extern const ckw_port ${name}_outputs[];
 
-/* One thread at a time may use each of these. Its runs share memory, so each starts after the one before. */
-typedef struct ${name}_network ${name}_network;
+typedef struct ${name}_dims {
+$dims
+} ${name}_dims;
+extern const ${name}_dims ${name}_least_dims, ${name}_most_dims;
 
-/* Builds every kernel, and checks, loads and prepares the weights. */
+/* Give `weights_path` or `weights`. Leave what you do not need as zero. */
+typedef struct ${name}_options {
+    const char *weights_path;
+    const void *weights; /* the contents of that file, which you may free once the network is made */
+    size_t weights_bytes;
+    const char *cache_folder; /* where to keep built kernels for the next time; it is made if its parent exists */
+    const char *target; /* in place of the one that suits the device best */
+} ${name}_options;
+
+/* One thread at a time may use a network and its states. Its runs share memory, so each starts after the one before. */
+typedef struct ${name}_network ${name}_network;
+/* The carried tensors of one sequence, such as its KV cache. */
+typedef struct ${name}_state ${name}_state;
+
+/* Picks a target, builds its kernels, and checks, loads and prepares the weights. No run builds anything. */
 ckw_status ${name}_create(
     cl_context context, cl_device_id device, const char *weights_path, ${name}_network **network, ckw_error *error);
+ckw_status ${name}_create_with(
+    cl_context context, cl_device_id device, const ${name}_options *options, ${name}_network **network, ckw_error *error);
+
+/* The name of the target that was picked. */
+const char *${name}_target_of(const ${name}_network *network);
+
+ckw_status ${name}_create_state(${name}_network *network, ${name}_state **state, ckw_error *error);
+/* The next run is a first run again. The state keeps its memory. */
+void ${name}_reset_state(${name}_state *state);
+/* Takes NULL too. Releasing a network releases the states that it still has. */
+void ${name}_release_state(${name}_state *state);
+
+/* Fills in the tables of inputs and outputs, either of which may be NULL, for a run with this state and these dims.
+   The shapes last until the next call. */
+ckw_status ${name}_ports_at(${name}_network *network, const ${name}_state *state, const ${name}_dims *dims,
+    ckw_port *inputs, ckw_port *outputs, ckw_error *error);
 
 /* Checks the arguments, then enqueues the work and does not wait. Events are as in clEnqueueNDRangeKernel.
    Tensors come in the order of the tables above. Each is in C order, and starts at a multiple of 16 bytes. */
 ckw_status ${name}_run(${name}_network *network, cl_command_queue queue, const ckw_tensor *inputs,
     const ckw_tensor *outputs, cl_uint wait_count, const cl_event *wait_list, cl_event *event, ckw_error *error);
 
+/* The same, for a network that has carried tensors or free dims. Pass NULL for what it does not have. A state's first
+   run copies each carried input, or takes zeros if its memory is NULL. In later runs that memory must be NULL. */
+ckw_status ${name}_run_with(${name}_network *network, ${name}_state *state, const ${name}_dims *dims,
+    cl_command_queue queue, const ckw_tensor *inputs, const ckw_tensor *outputs, cl_uint wait_count,
+    const cl_event *wait_list, cl_event *event, ckw_error *error);
+
 /* Waits for all runs. Call it before you trust their outputs: it gives CKW_VOID_OUTPUTS if any run since the last
-   call met a value that it had to refuse, such as an index out of range. */
+   call met a value that it had to refuse, such as an index out of range. The states of those runs must then be reset. */
 ckw_status ${name}_finish(${name}_network *network, ckw_error *error);
 
 /* Work that is already enqueued still finishes. Takes NULL too. */

@@ -79,12 +79,6 @@ $choice
 
 /* ---- The launcher ---- */
 
-/* Memory of our own. It grows to the most that any run has needed. */
-typedef struct ckw_store {
-    cl_mem memory;
-    int64_t bytes;
-} ckw_store;
-
 struct ${name}_kernel {
     ckw_device device;
     ckw_function functions[CKW_PROGRAMS];
@@ -166,17 +160,6 @@ static ckw_status ckw_read_call(
     return ckw_check_overlaps(call->views, CKW_TENSORS, error);
 }
 
-/* Runs that are under way keep the smaller buffer alive. */
-static ckw_status ckw_reserve(const ckw_device *device, ckw_store *store, int64_t bytes, ckw_error *error) {
-    cl_mem larger = NULL;
-    if (bytes <= store->bytes) return CKW_OK;
-    CKW_TRY(ckw_allocate(device, (uint64_t)bytes, &larger, error));
-    if (store->memory) clReleaseMemObject(store->memory);
-    store->memory = larger;
-    store->bytes = bytes;
-    return CKW_OK;
-}
-
 /* An empty tensor may have no memory, but OpenCL takes no NULL for an image. */
 static ckw_status ckw_empty_image(${name}_kernel *self, cl_mem *image, ckw_error *error) {
     const cl_image_format format = {CL_RGBA, CL_FLOAT};
@@ -222,7 +205,7 @@ static ckw_status ckw_prepare(${name}_kernel *self, ckw_call *call, ckw_error *e
             ckw_function *function = &self->functions[call->variants[at]->program];
             CKW_TRY(ckw_build(&self->device, program, function, error));
             CKW_TRY(ckw_lay_out(&self->device, program, function, (cl_uint)call->plan->steps[at].axes, call->items[at],
-                &call->geometries[at], error));
+                call->items[at], &call->geometries[at], error));
             scratch_bytes = ckw_most(scratch_bytes, call->geometries[at].groups * program->scratch_bytes_per_group);
         }
     CKW_TRY(ckw_reserve(&self->device, &self->scratch, scratch_bytes, error));
@@ -303,12 +286,10 @@ ckw_status ${name}_run(${name}_kernel *kernel, cl_command_queue queue, const ${n
 void ${name}_release(${name}_kernel *kernel) {
     int at;
     if (!kernel) return;
-    for (at = 0; at < CKW_PROGRAMS; at++)
-        if (kernel->functions[at].kernel) clReleaseKernel(kernel->functions[at].kernel);
-    for (at = 0; at < CKW_TEMPORARIES; at++)
-        if (kernel->temporaries[at].memory) clReleaseMemObject(kernel->temporaries[at].memory);
-    if (kernel->scratch.memory) clReleaseMemObject(kernel->scratch.memory);
-    if (kernel->empty_image) clReleaseMemObject(kernel->empty_image);
+    for (at = 0; at < CKW_PROGRAMS; at++) ckw_release_function(&kernel->functions[at]);
+    for (at = 0; at < CKW_TEMPORARIES; at++) ckw_free(&kernel->temporaries[at].memory);
+    ckw_free(&kernel->scratch.memory);
+    ckw_free(&kernel->empty_image);
     ckw_forget(&kernel->history);
     if (kernel->device.context) clReleaseContext(kernel->device.context);
     free(kernel);

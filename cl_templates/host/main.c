@@ -4,7 +4,7 @@
 /* Runs the network $name once, from raw files to raw files. Written by ckw export.
 
      cc -O2 $name.c $name.main.c -lOpenCL -o $name
-     ./$name $name.weights INPUT... OUTPUT...
+     ./$name $name.weights DIM=VALUE... INPUT... OUTPUT...
 
    On macOS, write -framework OpenCL for -lOpenCL.
 */
@@ -18,10 +18,13 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { INPUTS = ${name}_input_count, PORTS = INPUTS + ${name}_output_count };
+enum { INPUTS = ${name}_input_count, PORTS = INPUTS + ${name}_output_count, DIMS = $dim_count, FILES = PORTS - $carried_count };
 
-static const ckw_port *port(int at) { return at < INPUTS ? ${name}_inputs + at : ${name}_outputs + (at - INPUTS); }
+static const char *const dim_names[] = $dim_names;
+/* These inputs start as zeros, and have no file. */
+static const char is_carried[PORTS + 1] = $carried;
 
 static void require(int condition, const char *subject, const char *problem) {
     if (condition) return;
@@ -32,10 +35,15 @@ static void require(int condition, const char *subject, const char *problem) {
 static int usage(const char *program) {
     int at;
     size_t axis;
-    fprintf(stderr, "usage: %s WEIGHTS FILE...\nThe files hold bare elements in C order:\n", program);
+    fprintf(stderr, "usage: %s WEIGHTS", program);
+    for (at = 0; at < DIMS; at++) fprintf(stderr, " %s=N", dim_names[at]);
+    fprintf(stderr, " FILE...\nThe files hold bare elements in C order:\n");
     for (at = 0; at < PORTS; at++) {
-        fprintf(stderr, "  %s %s: %s", at < INPUTS ? "input" : "output", port(at)->name, port(at)->type);
-        for (axis = 0; axis < port(at)->rank; axis++) fprintf(stderr, "[%lld]", (long long)port(at)->shape[axis]);
+        const ckw_port *port = at < INPUTS ? ${name}_inputs + at : ${name}_outputs + (at - INPUTS);
+        if (is_carried[at]) continue;
+        fprintf(stderr, "  %s %s: %s", at < INPUTS ? "input" : "output", port->name, port->type);
+        for (axis = 0; axis < port->rank; axis++)
+            fprintf(stderr, port->shape[axis] < 0 ? "[?]" : "[%lld]", (long long)port->shape[axis]);
         fputc('\n', stderr);
     }
     return 2;
@@ -60,44 +68,70 @@ static ${name}_network *create(const char *weights, cl_context *context, cl_devi
     return network;
 }
 
+static void read_dims(char **settings, ${name}_dims *dims) {
+    int64_t values[DIMS + 1] = {0};
+    char is_given[DIMS + 1] = {0};
+    int at, dim;
+    for (at = 0; at < DIMS; at++) {
+        char *equals = strrchr(settings[at], '='), *end;
+        require(equals != NULL, settings[at], "must be a dim's name, = and its value");
+        *equals = 0;
+        for (dim = 0; dim < DIMS && strcmp(dim_names[dim], settings[at]); dim++) continue;
+        require(dim < DIMS && !is_given[dim]++, settings[at], "is no dim, or is given twice");
+        values[dim] = strtoll(equals + 1, &end, 10);
+        require(end > equals + 1 && !*end, settings[at], "must be a whole number");
+    }
+    memcpy(dims, values, sizeof *dims);
+}
+
 int main(int argc, char **argv) {
     ckw_tensor tensors[PORTS + 1] = {{NULL, 0, NULL}};
-    void *data[PORTS + 1];
+    ckw_port ports[PORTS + 1];
+    void *data[PORTS + 1] = {NULL};
+    const char *paths[PORTS + 1] = {NULL};
     ${name}_network *network;
+    ${name}_state *state;
+    ${name}_dims dims;
     cl_context context = NULL;
     cl_device_id device = NULL;
     cl_command_queue queue;
     ckw_error error;
     FILE *file;
-    int at;
-    if (argc != 2 + PORTS) return usage(argv[0]);
-    for (at = 0; at < PORTS; at++) {
-        require((data[at] = calloc(port(at)->bytes + 1, 1)) != NULL, port(at)->name, "out of memory");
-        if (at >= INPUTS) continue;
-        require((file = fopen(argv[2 + at], "rb")) != NULL, argv[2 + at], "cannot be opened");
-        snprintf(error.text, sizeof error.text, "must have exactly %llu bytes", (unsigned long long)port(at)->bytes);
-        require(fread(data[at], 1, port(at)->bytes + 1, file) == port(at)->bytes, argv[2 + at], error.text);
-        fclose(file);
-    }
-
+    int at, next = 2 + DIMS;
+    if (argc != 2 + DIMS + FILES) return usage(argv[0]);
+    read_dims(argv + 2, &dims);
     network = create(argv[1], &context, &device);
     require((queue = clCreateCommandQueue(context, device, 0, NULL)) != NULL, "$name", "cannot create a queue");
+    require(${name}_create_state(network, &state, &error) == CKW_OK, "$name", error.text);
+    require(${name}_ports_at(network, state, &dims, ports, ports + INPUTS, &error) == CKW_OK, "$name", error.text);
+
     for (at = 0; at < PORTS; at++) {
-        tensors[at].memory = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, port(at)->bytes + 1, data[at], NULL);
-        require(tensors[at].memory != NULL, port(at)->name, "out of device memory");
+        const size_t bytes = ports[at].bytes;
+        if (is_carried[at]) continue;
+        paths[at] = argv[next++];
+        require((data[at] = calloc(bytes + 1, 1)) != NULL, ports[at].name, "out of memory");
+        if (at < INPUTS) {
+            require((file = fopen(paths[at], "rb")) != NULL, paths[at], "cannot be opened");
+            snprintf(error.text, sizeof error.text, "must have exactly %llu bytes", (unsigned long long)bytes);
+            require(fread(data[at], 1, bytes + 1, file) == bytes, paths[at], error.text);
+            fclose(file);
+        }
+        tensors[at].memory = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes + 1, data[at], NULL);
+        require(tensors[at].memory != NULL, ports[at].name, "out of device memory");
     }
-    require(${name}_run(network, queue, tensors, tensors + INPUTS, 0, NULL, NULL, &error) == CKW_OK, "$name", error.text);
+    require(${name}_run_with(network, state, &dims, queue, tensors, tensors + INPUTS, 0, NULL, NULL, &error) == CKW_OK,
+        "$name", error.text);
     require(${name}_finish(network, &error) == CKW_OK, "$name", error.text);
 
     for (at = INPUTS; at < PORTS; at++) {
-        const size_t bytes = port(at)->bytes;
+        const size_t bytes = ports[at].bytes;
         require(clEnqueueReadBuffer(queue, tensors[at].memory, CL_TRUE, 0, bytes + 1, data[at], 0, NULL, NULL) == CL_SUCCESS,
-            port(at)->name, "cannot be read from the device");
-        file = fopen(argv[2 + at], "wb");
-        require(file && fwrite(data[at], 1, bytes, file) == bytes && !fclose(file), argv[2 + at], "cannot be written");
+            ports[at].name, "cannot be read from the device");
+        file = fopen(paths[at], "wb");
+        require(file && fwrite(data[at], 1, bytes, file) == bytes && !fclose(file), paths[at], "cannot be written");
     }
     for (at = 0; at < PORTS; at++) {
-        clReleaseMemObject(tensors[at].memory);
+        if (tensors[at].memory) clReleaseMemObject(tensors[at].memory);
         free(data[at]);
     }
     ${name}_release(network);

@@ -1,209 +1,85 @@
-// An exported network. It follows queues.c.
+// The functions of an exported network.
 
 //: network
-/* ---- The network, as data ---- */
+/* ---- Creating ---- */
 
-/* Buffers are numbered: the inputs, the outputs, then our own. */
-enum { CKW_PORTS = ${name}_input_count + ${name}_output_count, CKW_BUFFERS = $buffer_count };
-enum { CKW_PROGRAMS = $program_count, CKW_CHECKS = $check_count, CKW_KEPT_FAULTS = $kept_faults };
-enum { CKW_END, CKW_MEMORY, CKW_OFFSET, CKW_NUMBER, CKW_ALLOCATE, CKW_IMAGE, CKW_LOAD, CKW_RELEASE, CKW_FILL, CKW_CALL };
-
-/* An offset is `bits` past that of its buffer's tensor. */
-typedef struct ckw_argument {
-    int kind, buffer;
-    size_t size;
-    uint64_t bits;
-} ckw_argument;
-
-typedef struct ckw_command {
-    int kind, index; /* of a buffer, or for a call of a program */
-    /* To allocate: bytes. To load: bytes, and the CRC-32 of all weights so far. To call: axes, then work-items on
-       three. To fill: an element's size and bits, the offset, the rank, then extents and strides. For an
-       image: an element's size, then texels across and down. */
-    const int64_t *numbers;
-    const ckw_argument *arguments;
-} ckw_command;
-
-$tables
-
-/* ---- The weights file ---- */
-
-enum { CKW_CHUNK = 1 << 20 };
-
-typedef struct ckw_weights {
-    FILE *file;
-    const char *path;
-    uint32_t crc, table[8][256];
-    unsigned char chunk[CKW_CHUNK];
-} ckw_weights;
-
-static uint64_t ckw_little_endian(const unsigned char *bytes, int count) {
-    uint64_t value = 0;
-    while (count--) value = value << 8 | bytes[count];
-    return value;
+/* Whether the target's schedules were made for such a device. Those of others may run, but slowly. */
+static int ckw_suits(const ckw_device *device, const ckw_target *target) {
+    cl_uint floats = 0;
+    clGetDeviceInfo(device->id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, CKW_INTO(floats));
+    /* Vectors of up to 32 bytes are split where registers are narrower. */
+    return target->is_cpu == device->is_cpu && target->cuda_arch <= device->cuda_arch
+        && (!target->is_cpu || target->vector_bytes <= ckw_most(4 * (int64_t)floats, 32));
 }
 
-static void ckw_make_crc_table(uint32_t table[8][256]) {
-    uint32_t byte, crc;
-    int bit;
-    for (byte = 0; byte < 256; byte++)
-        for (crc = byte, bit = 1; bit <= 64; bit++) {
-            crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
-            if (bit % 8 == 0) table[bit / 8 - 1][byte] = crc;
-        }
-}
-
-static void ckw_add_to_crc(ckw_weights *weights, size_t size) {
-    uint32_t (*table)[256] = weights->table, crc = ~weights->crc;
-    const unsigned char *at = weights->chunk;
-    for (; size >= 8; size -= 8, at += 8)
-        crc = table[7][(crc ^ at[0]) & 255] ^ table[6][(crc >> 8 ^ at[1]) & 255] ^ table[5][(crc >> 16 ^ at[2]) & 255]
-            ^ table[4][crc >> 24 ^ at[3]] ^ table[3][at[4]] ^ table[2][at[5]] ^ table[1][at[6]] ^ table[0][at[7]];
-    for (; size; size--, at++) crc = crc >> 8 ^ table[0][(crc ^ *at) & 255];
-    weights->crc = ~crc;
-}
-
-static ckw_status ckw_bad_weights(const ckw_weights *weights, const char *problem, ckw_error *error) {
-    return ckw_fail(error, CKW_BAD_WEIGHTS, "the weights file %s %s", weights->path, problem);
-}
-
-static ckw_status ckw_open_weights(ckw_weights *weights, ckw_error *error) {
-    unsigned char header[24];
-    if (!(weights->file = fopen(weights->path, "rb"))) return ckw_bad_weights(weights, "cannot be opened", error);
-    if (fread(header, 1, sizeof header, weights->file) != sizeof header || memcmp(header, "$magic", 8))
-        return ckw_bad_weights(weights, "does not start as a weights file does", error);
-    if (ckw_little_endian(header + 8, 4) != $weights_version)
-        return ckw_bad_weights(weights, "is of another version than $weights_version", error);
-    if (ckw_little_endian(header + 12, 4) != UINT64_C($weights_crc)
-        || ckw_little_endian(header + 16, 8) != UINT64_C($weights_bytes))
-        return ckw_bad_weights(weights, "belongs to another export", error);
-    ckw_make_crc_table(weights->table);
+/* Marks the programs that it builds from source. */
+static ckw_status ckw_build_target(
+    ${name}_network *self, const ckw_target *target, ckw_weights *weights, ckw_cache *cache, char *is_new, ckw_error *error) {
+    int at;
+    for (at = 0; at < CKW_LENGTH(target->programs); at++)
+        CKW_TRY(ckw_check_program(&self->device, &ckw_programs[CKW_ITEM(target->programs, at)], error));
+    ckw_open_cache(cache, &self->device, weights->options->cache_folder, &weights->crc);
+    for (at = 0; at < CKW_LENGTH(target->programs); at++) {
+        const int program = CKW_ITEM(target->programs, at);
+        ckw_function *function = &self->functions[program];
+        if (function->kernel || ckw_load_binary(cache, &self->device, &ckw_programs[program], function)) continue;
+        CKW_TRY(ckw_build(&self->device, &ckw_programs[program], function, error));
+        is_new[program] = 1;
+    }
+    self->target = target;
     return CKW_OK;
 }
 
-static ckw_status ckw_load(
-    ckw_weights *weights, cl_command_queue queue, cl_mem memory, const int64_t *numbers, ckw_error *error) {
-    int64_t done;
-    for (done = 0; done < numbers[0]; done += CKW_CHUNK) {
-        const size_t size = (size_t)ckw_least(numbers[0] - done, CKW_CHUNK);
-        if (fread(weights->chunk, 1, size, weights->file) != size) return ckw_bad_weights(weights, "is cut short", error);
-        ckw_add_to_crc(weights, size);
-        CKW_CL(clEnqueueWriteBuffer(queue, memory, CL_TRUE, (size_t)done, size, weights->chunk, 0, NULL, NULL));
+/* The first that suits the device and that it can run, or else the first that it can run. */
+static ckw_status ckw_choose_target(
+    ${name}_network *self, ckw_weights *weights, ckw_cache *cache, char *is_new, ckw_error *error) {
+    const char *wanted = weights->options->target;
+    ckw_status status = CKW_OK;
+    ckw_error failure;
+    int at, tries = 0;
+    for (at = 0; at < 2 * CKW_TARGETS; at++) {
+        const ckw_target *target = &ckw_targets[at % CKW_TARGETS];
+        if ((wanted && strcmp(wanted, target->name)) || ckw_suits(&self->device, target) != (at < CKW_TARGETS)) continue;
+        if ((status = ckw_build_target(self, target, weights, cache, is_new, &failure)) == CKW_OK) return CKW_OK;
+        /* Of several refusals, that of the best suited is the one to report. */
+        if (!tries++ || status != CKW_UNSUPPORTED_DEVICE) *error = failure;
+        if (status != CKW_UNSUPPORTED_DEVICE) break;
     }
-    return weights->crc == numbers[1] ? CKW_OK : ckw_bad_weights(weights, "is damaged: its checksum is wrong", error);
-}
-
-/* ---- Running ---- */
-
-struct ${name}_network {
-    ckw_device device;
-    ckw_function functions[CKW_PROGRAMS + 1];
-    cl_mem buffers[CKW_BUFFERS + 1];
-    int64_t offsets[CKW_BUFFERS + 1];
-    ckw_view ports[CKW_PORTS + 1];
-    cl_command_queue queue; /* for loading, and for reading faults */
-    ckw_history history;
-};
-
-static ckw_status ckw_call(${name}_network *self, ckw_chain *chain, const ckw_command *command, ckw_error *error) {
-    const ckw_function *function = &self->functions[command->index];
-    const ckw_argument *argument = command->arguments;
-    ckw_geometry geometry;
-    cl_uint position;
-    CKW_TRY(ckw_lay_out(&self->device, &ckw_programs[command->index], function, (cl_uint)command->numbers[0],
-        command->numbers + 1, &geometry, error));
-    for (position = 0; argument->kind != CKW_END; position++, argument++) {
-        const uint64_t base = argument->kind == CKW_OFFSET ? (uint64_t)self->offsets[argument->buffer] : 0;
-        const ckw_number number = ckw_pack(base + argument->bits, argument->size);
-        if (argument->kind == CKW_MEMORY)
-            CKW_CL(clSetKernelArg(function->kernel, position, sizeof(cl_mem), &self->buffers[argument->buffer]));
-        else
-            CKW_CL(clSetKernelArg(function->kernel, position, argument->size, &number));
-    }
-    return ckw_launch(chain, function->kernel, &geometry, error);
-}
-
-static ckw_status ckw_fill_part(${name}_network *self, ckw_chain *chain, const ckw_command *command, ckw_error *error) {
-    const int64_t *numbers = command->numbers;
-    ckw_view view;
-    ckw_tensor tensor;
-    memset(&view, 0, sizeof view);
-    view.name = "an array";
-    view.itemsize = (int)numbers[0];
-    view.rank = (int)numbers[3];
-    memcpy(view.shape, numbers + 4, (size_t)view.rank * sizeof *numbers);
-    view.memory = tensor.memory = self->buffers[command->index];
-    tensor.offset = (size_t)(self->offsets[command->index] + numbers[2]);
-    tensor.strides = numbers + 4 + view.rank;
-    CKW_TRY(ckw_measure(&view, &tensor, error));
-    return ckw_fill(chain, &view, (uint64_t)numbers[1], error);
-}
-
-static ckw_status ckw_make_image(const ckw_device *device, const int64_t *numbers, cl_mem *image, ckw_error *error) {
-    cl_image_format format = {CL_RGBA, CL_FLOAT};
-    cl_image_desc shape;
-    size_t widest, tallest;
-    cl_int code;
-    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_IMAGE2D_MAX_WIDTH, CKW_INTO(widest)));
-    CKW_CL(clGetDeviceInfo(device->id, CL_DEVICE_IMAGE2D_MAX_HEIGHT, CKW_INTO(tallest)));
-    if ((size_t)numbers[1] > widest || (size_t)numbers[2] > tallest)
-        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "the weights need an image of %lldx%lld texels, but the device "
-            "allows %lldx%lld", (long long)numbers[1], (long long)numbers[2], (long long)widest, (long long)tallest);
-    if (numbers[0] == 2) format.image_channel_data_type = CL_HALF_FLOAT;
-    memset(&shape, 0, sizeof shape);
-    shape.image_type = CL_MEM_OBJECT_IMAGE2D;
-    shape.image_width = (size_t)numbers[1];
-    shape.image_height = (size_t)numbers[2];
-    *image = clCreateImage(device->context, CL_MEM_READ_WRITE, &format, &shape, NULL, &code);
-    return ckw_opencl(code, "clCreateImage", error);
-}
-
-static ckw_status ckw_perform(
-    ${name}_network *self, ckw_chain *chain, const ckw_command *command, ckw_weights *weights, ckw_error *error) {
-    for (; command->kind != CKW_END; command++) {
-        cl_mem *memory = command->kind == CKW_CALL ? NULL : &self->buffers[command->index];
-        if (command->kind == CKW_CALL) {
-            CKW_TRY(ckw_call(self, chain, command, error));
-        } else if (command->kind == CKW_FILL) {
-            CKW_TRY(ckw_fill_part(self, chain, command, error));
-        } else if (command->kind == CKW_IMAGE) {
-            CKW_TRY(ckw_make_image(&self->device, command->numbers, memory, error));
-        } else if (command->kind == CKW_RELEASE) {
-            CKW_CL(clFinish(chain->queue));
-            if (*memory) clReleaseMemObject(*memory);
-            *memory = NULL;
-        } else {
-            CKW_TRY(ckw_allocate(&self->device, (uint64_t)command->numbers[0], memory, error));
-            if (command->kind == CKW_LOAD) CKW_TRY(ckw_load(weights, chain->queue, *memory, command->numbers, error));
-        }
-    }
-    return CKW_OK;
+    return tries ? status : ckw_fail(error, CKW_BAD_ARGUMENT, "this export has no target '%s'", wanted);
 }
 
 static ckw_status ckw_set_up(${name}_network *self, ckw_weights *weights, ckw_error *error) {
+    char is_new[CKW_PROGRAMS + 1] = {0};
+    ckw_cache cache;
     ckw_chain chain;
+    ckw_status status;
     cl_int code;
     int at;
+    memcpy(self->values, ckw_constants, sizeof self->values);
     CKW_TRY(ckw_open_weights(weights, error));
-    for (at = 0; at < CKW_PROGRAMS; at++) CKW_TRY(ckw_check_program(&self->device, &ckw_programs[at], error));
-    for (at = 0; at < CKW_PROGRAMS; at++)
-        CKW_TRY(ckw_build(&self->device, &ckw_programs[at], &self->functions[at], error));
+    CKW_TRY(ckw_choose_target(self, weights, &cache, is_new, error));
     self->queue = clCreateCommandQueue(self->device.context, self->device.id, 0, &code);
     CKW_TRY(ckw_opencl(code, "clCreateCommandQueue", error));
     CKW_TRY(ckw_begin(&chain, &self->device, NULL, self->queue, 0, NULL, error));
-    CKW_TRY(ckw_end(&chain, ckw_perform(self, &chain, ckw_setup, weights, error), NULL, error));
+    status = ckw_perform(self, &chain, self->target->setup, weights, error);
+    CKW_TRY(ckw_end(&chain, status == CKW_OK ? ckw_warm(self, &chain, error) : status, NULL, error));
     CKW_CL(clFinish(self->queue));
-    return fgetc(weights->file) == EOF ? CKW_OK : ckw_bad_weights(weights, "is longer than its header says", error);
+    /* Only now do PoCL's binaries have their machine code. */
+    for (at = 0; at < CKW_PROGRAMS; at++)
+        if (is_new[at]) ckw_save_binary(&cache, &self->device, &ckw_programs[at], self->functions[at].built);
+    return CKW_DIMS > 0 ? CKW_OK : ckw_reserve_temporaries(self, &ckw_plans[self->target->first_plan], error);
 }
 
-ckw_status ${name}_create(
-    cl_context context, cl_device_id device, const char *weights_path, ${name}_network **network, ckw_error *error) {
+ckw_status ${name}_create_with(
+    cl_context context, cl_device_id device, const ${name}_options *options, ${name}_network **network, ckw_error *error) {
     ${name}_network *self;
     ckw_weights *weights;
+    ckw_error failure; /* The caller's is not written for what is got over. */
     ckw_status status;
     if (network) *network = NULL;
-    if (!network || !weights_path)
-        return ckw_fail(error, CKW_BAD_ARGUMENT, "the weights' path or the place for the network is NULL");
+    if (!network || !options) return ckw_fail(error, CKW_BAD_ARGUMENT, "the options or the place for the network are NULL");
+    if (!options->weights_path == !options->weights)
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "give either the weights' path or their contents");
     self = (${name}_network *)calloc(1, sizeof *self);
     weights = (ckw_weights *)calloc(1, sizeof *weights);
     if (!self || !weights) {
@@ -211,50 +87,155 @@ ckw_status ${name}_create(
         free(weights);
         return ckw_no_memory(error);
     }
-    weights->path = weights_path;
-    status = ckw_open_device(&self->device, context, device, error);
-    if (status == CKW_OK) status = ckw_set_up(self, weights, error);
+    weights->options = options;
+    status = ckw_open_device(&self->device, context, device, &failure);
+    if (status == CKW_OK) status = ckw_set_up(self, weights, &failure);
     if (weights->file) fclose(weights->file);
     free(weights);
+    if (status != CKW_OK && error) *error = failure;
     if (status == CKW_OK) *network = self;
     else ${name}_release(self);
     return status;
 }
 
-ckw_status ${name}_run(${name}_network *network, cl_command_queue queue, const ckw_tensor *inputs,
-    const ckw_tensor *outputs, cl_uint wait_count, const cl_event *wait_list, cl_event *event, ckw_error *error) {
-    ckw_chain chain;
-    int at;
-    if (!network || (${name}_input_count > 0 && !inputs) || (${name}_output_count > 0 && !outputs))
-        return ckw_fail(error, CKW_BAD_ARGUMENT, "the network, its inputs or its outputs are NULL");
-    for (at = 0; at < CKW_PORTS; at++) {
-        const int is_input = at < ${name}_input_count, index = is_input ? at : at - ${name}_input_count;
-        const ckw_port *port = (is_input ? ${name}_inputs : ${name}_outputs) + index;
-        const ckw_tensor *tensor = (is_input ? inputs : outputs) + index;
-        ckw_view *view = &network->ports[at];
-        memset(view, 0, sizeof *view);
-        view->name = port->name;
-        view->access = ckw_port_access[at];
-        view->itemsize = ckw_port_itemsizes[at];
-        view->rank = 1;
-        view->shape[0] = (int64_t)port->bytes / view->itemsize;
-        if (tensor->strides) return ckw_fail(error, CKW_BAD_ARGUMENT, "the strides of '%s' must be NULL", port->name);
-        CKW_TRY(ckw_place(&network->device, view, tensor, error));
-        if (!ckw_starts_aligned(view))
-            return ckw_fail(error, CKW_BAD_ARGUMENT, "'%s' must start at a multiple of %d bytes", port->name, CKW_ALIGNMENT);
-        network->buffers[at] = view->memory;
-        network->offsets[at] = view->offset;
-    }
-    CKW_TRY(ckw_check_overlaps(network->ports, CKW_PORTS, error));
-    CKW_TRY(ckw_begin(&chain, &network->device, &network->history, queue, wait_count, wait_list, error));
-    return ckw_end(&chain, ckw_perform(network, &chain, ckw_steps, NULL, error), event, error);
+ckw_status ${name}_create(
+    cl_context context, cl_device_id device, const char *weights_path, ${name}_network **network, ckw_error *error) {
+    const ${name}_options options = {weights_path, NULL, 0, NULL, NULL};
+    return ${name}_create_with(context, device, &options, network, error);
 }
 
-ckw_status ${name}_finish(${name}_network *network, ckw_error *error) {
+const char *${name}_target_of(const ${name}_network *network) { return network ? network->target->name : NULL; }
+
+/* ---- Running ---- */
+
+static ckw_status ckw_read_dims(const ${name}_state *state, const ${name}_dims *given, ckw_dims *dims, ckw_error *error) {
+    ckw_dims least, most;
+    int at;
+    if (CKW_DIMS > 0 && !given)
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "the network has free dims; pass them to ${name}_run_with");
+    memcpy(least.at, &${name}_least_dims, sizeof(${name}_dims));
+    memcpy(most.at, &${name}_most_dims, sizeof(${name}_dims));
+    memcpy(dims->at, given ? given : &${name}_least_dims, sizeof(${name}_dims));
+    for (at = 0; at < CKW_DIMS; at++) {
+        const int *holder = ckw_dim_holders[at];
+        if (holder[0] >= 0 && state && state->has_run) dims->at[at] = state->held[holder[0]].shape[holder[1]];
+        if (dims->at[at] < least.at[at] || dims->at[at] > most.at[at])
+            return ckw_fail(error, CKW_PRECONDITION_FAILED, "the dim %s is %lld, but the network was exported for %lld to %lld",
+                ckw_dim_names[at], (long long)dims->at[at], (long long)least.at[at], (long long)most.at[at]);
+    }
+    return CKW_OK;
+}
+
+static ckw_status ckw_no_plan(const ckw_dims *dims, ckw_error *error) {
+    char text[1024] = "";
+    int at;
+    for (at = 0; at < CKW_DIMS; at++)
+        snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s = %lld", at ? ", " : "", ckw_dim_names[at],
+            (long long)dims->at[at]);
+    return ckw_fail(error, CKW_PRECONDITION_FAILED, "the network was not exported for %s", text);
+}
+
+/* The first plan whose condition holds. Sets the values, and the shapes of the ports. */
+static ckw_status ckw_choose_plan(
+    ${name}_network *self, const ${name}_state *state, const ${name}_dims *given, const ckw_plan **plan, ckw_error *error) {
+    const ckw_plan *end;
+    ckw_dims dims;
+    int at, axis;
+    if (!self) return ckw_fail(error, CKW_BAD_ARGUMENT, "the network is NULL");
+    if (state && state->network != self) return ckw_fail(error, CKW_BAD_ARGUMENT, "the state belongs to another network");
+    CKW_TRY(ckw_read_dims(state, given, &dims, error));
+    ckw_evaluate(&dims, self->values);
+    *plan = &ckw_plans[self->target->first_plan];
+    for (end = *plan + self->target->plan_count; !self->values[(*plan)->condition];)
+        if (++*plan == end) return ckw_no_plan(&dims, error);
+    for (at = 0; at < CKW_PORTS; at++) {
+        ckw_view *view = &self->ports[at];
+        memset(view, 0, sizeof *view);
+        view->name = ckw_port_at(at)->name;
+        view->rank = (int)ckw_port_at(at)->rank;
+        view->access = ckw_port_access[at];
+        view->itemsize = ckw_port_itemsizes[at];
+        ckw_read_numbers(self, CKW_ITEM((*plan)->shapes, at), view->shape);
+    }
+    for (at = 0; at < CKW_CARRIED && state && state->has_run; at++) {
+        const ckw_view *input = &self->ports[ckw_carried[at]];
+        for (axis = 0; axis < input->rank; axis++)
+            if (state->held[at].shape[axis] != input->shape[axis])
+                return ckw_fail(error, CKW_PRECONDITION_FAILED, "the state's '%s' has an extent of %lld on axis %d, but this "
+                    "run needs %lld", input->name, (long long)state->held[at].shape[axis], axis, (long long)input->shape[axis]);
+    }
+    return CKW_OK;
+}
+
+ckw_status ${name}_ports_at(${name}_network *network, const ${name}_state *state, const ${name}_dims *dims,
+    ckw_port *inputs, ckw_port *outputs, ckw_error *error) {
+    const ckw_plan *plan;
+    int at;
+    CKW_TRY(ckw_choose_plan(network, state, dims, &plan, error));
+    for (at = 0; at < CKW_PORTS; at++) {
+        const ckw_view *view = &network->ports[at];
+        ckw_port port = *ckw_port_at(at);
+        port.shape = (const int64_t *)memcpy(network->described[at], view->shape, sizeof view->shape);
+        port.bytes = (size_t)ckw_bytes(view, view->shape, 0);
+        if (at < CKW_INPUTS && inputs) inputs[at] = port;
+        if (at >= CKW_INPUTS && outputs) outputs[at - CKW_INPUTS] = port;
+    }
+    return CKW_OK;
+}
+
+static ckw_status ckw_place_port(
+    ${name}_network *self, const ${name}_state *state, int at, const ckw_tensor *tensor, ckw_error *error) {
+    ckw_view *view = &self->ports[at];
+    int carried = 0;
+    while (carried < CKW_CARRIED && ckw_carried[carried] != at) carried++;
+    if (carried < CKW_CARRIED && !tensor->memory) return CKW_OK;
+    if (carried < CKW_CARRIED && state->has_run)
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "'%s' is carried from the last run; pass NULL as its memory, or reset the "
+            "state to give it anew", view->name);
+    if (tensor->strides) return ckw_fail(error, CKW_BAD_ARGUMENT, "the strides of '%s' must be NULL", view->name);
+    CKW_TRY(ckw_place(&self->device, view, tensor, error));
+    if (!ckw_starts_aligned(view))
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "'%s' must start at a multiple of %d bytes", view->name, CKW_ALIGNMENT);
+    self->buffers[at] = view->memory;
+    self->offsets[at] = view->offset;
+    return CKW_OK;
+}
+
+ckw_status ${name}_run_with(${name}_network *network, ${name}_state *state, const ${name}_dims *dims,
+    cl_command_queue queue, const ckw_tensor *inputs, const ckw_tensor *outputs, cl_uint wait_count,
+    const cl_event *wait_list, cl_event *event, ckw_error *error) {
+    const ckw_plan *plan;
+    ckw_chain chain;
+    ckw_status status;
+    int at;
+    if (!network || (CKW_INPUTS > 0 && !inputs) || (${name}_output_count > 0 && !outputs))
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "the network, its inputs or its outputs are NULL");
+    if (CKW_CARRIED > 0 && !state)
+        return ckw_fail(error, CKW_BAD_ARGUMENT, "the network carries tensors; pass a state to ${name}_run_with");
+    if (state && state->is_void)
+        return ckw_fail(error, CKW_VOID_OUTPUTS, "the state may hold the outputs of a run that was void; reset it");
+    CKW_TRY(ckw_choose_plan(network, state, dims, &plan, error));
+    for (at = 0; at < CKW_PORTS; at++)
+        CKW_TRY(ckw_place_port(network, state, at, at < CKW_INPUTS ? &inputs[at] : &outputs[at - CKW_INPUTS], error));
+    CKW_TRY(ckw_check_overlaps(network->ports, CKW_PORTS, error));
+    CKW_TRY(ckw_reserve_temporaries(network, plan, error));
+    CKW_TRY(ckw_begin(&chain, &network->device, &network->history, queue, wait_count, wait_list, error));
+    status = state ? ckw_lend_state(state, plan, &chain, error) : CKW_OK;
+    if (status == CKW_OK) status = ckw_perform(network, &chain, plan->steps, NULL, error);
+    CKW_TRY(ckw_end(&chain, status, event, error));
+    if (state) ckw_advance_state(state, plan);
+    return CKW_OK;
+}
+
+ckw_status ${name}_run(${name}_network *network, cl_command_queue queue, const ckw_tensor *inputs,
+    const ckw_tensor *outputs, cl_uint wait_count, const cl_event *wait_list, cl_event *event, ckw_error *error) {
+    return ${name}_run_with(network, NULL, NULL, queue, inputs, outputs, wait_count, wait_list, event, error);
+}
+
+static ckw_status ckw_take_faults(${name}_network *network, ckw_error *error) {
     cl_int faults[CKW_CHECKS + 1], zeros[CKW_CHECKS + 1] = {0};
     const size_t size = CKW_CHECKS * sizeof(cl_int);
     int at;
-    if (!network) return ckw_fail(error, CKW_BAD_ARGUMENT, "the network is NULL");
     if (network->history.event) CKW_CL(clWaitForEvents(1, &network->history.event));
     if (!size) return CKW_OK;
     CKW_CL(clEnqueueReadBuffer(network->queue, network->buffers[CKW_KEPT_FAULTS], CL_TRUE, 0, size, faults, 0, NULL, NULL));
@@ -267,6 +248,18 @@ ckw_status ${name}_finish(${name}_network *network, ckw_error *error) {
     return CKW_OK;
 }
 
+ckw_status ${name}_finish(${name}_network *network, ckw_error *error) {
+    ${name}_state *state;
+    ckw_status status;
+    if (!network) return ckw_fail(error, CKW_BAD_ARGUMENT, "the network is NULL");
+    status = ckw_take_faults(network, error);
+    for (state = network->states; state; state = state->next) {
+        state->is_void |= state->is_unchecked && status != CKW_OK;
+        state->is_unchecked = 0;
+    }
+    return status;
+}
+
 void ${name}_release(${name}_network *network) {
     int at;
     if (!network) return;
@@ -274,10 +267,10 @@ void ${name}_release(${name}_network *network) {
         clFinish(network->queue);
         clReleaseCommandQueue(network->queue);
     }
-    for (at = 0; at < CKW_PROGRAMS; at++)
-        if (network->functions[at].kernel) clReleaseKernel(network->functions[at].kernel);
-    for (at = CKW_PORTS; at < CKW_BUFFERS; at++)
-        if (network->buffers[at]) clReleaseMemObject(network->buffers[at]);
+    while (network->states) ${name}_release_state(network->states);
+    for (at = 0; at < CKW_PROGRAMS; at++) ckw_release_function(&network->functions[at]);
+    for (at = 0; at < CKW_TEMPORARIES; at++) ckw_free(&network->temporaries[at].memory);
+    for (at = CKW_KEPT_FAULTS; at < CKW_BUFFERS; at++) ckw_free(&network->buffers[at]);
     ckw_forget(&network->history);
     if (network->device.context) clReleaseContext(network->device.context);
     free(network);

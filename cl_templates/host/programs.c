@@ -15,9 +15,17 @@ typedef struct ckw_program {
 } ckw_program;
 
 typedef struct ckw_function {
+    cl_program built;
     cl_kernel kernel;
     size_t max_group;
 } ckw_function;
+
+static void ckw_release_function(ckw_function *function) {
+    if (function->kernel) clReleaseKernel(function->kernel);
+    if (function->built) clReleaseProgram(function->built);
+    function->kernel = NULL;
+    function->built = NULL;
+}
 
 /* PoCL's default work-group method miscompiles some kernels with barriers. Only the environment selects another, and
    PoCL reads it whenever it compiles, which it does at launches too. A method that the user chose is left alone. */
@@ -95,8 +103,8 @@ static ckw_status ckw_compile(const ckw_device *device, const ckw_program *progr
     return status;
 }
 
-/* The caller frees `*text`, even after a failure. */
-static ckw_status ckw_read_ptx(const ckw_device *device, cl_program built, char **text, ckw_error *error) {
+/* A zero follows the binary, since PTX is text. The caller frees `*text`, even after a failure. */
+static ckw_status ckw_read_binary(const ckw_device *device, cl_program built, char **text, size_t *size, ckw_error *error) {
     enum { most = 256 };
     cl_device_id devices[most];
     size_t sizes[most], bytes = 0, at = 0;
@@ -104,7 +112,7 @@ static ckw_status ckw_read_ptx(const ckw_device *device, cl_program built, char 
     CKW_CL(clGetProgramInfo(built, CL_PROGRAM_DEVICES, sizeof devices, devices, &bytes));
     while (at + 1 < bytes / sizeof devices[0] && devices[at] != device->id) at++;
     CKW_CL(clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL));
-    if (!(*text = binaries[at] = (char *)calloc(sizes[at] + 1, 1))) return ckw_no_memory(error);
+    if (!(*text = binaries[at] = (char *)calloc((*size = sizes[at]) + 1, 1))) return ckw_no_memory(error);
     CKW_CL(clGetProgramInfo(built, CL_PROGRAM_BINARIES, bytes, binaries, NULL));
     return CKW_OK;
 }
@@ -129,11 +137,20 @@ static ckw_status ckw_replace(char **text, const char *old_text, const char *new
     return CKW_OK;
 }
 
+/* The caller releases `*built`, even after a failure. */
+static ckw_status ckw_build_binary(const ckw_device *device, const ckw_program *program, const char *binary, size_t size,
+    cl_program *built, ckw_error *error) {
+    cl_int code;
+    const unsigned char *bytes = (const unsigned char *)binary;
+    *built = clCreateProgramWithBinary(device->context, 1, &device->id, &size, &bytes, NULL, &code);
+    CKW_TRY(ckw_opencl(code, "clCreateProgramWithBinary", error));
+    return ckw_compile(device, program, *built, error);
+}
+
 /* The caller releases `*built` and frees `*ptx`, even after a failure. */
-static ckw_status ckw_build_program(
+static ckw_status ckw_build_source(
     const ckw_device *device, const ckw_program *program, cl_program *built, char **ptx, ckw_error *error) {
     const char *const *edit = program->edits;
-    const unsigned char *binary;
     size_t size;
     cl_uint count = 0;
     cl_int code;
@@ -143,40 +160,36 @@ static ckw_status ckw_build_program(
     CKW_TRY(ckw_compile(device, program, *built, error));
     if (!edit) return CKW_OK;
     /* No option selects Hopper's own instructions. They are uncovered in the PTX, as is the entry's very name. */
-    CKW_TRY(ckw_read_ptx(device, *built, ptx, error));
+    CKW_TRY(ckw_read_binary(device, *built, ptx, &size, error));
     for (; *edit; edit += 2) CKW_TRY(ckw_replace(ptx, edit[0], edit[1], error));
     clReleaseProgram(*built);
-    binary = (const unsigned char *)*ptx;
-    size = strlen(*ptx) + 1;
-    *built = clCreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, &code);
-    CKW_TRY(ckw_opencl(code, "clCreateProgramWithBinary", error));
-    return ckw_compile(device, program, *built, error);
+    return ckw_build_binary(device, program, *ptx, strlen(*ptx) + 1, built, error);
+}
+
+static ckw_status ckw_make_kernel(
+    const ckw_device *device, const ckw_program *program, ckw_function *function, ckw_error *error) {
+    cl_int code;
+    function->kernel = clCreateKernel(function->built, program->entry, &code);
+    CKW_TRY(ckw_opencl(code, "clCreateKernel", error));
+    CKW_CL(clGetKernelWorkGroupInfo(function->kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, CKW_INTO(function->max_group)));
+    /* NVIDIA reports 256 for kernels that run with more, and refuses the launch of one that cannot. */
+    if (!device->cuda_arch && program->group[0] * program->group[1] * program->group[2] > (int64_t)function->max_group)
+        return ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "as built for this device, %s allows work-groups of only %d "
+            "items", program->entry, (int)function->max_group);
+    return CKW_OK;
 }
 
 /* Does nothing if `function` is already built. */
 static ckw_status ckw_build(
     const ckw_device *device, const ckw_program *program, ckw_function *function, ckw_error *error) {
-    cl_program built = NULL;
-    cl_kernel kernel = NULL;
     char *ptx = NULL;
-    cl_int code = CL_SUCCESS;
     ckw_status status;
     if (function->kernel) return CKW_OK;
     CKW_TRY(ckw_check_program(device, program, error));
-    status = ckw_build_program(device, program, &built, &ptx, error);
-    if (status == CKW_OK) kernel = clCreateKernel(built, program->entry, &code);
-    if (kernel)
-        code = clGetKernelWorkGroupInfo(kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, CKW_INTO(function->max_group));
-    if (status == CKW_OK) status = ckw_opencl(code, "clCreateKernel", error);
-    /* NVIDIA reports 256 for kernels that run with more, and refuses the launch of one that cannot. */
-    if (status == CKW_OK && !device->cuda_arch
-        && program->group[0] * program->group[1] * program->group[2] > (int64_t)function->max_group)
-        status = ckw_fail(error, CKW_UNSUPPORTED_DEVICE, "as built for this device, %s allows work-groups of only %d "
-            "items", program->entry, (int)function->max_group);
-    if (status == CKW_OK) function->kernel = kernel;
-    else if (kernel) clReleaseKernel(kernel);
-    if (built) clReleaseProgram(built);
+    status = ckw_build_source(device, program, &function->built, &ptx, error);
     free(ptx);
+    if (status == CKW_OK) status = ckw_make_kernel(device, program, function, error);
+    if (status != CKW_OK) ckw_release_function(function);
     return status;
 }
 

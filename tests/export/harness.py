@@ -5,10 +5,14 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
+from ckw_py.export.commands import TargetPlans
+from ckw_py.export.formulas import TYPES
+from ckw_py.export.networks import write_network
 from ckw_py.runtime.driver import pocl_wheel
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -65,6 +69,23 @@ class Error(ctypes.Structure):
     _fields_ = (("status", ctypes.c_int), ("opencl_code", ctypes.c_int32), ("text", ctypes.c_char * 2048))
 
 
+class Port(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("name", "type")),
+        ("rank", ctypes.c_size_t),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("bytes", ctypes.c_size_t),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("weights_path", "weights")),
+        ("weights_bytes", ctypes.c_size_t),
+        *((name, ctypes.c_char_p) for name in ("cache_folder", "target")),
+    )
+
+
 class Refusal(Exception):
     """Reads as the status's name, a colon and the error's text."""
 
@@ -94,7 +115,7 @@ class Library:
 
     def __init__(self, manifest, *sources_and_options):
         self.name, self.record = manifest.stem, json.loads(manifest.read_text())
-        self.header = manifest.with_suffix(".h").read_text()
+        self.header, self.weights = manifest.with_suffix(".h").read_text(), manifest.with_suffix(".weights")
         path = build(manifest.with_suffix(".so"), "-shared", "-fPIC", manifest.with_suffix(".c"), *sources_and_options)
         self.code, self.handle = ctypes.CDLL(str(path)), ctypes.c_void_p()
 
@@ -109,6 +130,55 @@ class Library:
         self.queue, path = device.queue, [os.fsencode(weights)] if weights else []
         self.call("create", _pointer(self.queue.context), _pointer(self.queue.device), *path, ctypes.byref(self.handle))
         return self
+
+    def create_with(self, device, **options):
+        """A network. With no word of its weights, they are the file beside it."""
+        self.release()
+        given = {} if {"weights", "weights_path"} & options.keys() else {"weights_path": self.weights}
+        given |= options | {"weights_bytes": len(options.get("weights") or b"")}
+        structure = Options(**{key: os.fsencode(x) if isinstance(x, str | Path) else x for key, x in given.items()})
+        self.queue = queue = device.queue
+        pointers = _pointer(queue.context), _pointer(queue.device), ctypes.byref(structure), ctypes.byref(self.handle)
+        self.call("create_with", *pointers)
+        return self
+
+    @property
+    def target(self):
+        function = getattr(self.code, f"{self.name}_target_of")
+        function.restype = ctypes.c_char_p
+        return function(self.handle).decode()
+
+    def new_state(self):
+        self.call("create_state", self.handle, ctypes.byref(state := ctypes.c_void_p()))
+        return state
+
+    def run_network(self, device, arrays, dims=(), state=None):
+        """From arrays by name to the outputs. `dims` are in the header's order."""
+        dims, outputs = (ctypes.c_int64 * (len(dims) + 1))(*dims), self.record["outputs"]
+        ports = (Port * len(outputs))()
+        self.call("ports_at", self.handle, state, dims, None, ports)
+        results = [np.empty(x.shape[: x.rank], TYPES[x.type.decode()].dtype) for x in ports]
+        assert all(
+            x.nbytes == port.bytes <= most["bytes"] for x, port, most in zip(results, ports, outputs, strict=True)
+        )
+        given = [arrays.get(port["name"], np.zeros(0)) for port in self.record["inputs"]]
+        # Each starts 16 bytes into its buffer.
+        held = [
+            [
+                tensor(upload(device, np.append(np.zeros(16 // x.itemsize, x.dtype), x)), 16 // x.itemsize)
+                if x.size
+                else Tensor()
+                for x in side
+            ]
+            for side in (given, results)
+        ]
+        tensors = [(Tensor * len(side))(*side) for side in held]
+        self.call("run_with", self.handle, state, dims, _pointer(self.queue), *tensors, 0, None, None)
+        self.call("finish", self.handle)
+        return [
+            download(device, each.owner, x.dtype)[each.offset :].reshape(x.shape) if x.size else x
+            for x, each in zip(results, held[1], strict=True)
+        ]
 
     def release(self):
         getattr(self.code, f"{self.name}_release")(self.handle)
@@ -137,3 +207,13 @@ class Library:
 def write_source(folder, name, text):
     (folder / name).write_text(text)
     return folder / name
+
+
+def plans_of(network, target):
+    plans = TargetPlans(target)
+    plans.plans.append(plans.list_network(network))
+    return plans
+
+
+def export_network(network, target, folder, title):
+    return write_network([plans_of(network, target)], folder, title)

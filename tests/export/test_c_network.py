@@ -8,8 +8,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py import cli, export
-from ckw_py.export.commands import list_commands
-from ckw_py.export.networks import write_network
+from ckw_py.export.weights import WeightsFile
 from ckw_py.library.arrays import Array
 from ckw_py.library.elementwise.op import Transpose
 from ckw_py.library.indexing.kernels import find_out_of_range
@@ -18,7 +17,19 @@ from ckw_py.library.matmul.op import Matmul
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, Step, Temporary, View
 
-from .harness import Library, Refusal, Tensor, build, download, driver_environment, run, tensor, upload
+from .harness import (
+    Library,
+    Refusal,
+    Tensor,
+    build,
+    download,
+    driver_environment,
+    export_network,
+    plans_of,
+    run,
+    tensor,
+    upload,
+)
 from .spy import Spied
 
 RANDOM = np.random.default_rng(0)
@@ -73,7 +84,7 @@ def reference(ids):
 
 @pytest.fixture(scope="module")
 def manifest(device, tmp_path_factory):
-    return write_network(embedding(device.target), device.target, tmp_path_factory.mktemp("network"), "net")
+    return export_network(embedding(device.target), device.target, tmp_path_factory.mktemp("network"), "net")
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +102,12 @@ def enqueue(device, library, ids, **options):
 
 def test_programs_are_built_once_and_what_only_setup_reads_is_freed():
     target = ckw.Target.named("portable")
-    commands = list_commands(embedding(target), target)
-    calls = [each.subject for each in commands.steps if each.kind == "call"]
+    plans = plans_of(embedding(target), target)
+    setup = WeightsFile().setup(plans)
+    calls = [each.subject for each in plans.plans[0].steps if each.kind == "call"]
     assert len(set(calls)) < len(calls)
-    matrix, table = (each.subject for each in commands.setup if each.kind == "load")
-    released = [each.subject for each in commands.setup if each.kind == "release"]
-    assert matrix in released and table not in released
+    assert sorted(each.subject.key for each in setup if each.kind == "load") == ["matrix", "table"]
+    assert [each.subject.key for each in setup if each.kind == "release"] == ["matrix"]
 
 
 def test_the_manifest_lists_inputs_and_outputs(manifest):
@@ -157,10 +168,10 @@ def test_bad_weights_and_a_lack_of_memory_are_named(device, tmp_path):
         plan = Plan("idle", (Operand("table", ckw.f32, TABLE.shape),), (), temporaries)
         return Network((), (), {"table": TABLE}, (), plan)
 
-    path = write_network(network(Temporary("huge", ckw.u8, (2**47,))), device.target, tmp_path, "greedy")
+    path = export_network(network(Temporary("huge", ckw.u8, (2**47,))), device.target, tmp_path, "greedy")
     with pytest.raises(Refusal, match=f"OUT_OF_MEMORY: a buffer of {2**47} bytes"):
         Library(path).create(device, path.with_suffix(".weights"))
-    library = Library(write_network(network(), device.target, tmp_path, "idle"))
+    library = Library(export_network(network(), device.target, tmp_path, "idle"))
     good, file = (tmp_path / "idle.weights").read_bytes(), tmp_path / "other"
     with pytest.raises(Refusal, match=r"BAD_WEIGHTS: .*other cannot be opened"):
         library.create(device, file)
@@ -175,6 +186,11 @@ def test_bad_weights_and_a_lack_of_memory_are_named(device, tmp_path):
         file.write_bytes(data)
         with pytest.raises(Refusal, match=f"BAD_WEIGHTS: .*other {words}"):
             library.create(device, file)
+        with pytest.raises(Refusal, match=f"BAD_WEIGHTS: the weights file in memory {words}"):
+            library.create_with(device, weights=data)
+    for both_or_neither in ({"weights": good, "weights_path": file}, {"weights": None}):
+        with pytest.raises(Refusal, match="BAD_ARGUMENT: give either the weights' path or their contents"):
+            library.create_with(device, **both_or_neither)
     file.write_bytes(good)
     library.create(device, file).release()
 
@@ -194,19 +210,19 @@ def save_model(path):
 def test_an_onnx_model_runs_with_no_python(device, tmp_path):
     name = save_model(model := tmp_path / "my model.onnx")
     target = "cpu" if device.target.kind == "cpu" else "portable"
-    assert cli.main(["export", str(model), "--shape", f"{name}=11x24", "--target", target, "-o", f"{tmp_path}/c"]) == 0
+    assert cli.main(["export", str(model), "--dim", "batch=10,11", "--target", target, "-o", f"{tmp_path}/c"]) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c", "my model.onnx"]
     program = build(tmp_path / "run", *(tmp_path / "c").glob("*.c"))
     TABLE.tofile(tmp_path / "x")
     settings = {"cwd": tmp_path, "env": driver_environment(device, tmp_path)}
-    run(program, "c/my_model.weights", "x", "y", **settings)
+    run(program, "c/my_model.weights", "batch=11", "x", "y", **settings)
     y = np.fromfile(tmp_path / "y", np.float32).reshape(11, 24)
     np.testing.assert_allclose(y, np.maximum(TABLE @ MATRIX, 0), atol=1e-5)
     assert (
-        f"input {name}: f32[11][24]\n  output y??/\\é:" in subprocess.run(program, capture_output=True).stderr.decode()
+        f"input {name}: f32[?][24]\n  output y??/\\é:" in subprocess.run(program, capture_output=True).stderr.decode()
     )
     MATRIX.tofile(tmp_path / "x")
-    refused = subprocess.run([program, "c/my_model.weights", "x", "z"], capture_output=True, **settings)
+    refused = subprocess.run([program, "c/my_model.weights", "batch=11", "x", "z"], capture_output=True, **settings)
     assert (refused.returncode, refused.stderr) == (1, b"x: must have exactly 1056 bytes\n")
 
 
@@ -217,6 +233,17 @@ def test_an_onnx_model_runs_with_no_python(device, tmp_path):
         (["--shape", "x"], "must be an input's name and its extents"),
         (["--shape", "z=1x24"], "has no input 'z'"),
         (["--shape", "z=1", "--shape", "z=2"], "given twice"),
+        (["--dim", "batch"], "must be a dim and its values"),
+        (["--dim", "batch=open('x')"], "must be a dim and its values"),
+        (["--dim", "batch=1", "--dim", "batch=2"], "given twice"),
+        (["--dim", "rows=1..8"], "has no free dim 'rows'; its free dims are ['batch']"),
+        (["--dim", "batch=8..1"], "is given no values"),
+        (["--dim", "batch=1..999999999999"], "at most 4,194,304 combinations"),
+        (["--dim", "batch=2*rows"], "needs 'rows'"),
+        (["--dim", "batch=1-2"], "from 0 up, not -1"),
+        (["--dim", "batch=1//0"], "divides by 0"),
+        (["--carry", "y"], "must be an output and the input that it feeds"),
+        (["--carry", "present*=past*"], "has no output 'present*'"),
         (["--name", "../x"], "cannot name an export's files"),
     ],
 )

@@ -11,19 +11,21 @@ import pytest
 import ckw_py as ckw
 from ckw_py import export
 from ckw_py.export import manifest
-from ckw_py.export.networks import write_network
 
+from .harness import export_network
 from .kernels import scaled_sum
 from .test_c_network import embedding
 
 FIRST_VERSION = Path(__file__).with_name("version_1")
+NETWORKS_KEYS = {".name", ".programs.cpu_only", ".programs.private_bytes", ".dims", ".carry", ".targets"}
+NETWORKS_KEYS |= {".targets.name", ".targets.plans", ".targets.programs"}
 
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
     folder, target = tmp_path_factory.mktemp("fresh"), ckw.Target.named("portable")
     export.write(scaled_sum(), folder)
-    write_network(embedding(target), target, folder, "net")
+    export_network(embedding(target), target, folder, "net")
     return folder
 
 
@@ -53,12 +55,12 @@ def test_a_header_only_gains_declarations(fresh, name, count):
     ("name", "contract", "gained"),
     [
         ("scaled_sum", ["name", "dims", "arguments"], {".variants.cpu_only", ".variants.private_bytes"}),
-        ("net", ["inputs", "outputs", "checks"], {".name", ".programs.cpu_only", ".programs.private_bytes"}),
+        ("net", ["inputs", "outputs", "checks"], NETWORKS_KEYS),
     ],
 )
 def test_a_manifest_only_gains_keys_and_only_with_a_new_version(fresh, name, contract, gained):
     old, new = (manifest.read(folder / f"{name}.json") | {"files": {}} for folder in (FIRST_VERSION, fresh))
-    assert (old["version"], new["version"]) == (1, 3)
+    assert (old["version"], new["version"]) == (1, 4)
     assert key_paths(new) == key_paths(old) | gained
     for key in ("format", "kind", "c_name", "target", *contract):
         assert new[key] == old[key]

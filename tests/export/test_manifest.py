@@ -24,7 +24,7 @@ def contents(folder):
     return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("folder", [FIRST_VERSION, SECOND_VERSION], ids=["1", "2"])
+@pytest.mark.parametrize("folder", [FIRST_VERSION, SECOND_VERSION, HERE / "version_3"], ids=["1", "2", "3"])
 def test_a_manifest_of_an_earlier_version_runs_in_every_variant(device, folder):
     if folder == SECOND_VERSION and device.target.kind != "cpu":
         pytest.skip("it was exported for CPUs")
@@ -75,7 +75,7 @@ def resealed(change):
         (lambda folder: os.remove(folder / "scaled_sum.json"), "cannot be read: No such file"),
         (lambda folder: os.truncate(folder / "scaled_sum.json", 500), "is not JSON"),
         (lambda folder: (folder / "scaled_sum.json").write_text("[]"), "is no manifest"),
-        (edit('"version": 1', '"version": 4'), "has version 4, but this ckw_py reads up to 3; upgrade"),
+        (edit('"version": 1', '"version": 5'), "has version 5, but this ckw_py reads up to 4; upgrade"),
         (edit('"version": 1', '"version": "1"'), "its version is '1'"),
         (edit('"value": 2', '"value": 3'), "was edited: its checksum is wrong"),
         (lambda folder: os.remove(folder / "scaled_sum.1.cl"), r"1\.cl, which scaled_sum\.json needs, cannot be read"),

@@ -14,14 +14,13 @@ import pytest
 import ckw_py as ckw
 from ckw_py import export
 from ckw_py.export import manifest
-from ckw_py.export.networks import write_network
 from ckw_py.ir.variant import TensorForm, Variant
 from ckw_py.kernel import Kernel, lower
 from ckw_py.network import Network
 from ckw_py.opencl.program import EXACT_DIVISION
 from ckw_py.plan import Operand, Plan, Step
 
-from .harness import STRICT, Refusal, download, run, tensor, upload, write_source
+from .harness import STRICT, Refusal, download, export_network, run, tensor, upload, write_source
 from .spy import Spied
 from .test_replacing import filler
 
@@ -156,7 +155,7 @@ def test_a_newer_pocl_gets_cbs_for_barriers_unless_another_method_was_chosen(dev
 @c_tools
 def test_c_refuses_an_export_for_cpus_on_a_gpu(device, tmp_path):
     kernel = Spied(export.write(filler("kernel"), tmp_path, target="cpu"))
-    network = Spied(write_network(network_of(filler("step")), ckw.Target.named("cpu"), tmp_path, "net"))
+    network = Spied(export_network(network_of(filler("step")), ckw.Target.named("cpu"), tmp_path, "net"))
     for library, weights in ((kernel, None), (network, tmp_path / "net.weights")):
         assert "was exported for CPUs" in outcome(library, device, weights, **GPU)
         assert outcome(library, device, weights, TYPE=c_uint64(cl.device_type.CPU)) == "accepted"
@@ -207,7 +206,7 @@ def telltale():
 @c_tools
 def test_c_uses_no_tma_below_driver_560(device, tmp_path):
     library = Spied(export.write(telltale(), tmp_path))
-    network = Spied(write_network(network_of(telltale()), PORTABLE, tmp_path, "net"))
+    network = Spied(export_network(network_of(telltale()), PORTABLE, tmp_path, "net"))
     for version, written, words in [("559.99", 2, "needs NVIDIA's driver 560"), ("560.28", 1, "accepted")]:
         pose, out = {"platform": "NVIDIA CUDA", "DRIVER_VERSION": version, **HOPPER}, upload(device, np.zeros(2))
         with library.posing(**pose):
@@ -259,7 +258,7 @@ def test_exports_and_the_sample_compile_cleanly_with_apples_header(tmp_path):
     (tmp_path / "OpenCL").mkdir()
     write_source(tmp_path, "OpenCL/cl.h", APPLES_HEADER)
     export.write(filler("fill"), tmp_path)
-    write_network(network_of(filler("step")), PORTABLE, tmp_path, "net")
+    export_network(network_of(filler("step")), PORTABLE, tmp_path, "net")
     export.write(runpy.run_path(str(SAMPLES / "embedding/product.py"))["product"](1, 1, 1), tmp_path, target="cpu")
     write_source(
         tmp_path, "probe.c", '#include "fill.h"\n#ifdef FOUND_THE_FRAMEWORK\nint found;\n#endif\nint *p = &found;\n'

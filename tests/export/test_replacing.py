@@ -15,10 +15,10 @@ import pytest
 import ckw_py as ckw
 from ckw_py import cli, export
 from ckw_py.export import files, manifest
-from ckw_py.export.networks import write_network
 from ckw_py.network import Network
 from ckw_py.plan import Operand, Plan
 
+from .harness import export_network
 from .test_c_network import save_model
 
 CHANGES = "mkdir", "link", "symlink", "fsync", "replace", "unlink", "rmdir"
@@ -35,7 +35,7 @@ def filler(name, value=1, lanes=4):
 def write_weights(folder, value, title="it"):
     plan = Plan("idle", (Operand("table", ckw.f32, (value,)),), ())
     network = Network((), (), {"table": np.ones(value, np.float32)}, (), plan)
-    return write_network(network, ckw.Target.named("portable"), folder, title)
+    return export_network(network, ckw.Target.named("portable"), folder, title)
 
 
 def visible(folder):
