@@ -29,11 +29,11 @@ def export(
     directory: str | os.PathLike[str],
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Mapping[str, Any] | None = None,
-    carry: Mapping[str, str] | None = None,
     target: Target | str | Sequence[Target | str] | None = None,
     name: str | None = None,
     operators: Operators | None = None,
+    dims: Mapping[str, Any] | None = None,
+    carry: Mapping[str, str] | None = None,
 ) -> Path:
     """Write the whole model, for a program that has no Python. Returns the manifest's path.
 

@@ -230,3 +230,8 @@ def test_a_network_of_the_first_release_is_replaced_only_by_a_name_that_can_be_i
     with pytest.raises(ckw.ExportError, match="would replace a network"):
         write_weights(tmp_path, 3, "网络net.onnx")
     assert manifest.read(write_weights(tmp_path, 3, "net.onnx"))["name"] == "net"
+
+
+def test_a_network_of_version_3_is_replaced(tmp_path):
+    shutil.copy(Path(__file__).with_name("version_3") / "net.json", tmp_path)
+    assert manifest.read(write_weights(tmp_path, 3, "net.onnx"))["version"] == manifest.VERSION
