@@ -1,14 +1,13 @@
 """Plans a model for an export: a few wide size classes that together hold all the given values of its dims."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
 from itertools import groupby, product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from ckw_py.errors import ArgumentError, CkwError, LimitError, UnsupportedError
+from ckw_py.errors import ArgumentError, LimitError, ModelError, UnsupportedError
 from ckw_py.export.commands import ListedPlan, TargetPlans
 from ckw_py.export.networks import Dim
 from ckw_py.export.size_formulas import evaluate_all
@@ -16,7 +15,6 @@ from ckw_py.network import Network
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.session import Carry
 from ckw_py.onnx.warming import DimValues, axes_of
-from ckw_py.ops import tuned
 from ckw_py.sizes import COARSE, EXACT, FINE, SizeClass, any_free, range_around
 from ckw_py.targets.target import Target
 
@@ -97,15 +95,15 @@ class Covering:
             if not size_class.needs:
                 return plan
         except Exception as error:
-            # NumPy turns TooCoarse into errors of its own, and a capacity may pass a limit that these sizes keep.
-            if not any_free(*size_class.dims.values()):
-                if isinstance(error, CkwError):
-                    raise type(error)(f"at {dims}: {error}") from error
+            # A capacity may pass a limit that these sizes keep.
+            if isinstance(error, LimitError) and not size_class.needs and any_free(*size_class.dims.values()):
+                size_class.needs = {name: EXACT if len(bits) == len(cell) else bits.get(name, FINE) for name in cell}
+            # TooCoarse always leaves its needs, but NumPy turns it into errors of its own.
+            if not size_class.needs and isinstance(error, ArgumentError | LimitError | ModelError):
+                raise type(error)(f"at {dims}: {error}") from error
+            if not size_class.needs:
                 raise
-        if size_class.needs:
-            bits |= size_class.needs
-        else:
-            bits |= {name: EXACT if len(bits) == len(cell) else bits.get(name, FINE) for name in cell}
+        bits |= size_class.needs
         return None
 
     def _network(
@@ -119,8 +117,7 @@ class Covering:
             # A dim that follows from others is their formula, and so needs no classes of its own.
             for key, value in model.resolve(shapes)[1].items():
                 size_class.dims[key] = sizes.get("{}[{}]".format(*key) if isinstance(key, tuple) else str(key), value)
-        planning = partial(tuned.plan, target) if size_class else None
-        network = model.network(target, shapes, planning=planning, size_class=size_class, carry=self._carry)
+        network = model.network(target, shapes, size_class=size_class, carry=self._carry)
         if network.is_early_stage:
             raise UnsupportedError(
                 "a model cannot be exported if a shape, setting or branch depends on what the device works out, "
