@@ -157,7 +157,7 @@ ckw_status ${name}_create_with(
 const char *${name}_target_of(const ${name}_network *network);
 
 ckw_status ${name}_create_state(${name}_network *network, ${name}_state **state, ckw_error *error);
-/* The next run is a first run again. The state keeps its memory. */
+/* The next run is a first run again. */
 void ${name}_reset_state(${name}_state *state);
 /* Takes NULL too. Releasing a network releases the states that it still has. */
 void ${name}_release_state(${name}_state *state);

@@ -57,18 +57,33 @@ static void read_vocabulary(const char *path) {
     fclose(file);
 }
 
-/* Takes the longest token each time, which is nearly always what BPE's merges come to. Returns the count. */
-static int64_t tokenise(const char *text, int64_t *ids) {
+/* Special tokens and single bytes. Returns their count. */
+static int64_t split(const char *text, int64_t *ids) {
     int64_t count = 0;
-    for (size_t longest; *text; text += longest, count++) {
-        const size_t left = strlen(text);
-        longest = 0;
+    for (; *text; text += vocabulary[ids[count++]].length) {
+        ids[count] = -1;
         for (int64_t id = 0; id < vocabulary_size; id++) {
             const token *each = &vocabulary[id];
-            if (each->length > longest && each->length <= left && !memcmp(each->text, text, each->length))
-                longest = each->length, ids[count] = id;
+            const int is_piece = each->is_special ? each->length > 0 : each->length == 1 && ids[count] < 0;
+            if (is_piece && *each->text && !strncmp(each->text, text, each->length)) ids[count] = id;
         }
-        require(longest > 0, "the prompt has a byte that is in no token");
+        require(ids[count] >= 0, "the prompt has a byte that is no token");
+    }
+    return count;
+}
+
+/* Byte-pair encoding numbers its tokens in the order in which pairs are merged. Returns the count. */
+static int64_t tokenise(const char *text, int64_t *ids) {
+    int64_t count = split(text, ids);
+    for (int64_t id = 0; id < vocabulary_size; id++) {
+        const token *merged = &vocabulary[id];
+        const char *start = text;
+        for (int64_t at = 0; at + 1 < count; start += vocabulary[ids[at++]].length)
+            if (vocabulary[ids[at]].length + vocabulary[ids[at + 1]].length == merged->length
+                && !memcmp(start, merged->text, merged->length)) {
+                ids[at] = id;
+                memmove(ids + at + 1, ids + at + 2, (size_t)(--count - at - 1) * sizeof *ids);
+            }
     }
     return count;
 }

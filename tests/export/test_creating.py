@@ -2,6 +2,7 @@
 
 from ctypes import c_uint32, c_uint64
 
+import numpy as np
 import pyopencl as cl
 import pytest
 
@@ -89,3 +90,25 @@ def test_a_cache_folder_that_cannot_be_written_only_costs_time(device, library, 
     for folder in (tmp_path / "file", tmp_path / "no" / "parent", ""):
         assert sources_built(library, device, cache_folder=folder) == 1
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "mine")]
+
+
+@pytest.mark.slow
+def test_the_devices_own_plans_run_from_source_and_from_binaries(device, tmp_path):
+    """On NVIDIA's GPUs these use tensor cores, and on Hopper the second build."""
+    g = Graph()
+    matrix = g.normal(256, 512).astype(np.float16)
+    model = g.model(g.MatMul(g.input(np.float16(0), "x", ["rows", 256]), matrix), element=10)
+    library, arch = (
+        Spied(ckw.onnx.export(model, tmp_path, dims={"rows": [1, *range(65, 513)]})),
+        device.target.cuda_arch,
+    )
+    for is_cached in (False, True):
+        before = library.count("sources")
+        library.create_with(device, cache_folder=tmp_path / "binaries")
+        assert (library.count("sources") == before) == is_cached
+        assert (library.target in ("h100", "a100")) == (arch >= 80)
+        for rows in (1, 65, 301, 512):
+            x = g.normal(rows, 256).astype(np.float16)
+            (y,) = library.run_network(device, {"x": x}, [rows])
+            np.testing.assert_allclose(y, x.astype(np.float32) @ matrix.astype(np.float32), rtol=2e-3, atol=2e-3)
+    library.release()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
+from ckw_py.runtime.driver import pocl
 from tests.models.building import Graph, assert_agree, reference
 from tests.models.test_sessions import CARRY, cache, decoder
 
@@ -219,4 +220,20 @@ def test_weights_are_stored_once_however_plans_and_targets_pack_them(device, tmp
     for batch, side in ((1, 6), (2, 8), (1, 9), (2, 13), (1, 16), (2, 19)):
         inputs = {"x": g.normal(batch, 8, side, side)}
         assert_agree(library.run_network(device, inputs, [batch, side]), reference(model, inputs))
+    library.release()
+
+
+@c_tools
+@pytest.mark.slow
+def test_pocl_makes_no_machine_code_in_a_run_of_any_size(device, tmp_path):
+    if not (pocl.is_pocl(device.queue.device) and pocl.workspace() and pocl.workspace().in_use):
+        pytest.skip("only PoCL's own folder shows its builds")
+    g = Graph()
+    model, sizes = g.model(g.Softmax(g.input(f32(0), "x", ["n", 3]))), [2, 9, 500, 2**18 + 1, 2**21]
+    library = Library(ckw.onnx.export(model, tmp_path, dims={"n": sizes}, target=device.target)).create_with(device)
+    before = set(pocl.workspace().path.rglob("*.so"))
+    for n in sizes:
+        inputs = {"x": g.normal(n, 3)}
+        assert_agree(library.run_network(device, inputs, [n]), reference(model, inputs))
+    assert before and set(pocl.workspace().path.rglob("*.so")) == before
     library.release()

@@ -18,36 +18,39 @@ from .harness import build, driver_environment, run
 SAMPLE = Path(__file__).parents[2] / "samples" / "generate"
 f32, i64 = np.float32, np.int64
 # As tokenizer.json spells them, and as they print.
-WORDS = {"a": "a", "b": "b", "ab": "ab", "Ġ": " ", "Ġcat": " cat", "Ã©": "é", "Ċ": "\n"} | {x: x for x in "cdefghijk"}
+WORDS = {x: x for x in "abcdefghijk"} | {"Ġ": " ", "Ċ": "\n", "ab": "ab", "Ġab": " ab", "Ã©": "é"}
 pytestmark = pytest.mark.c_tools
 
 
-def decoder():
-    """One head of attention with no causal mask, whose keys are its values."""
+def decoder(attends):
+    """One head of attention with no causal mask, whose keys are its values. A sum in its place builds far faster."""
     g = Graph(seed=3)
     ids, positions = (g.input(i64(0), name, [1, "tokens"]) for name in ("input_ids", "position_ids"))
     x = g.Add(g.Gather(g.normal(len(WORDS), 16), ids), g.Gather(g.normal(len(WORDS), 16), positions))
     g.Concat(g.input(f32(0), "past.0", [1, "past", 16]), x, axis=1, outputs=["present.0"])
     mask = g.Cast(g.input(i64(0), "attention_mask", [1, "total"]), to=1)
+    if not attends:
+        total = g.ReduceSum(g.Mul("present.0", g.Unsqueeze(mask, i64([2]))), i64([1]))
+        return g.model(g.Mul(x, total), "present.0")
     scores = g.Mul(g.MatMul(x, g.Transpose("present.0", perm=[0, 2, 1])), g.Mul(mask, -0.1))
     return g.model(g.MatMul(g.MatMul(g.Softmax(scores), "present.0"), g.normal(16, len(WORDS))), "present.0")
 
 
-def continuation(pieces, count):
+def continuation(model, pieces, count):
     past, picked = np.zeros((1, 0, 16), f32), []
     for step in range(len(pieces) + count - 1):
         ids, start = i64([pieces[step] if step < len(pieces) else picked[-1:]]), past.shape[1]
         positions = np.arange(start + ids.size)[None]
         inputs = {"input_ids": ids, "position_ids": positions[:, start:], "attention_mask": 0 * positions + 1}
-        logits, past = reference(decoder(), inputs | {"past.0": past})
+        logits, past = reference(model, inputs | {"past.0": past})
         picked.append(logits[0, -1].argmax())
     assert len(set(picked)) > 2
     return "".join(list(WORDS.values())[n] for n in picked[-count:]) + "\n"
 
 
-def prepare(device, folder, tokens, *options):
+def prepare(device, folder, model, tokens, *options):
     """The command that generates, and its environment."""
-    onnx.save(decoder(), folder / "decoder.onnx")
+    onnx.save(model, folder / "decoder.onnx")
     dims = f"--dim=tokens={tokens}", "--dim=past=0..10", "--dim=total=past+tokens"
     target = "cpu" if device.target.kind == "cpu" else "portable"
     settings = *dims, "--carry=present*=past*", "--target", target, "-o", str(folder)
@@ -61,8 +64,8 @@ def prepare(device, folder, tokens, *options):
 
 
 def test_the_sample_picks_the_tokens_that_onnxruntime_does(device, tmp_path):
-    command, environment = prepare(device, tmp_path, "1..2")
-    assert run(*command, "ab caté", 8, env=environment) == continuation([[2, 4], [5]], 8)
+    command, environment = prepare(device, tmp_path, model := decoder(attends=False), "1..2")
+    assert run(*command, "ab abc", 8, env=environment) == continuation(model, [[13, 14], [2]], 8)
     done = subprocess.run([*command, "ab", "20"], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (
         1,
@@ -72,11 +75,13 @@ def test_the_sample_picks_the_tokens_that_onnxruntime_does(device, tmp_path):
 
 @pytest.mark.slow
 def test_the_sample_takes_a_prompt_in_pieces_and_is_clean_under_sanitizers(device, tmp_path):
-    command, environment = prepare(device, tmp_path, "1..3", "-g", "-fsanitize=address,undefined")
+    command, environment = prepare(
+        device, tmp_path, model := decoder(attends=True), "1..3", "-g", "-fsanitize=address,undefined"
+    )
     # Drivers leak, so only what our own code allocates counts. NVIDIA's needs the shadow gap.
     environment |= {"ASAN_OPTIONS": "protect_shadow_gap=0", "LSAN_OPTIONS": "exitcode=0"}
     for _ in ("from source", "from binaries"):
-        arguments = [*command, "ab catéba", "6", tmp_path / "binaries"]
+        arguments = [*command, "ab abcba", "6", tmp_path / "binaries"]
         done = subprocess.run(arguments, env=environment, capture_output=True, text=True)
-        assert (done.returncode, done.stdout) == (0, continuation([[2, 4, 5], [1, 0]], 6)), done.stderr
+        assert (done.returncode, done.stdout) == (0, continuation(model, [[13, 14, 2], [1, 0]], 6)), done.stderr
         assert not re.search(r"runtime error|#1 .*(decoder|generate)\.c", done.stderr), done.stderr
