@@ -1,6 +1,7 @@
 """GPUs with small groups, few registers, and little local memory or none."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -11,6 +12,7 @@ import ckw_py as ckw
 from benchmarks import block_kernels
 from benchmarks.default_kernels import CASES, programs
 from ckw_py import ops
+from ckw_py.runtime.driver import eventless
 from ckw_py.runtime.driver.build import Function
 from tests.blocks import references
 from tests.models import building
@@ -92,18 +94,19 @@ def test_a_block_that_is_not_staged_reads_as_a_copy_would(device):
 @pytest.fixture
 def strict(device, monkeypatch):
     """A GPU whose driver allows every built kernel only 48 work-items, and the groups that were launched on it."""
-    build, enqueue, groups = Function.__init__, cl.enqueue_nd_range_kernel, []
+    build, groups = Function.__init__, []
 
     def limited(self, *arguments):
         build(self, *arguments)
         self.max_group_size = 48
 
-    def counted(queue, kernel, items, group, *rest, **options):
+    def counted(enqueue, queue, kernel, items, group, *rest):
         groups.append(prod(group))
-        return enqueue(queue, kernel, items, group, *rest, **options)
+        return enqueue(queue, kernel, items, group, *rest)
 
     monkeypatch.setattr(Function, "__init__", limited)
-    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", counted)
+    for module, name in (cl, "enqueue_nd_range_kernel"), (eventless, "launch_of"):
+        monkeypatch.setattr(module, name, partial(counted, getattr(module, name)))
     return emitting_for(device, **GPU, max_group_size=256), groups
 
 

@@ -98,7 +98,7 @@ class BlockKernel(Kernel):
         return [*super()._formulas(), *filter(None, wholes)]
 
     def _launches(self, target: Target, sizes: Mapping[str, Number], placements: Mapping[str, Placement]) -> Launches:
-        return self._placer.first_that_fits(self._placer.schedules(target, sizes, placements), target)
+        return self._placer.best(target, sizes, placements)
 
     def _plans(self, target: Target) -> list[KernelPlan]:
         return size_classes.plans(self._placer, target)

@@ -140,6 +140,8 @@ def test_many_blocks_for_each_group(device, dtype):
 @pytest.mark.parametrize("case", ["leftovers", "stem", "pointwise"])
 def test_hopper_stages_by_its_copy_engine(case):
     (*_, channels), (_, *taps), options = CASES[case]
+    if case == "pointwise":  # Unaligned, it would be a skinny product that is read as it lies.
+        channels = taps[-1] = 40
     kernel = (
         plan_for(H100, np.empty((64, 56, 56, channels), "f2"), np.empty((64, *taps), "f2"), **options).steps[-1].kernel
     )

@@ -33,8 +33,8 @@ def shapes_in(svg, tag):
 @pytest.fixture
 def launched(monkeypatch):
     """The calls that reach the driver."""
-    calls, enqueue = [], Call.enqueue
-    monkeypatch.setattr(Call, "enqueue", lambda call, *rest: calls.append(call) or enqueue(call, *rest))
+    calls, prepare = [], Call.with_arguments
+    monkeypatch.setattr(Call, "with_arguments", lambda call, slots: calls.append(call) or prepare(call, slots))
     return calls
 
 

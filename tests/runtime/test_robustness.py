@@ -35,19 +35,20 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
 
 def test_an_interrupt_just_after_the_enqueue(run_python):
     code = """
-from ckw_py.runtime import commands
-x, enqueue = np.ones((3200, 3200), np.float32), commands.Call.enqueue
+from ckw_py.runtime import commands, stretches
+kind = stretches.Chain if ckw.Device.default()._session.ends_in_barrier else commands.Call
+x, enqueue = np.ones((3200, 3200), np.float32), kind.enqueue
 ckw.ops.tanh(x)
 def interrupted(*arguments):
     enqueue(*arguments)
     raise KeyboardInterrupt
-commands.Call.enqueue = interrupted
+kind.enqueue = interrupted
 for _ in range(5):
     try:
         ckw.ops.tanh(x)
     except KeyboardInterrupt:
         print("interrupted")
-commands.Call.enqueue = enqueue
+kind.enqueue = enqueue
 assert np.allclose(ckw.ops.tanh(x), np.tanh(1))
 """
     assert run_python(code).split() == ["interrupted"] * 5
