@@ -3,6 +3,8 @@
 import inspect
 from array import array
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import Any
 
 from ckw_py.blocks.functions import Function
@@ -21,13 +23,32 @@ def fuse(
     numbers: dict[int, Any] | None = None,
     lifts: bool = True,
 ) -> Fusion:
-    """Done on every call, so that a function whose captured values have changed is seen to.
+    """Done on every call, so that a function whose captured values have changed is seen to, unless it has none.
 
     `numbers` are further arguments for the function, by position. Unless it `lifts` them, floats are built in.
     """
     if not callable(function):
         raise ArgumentError(f"{name!r} must be a function of tiles, not {type(function).__name__}")
+    if not numbers and type(function) is FunctionType and _is_self_contained(function):
+        return _traced_once(name, function.__code__, tuple(types), lifts)
+    return _traced(name, function, types, numbers, lifts)
 
+
+def _is_self_contained(function: FunctionType) -> bool:
+    """Whether its code alone decides what it does, as that of `lambda x, y: x + y` does."""
+    code = function.__code__
+    has_values = code.co_freevars or function.__defaults__ or function.__kwdefaults__
+    return not (has_values or code.co_names or CodeType in map(type, code.co_consts))
+
+
+@lru_cache(maxsize=256)
+def _traced_once(name: str, code: CodeType, types: tuple[DType, ...], lifts: bool) -> Fusion:
+    return _traced(name, FunctionType(code, {}), types, None, lifts)
+
+
+def _traced(
+    name: str, function: Callable[..., Tile], types: Sequence[DType], numbers: dict[int, Any] | None, lifts: bool
+) -> Fusion:
     def with_numbers(*tiles: Tile) -> Tile:
         arguments: list[Any] = list(tiles)
         for position, number in (numbers or {}).items():

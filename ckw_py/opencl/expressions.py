@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, bool_, i32, i64
 from ckw_py.ir import build, facts
-from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol
+from ckw_py.ir.expr import Const, Expr, Memory, Op, Param, Symbol, walk
 from ckw_py.ir.semantics import landing_type
 from ckw_py.opencl.interface import Interface
 from ckw_py.opencl.preamble import Preamble
@@ -21,6 +21,7 @@ _ARITHMETIC = {"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PROD
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "logical_and": "&", "logical_or": "|"}
 _SHIFTS = {"left_shift": "<<", "right_shift": ">>"}
+_READS = ("load", "texel")
 _TESTS = ("isnan", "isinf", "isfinite")
 _HELPED = ("floor_divide", "remainder", "minimum", "maximum")
 _PERIODIC = ("sin", "cos", "tan")
@@ -64,6 +65,7 @@ class Expressions:
         self._rounds_loosely = target.kind == "gpu" and not target.exact_division
         # Guards and offsets recur. Holding each node keeps its id from reuse.
         self._emitted: dict[int, tuple[Expr, Text]] = {}
+        self._sums: dict[int, Op] = {}
 
     def emit(self, node: Expr, dtype: DType | None = None) -> Text:
         """`node` in the C type `dtype`, or else in whichever type of the same value comes naturally."""
@@ -87,15 +89,14 @@ class Expressions:
         """A row segment as (lvalue, width, element type) of aligned accesses; None calls for vload or vstore."""
         assert isinstance(address, Op) and isinstance(address.detail, Memory)
         memory, (offset,), dtype = address.detail, address.args, address.dtype
-        base = self._base(memory)
         if width == 1:
-            return [(f"{base}[{self.emit(offset).code}]", 1, dtype)]
+            return [(self._element(memory, offset), 1, dtype)]
         if build.value_of(stride) != 1:
             offsets = (
                 build.add(offset, build.apply("scale", element, stride)) if element else offset
                 for element in range(width)
             )
-            return [(f"{base}[{self.emit(each).code}]", 1, dtype) for each in offsets]
+            return [(self._element(memory, each), 1, dtype) for each in offsets]
         elements = min(width, self._interface.alignment(memory) // dtype.itemsize)
         while not facts.is_multiple(offset, elements):
             elements //= 2
@@ -114,6 +115,30 @@ class Expressions:
         return [
             (f"*(__{memory.space} {pointee} *){self.emit(start).within(UNARY)}", elements, moved) for start in starts
         ]
+
+    def _element(self, memory: Memory, offset: Expr) -> str:
+        start, last = self._but_last_term(memory, offset)
+        return f"{start.within(ATOM)}[{last.code}]"
+
+    def _but_last_term(self, memory: Memory, offset: Expr) -> tuple[Text, Text]:
+        """On a CPU a pointer moves by one term at a time. LLVM would work out neighbours' whole sums as vectors."""
+        is_chained = self._target.kind == "cpu" and memory.space == "global"
+        *terms, last = map(self.emit, self._terms(offset) if is_chained else [offset])
+        start = " + ".join([self._base(memory), *(each.within(PRODUCT) for each in terms)])
+        return Text(start, SUM if terms else ATOM, memory.dtype), last
+
+    def _terms(self, index: Expr) -> list[Expr]:
+        whole = self._sums.get(index.id, index) if type(index) is Symbol else index
+        return [*self._terms(whole.args[0]), whole.args[1]] if type(whole) is Op and _is_sum(whole) else [index]
+
+    def notes_sum(self, symbol: Symbol, value: Expr) -> bool:
+        """Whether addresses will add up the terms of this named index, in place of reading it."""
+        if self._target.kind != "cpu" or not symbol.name or type(value) is not Op or not _is_sum(value):
+            return False
+        if any(x.mutable if type(x) is Symbol else type(x) is Op and x.name in _READS for x in walk([value])):
+            return False
+        self._sums[symbol.id] = value
+        return True
 
     def part_move(self, section: str, address: Expr, *part: Expr) -> Text:
         first, stop, vector = part
@@ -298,10 +323,10 @@ class Expressions:
     def _access(self, node: Op) -> Text:
         if node.name == "address":
             assert isinstance(node.detail, Memory)
-            base, (offset,) = self._base(node.detail), node.args
-            if build.value_of(offset) == 0:
-                return Text(base, ATOM, node.dtype)
-            return Text(f"{base} + {self.emit(offset).within(PRODUCT)}", SUM, node.dtype)
+            if build.value_of(node.args[0]) == 0:
+                return Text(self._base(node.detail), ATOM, node.dtype)
+            start, last = self._but_last_term(node.detail, node.args[0])
+            return Text(f"{start.code} + {last.within(PRODUCT)}", SUM, node.dtype)
         if node.name == "texel":
             image, x, y = node.args
             sampler = self._preamble.define("sampler", "exact_texels")
@@ -341,6 +366,10 @@ def _half_of_shift_by_31(node: Op) -> Expr | None:
         return None
     half = build.const(node.dtype, factor // 2, node.width)
     return Op(node.dtype, node.width, facts.UNKNOWN[node.dtype], "multiply", (value, half))
+
+
+def _is_sum(node: Op) -> bool:
+    return node.name == "add" and node.dtype is i64 and node.width == 1 and not _wraps(node)
 
 
 def _wraps(node: Op) -> bool:

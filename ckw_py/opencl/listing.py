@@ -63,7 +63,7 @@ class Listing:
 
     def name(self, symbol: Symbol, dtype: DType) -> str:
         # A temporary may get its name from inside a block that it outlives.
-        name = self._names.claim(symbol.name, outermost=not symbol.name)
+        name = self._names.claim(symbol.name, outermost=symbol.id in self._temporaries or not symbol.name)
         self._variables[symbol.id] = Text(name, ATOM, dtype)
         return name
 
@@ -74,11 +74,11 @@ class Listing:
             self._bare_declarations[symbol.id] = len(self._lines)
         self.write(f"{type_name(symbol.dtype, symbol.width)} {name}{f' = {text.code}' if text else ''};")
 
-    def define(self, symbol: Symbol, text: Text) -> None:
-        """A value that never changes."""
-        temporary = _Temporary(text, len(self._lines), self._depth, self._effects)
+    def define(self, symbol: Symbol, text: Text, if_read: bool = False) -> None:
+        """A value that never changes. It may get its line only `if_read`."""
+        temporary = _Temporary(text, len(self._lines), self._depth, -1 if if_read else self._effects)
         self._append("")
-        if self._uses[symbol.id] == 1 and not symbol.name and len(text.code) <= _LONGEST_INLINED:
+        if if_read or (self._uses[symbol.id] == 1 and not symbol.name and len(text.code) <= _LONGEST_INLINED):
             self._temporaries[symbol.id] = temporary
         else:
             self._give_line(symbol, temporary)

@@ -49,6 +49,7 @@ class Statements:
         self._expressions = Expressions(target, interface, preamble, self.listing.read)
         self._emit, self._write = self._expressions.emit, self.listing.write
         self._names, self._preamble, self._checked = names, preamble, checked
+        self._on_cpu = target.kind == "cpu"
 
     def block(self, block: Block) -> None:
         for statement in block:
@@ -63,7 +64,9 @@ class Statements:
             case Let(symbol, Expr() as value) if symbol.mutable:
                 self.listing.declare(symbol, self._emit(value, symbol.dtype))
             case Let(symbol, Expr() as value):
-                self.listing.define(symbol, self._emit(value, held_type(symbol)))
+                is_index = self._on_cpu and symbol.dtype is i64 and symbol.width == 1
+                text = self._emit(value, None if is_index else held_type(symbol))
+                self.listing.define(symbol, text, if_read=self._expressions.notes_sum(symbol, value))
             case Assign(symbol, value, element):
                 elements = swizzle(element, value.width) if value.width < symbol.width else ""
                 text = self._emit(value, symbol.dtype)
@@ -146,7 +149,8 @@ class Statements:
     def _loop(self, loop: For) -> None:
         start, stop, step = map(facts.of, loop.reads)
         reach = max(map(abs, start[:2] + stop[:2])) + max(map(abs, step[:2]))
-        dtype = i32 if reach < 2**31 else i64
+        # A CPU would widen a narrow counter again for each address.
+        dtype = i32 if reach < 2**31 and not self._on_cpu else i64
         first = self._emit(loop.start, dtype).code
         with self._by_name():
             last, stride = (self._emit(each).within(SUM) for each in (loop.stop, loop.step))
@@ -197,6 +201,8 @@ class Statements:
                 value, elements = call.args
                 function = self._preamble.define(call.name, f"{call.name}_{type_name(value.dtype)}", value.dtype)
                 self._write(f"{exact(call.outputs[0])} = {function}({exact(value)}, {self._emit(elements, i32).code});")
+            case "prefetch" if not self._on_cpu:
+                pass
             case "prefetch":
                 self._write(f"{self._preamble.define(call.name, call.name)}({self._emit(call.args[0]).code});")
             case "write_texel":

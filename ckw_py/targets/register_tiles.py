@@ -15,9 +15,3 @@ def register_tile(target: Target, dtype: DType, rows: int, columns: int) -> tupl
     shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.vector_bytes >= 64 else [(4, 3), (4, 2), (8, 1)]
     height, count = min(shapes, key=lambda x: -(-columns // (x[1] * vector)) * x[1] * (1 + 0.25 / x[1] ** 2))
     return height, count * vector
-
-
-def unpacked_register_tile(target: Target, dtype: DType, columns: int) -> tuple[int, int]:
-    """Where the left factor is read as it lies. Its rows may all fall in one set of the cache, so fewer are better."""
-    height, width = register_tile(target, dtype, 8, columns)
-    return 4 if width * max(dtype.itemsize, 4) >= 3 * target.vector_bytes else height, width

@@ -12,7 +12,7 @@ from ckw_py.library.convolution.work import Convolution
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.fitting import fits
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
-from ckw_py.targets.register_tiles import unpacked_register_tile
+from ckw_py.targets.register_tiles import register_tile
 from ckw_py.targets.target import Target
 
 # The most elements along an axis that TMA steps over at once.
@@ -104,7 +104,7 @@ def for_narrow_groups(target: Target, work: Convolution) -> narrow.Blocking | No
 
 
 def for_cpu(target: Target, accumulator_type: DType, outputs: int) -> matmul_cpu.Blocking:
-    rows, columns = unpacked_register_tile(target, accumulator_type, outputs)
+    rows, columns = register_tile(target, accumulator_type, _BLOCK_PIXELS, outputs)
     vector = target.vector_bytes // max(accumulator_type.itemsize, 4)
     if target.vector_bytes < 64 and columns > vector:
         rows, columns = 5, 2 * vector  # Two vectors divide the usual numbers of channels.

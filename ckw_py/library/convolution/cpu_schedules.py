@@ -15,10 +15,12 @@ from ckw_py.library.convolution.work import (
     moved,
     padded_copy,
 )
+from ckw_py.library.matmul import cpu_schedules as cpu_products
 from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul import thin_schedules
 from ckw_py.library.matmul.binding import bind_result
-from ckw_py.library.matmul.kernels import matmul_cpu
+from ckw_py.library.matmul.kernels.epilogue import Factor
+from ckw_py.library.matmul.kernels.panels import Form, pack_panels
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import capacity, surely_multiple
 
@@ -26,17 +28,19 @@ from ckw_py.sizes import capacity, surely_multiple
 _TILES_OF_ALL_GROUPS = 4
 # Past this many elements, packed weights are not padded to the width of the usual register tile.
 _LARGE_PANELS = 2**24
+# Of neighbouring terms. After each such run the sums go through memory.
+_SHORTEST_RUN = 128
 
 
 def convolve(planner: Planner, work: Convolution) -> None:
     work = moved(work, *prepared_input(planner, work, work.window.before, work.reach))
-    planner.prefer(_as_thin_product(work), partial(_in_panels, work))
+    planner.prefer(_as_thin_product(work), _in_chunks(work) or partial(_in_panels, work))
 
 
 def _as_thin_product(work: Convolution) -> Callable[[Planner], None] | None:
     """With few pixels, copying their windows into rows costs less than packing the weights."""
     (groups, *_, outputs), count = work.c.shape, prod(work.c.shape[1:4])
-    if groups > 1 or not work.stays_inside or not thin_schedules.is_packing_dear(work.w, count, outputs * work.terms):
+    if groups > 1 or not work.stays_inside or not thin_schedules.is_packing_dear(work.w.T, count, outputs * work.terms):
         return None
     weights, arrays = work.w.take([3, 1, 2, 4]).reshaped((outputs, work.terms)), in_rows(work, [work.c])
     if not weights or not arrays:
@@ -51,8 +55,31 @@ def _as_thin_product(work: Convolution) -> Callable[[Planner], None] | None:
     return multiply
 
 
+def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
+    """For sums so long that the weights should be fetched while they are used, with long enough runs of terms."""
+    groups, *_, outputs, _ = work.w.shape
+    filters, shape = work.w.take([0, 3, 1, 2, 4]), (groups, outputs, work.terms)
+    if not (filters.is_constant or filters.reshaped(shape)) or not work.stays_inside or work.has_narrow_groups:
+        return None
+    if capacity((x := _taps_of_each_pixel(work)).shape[-1]) < _SHORTEST_RUN:
+        return None
+
+    def convolve(planner: Planner) -> None:
+        target, dtype, pixels = planner.target, work.accumulator_type, capacity(prod(work.c.shape[1:4]))
+        default = cpu_products.blocking_for(target, dtype, capacity(outputs), capacity(work.terms))
+        blocking = planner.choose(default, lambda: cpu_products.other_blockings(target, dtype, pixels))
+        form = Form(dtype, blocking.columns)
+        weights = planner.reshaped(filters, shape)._replace(is_constant=filters.is_constant)
+        product, b = cpu_products.product_with(planner, Factor((True,)), weights.T, form, blocking, pixels)
+        result, bindings = bind_result(work.result, work.c, list(work.extras))
+        kernel = recorded(conv_cpu.in_chunks, product, result, outputs % blocking.columns == 0)
+        planner.run(kernel, x=x, b=b, depth=cpu_products.chunk_depth(product, x.shape[-1]), **bindings)
+
+    return convolve
+
+
 def _in_panels(work: Convolution, planner: Planner) -> None:
-    others = matmul_schedules.cpu_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
+    others = cpu_products.other_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
     default = conv_blockings.for_cpu(planner.target, work.accumulator_type, capacity(work.w.shape[3]))
     blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
     groups, height, width, outputs, channels = work.w.shape
@@ -72,7 +99,7 @@ def _in_panels(work: Convolution, planner: Planner) -> None:
     else:
         source, packed = work.w, panels.take([0, 2, 3, 1, 4, 5])
     transposed = source.has_contiguous_rows
-    pack = recorded(matmul_cpu.pack_panels, source.dtype, packed.dtype, len(source.shape) - 2, shape[-1], transposed)
+    pack = recorded(pack_panels, source.dtype, Form(packed.dtype, shape[-1]), len(source.shape) - 2, transposed)
     planner.run(pack, source=source if transposed else source.T, panels=packed)
     result, bindings = bind_result(work.result, work.c, list(work.extras))
     x, scalars = work.x, work.window.placement | work.window.strides

@@ -18,10 +18,10 @@ from ckw_py.targets.target import Target
 _MOST_VECTORS = 4
 # Of the larger factor. With fewer, any kernel takes less time than its launch, and one build is better than two.
 _LEAST_ELEMENTS = 2**12
-# On a CPU, so few rows do not pay for a launch that packs a `b` of so many elements for each of them.
-_FEW_ROWS, _ELEMENTS_PER_ROW = 128, 2**13
-# The usual kernel of a CPU does not cut the reduction axis, and a deeper panel would leave a core's cache.
-_DEEPEST_PANEL = 4096
+# On a CPU, so few rows do not pay for packing a large `b`, and twice as many not for transposing it.
+_FEW_ROWS, _LARGE_FACTOR = 16, 2**17
+# A CPU's usual kernel does not share out the reduction axis, so a deep product with a small result leaves cores idle.
+_DEEP, _ELEMENTS_FOR_A_CORE = 1024, 2**14
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # Of a skinny product whose blocks fill a GPU without split-K.
@@ -67,8 +67,9 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
-        is_deep = inner > _DEEPEST_PANEL and work.dtype.kind == "f" and not work.b.is_constant
-        return partial(_in_chosen_blocks, work) if is_deep else None
+        is_small = batch * rows * columns < _ELEMENTS_FOR_A_CORE * target.compute_units
+        is_deep = inner > _DEEP and work.dtype.kind == "f" and not work.b.is_constant
+        return partial(_in_chosen_blocks, work) if is_small and is_deep else None
     # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
     return partial(_in_chosen_blocks, short if short.b.has_contiguous_rows or 1 in (rows, columns) else short.T)
 
@@ -100,8 +101,8 @@ def stays_packed(b: Array) -> bool:
 
 def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:
     """On a CPU, for a right factor with that many `elements` in each matrix."""
-    is_large = capacity(elements) > _ELEMENTS_PER_ROW * max(capacity(rows), 16)
-    return not weights.is_constant and capacity(rows) <= _FEW_ROWS and is_large
+    few = _FEW_ROWS if weights.has_contiguous_rows else 2 * _FEW_ROWS
+    return not weights.is_constant and capacity(rows) <= few and capacity(elements) > _LARGE_FACTOR
 
 
 def _is_small(target: Target, work: Product) -> bool:

@@ -9,7 +9,7 @@ from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Map, Value, constant, traced_target
-from ckw_py.library.matmul.schedules import left_factor_type
+from ckw_py.library.matmul.cpu_schedules import left_factor_type
 from ckw_py.library.quantisation.dynamic import QuantiseDynamically
 from ckw_py.library.quantisation.op import from_levels
 from ckw_py.onnx.operators.registry import TYPES, operator

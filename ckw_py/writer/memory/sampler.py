@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
@@ -14,7 +15,7 @@ from ckw_py.ir import build
 from ckw_py.ir.expr import Expr
 from ckw_py.ir.local import Arrangement
 from ckw_py.ir.region import Box
-from ckw_py.ir.statements import Block, If
+from ckw_py.ir.statements import Block, Call, If
 from ckw_py.kernel import TileAccess
 from ckw_py.static.array import MultiIndex, is_sequence, static_size, static_sizes
 from ckw_py.static.layout import Layout, fit, private_layout, register_offsets, row_vectors
@@ -267,6 +268,15 @@ class TensorSampler(Sampling):
         expected = _to_column(self, expected) if self._indexes_x(step, rows) else expected
         old = self._helper("store", tile, origin, step, rows, mask)._finalize_atomic(operation, expected)
         return self._from_column(old) if self._indexes_x(step, rows) else old
+
+    def prefetch(self, origin: Origin) -> None:
+        """Has a CPU start to fetch the cache line at `origin`, which may lie outside. On a GPU it does nothing."""
+        rec, memory = self.tensor._rec, self.tensor._memory
+        if memory.space != "global" or any(axis.collapsed or axis.is_box for axis in self._axes):
+            raise AuthorError("only a buffer can be prefetched, and by a sampler with no box and no collapsed axes")
+        places = zip(self._full_origin(origin), (*self._outer, self._y, self._x), strict=True)
+        terms = (build.apply("scale", as_index(rec, at, "a coordinate"), axis.stride) for at, axis in places)
+        rec.emit(Call("prefetch", (build.address(memory, reduce(build.add, terms)),)))
 
     def valid(self, origin: Origin, *, step: Step = None, rows: Tile | None = None) -> Tile:
         """True for the elements of that load which lie inside the tensor, and false for the rest and for padding."""

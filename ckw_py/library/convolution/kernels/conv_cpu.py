@@ -1,11 +1,12 @@
 """Convolution for CPUs: matmul's register tile, whose rows are pixels that it reads straight from the feature map."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import ckw_py as ckw
 from ckw_py.library.convolution.kernels.windows import Placement
 from ckw_py.library.matmul.kernels.epilogue import Output, Result
-from ckw_py.library.matmul.kernels.matmul_cpu import Blocking
+from ckw_py.library.matmul.kernels.matmul_cpu import Blocking, Product
+from ckw_py.library.matmul.kernels.panels import Panels
 from ckw_py.library.reduction.kernels.summation import Summation
 
 
@@ -67,6 +68,39 @@ def convolution(
             summation.finish()
             for acc, pixel in zip(sums, pixels, strict=True):
                 c.store((group, *pixel, panel * tn), acc[...])
+    return w.finish()
+
+
+def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
+    """As `convolution` for windows that are inside, but with a matmul's chunks. `b` has each group's weights."""
+    w, blocking, dtype = ckw.KernelWriter("convolution", product.target), product.blocking, product.right.form.dtype
+    x = w.input("x", dtype, ("B0", "B1", "B2", "M", "KH", "KW", "C")).sampler((1, 1), edges=ckw.Edge.UNCHECKED)
+    taps, width = w.dim("KH") * w.dim("KW"), blocking.columns * blocking.tiles_across
+    panels = Panels(w, product.right, ["B0"], taps * w.dim("C"), product.depth, blocking.tiles_across)
+    c, pixel_count = Output(w, result, (1, blocking.columns), even=even), w.dim("B1") * w.dim("B2") * w.dim("M")
+    w.launch(((w.dim("N") + (width - 1)) // width, blocking.count(pixel_count), "B0"), group=(1, 1, 1))
+    left, block, group = w.global_id(0) * width, w.global_id(1), w.global_id(2)
+
+    top, bottom = rows = blocking.rows_of(block, pixel_count)
+    # Every chunk needs the pixels' places again.
+    table = w.private("pixels", ckw.i64, (blocking.rows * blocking.tiles_down, 3)).sampler(edges=ckw.Edge.UNCHECKED)
+    for first in w.range(top, bottom, blocking.rows, unroll=1):
+        for row, pixel in enumerate(_pixels_from(w, first, blocking.rows)):
+            for axis, at in enumerate(pixel):
+                table.store((first - top + row, axis), at)
+
+    def pixels_from(first: ckw.Tile) -> list[list[ckw.Tile]]:
+        return [[table.load((first - top + row, axis)) for axis in range(3)] for row in range(blocking.rows)]
+
+    def factor_at(first: ckw.Tile, segment: ckw.Tile) -> Callable[..., ckw.Tile]:
+        tap, last = divmod(segment, w.dim("KW")), w.dim("B1") - 1
+        # Pixels past the last are read from the last image, and their sums are never stored.
+        places = [(group, ckw.minimum(image, last), *at, *tap) for image, *at in pixels_from(first)]
+        return lambda k, _=False: ckw.concatenate([x.load((*place, k)) for place in places], 0)
+
+    for first, j, sums in product.tiles(w, panels, [group], rows, left, (taps, w.dim("C")), factor_at):
+        for row, pixel in enumerate(_pixels_from(w, first, blocking.rows)):
+            c.store((group, *pixel, j), sums[row : row + 1])
     return w.finish()
 
 

@@ -1,11 +1,15 @@
 """Matmul for CPUs: a work-item runs a register tile over a block of the result, reading packed panels."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import gcd
+from typing import Any, NamedTuple
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
-from ckw_py.library.reduction.kernels.summation import Summation
+from ckw_py.library.matmul.kernels.panels import Panels, Right
+from ckw_py.library.reduction.kernels.summation import add_with_remainder
+
+_LONGEST = 2**48
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Blocking:
     # Register tiles in a work-item's block.
     tiles_down: int
     tiles_across: int
-    unroll: int = 1
+    unroll: int = 4
 
     def narrowed(self, columns: int) -> "Blocking":
         """For a result of so few columns that packed panels would be mostly padding."""
@@ -33,74 +37,109 @@ class Blocking:
         return block * height, ckw.minimum((block + 1) * height, rows)
 
 
-def pack_panels(
-    dtype: ckw.DType, accumulator_type: ckw.DType, batch_rank: int, width: int, transposed: bool, terms: int = 1
-) -> ckw.Kernel:
-    """Copies a K x N matrix into panels of `width` columns, so that the product reads each as one stream.
+class Product(NamedTuple):
+    """A work-item's block of a product. The reduction axis goes in chunks, whose panels stay in the second cache."""
 
-    With two `terms`, each i32 holds those of neighbouring rows as i16. AVX multiplies and adds such pairs at once.
-    """
-    w = ckw.KernelWriter("pack_panels")
-    dims, stored = [f"B{axis}" for axis in range(batch_rank)], Factor((True,) * batch_rank, transposed)
-    # A work-item reads along the source's rows, and few enough of them for the prefetcher to follow.
-    height, across, deep, wide = (4, gcd(width, 8), 256, width) if transposed else (terms, width, 16, 16 * width)
-    source = w.input("source", dtype, stored.pick(dims, "K", "N"))
-    count = (w.dim("N") + (width - 1)) // width
-    panels = w.output("panels", accumulator_type, [*dims, count, (w.dim("K") + (terms - 1)) // terms, width])
-    pieces = source.sampler(stored.pick((), height, across))
-    *batch, row, column = w.grid(source.sampler(stored.pick((), deep, wide)), group=1)
-    top, left = (column, row) if transposed else (row, column)
-    for j in w.range(left, ckw.minimum(left + wide, count * width), across):
-        for k in w.range(top, ckw.minimum(top + deep, w.dim("K")), height):
-            piece = pieces.load(stored.pick(batch, k, j)).astype(accumulator_type)
-            piece = piece.T if transposed else piece
-            if terms == 2:
-                piece = piece[::2] & 0xFFFF | piece[1::2] << 16
-            place = *batch, j // width, k // terms, j % width if across < width else 0
-            panels.sampler(piece.shape).store(place, piece)
-    return w.finish()
+    target: ckw.Target
+    right: Right
+    blocking: Blocking
+    # Terms in a chunk, and whether the next is fetched meanwhile.
+    depth: int
+    prefetches: bool
+    is_long: bool
+
+    def tiles(
+        self,
+        w: ckw.KernelWriter,
+        panels: Panels,
+        batch: Sequence[Any],
+        rows: tuple[ckw.Tile, ckw.Tile],
+        left: ckw.Tile,
+        segments: tuple[Any, ckw.Tile],
+        factor_at: Callable[[ckw.Tile, Any], Callable[..., ckw.Tile]],
+    ) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
+        """Each finished register tile, after its first row and column.
+
+        The reduction axis is a count of `segments` of some length. For a tile's first row and a segment, `factor_at`
+        gives a function from a term to that column of the left factor.
+        """
+        blocking, (dtype, tn, terms), (count, length) = self.blocking, self.right.form, segments
+        tm, across, step, (top, bottom) = blocking.rows, blocking.tiles_across, blocking.unroll * terms, rows
+        kept = [
+            w.private(name, dtype, (across, tm * blocking.tiles_down, tn)).sampler((tm, tn), edges=ckw.Edge.UNCHECKED)
+            for name in ("sums", "totals")[: 1 + self.is_long]
+        ]
+        wide = ckw.minimum((w.dim("N") - left + (tn - 1)) // tn, across) if across > 1 else 1
+        depth = w.scalar("depth", ckw.i32)
+        w.require((depth > 0) & (depth <= self.depth) & (depth % step == 0))
+        for segment, start in _chunks(w, count, length, depth):
+            is_first, is_last = (segment == 0) & (start == 0), (segment + 1 == count) & (start + depth >= length)
+            # The clips change nothing. They show that addresses cannot wrap, which makes for far better code.
+            size, first = ckw.clip(length - start, 0, depth), ckw.clip(segment * length + start, 0, _LONGEST)
+            row_of, trips = panels.take(batch, left, first, first + size), size // step
+            # Work-items are mostly taken in order, so after the last chunk comes the first of the next panels.
+            next_left, next_first = ckw.where(is_last, left + across * tn, left), ckw.where(is_last, 0, first + size)
+            for turn in w.range((bottom - top + (tm - 1)) // tm, unroll=1):
+                column_at = factor_at(i := top + turn * tm, segment)
+                for n in w.range(wide, unroll=1) if across > 1 else [0]:
+                    acc, place = w.var(0, shape=(tm, tn), dtype=dtype), (n, turn * tm, 0)
+                    with w.when(~is_first):
+                        acc[...] = kept[0].load(place)
+                    prefetch = panels.prefetcher(batch, next_left + n * tn, next_first, size, step, turn)
+                    # Unrolled here, since a compiler's own unrolling works out every address again.
+                    for trip in w.range(trips, unroll=1):
+                        # Anywhere later, it has LLVM 14 load all of the trip's factors at once, and spill them.
+                        if self.prefetches:
+                            prefetch(trip)
+                        k, row = start + trip * step, trip * blocking.unroll
+                        for later in range(blocking.unroll):
+                            _add_term(w, acc, column_at(k + later * terms), row_of(n, row, later))
+                    for k in w.range(trips * step, size, terms, unroll=1) if step > 1 else ():
+                        _add_term(w, acc, column_at(start + k, True), row_of(n, k // terms, 0))
+                    if self.is_long:
+                        total, acc[...] = add_with_remainder(ckw.where(is_first, 0, kept[1].load(place)), acc[...])
+                        kept[1].store(place, total)
+                    with w.when(~is_last):
+                        kept[0].store(place, acc)
+                    with w.when(is_last):
+                        yield i, left + n * tn, total + acc if self.is_long else acc[...]
 
 
-def matmul(
-    factor_type: ckw.DType,
-    accumulator_type: ckw.DType,
-    left: Factor,
-    right: Factor,
-    result: Result,
-    blocking: Blocking,
-    unpacked: ckw.DType | None,
-    is_long: bool = False,
-) -> ckw.Kernel:
-    """`b` comes from `pack_panels` or, where too few rows would share that work, is a matrix of type `unpacked`.
+def _chunks(w: ckw.KernelWriter, count: Any, length: ckw.Tile, depth: ckw.Tile) -> Iterator[tuple[Any, ckw.Tile]]:
+    for segment in w.range(count, unroll=1) if isinstance(count, ckw.Tile) else range(count):
+        for start in w.range(0, ckw.maximum(length, 1), depth, unroll=1):
+            yield segment, start
 
-    `a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms.
-    """
-    w = ckw.KernelWriter("matmul")
-    tm, tn, tk = blocking.rows, blocking.columns, accumulator_type.itemsize // factor_type.itemsize
-    # Clamped rows need no guard in the inner loop, and their sums are never stored.
-    a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K")).sampler((tm, tk), y=ckw.Edge.CLAMP)
-    if unpacked:
-        b = w.input("b", unpacked, right.pick(result.batch_dims, "K", "N")).sampler((tk, tn))
-    else:
-        count = (w.dim("N") + (tn - 1)) // tn
-        shape = *right.pick(result.batch_dims, count, (w.dim("K") + (tk - 1)) // tk), tn
-        b = w.input("b", accumulator_type, shape).sampler((1, tn), edges=ckw.Edge.UNCHECKED)
-    c = Output(w, result, (tm, tn))
-    tallest, width = tm * blocking.tiles_down, tn * blocking.tiles_across
 
-    *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, width)), group=1)
-    for i in w.range(*blocking.rows_of(top // tallest, w.dim("M")), tm):
-        for j in w.range(first, ckw.minimum(first + width, w.dim("N")), tn):
-            acc = w.var(0, like=c.sampler, dtype=accumulator_type)
-            panel = j // tn
-            summation = Summation(w, [acc], is_long)
-            for k in summation.range(0, w.dim("K"), tk, unroll=blocking.unroll):
-                row = b.load(right.pick(batch, k, j) if unpacked else [*right.pick(batch, panel, k // tk), 0])
-                if tk == 2 and not unpacked:
-                    pairs = w.var(0, shape=(2, tn), dtype=ckw.i16)
-                    pairs[:1], pairs[1:] = row.astype(ckw.i16), (row >> 16).astype(ckw.i16)
-                    row = pairs[...]
-                acc.mma(a.load(left.pick(batch, i, k)), row.astype(factor_type))
-            summation.finish()
-            c.store((*batch, i, j), acc[...])
+def _add_term(w: ckw.KernelWriter, acc: ckw.Var, column: ckw.Tile, row: ckw.Tile) -> None:
+    if column.shape[1] == 2:
+        pairs = w.var(0, shape=(2, row.shape[1]), dtype=ckw.i16)
+        pairs[:1], pairs[1:] = row.astype(ckw.i16), (row >> 16).astype(ckw.i16)
+        row = pairs[...]
+    acc.mma(column, row)
+
+
+def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Result) -> ckw.Kernel:
+    """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms."""
+    w, blocking, terms = ckw.KernelWriter("matmul", product.target), product.blocking, product.right.form.terms
+    tm, tn = blocking.rows, blocking.columns
+    a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K"))
+    panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, blocking.tiles_across)
+    c, tallest = Output(w, result, (tm, tn)), tm * blocking.tiles_down
+    *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, tn * blocking.tiles_across)), group=1)
+
+    def factor_at(i: ckw.Tile, _: Any) -> Callable[..., ckw.Tile]:
+        # Clamped rows need no guard in the inner loop, and their sums are never stored.
+        rows = [ckw.minimum(i + row, w.dim("M") - 1) for row in range(tm)]
+
+        def column_at(k: Any, may_overhang: bool = False) -> ckw.Tile:
+            x = None if may_overhang and terms > 1 else ckw.Edge.UNCHECKED
+            sampler = a.sampler((1, terms), x=x, y=ckw.Edge.UNCHECKED)
+            return ckw.concatenate([sampler.load(left.pick(batch, row, k)) for row in rows], 0)
+
+        return column_at
+
+    rows = blocking.rows_of(top // tallest, w.dim("M"))
+    for i, j, sums in product.tiles(w, panels, batch, rows, first, (1, w.dim("K")), factor_at):
+        c.store((*batch, i, j), sums)
     return w.finish()

@@ -1,0 +1,89 @@
+"""The usual product on a CPU: its register tile, its blocks, and who packs the right factor."""
+
+from dataclasses import replace
+from math import prod
+
+from ckw_py import dtypes
+from ckw_py.dtypes import DType, i8
+from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.matmul.binding import accumulator_for, as_factor
+from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.library.matmul.kernels.epilogue import Factor, Result
+from ckw_py.library.matmul.kernels.matmul_cpu import Blocking
+from ckw_py.library.matmul.kernels.panels import Form, Right, pack_panels
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+from ckw_py.sizes import capacity
+from ckw_py.targets.register_tiles import register_tile
+from ckw_py.targets.target import Target
+
+# The rows that share a panel while it is in the cache.
+_BLOCK_ROWS = 256
+# Of a chunk of the reduction axis, in words of the panels.
+_DEPTH = 256
+# For a short sum, a work-item takes this many panels of a result that has so many.
+_PANELS_ACROSS, _MANY_PANELS = 4, 16
+
+
+def left_factor_type(target: Target, dtype: DType) -> DType:
+    """That in which the usual kernel reads a left factor of `dtype`. One of any other type is copied first."""
+    if target.kind != "cpu":
+        return dtype
+    return dtypes.i16 if dtype is i8 and target._may_have_avx else accumulator_for(dtype)
+
+
+def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
+    target, accumulator_type = planner.target, accumulator_for(dtype)
+    factor_type = left_factor_type(target, dtype)
+    (left, a), (right, b) = as_factor(a), as_factor(b)
+    rows, columns = map(capacity, bindings["c"].shape[-2:])
+    default = blocking_for(target, accumulator_type, columns, capacity(a.shape[-1]))
+    if b.is_constant:  # A token's one row would otherwise be summed several times over.
+        default = replace(default, rows=min(default.rows, rows))
+    blocking = planner.choose(default, lambda: other_blockings(target, dtype, rows))
+    if a.shape[-1] > LONGEST_PLAIN:
+        blocking = blocking.narrowed(columns)
+    if a.dtype is not factor_type or not a.has_contiguous_rows:
+        a = planner.copy(a, factor_type)
+    form = Form(accumulator_type, blocking.columns, accumulator_type.itemsize // factor_type.itemsize)
+    product, b = product_with(planner, right, b, form, blocking, rows)
+    depth = chunk_depth(product, a.shape[-1])
+    planner.run(recorded(matmul_cpu.matmul, factor_type, left, product, result), a=a, b=b, depth=depth, **bindings)
+
+
+def product_with(
+    planner: Planner, factor: Factor, b: Array, form: Form, blocking: Blocking, rows: int
+) -> tuple[matmul_cpu.Product, Array]:
+    """With `b` as the kernel takes it. Weights are packed by a launch that runs once, and anything else on the way."""
+    (inner, columns), transposed = b.shape[-2:], not b.has_contiguous_rows and b.T.has_contiguous_rows
+    right, stored = Right(form, factor._replace(transposed=transposed), b.dtype), b.T if transposed else b
+    if b.is_constant:
+        shape = *b.shape[:-2], -(-columns // form.width), -(-inner // form.terms), form.width
+        panels = planner.temporary("panels", form.dtype, shape)
+        planner.run(recorded(pack_panels, b.dtype, form, len(b.shape) - 2, transposed), source=stored, panels=panels)
+        right, stored = Right(form, factor), Array.fresh(panels.name, form.dtype, (*shape[:-2], prod(shape[-2:])))
+    is_long = form.dtype.kind == "f" and matmul_gpu.is_long_sum(planner.target, form.dtype, inner)
+    depth, prefetches = _DEPTH * form.terms, rows > blocking.rows
+    return matmul_cpu.Product(planner.target, right, blocking, depth, prefetches, is_long), stored
+
+
+def chunk_depth(product: matmul_cpu.Product, length: int) -> int:
+    """Chunks are about equal, since a short last one would leave no time to fetch the next."""
+    length, step = max(capacity(length), 1), product.blocking.unroll * product.right.form.terms
+    return -(-length // (-(-length // product.depth) * step)) * step
+
+
+def blocking_for(target: Target, accumulator_type: DType, columns: int, inner: int) -> Blocking:
+    """Its panels' width does not depend on the rows, so that all of a model's plans share their packed weights."""
+    height, width = register_tile(target, accumulator_type, _BLOCK_ROWS, columns)
+    # Stores then take much of the time, and the prefetcher follows only long pieces of rows.
+    across = _PANELS_ACROSS if inner <= _DEPTH and columns >= _MANY_PANELS * width else 1
+    return Blocking(height, width, tiles_down=-(-_BLOCK_ROWS // height), tiles_across=across)
+
+
+def other_blockings(target: Target, dtype: DType, rows: int) -> list[Blocking]:
+    elements = target.vector_bytes // max(dtype.itemsize, 4)
+    if rows == 1:
+        return [Blocking(1, vectors * elements, 1, 1) for vectors in (4, 12)]
+    shapes = (6, 2, 32, 4), (6, 2, 8, 1), (4, 2, 32, 2), (4, 3, 32, 1), (12, 2, 16, 1)
+    return [Blocking(height, vectors * elements, down, across) for height, vectors, down, across in shapes]
