@@ -7,10 +7,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 
-def minilm_path() -> str:
+def minilm_path(name: str = "model") -> str:
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
 
 
 def sentences(batch: int, length: int) -> dict[str, np.ndarray]:

@@ -26,10 +26,12 @@ HEADLINE = [
     ("h100", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
     ("h100", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
     ("h100", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("h100", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f16"),
     ("plain", "main_operators", "matmul f32 4096x4096x4096", "f32 matmul, 4096³"),
     ("cpu", "block_products", "matmul f32 1536x1536x1536", "the block matmul, f32, 1536³"),
     ("cpu", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
     ("cpu", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("cpu", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f32"),
 ]
 _WORST = 5
 _PEERS = {"scaled_dot_product_attention": "PyTorch", "copy": "a plain copy"}

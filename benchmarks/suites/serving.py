@@ -25,8 +25,11 @@ def run(bench: Bench) -> Iterator[Row]:
 
     for name in language_models.DECODERS:
         yield from (_token_on_gpu if bench.on_gpu else _tokens_on_cpu)(bench, name)
-    for name in ("BERT base, 1x128 tokens", "BERT base, 64x128 tokens", "ResNet-50, batch 1") if bench.on_gpu else ():
-        yield _whole_on_gpu(bench, name)
+    if bench.on_gpu:
+        wholes = "BERT base, 1x128 tokens", "BERT base, 64x128 tokens", "ResNet-50, batch 1"
+        yield from (_whole_on_gpu(bench, name) for name in wholes)
+    else:
+        yield from (_quantised(bench, *shape) for shape in ((1, 16), (8, 128)))
 
 
 def _generating(prepared: Any, decoder: Any, inputs: dict[str, Any]) -> Callable[[int], Any]:
@@ -53,10 +56,6 @@ def _row(bench: Bench, work: str, ours: Contender, peer: tuple[str, Contender], 
     return Row(work, seconds, errors, peer[0], seconds[peer[0]] / seconds[OURS], goal)
 
 
-def _launches(prepared: Any, inputs: dict[str, Any]) -> int:
-    return sum(each.launches for each in prepared.profile(inputs))
-
-
 def _tokens_on_cpu(bench: Bench, name: str) -> Iterator[Row]:
     import onnxruntime
 
@@ -74,6 +73,26 @@ def _tokens_on_cpu(bench: Bench, name: str) -> Iterator[Row]:
         peer = Contender(bench.host, lambda _, inputs=inputs: theirs.run(None, inputs)[0])
         exact = peer.call(0).astype(np.float64)
         yield _row(bench, f"{name} f32, {work}", Contender(bench.host, ours), ("onnxruntime", peer), exact, goal)
+
+
+def _quantised(bench: Bench, batch: int, tokens: int) -> Row:
+    """Rounding to levels makes any two int8 runs differ, so both are held against the f32 model."""
+    import onnxruntime
+
+    from benchmarks import networks
+
+    paths, inputs = [networks.minilm_path(x) for x in ("model_quantized", "model")], networks.sentences(batch, tokens)
+    ours, in_f32 = (ckw.onnx.prepare(path, bench.device) for path in paths)
+    exact = in_f32.run(inputs)[0].astype(np.float64)
+    errors = {OURS: bench.error(ours.run(inputs)[0], exact)}
+    errors["onnxruntime"] = bench.error(onnxruntime.InferenceSession(paths[0]).run(None, inputs)[0], exact)
+    if not errors[OURS] <= 1.5 * errors["onnxruntime"]:
+        raise SystemExit(f"our int8 MiniLM is wrong: the relative errors are {errors}")
+    models = {OURS: ours, (peer := "ours in f32"): in_f32}
+    contenders = {name: Contender(bench.host, lambda _, x=x: x.run(inputs)) for name, x in models.items()}
+    seconds = race(contenders, bench.rounds, rest=0.01)
+    work = f"all-MiniLM-L6-v2 int8, {batch}x{tokens} tokens"
+    return Row(work, seconds, errors, peer, seconds[peer] / seconds[OURS], "1")
 
 
 def _replayed(module: Any, inputs: dict[str, Any]) -> tuple[Callable[[], Any], Any]:
@@ -131,5 +150,5 @@ def _whole_on_gpu(bench: Bench, name: str) -> Row:
     arrays = {name: pyopencl.array.to_device(queue, each) for name, each in inputs.items()}
     ours = Contender(bench.host, lambda _: (prepared.run(arrays)[0], queue.finish())[0])
     peer = Contender(bench.host, lambda _: (replay(), torch.cuda.synchronize())[0])
-    work = f"{name}, f16, {_launches(prepared, arrays)} launches"
+    work = f"{name}, f16, {sum(each.launches for each in prepared.profile(arrays))} launches"
     return _row(bench, work, ours, ("CUDA graph", peer), exact, "0.6" if "1x128" in name else "0.9")

@@ -249,6 +249,25 @@ def test_conv_transpose2d(device, case):
     same(ops.conv_transpose2d(x, w, bias, **options, device=device), expected + bias)
 
 
+JOINED = {
+    "odd padding": ((2, 3, 5, 17), (7, 4, 4, 17), {"stride": 2, "padding": 1}),
+    "no overlap": ((1, 3, 2, 16), (5, 2, 3, 16), {"stride": (2, 3)}),
+    "mixed": ((1, 4, 5, 3), (9, 6, 3, 3), {"stride": (2, 1), "padding": ((3, 2), 1), "output_padding": (1, 0)}),
+    "cropped by whole strides": ((1, 5, 5, 16), (4, 3, 8, 16), {"stride": (3, 4), "padding": (3, 4)}),
+}
+
+
+@pytest.mark.parametrize("case", slow_but(JOINED, "odd padding"))
+def test_a_gpu_takes_the_phases_of_a_small_transposed_convolution_at_once(device, case):
+    x_shape, w_shape, options = JOINED[case]
+    x, w = whole(*x_shape), whole(*w_shape)
+    bias = whole(*(expected := scattered(x, w, **options)).shape[2:])
+    op = ConvTranspose2d(Window.of(options["stride"], options.get("padding", 0)), options.get("output_padding", (0, 0)))
+    plan = op.plan(ckw.Target.named("portable"), described(x=x, w=w, bias=bias))
+    assert plan.steps[-1].kernel.name == "sum_parts"
+    same(device.compile(plan, checked=True)(x=x, w=w, bias=bias), expected + bias)
+
+
 @pytest.mark.parametrize("target", [MALI, ckw.Target.named("portable")], ids=["direct", "staged"])
 def test_a_gpus_transposed_schedule(oclgrind, target):
     x, w = whole(1, 2, 3, 5), whole(3, 3, 1, 5)

@@ -100,6 +100,13 @@ def test_a_changed_float_in_an_epilogue_builds_nothing(device):
     assert kernels_of(plans[:2]) == kernels_of(plans[2:])
 
 
+def test_functions_of_their_arguments_alone_are_told_apart_by_their_numbers(device):
+    x = np.ones(5, np.float32)
+    functions = [lambda t: t * 0.0, lambda t: t * -0.0, lambda t: t * 3, lambda t, gain=4: t * gain]
+    for function in 2 * functions:
+        assert ops.elementwise(function, x, device=device).tobytes() == function(x).tobytes()
+
+
 def test_the_function_runs_once_for_a_call(device):
     counts = iter(range(3, 9))
     assert ops.elementwise(lambda t: +t > next(counts), np.int32([3, 4]), device=device).tolist() == [False, True]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ckw_py.errors import ArgumentError
 from ckw_py.library import limits
 from ckw_py.library.arrays import Array, Arrays
-from ckw_py.library.convolution import schedules
+from ckw_py.library.convolution import phases, schedules
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.window import Window, check_feature_maps
 from ckw_py.library.convolution.work import Convolution
@@ -54,12 +54,15 @@ class ConvTranspose2d(Op):
         return product_results(arrays, (x.shape[0], height, width, w.shape[0]), self.epilogue)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        work, window = schedules.sharing_weights(planner, _in_groups(self, arrays, out)), self.window
+        if phases.can_join(planner.target, work := _in_groups(self, arrays, out)):
+            phases.convolve_as_one(planner, work)
+            return
+        work, window = schedules.sharing_weights(planner, work), self.window
         down, across = (_last_taps(window, n, work.size[n]) for n in (0, 1))
         what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
         limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)
         rows, columns = (_phases(window, n, taps, work.c.shape[2 + n]) for n, taps in enumerate((down, across)))
-        parts = [_part(work, *phases) for phases in product(rows, columns)]
+        parts = [_part(work, *pair) for pair in product(rows, columns)]
         if len(parts) < prod(map(min, window.stride, work.c.shape[2:4])):
             # Some pixels meet no tap. A first sum over no channels gives every pixel the bias and the epilogue.
             no_taps = work.w.part(1, 0, 1).part(2, 0, 1).part(4, 0, 0)
