@@ -9,6 +9,7 @@ import pytest
 
 import ckw_py as ckw
 from ckw_py.opencl.preamble import Preamble
+from tests.retargeting import emitting_for
 
 RNG = np.random.default_rng(0)
 WIDTHS = 4, 8, 16
@@ -82,3 +83,22 @@ def test_each_tile_of_a_run_acts_as_its_own_work_item(device, rank):
         left, right = (x[..., np.clip(np.arange(length) + shift, 0, length - 1)] for shift in (-3, 2))
         numbers = np.arange(x.size).reshape(x.shape)
         np.testing.assert_array_equal(run(x), np.where(x % 7, 1000 + left - right + 10_000 * numbers, -1))
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_a_prefetch_far_outside_changes_nothing(device, kind):
+    w = ckw.KernelWriter("ahead")
+    x, y = w.input("x", ckw.f32, ("M", "N")).sampler(4), w.output("y", ckw.f32, ("M", "N")).sampler(4)
+    i, j = at = w.grid(y)
+    x.prefetch((i + 2**30, j - 7))
+    y.store(at, x.load(at) + 1)
+    data = np.arange(30, dtype=np.float32).reshape(3, 10)
+    run = emitting_for(device, kind=kind).compile(w.finish(), checked=True)
+    assert ("prefetch(" in run.explain(data).source) == (kind == "cpu")
+    np.testing.assert_array_equal(run(data), data + 1)
+
+
+def test_only_a_buffer_is_prefetched():
+    w = ckw.KernelWriter("ahead")
+    with pytest.raises(ckw.AuthorError, match="only a buffer can be prefetched"):
+        w.private("own", ckw.f32, 8).sampler().prefetch(0)
