@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--target",
         action="append",
         default=[],
-        help="portable, cpu, or a named GPU such as h100, gfx1100 or dg2. A kernel's default is portable. "
+        help="portable, cpu, cpu-avx512, or a named GPU such as h100, gfx1100 or dg2. A kernel's default is portable. "
         "A model may have several, and by default has them for CPUs and GPUs",
     )
     parser.add_argument("--name", help="what the files and C functions are called; by default after the source")

@@ -26,6 +26,7 @@ def read_shapes(given: list[str]) -> dict[str, tuple[int, ...]]:
 
 def read_dims(given: list[str]) -> dict[str, Any]:
     dims: dict[str, Any] = {}
+    names = {text.rpartition("=")[0] for text in given} - {""}
     for text in given:
         name, _, values = text.rpartition("=")
         if name in dims:
@@ -34,7 +35,7 @@ def read_dims(given: list[str]) -> dict[str, Any]:
             dims[name] = range(int(ends[1]), int(ends[2]) + 1)
         elif name and re.fullmatch(r"\d{1,18}(,\d{1,18})*", values):
             dims[name] = list(map(int, values.split(",")))
-        elif name and (formula := _formula(values)):
+        elif name and (formula := _formula(values, names - {name})):
             dims[name] = formula
         else:
             raise ArgumentError(
@@ -57,13 +58,21 @@ def read_carry(given: list[str]) -> dict[str, str]:
     return carry
 
 
-def _formula(text: str) -> Callable[[Mapping[str, int]], int] | None:
+def _formula(text: str, names: set[str]) -> Callable[[Mapping[str, int]], int] | None:
+    """The `names` of dims need not be identifiers, as `x[1]` and `seq-len` are not."""
+    aliases = {name: f"_dim_{n}" for n, name in enumerate(sorted(names, key=len, reverse=True)) if not name.isdigit()}
+    pattern = rf"(?<!\w)(?:{'|'.join(map(re.escape, aliases))})(?!\w)"
+    plain = re.sub(pattern, lambda match: aliases[match[0]], text) if aliases else text
     try:
-        tree = ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST_FORMULA else None
+        tree = ast.parse(plain.strip(), mode="eval").body if len(text) <= _LONGEST_FORMULA else None
     except (SyntaxError, ValueError):
         return None
     allowed = ast.BinOp, ast.Name, ast.Load, *_OPERATORS
     if tree and all(isinstance(x, allowed) or type(getattr(x, "value", None)) is int for x in ast.walk(tree)):
+        originals = {alias: name for name, alias in aliases.items()}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                node.id = originals.get(node.id, node.id)
         return partial(_value, text, tree)
     return None
 

@@ -16,6 +16,8 @@ _SUPPORT = "support", "devices", "programs", "groups", "tensors", "queues"
 _LONGEST_NAME = 64
 # Compilers need not take longer string literals, even joined ones.
 _LONGEST_LITERAL = 4000
+_ESCAPES = {n: chr(n) if 32 <= n < 127 else f"\\{n:03o}" for n in range(256)}
+_ESCAPES |= {ord(x): f"\\{x}" for x in '"\\?'} | {ord("\n"): "\\n"}
 # Keywords of C and C++, and common macros in small letters.
 _NO_FIELD = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return co_yield compl
@@ -66,9 +68,8 @@ def field_names(wishes: Iterable[str]) -> dict[str, str]:
 
 
 def string(text: str) -> str:
-    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "?": "\\?"}
     data = text.encode(errors="backslashreplace")[:_LONGEST_LITERAL]
-    return '"' + "".join(escapes.get(chr(n), chr(n) if 32 <= n < 127 else f"\\{n:03o}") for n in data) + '"'
+    return '"' + data.decode("latin-1").translate(_ESCAPES) + '"'
 
 
 def comment(text: str) -> str:

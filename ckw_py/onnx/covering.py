@@ -6,11 +6,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckw_py.errors import ArgumentError, LimitError, ModelError, UnsupportedError
 from ckw_py.export.commands import ListedPlan, TargetPlans
 from ckw_py.export.networks import Dim
 from ckw_py.export.size_formulas import evaluate_all
+from ckw_py.ir.expr import Expr
 from ckw_py.network import Network
 from ckw_py.onnx.model import Model
 from ckw_py.onnx.session import Carry
@@ -19,6 +21,8 @@ from ckw_py.sizes import COARSE, EXACT, FINE, SizeClass, any_free, range_around
 from ckw_py.targets.target import Target
 
 MOST_PLANS = 256
+# Each combination of the dims' values takes a byte, and conditions are worked out for a slab of them at a time.
+_MOST_COMBINATIONS, _SLAB = 2**28, 2**20
 # Every plan is stored and built, so a dim's classes end at powers of eight, where Python's end at powers of two.
 _BITS_PER_CLASS = 3
 # A cache's length decides little while it is short.
@@ -31,8 +35,10 @@ class Covering:
     ) -> None:
         model.check_names(shapes)
         self._model, self._shapes, self._carry = model, shapes, carry
-        self._given, carried = DimValues(model, dims), [name for _, name in carry]
-        names = [name for name in model.inputs if name in model.required_names or name in carried]
+        self._given, carried = DimValues(model, dims, _MOST_COMBINATIONS), [name for _, name in carry]
+        # An input that has a default stays a constant, unless values are given for a dim that no required one has.
+        asked = set(dims).difference(*(axes_of(model, name) for name in model.required_names))
+        names = [x for x in model.inputs if x in (*model.required_names, *carried) or asked & {*axes_of(model, x)}]
         self._axes = {x: axes_of(model, x) for x in names if x not in shapes and model.inputs[x].shape is not None}
         self._fixed = _dims_in(model, shapes)
         if both := [name for name in dims if name in self._fixed]:
@@ -64,9 +70,9 @@ class Covering:
 
     def _cover(self, plans: TargetPlans, cell: dict[str, list[int]]) -> None:
         """The conditions that planning meets may cut a cell into several classes."""
-        points, bits = np.stack(np.meshgrid(*cell.values())).reshape(len(cell), -1), dict[Hashable, int]()
-        while points.size:
-            dims = dict(zip(cell, points[:, -1].tolist(), strict=True))
+        is_left, bits = np.ones([*map(len, cell.values())], bool), dict[Hashable, int]()
+        while is_left.any():
+            dims = dict(zip(cell, _ends(cell, is_left)[1], strict=True))
             while (plan := self._attempt(plans, cell, dims, bits)) is None:
                 continue
             exact = [name for name in cell if bits.get(name) == EXACT]
@@ -74,9 +80,9 @@ class Covering:
                 raise _too_many(f"the model needs one for each value of {' and '.join(map(repr, exact))}")
             if len(plans.plans) == MOST_PLANS:
                 raise _too_many("these values of the dims need more")
-            is_held = evaluate_all(plan.condition, dict(zip(cell, points, strict=True)))
-            held, points = points[:, is_held], points[:, ~is_held]
-            plan.samples = list(dict.fromkeys(tuple(held[:, at].tolist()) for at in (0, -1)))
+            is_held = _where_true(plan.condition, cell, is_left)
+            is_left ^= is_held
+            plan.samples = list(dict.fromkeys(_ends(cell, is_held)))
             plans.plans.append(plan)
 
     def _attempt(
@@ -128,7 +134,7 @@ class Covering:
                 "a model that draws random numbers cannot be exported, since every run would draw the same; "
                 f"make the noise an input (its random nodes make {', '.join(map(repr, model.random_keys.of_node))})"
             )
-        return network, self._shapes_at(sizes)
+        return network, {x: list(map(int, self._shapes[x])) for x in self._shapes} | self._shapes_at(sizes)
 
     def _shapes_at(self, dims: Mapping[str, int]) -> dict[str, list[int]]:
         return {name: [dims[x] if isinstance(x, str) else x for x in axes] for name, axes in self._axes.items()}
@@ -142,6 +148,25 @@ def _dims_in(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, int
         extents = np.ravel(shape).tolist() + [0] * len(axes)
         dims |= {dim: extent for dim, extent in zip(axes, extents, strict=False) if isinstance(dim, str)}
     return dims
+
+
+def _where_true(condition: Expr, cell: dict[str, list[int]], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """`among` and the result have an axis for each dim."""
+    result, axes = among.copy(), list(map(np.array, cell.values()))
+    longest = int(np.argmax(among.shape))
+    step = max(_SLAB * among.shape[longest] // among.size, 1)
+    for start in range(0, among.shape[longest], step):
+        slab = tuple(slice(start, start + step) if n == longest else slice(None) for n in range(among.ndim))
+        grid = np.ix_(*(values[part] for values, part in zip(axes, slab, strict=True)))
+        result[slab] &= evaluate_all(condition, dict(zip(cell, grid, strict=True)))
+    return result
+
+
+def _ends(cell: dict[str, list[int]], is_marked: NDArray[np.bool_]) -> list[tuple[int, ...]]:
+    """The first and the last combination that is marked."""
+    marks = is_marked.tobytes()
+    places = (np.unravel_index(at, is_marked.shape) for at in (marks.index(1), marks.rindex(1)))
+    return [tuple(values[n] for values, n in zip(cell.values(), place, strict=True)) for place in places]
 
 
 def _parts(values: list[int], is_cache: bool) -> list[list[int]]:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,7 @@ from ckw_py.onnx.own_operators import Operators
 from ckw_py.onnx.session import read_carry
 from ckw_py.targets.target import PORTABLE, Target
 
-_WIDE_CPU = replace(Target.named("cpu"), name="cpu-avx512", vector_bytes=64)
-_BESIDE_PORTABLE = Target.named("h100"), Target.named("a100"), _WIDE_CPU, Target.named("cpu")
+_BESIDE_PORTABLE = tuple(map(Target.named, ("h100", "a100", "cpu-avx512", "cpu")))
 
 
 def export(

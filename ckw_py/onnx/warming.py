@@ -12,13 +12,13 @@ from ckw_py.errors import ArgumentError, LimitError, ModelError
 from ckw_py.onnx.model import Model
 from ckw_py.sizes import SizeClass, any_free, example
 
-_MOST_COMBINATIONS = 2**22
+_MOST_VALUES = 2**22
 
 
 class DimValues:
     """Values for some of a model's free dims, and for others the function that gives each from the rest."""
 
-    def __init__(self, model: Model, given: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, given: Mapping[str, Any], most_combinations: int = _MOST_VALUES) -> None:
         known = free_dims(model)
         if unknown := [name for name in given if name not in known]:
             raise ArgumentError(f"the model has no free dim {unknown[0]!r}; its free dims are {known}")
@@ -26,8 +26,10 @@ class DimValues:
         self.values = {
             name: _extents(name, given[name]) for name in known if name in given and not callable(given[name])
         }
-        if prod(map(len, self.values.values())) > _MOST_COMBINATIONS:
-            raise LimitError(f"the dims may have at most {_MOST_COMBINATIONS:,} combinations of values")
+        if prod(map(len, self.values.values())) > most_combinations:
+            raise LimitError(f"the dims may have at most {most_combinations:,} combinations of values")
+        if long := [name for name, values in self.values.items() if len(values) > _MOST_VALUES]:
+            raise LimitError(f"the dim {long[0]!r} may have at most {_MOST_VALUES:,} values")
 
     def completed(self, dims: Mapping[str, int]) -> dict[str, int]:
         """With those that follow from `dims`, which may stand for a size class."""
@@ -81,9 +83,9 @@ def free_dims(model: Model) -> list[str]:
 
 def _extents(name: str, given: Any) -> Sequence[int]:
     if isinstance(given, range) and given and min(given[0], given[-1]) >= 0:
-        return given[: _MOST_COMBINATIONS + 1]
+        return given[: _MOST_VALUES + 1]
     given = given.item() if isinstance(given, np.ndarray) and not given.ndim else given
-    values = list(islice(given, _MOST_COMBINATIONS + 1)) if isinstance(given, Iterable) else [given]
+    values = list(islice(given, _MOST_VALUES + 1)) if isinstance(given, Iterable) else [given]
     if not values:
         raise ArgumentError(f"the dim {name!r} is given no values")
     return [_extent(name, each) for each in values]

@@ -61,6 +61,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     # PoCL's local memory follows the processor's cache, so this counts on the least. Vectors of AVX2's width are split
     # where registers are narrower.
     "cpu": {"kind": "cpu", "compute_units": 8, "vector_bytes": 32},
+    "cpu-avx512": {"kind": "cpu", "compute_units": 8, "vector_bytes": 64},
     # Many GPUs allow no larger group.
     "portable": {"compute_units": 16, "max_group_size": 256},
 }

@@ -110,7 +110,7 @@ class Target:
     @staticmethod
     def named(name: str) -> Target:
         """The profile of a known GPU, "h100", "a100", "gfx1100", "dg2", "mali-g52", "mali-g610" or "adreno-750", of any
-        "cpu", or a "portable" one.
+        "cpu", of a "cpu-avx512", or a "portable" one.
         """
         if (key := str(name).lower()) not in _NAMED:
             raise ArgumentError(f"no target is named {name!r}; use one of {', '.join(_NAMED)}")

@@ -68,7 +68,7 @@ static ${name}_network *create(const char *weights, cl_context *context, cl_devi
     return network;
 }
 
-static void read_dims(char **settings, ${name}_dims *dims) {
+static void parse(char **settings, ${name}_dims *dims) {
     int64_t values[DIMS + 1] = {0};
     char is_given[DIMS + 1] = {0};
     int at, dim;
@@ -99,7 +99,7 @@ int main(int argc, char **argv) {
     FILE *file;
     int at, next = 2 + DIMS;
     if (argc != 2 + DIMS + FILES) return usage(argv[0]);
-    read_dims(argv + 2, &dims);
+    parse(argv + 2, &dims);
     network = create(argv[1], &context, &device);
     require((queue = clCreateCommandQueue(context, device, 0, NULL)) != NULL, "$name", "cannot create a queue");
     require(${name}_create_state(network, &state, &error) == CKW_OK, "$name", error.text);

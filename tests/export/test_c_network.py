@@ -238,7 +238,7 @@ def test_an_onnx_model_runs_with_no_python(device, tmp_path):
         (["--dim", "batch=1", "--dim", "batch=2"], "given twice"),
         (["--dim", "rows=1..8"], "has no free dim 'rows'; its free dims are ['batch']"),
         (["--dim", "batch=8..1"], "is given no values"),
-        (["--dim", "batch=1..999999999999"], "at most 4,194,304 combinations"),
+        (["--dim", "batch=1..999999999999"], "at most 4,194,304 values"),
         (["--dim", "batch=2*rows"], "needs 'rows'"),
         (["--dim", "batch=1-2"], "from 0 up, not -1"),
         (["--dim", "batch=1//0"], "divides by 0"),

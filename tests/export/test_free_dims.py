@@ -4,13 +4,15 @@ import json
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import ckw_py as ckw
+from ckw_py.cli.model_options import read_dims
 from ckw_py.runtime.driver import pocl
 from tests.models.building import Graph, assert_agree, reference
 from tests.models.test_sessions import CARRY, cache, decoder
 
-from .harness import Library, Refusal
+from .harness import Library, Refusal, build
 from .spy import Spied
 
 f32, i64 = np.float32, np.int64
@@ -131,6 +133,42 @@ def test_a_state_whose_run_was_void_has_to_be_reset(device, library):
     other.step([2])
     library.code.model_reset_state(spoiled.state)
     spoiled.step([3])
+
+
+@c_tools
+def test_a_cache_that_is_given_a_shape_has_that_shape_and_not_its_room(device, tmp_path):
+    shapes = {"past_rows": (2, 3, 4), "ids": (2,)}
+    library = Library(ckw.onnx.export(accumulator(), tmp_path, shapes=shapes, carry=STEPS, target=device.target))
+    assert library.record["inputs"][1]["shape"] == [2, 3, 4]
+    Sequence(device, library.create_with(device)).step([1, 2], past_rows=Graph().normal(2, 3, 4))
+    library.release()
+
+
+def test_a_long_cache_may_go_with_long_prompts(tmp_path):
+    dims = {"tokens": range(600, 2049), "past": range(4096, 16384)}
+    record = json.loads(ckw.onnx.export(accumulator(), tmp_path, dims=dims, carry=STEPS, target="cpu").read_text())
+    assert record["outputs"][0]["bytes"] == 2 * (2048 + 16383) * 16
+
+
+@pytest.mark.parametrize(("dims", "inputs"), [({"n": 2}, ["x"]), ({"n": 2, "k": [1, 2]}, ["x", "bias"])])
+def test_an_input_with_a_default_is_kept_if_its_own_dim_is_given_values(tmp_path, dims, inputs):
+    g = Graph()
+    model = g.model(g.Add(g.input(f32(0), "x", ["n"]), g.input(f32(0), "bias", ["k", "n"])))
+    model.graph.initializer.append(numpy_helper.from_array(g.normal(1, 2), "bias"))
+    record = json.loads(ckw.onnx.export(model, tmp_path, dims=dims, target="cpu-avx512").read_text())
+    assert [port["name"] for port in record["inputs"]] == inputs
+
+
+@pytest.mark.parametrize("name", ["b[0]", "seq-len", "in", "n + 1", "größe"])
+def test_a_formula_may_use_any_dims_name(name):
+    dims = read_dims(["n=1..4", f"{name}=1..4", f"n + {name}=2*{name} - n"])
+    assert dims[f"n + {name}"]({"n": 3, name: 10}) == 17
+
+
+@c_tools
+def test_the_program_builds_under_a_name_that_it_could_have_used_itself(tmp_path):
+    ckw.onnx.export(accumulator(), tmp_path, dims={"tokens": 1, "past": 1}, target="cpu", name="read")
+    assert build(tmp_path / "read", *tmp_path.glob("*.c")).exists()
 
 
 def pair():
