@@ -115,11 +115,15 @@ static cl_mem make_input(const ckw_port *port, const int64_t *ids, int64_t past)
 
 /* Adds tokens to the `past` ones, and returns the likeliest to come next. */
 static int64_t step(const int64_t *ids, int64_t count, int64_t past, const ckw_tensor *outputs) {
-    const decoder_dims dims = {.TOKENS = count};
+    decoder_dims dims = decoder_least_dims;
+    dims.TOKENS = count;
     ckw_port ports[decoder_input_count], results[decoder_output_count];
     ckw_tensor inputs[decoder_input_count] = {{NULL, 0, NULL}};
     require(decoder_ports_at(network, state, &dims, ports, results, &error) == CKW_OK, error.text);
-    for (int at = 0; at < decoder_input_count; at++) inputs[at].memory = make_input(&ports[at], ids, past);
+    size_t remembered = 0;
+    for (int at = 0; at < decoder_input_count; at++)
+        if (!(inputs[at].memory = make_input(&ports[at], ids, past))) remembered += ports[at].bytes;
+    require(!past == !remembered, "the model's cache must start empty and be carried; export it with --carry");
     require(decoder_run_with(network, state, &dims, queue, inputs, outputs, 0, NULL, NULL, &error) == CKW_OK, error.text);
     require(decoder_finish(network, &error) == CKW_OK, error.text);
     for (int at = 0; at < decoder_input_count; at++)

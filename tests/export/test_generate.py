@@ -48,12 +48,12 @@ def continuation(model, pieces, count):
     return "".join(list(WORDS.values())[n] for n in picked[-count:]) + "\n"
 
 
-def prepare(device, folder, model, tokens, *options):
+def prepare(device, folder, model, tokens, *options, carry=("--carry=present*=past*",)):
     """The command that generates, and its environment."""
     onnx.save(model, folder / "decoder.onnx")
     dims = f"--dim=tokens={tokens}", "--dim=past=0..10", "--dim=total=past+tokens"
     target = "cpu" if device.target.kind == "cpu" else "portable"
-    settings = *dims, "--carry=present*=past*", "--target", target, "-o", str(folder)
+    settings = *dims, *carry, "--target", target, "-o", str(folder)
     assert cli.main(["export", str(folder / "decoder.onnx"), *settings]) == 0
     vocabulary = {"vocab": {word: n for n, word in enumerate(WORDS)}}
     tokenizer = folder / "tokenizer.json"
@@ -71,6 +71,13 @@ def test_the_sample_picks_the_tokens_that_onnxruntime_does(device, tmp_path):
         1,
         "generate: the dim past is 11, but the network was exported for 0 to 10\n",
     )
+
+
+@pytest.mark.slow
+def test_the_sample_refuses_a_decoder_whose_cache_is_not_carried(device, tmp_path):
+    command, environment = prepare(device, tmp_path, decoder(attends=False), "1..2", carry=())
+    done = subprocess.run([*command, "ab", "3"], env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "export it with --carry" in done.stderr
 
 
 @pytest.mark.slow
