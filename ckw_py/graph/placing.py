@@ -16,6 +16,9 @@ from ckw_py.library.indexing.op import Concat
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import any_free, capacity
 
+# Concatenations that lie in each other. A longer chain, as an unrolled loop makes, is copied now and then.
+_MOST_NESTED = 32
+
 
 class Memory:
     def __init__(self, planner: Planner, users: Mapping[Value, set[Value | None]]) -> None:
@@ -46,7 +49,7 @@ class Memory:
         `order` has the axes as they had best lie, slowest first. Unless it `is_free`, the fastest axis stays so.
         """
         if value not in self.arrays:
-            self.arrays[value] = self._chosen(value, order, is_free, may_be_part)
+            self.arrays[value] = self._chosen(value, order, is_free, _MOST_NESTED if may_be_part else 0)
         return self.arrays[value]
 
     def parts(self, joined: Call) -> list[tuple[Value, Array]]:
@@ -55,13 +58,14 @@ class Memory:
         whole, axis, start = self.arrays[joined], joined.op.axis, 0
         return [(part, whole.part(axis, start, start := start + part.shape[axis])) for part in joined.inputs]
 
-    def _chosen(self, value: Value, order: Sequence[int], is_free: bool, may_be_part: bool) -> Array:
+    def _chosen(self, value: Value, order: Sequence[int], is_free: bool, nesting: int) -> Array:
         views, last = [], value
         while isinstance(user := self._sole_user(last), View) and user.is_reversible:
             views.append(last := user)
         wanted = self.results.get(last)
-        if may_be_part and isinstance(user, Call) and self._may_lie_in(user, last, is_free):
-            self.place(user, _order_after(views, order), is_free=False)
+        if nesting and isinstance(user, Call) and self._may_lie_in(user, last, is_free):
+            if user not in self.arrays:
+                self.arrays[user] = self._chosen(user, _order_after(views, order), False, nesting - 1)
             wanted = dict(self.parts(user))[last]
             # An operator's kernels may depend on the exact offset, and are slower on rows that are not aligned.
             in_order = wanted.take([*in_memory_order(wanted, range(last.rank))])

@@ -22,6 +22,8 @@ _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!=
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "logical_and": "&", "logical_or": "|"}
 _SHIFTS = {"left_shift": "<<", "right_shift": ">>"}
 _READS = ("load", "texel")
+# Of a named sum that addresses spell out. An index that an unrolled loop steps on would give each one more.
+_MOST_TERMS = 16
 _TESTS = ("isnan", "isinf", "isfinite")
 _HELPED = ("floor_divide", "remainder", "minimum", "maximum")
 _PERIODIC = ("sin", "cos", "tan")
@@ -137,8 +139,9 @@ class Expressions:
             return False
         if any(x.mutable if type(x) is Symbol else type(x) is Op and x.name in _READS for x in walk([value])):
             return False
-        self._sums[symbol.id] = value
-        return True
+        if is_short := len(self._terms(value)) <= _MOST_TERMS:
+            self._sums[symbol.id] = value
+        return is_short
 
     def part_move(self, section: str, address: Expr, *part: Expr) -> Text:
         first, stop, vector = part

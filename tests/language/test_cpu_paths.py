@@ -82,3 +82,15 @@ def test_each_tile_of_a_run_acts_as_its_own_work_item(device, rank):
         left, right = (x[..., np.clip(np.arange(length) + shift, 0, length - 1)] for shift in (-3, 2))
         numbers = np.arange(x.size).reshape(x.shape)
         np.testing.assert_array_equal(run(x), np.where(x % 7, 1000 + left - right + 10_000 * numbers, -1))
+
+
+def test_addresses_stay_short_when_an_unrolled_loop_steps_an_index_on():
+    w = ckw.KernelWriter("stepping")
+    x, y = w.input("x", ckw.f32, "N").sampler(edges=ckw.Edge.UNCHECKED), w.output("y", ckw.f32, "M").sampler()
+    step, total = w.scalar("step", ckw.i32).astype(ckw.i64), 0
+    (place,) = at = w.grid(y)
+    for _ in range(1100):
+        place = place + step
+        total = total + x.load(place)
+    y.store(at, total)
+    assert max(line.count("+") for line in w.finish().emit(ckw.Target.named("cpu")).splitlines()) < 20

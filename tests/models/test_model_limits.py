@@ -150,3 +150,13 @@ def test_kept_networks_are_weighed(device, monkeypatch):
     networks = [weakref.ref(prepared._find(each)[0]) for each in inputs]
     gc.collect()
     assert [each() is not None for each in networks] == [True, False, True, True, True]
+
+
+@pytest.mark.parametrize("of_weights", [False, True])
+def test_a_long_chain_of_concatenations(device, of_weights):
+    g = Graph()
+    x = g.input(g.normal(1, 4))
+    joined = g.weight(g.normal(MOST_FOLDED // 4, 4)) if of_weights else g.Neg(x)
+    for _ in range(600):
+        joined = g.Concat(joined, g.normal(1, 4) if of_weights else x, axis=0)
+    check(g.model(g.MatMul(x, g.Transpose(joined)) if of_weights else joined), g.inputs, device)

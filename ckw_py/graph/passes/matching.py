@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ckw_py.graph.passes.grouping import in_order
 from ckw_py.graph.values import Call, Constant, Map, Value, View, has_sizes, number_in
 from ckw_py.library.indexing.op import Concat
 from ckw_py.library.normalisation.op import Normalise
@@ -41,8 +42,12 @@ def factors_of(value: Value, most: int = 4) -> tuple[float, list[Value]]:
 
 def is_weight(value: Value) -> bool:
     """Or weights that were reshaped, transposed or joined."""
-    while isinstance(value, View) and value.is_reversible:
-        (value,) = value.inputs
-    if isinstance(value, Call) and isinstance(value.op, Concat):
-        return all(map(is_weight, value.inputs))
-    return isinstance(value, Constant) and not (value.varies or has_sizes(value))
+    return _may_be_weight(value) and all(
+        _may_be_weight(source) for each in in_order([value], _may_be_weight) for source in each.inputs
+    )
+
+
+def _may_be_weight(value: Value) -> bool:
+    if isinstance(value, Constant):
+        return not (value.varies or has_sizes(value))
+    return value.is_reversible if isinstance(value, View) else isinstance(value, Call) and isinstance(value.op, Concat)
