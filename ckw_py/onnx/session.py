@@ -95,7 +95,10 @@ class Session:
         return self._output_names
 
     def run(self, inputs: Any) -> tuple[Any, ...]:
-        """As the model's own `run`. Only the first run takes the carried inputs. One that fails changes nothing."""
+        """As the model's own `run`. Only the first run takes the carried inputs. One that fails changes nothing.
+
+        But `GroupQueryAttention` writes its cache in place, so a sequence that the failed run shortened stays short.
+        """
         with self._lock, progress.waiting("running", "the model", is_routine=True):
             inputs = inputs if type(inputs) is dict else by_name(inputs, self.input_names)
             if self._streak and (outputs := self._continue(self._streak, inputs)) is not None:
@@ -114,7 +117,7 @@ class Session:
             self._held, self._streak = {}, None
 
     def _step(self, generation: int, network: LoadedNetwork, arguments: list[Any], dims: list[int]) -> tuple[Any, ...]:
-        """Of the memory that is held now, only spare room is written."""
+        """Of the memory that is held now, only what lies past each sequence's end is written."""
         shapes, given = network.shapes_at(dims), {}
         for place, (name, array) in enumerate(zip(network.input_names, arguments.copy(), strict=True)):
             if (carried := self._held.get(name)) is None:
