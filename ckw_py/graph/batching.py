@@ -13,7 +13,7 @@ from ckw_py.sizes import capacity, maximum
 # Of each result, since a work-item takes one element.
 _MOST_ELEMENTS = 2**14
 # OpenCL promises a kernel only 1024 bytes of parameters.
-_MOST_ARRAYS, _MOST_AXES = 16, 4
+_MOST_ARRAYS, _MOST_AXES = 14, 4
 
 
 class _Map(NamedTuple):

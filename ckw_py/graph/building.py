@@ -1,6 +1,6 @@
 """From a graph to a network: where each value lies in memory, and the steps that put it there."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, TypeAlias
@@ -15,14 +15,14 @@ from ckw_py.graph.values import Call, Input, LaterResult, Shape, Value, View, na
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.fusion import Fusion
 from ckw_py.library.indexing.kernels import find_out_of_range
-from ckw_py.library.indexing.op import Concat
+from ckw_py.library.indexing.op import Append, Concat
 from ckw_py.library.matmul.op import Matmul
 from ckw_py.library.matmul.schedules import in_one_form
 from ckw_py.library.op import Op
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.network import FAULTS, Cache, Network
 from ckw_py.plan import Operand, Plan, Temporary
-from ckw_py.sizes import any_free, capacity, surely_equal
+from ckw_py.sizes import any_free, capacity, identity, surely_equal
 from ckw_py.targets.target import Target
 
 # A broadcast takes no memory, so nothing else bounds the work of reading one.
@@ -98,6 +98,10 @@ class _Builder:
         self._batch = Batch(self.planner, self._attribute)
         appended = [value for _, value in grown if isinstance(value, Call)]
         values = grouping.in_order(wanted := [*outputs, *appended])
+        self._overwriting = {each for each in appended if isinstance(each.op, Append)}
+        self._checked: set[Hashable] = set()
+        self._check_first = appending.checked_calls(values) if self._overwriting else []
+        values = grouping.in_order([*(each.inputs[1] for each in self._check_first), *wanted])
         self._users = grouping.find_users(values, wanted)
         self.memory = memory = Memory(self.planner, self._users)
         rooms = {cache.input: cache.room for cache, _ in grown}
@@ -176,13 +180,15 @@ class _Builder:
         arrays = [self.memory.array(each) for each in call.inputs]
         order = shared_order(arrays, call.rank) if call.op.keeps_order else range(call.rank)
         out = self.memory.place(value, order, is_free=False, may_be_part=call.takes_epilogue)
-        if call.indexed_extent is not None and call.inputs[1].size:
-            self._check_indices(arrays[1], call.indexed_extent)
+        for each in self._check_first if call in self._overwriting else appending.checked_calls([call]):
+            self._check_indices(each)
         later = self._later_results(call)
         if call.size or later:
             extras = {f"operands[{n}]": self.memory.array(x).without_repeats() for n, x in enumerate(operands)}
             op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
             given = dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out} | later
+            if call in self._overwriting:
+                given["faults"] = Array.fresh(FAULTS, dtypes.i32, (len(self.checks),))
             weights = self._is_decoder and isinstance(op, Matmul) and in_one_form(self.planner, given["b"])
             given |= {"b": weights} if weights else {}
             scratch = self._add_plan(self._planning(op, given), given)
@@ -194,7 +200,13 @@ class _Builder:
         used = sorted((x for x in self._users[call] if isinstance(x, LaterResult)), key=lambda x: x.name)
         return {x.name: self.memory.place(x, range(x.rank), is_free=False, may_be_part=False) for x in used}
 
-    def _check_indices(self, indices: Array, extent: int) -> None:
+    def _check_indices(self, call: Call) -> None:
+        """Once for all the layers that share them."""
+        if (key := (call.inputs[1], identity([call.indexed_extent]))) in self._checked:
+            return
+        self._checked.add(key)
+        indices, extent = self.memory.array(call.inputs[1]), call.indexed_extent
+        assert extent is not None
         found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
         self.checks.append(f"an index is out of range for an axis of {extent} elements")
         is_one_block = len(indices.shape) <= 2 and capacity(prod(indices.shape)) <= _FEW_INDICES

@@ -102,3 +102,15 @@ def test_only_a_buffer_is_prefetched():
     w = ckw.KernelWriter("ahead")
     with pytest.raises(ckw.AuthorError, match="only a buffer can be prefetched"):
         w.private("own", ckw.f32, 8).sampler().prefetch(0)
+
+
+def test_addresses_stay_short_when_an_unrolled_loop_steps_an_index_on():
+    w = ckw.KernelWriter("stepping")
+    x, y = w.input("x", ckw.f32, "N").sampler(edges=ckw.Edge.UNCHECKED), w.output("y", ckw.f32, "M").sampler()
+    step, total = w.scalar("step", ckw.i32).astype(ckw.i64), 0
+    (place,) = at = w.grid(y)
+    for _ in range(1100):
+        place = place + step
+        total = total + x.load(place)
+    y.store(at, total)
+    assert max(line.count("+") for line in w.finish().emit(ckw.Target.named("cpu")).splitlines()) < 20

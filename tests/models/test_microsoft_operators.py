@@ -83,6 +83,9 @@ def test_a_session_appends_to_sequences_of_unequal_lengths_in_place(device):
     for step in range(4):
         inputs = {"x": g.normal(2, 1, 128), "mask": np.int64(np.arange(18 + step) < [[18 + step], [9 + step]])}
         y, *present = reference(model, inputs | past)
+        if step == 2:  # It would shorten the second sequence, but the first has no token.
+            with pytest.raises(ckw.OutOfBoundsError):
+                session.run(inputs | {"mask": np.int64(np.arange(20) < [[0], [5]])})
         assert_agree(session.run(inputs if step else inputs | past), [y])
         past = dict(zip(past, present, strict=True))
         rooms.add(session._held["k"].array.base_data)

@@ -15,7 +15,12 @@ _UNIT = 32
 def find_caches(outputs: Sequence[tuple[str, Value]], carry: Mapping[str, str]) -> dict[str, Cache]:
     """By the name of the output. `carry` gives the input that an output feeds."""
     caches, results = {}, [value for _, value in outputs]
-    users = find_users(in_order(results), results) if carry else {}
+    values = in_order(results) if carry else []
+    users = find_users(values, results)
+    # What writes over the end of its input waits until the run is known not to fail, so it cannot feed a check.
+    for each in in_order(call.inputs[1] for call in checked_calls(values)):
+        if isinstance(each, Call) and isinstance(each.op, Append):
+            users.pop(each.inputs[0], None)
     for name, value in outputs:
         first, room = value, list(value.shape)
         if isinstance(value, Call) and (axis := _growing_axis(value, users)) is not None:
@@ -24,6 +29,11 @@ def find_caches(outputs: Sequence[tuple[str, Value]], carry: Mapping[str, str]) 
         if isinstance(first, Input) and first.name == carry.get(name):
             caches[name] = Cache(first.name, tuple(room), value.shape)
     return caches
+
+
+def checked_calls(values: Sequence[Value]) -> list[Call]:
+    """Those whose indices, their second input, make a run fail if they are out of range."""
+    return [x for x in values if isinstance(x, Call) and x.indexed_extent is not None and x.inputs[1].size]
 
 
 def _growing_axis(call: Call, users: Mapping[Value, set[Value | None]]) -> int | None:

@@ -152,7 +152,10 @@ def write_number(dtype: ckw.DType) -> ckw.Kernel:
 
 
 def append(dtype: ckw.DType, in_place: bool) -> ckw.Kernel:
-    """For each b, the rows of `past` before starts[b], then those of `new`, and then zeros. `out` may be `past`."""
+    """For each b, the rows of `past` before starts[b], then those of `new`, and then zeros.
+
+    In place, `out` is `past`, and stays as it is if any of the run's `faults` is set.
+    """
     w = ckw.BlockWriter("append")
     block = w.block_sizes("m", "n")
     new, starts = w.input("new", dtype, ("B", "H", "S", "D")).sampler(block), w.input("starts", ckw.i64, "B").sampler()
@@ -160,6 +163,11 @@ def append(dtype: ckw.DType, in_place: bool) -> ckw.Kernel:
     past = out if in_place else w.input("past", dtype, ("B", "H", "P", "D")).sampler(block)
     b, h, i, j = at = w.grid(out)
     start = ckw.clip(starts.load(b), 0, w.dim("L"))
-    with w.when(i + block[0] > start) if in_place else nullcontext():
+    is_due = w.var(i + block[0] > start)
+    if in_place:
+        faults = w.input("faults", ckw.i32, "F").sampler()
+        for n in w.range(w.dim("F")):
+            is_due &= faults.load(n) == 0
+    with w.when(is_due) if in_place else nullcontext():
         out.store(at, ckw.where(i + w.indices(out)[0] < start, past.load(at), new.load((b, h, i - start, j))))
     return w.finish()

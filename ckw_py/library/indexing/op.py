@@ -150,7 +150,10 @@ class Scatter(Op):
 
 @dataclass(frozen=True)
 class Append(Op):
-    """A KV cache with `new` after the first starts[b] rows of `past`. The unread `like` gives its length."""
+    """A KV cache with `new` after the first starts[b] rows of `past`. The unread `like` gives its length.
+
+    Given `faults`, the result lies where `past` does, and is written only if those are all 0.
+    """
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
         past, new = arrays["past"], arrays["new"]
@@ -159,8 +162,8 @@ class Append(Op):
         return single(new.dtype, (*new.shape[:2], arrays["like"].shape[0], new.shape[3]))
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        in_place = arrays["past"].name == out.name
-        read = {name: arrays[name] for name in ("new", "starts", "past")[: 3 - in_place]}
+        in_place = "faults" in arrays
+        read = {name: arrays[name] for name in ("new", "starts", "faults" if in_place else "past")}
         planner.run(recorded(kernels.append, out.dtype, in_place), out=out, **read)
 
 
