@@ -20,7 +20,7 @@ from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul import thin_schedules
 from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels.epilogue import Factor
-from ckw_py.library.matmul.kernels.panels import Form, pack_panels
+from ckw_py.library.matmul.kernels.panels import Form, Right, pack_panels
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import capacity, surely_multiple
 
@@ -58,8 +58,7 @@ def _as_thin_product(work: Convolution) -> Callable[[Planner], None] | None:
 def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
     """For sums so long that the weights should be fetched while they are used, with long enough runs of terms."""
     groups, *_, outputs, _ = work.w.shape
-    filters, shape = work.w.take([0, 3, 1, 2, 4]), (groups, outputs, work.terms)
-    if not (filters.is_constant or filters.reshaped(shape)) or not work.stays_inside or work.has_narrow_groups:
+    if not work.stays_inside or work.has_narrow_groups:
         return None
     if capacity((x := _taps_of_each_pixel(work)).shape[-1]) < _SHORTEST_RUN:
         return None
@@ -68,9 +67,14 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         target, dtype, pixels = planner.target, work.accumulator_type, capacity(prod(work.c.shape[1:4]))
         default = cpu_products.blocking_for(target, dtype, capacity(outputs), capacity(work.terms))
         blocking = planner.choose(default, lambda: cpu_products.other_blockings(target, dtype, pixels))
-        form = Form(dtype, blocking.columns)
-        weights = planner.reshaped(filters, shape)._replace(is_constant=filters.is_constant)
-        product, b = cpu_products.product_with(planner, Factor((True,)), weights.T, form, blocking, pixels)
+        blocking = blocking.narrowed(capacity(outputs)) if work.is_long else blocking
+        form, filters = Form(dtype, blocking.columns), work.w.take([0, 3, 1, 2, 4])
+        if not filters.is_constant and (matrices := filters.reshaped((groups, outputs, work.terms))):
+            right, b = cpu_products.as_it_lies(Factor((True,)), matrices.T, form)
+        else:
+            right, panels = Right(form, Factor((True,))), _packed(planner, work, form.width)
+            b = Array.fresh(panels.name, dtype, (*panels.shape[:2], work.terms * form.width))
+        product = cpu_products.product_of(target, right, blocking, pixels, work.terms)
         result, bindings = bind_result(work.result, work.c, list(work.extras))
         kernel = recorded(conv_cpu.in_chunks, product, result, outputs % blocking.columns == 0)
         planner.run(kernel, x=x, b=b, depth=cpu_products.chunk_depth(product, x.shape[-1]), **bindings)
@@ -82,12 +86,27 @@ def _in_panels(work: Convolution, planner: Planner) -> None:
     others = cpu_products.other_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
     default = conv_blockings.for_cpu(planner.target, work.accumulator_type, capacity(work.w.shape[3]))
     blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
-    groups, height, width, outputs, channels = work.w.shape
+    groups, *_, outputs, _ = work.w.shape
     if work.is_long or groups * work.terms * blocking.columns > _LARGE_PANELS:
         blocking = blocking.narrowed(outputs)
     if together := work.has_narrow_groups:
         blocking = replace(blocking, tiles_down=min(blocking.tiles_down, _TILES_OF_ALL_GROUPS))
-    shape = (groups, -(-outputs // blocking.columns), height, width, channels, blocking.columns)
+    panels = _packed(planner, work, blocking.columns)
+    result, bindings = bind_result(work.result, work.c, list(work.extras))
+    x, scalars = work.x, work.window.placement | work.window.strides
+    if work.stays_inside:
+        x, scalars = _taps_of_each_pixel(work), {}
+        panels = Array.fresh(panels.name, panels.dtype, (*panels.shape[:2], *x.shape[4:], blocking.columns))
+    step = next(n for n in range(blocking.unroll, 0, -1) if surely_multiple(x.shape[-1], n))
+    settings = replace(blocking, unroll=step), not scalars, outputs % blocking.columns == 0, work.is_long, together
+    kernel = recorded(conv_cpu.convolution, work.accumulator_type, result, *settings)
+    planner.run(kernel, x=x, panels=panels, **bindings, **scalars)
+
+
+def _packed(planner: Planner, work: Convolution, columns: int) -> Array:
+    """The weights, by group, panel, row and column of the window, input channel, and column of the panel."""
+    groups, height, width, outputs, channels = work.w.shape
+    shape = (groups, -(-outputs // columns), height, width, channels, columns)
     panels = planner.temporary("panels", work.accumulator_type, shape)
     # Weights that lie as usual are packed as one matrix for each group, and any others tap by tap.
     source, packed = merged([work.w, panels.take([0, 2, 3, 1, 4])], (1, 2, 4))
@@ -101,15 +120,7 @@ def _in_panels(work: Convolution, planner: Planner) -> None:
     transposed = source.has_contiguous_rows
     pack = recorded(pack_panels, source.dtype, Form(packed.dtype, shape[-1]), len(source.shape) - 2, transposed)
     planner.run(pack, source=source if transposed else source.T, panels=packed)
-    result, bindings = bind_result(work.result, work.c, list(work.extras))
-    x, scalars = work.x, work.window.placement | work.window.strides
-    if work.stays_inside:
-        x, scalars = _taps_of_each_pixel(work), {}
-        panels = Array.fresh(panels.name, panels.dtype, (*shape[:2], *x.shape[4:], shape[-1]))
-    step = next(n for n in range(blocking.unroll, 0, -1) if surely_multiple(x.shape[-1], n))
-    settings = replace(blocking, unroll=step), not scalars, outputs % blocking.columns == 0, work.is_long, together
-    kernel = recorded(conv_cpu.convolution, work.accumulator_type, result, *settings)
-    planner.run(kernel, x=x, panels=panels, **bindings, **scalars)
+    return panels
 
 
 def _taps_of_each_pixel(work: Convolution) -> Array:

@@ -46,25 +46,30 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     if a.dtype is not factor_type or not a.has_contiguous_rows:
         a = planner.copy(a, factor_type)
     form = Form(accumulator_type, blocking.columns, accumulator_type.itemsize // factor_type.itemsize)
-    product, b = product_with(planner, right, b, form, blocking, rows)
+    taken, b = _packed(planner, right, b, form) if b.is_constant else as_it_lies(right, b, form)
+    product = product_of(target, taken, blocking, rows, a.shape[-1])
     depth = chunk_depth(product, a.shape[-1])
     planner.run(recorded(matmul_cpu.matmul, factor_type, left, product, result), a=a, b=b, depth=depth, **bindings)
 
 
-def product_with(
-    planner: Planner, factor: Factor, b: Array, form: Form, blocking: Blocking, rows: int
-) -> tuple[matmul_cpu.Product, Array]:
-    """With `b` as the kernel takes it. Weights are packed by a launch that runs once, and anything else on the way."""
-    (inner, columns), transposed = b.shape[-2:], not b.has_contiguous_rows and b.T.has_contiguous_rows
-    right, stored = Right(form, factor._replace(transposed=transposed), b.dtype), b.T if transposed else b
-    if b.is_constant:
-        shape = *b.shape[:-2], -(-columns // form.width), -(-inner // form.terms), form.width
-        panels = planner.temporary("panels", form.dtype, shape)
-        planner.run(recorded(pack_panels, b.dtype, form, len(b.shape) - 2, transposed), source=stored, panels=panels)
-        right, stored = Right(form, factor), Array.fresh(panels.name, form.dtype, (*shape[:-2], prod(shape[-2:])))
-    is_long = form.dtype.kind == "f" and matmul_gpu.is_long_sum(planner.target, form.dtype, inner)
-    depth, prefetches = _DEPTH * form.terms, rows > blocking.rows
-    return matmul_cpu.Product(planner.target, right, blocking, depth, prefetches, is_long), stored
+def as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
+    """For a right factor that the kernel packs on the way."""
+    transposed = not b.has_contiguous_rows and b.T.has_contiguous_rows
+    return Right(form, factor._replace(transposed=transposed), b.dtype), b.T if transposed else b
+
+
+def _packed(planner: Planner, factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
+    """For weights, since this launch then runs only once."""
+    (*batch, inner, columns), (right, source) = b.shape, as_it_lies(factor, b, form)
+    shape = *batch, -(-columns // form.width), -(-inner // form.terms), form.width
+    panels = planner.temporary("panels", form.dtype, shape)
+    planner.run(recorded(pack_panels, b.dtype, form, len(batch), right.stored.transposed), source=source, panels=panels)
+    return Right(form, factor), Array.fresh(panels.name, form.dtype, (*shape[:-2], prod(shape[-2:])))
+
+
+def product_of(target: Target, right: Right, blocking: Blocking, rows: int, inner: int) -> matmul_cpu.Product:
+    is_long = right.form.dtype.kind == "f" and matmul_gpu.is_long_sum(target, right.form.dtype, inner)
+    return matmul_cpu.Product(target, right, blocking, _DEPTH * right.form.terms, rows > blocking.rows, is_long)
 
 
 def chunk_depth(product: matmul_cpu.Product, length: int) -> int:

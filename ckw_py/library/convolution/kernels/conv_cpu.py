@@ -84,23 +84,19 @@ def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
     top, bottom = rows = blocking.rows_of(block, pixel_count)
     # Every chunk needs the pixels' places again.
     table = w.private("pixels", ckw.i64, (blocking.rows * blocking.tiles_down, 3)).sampler(edges=ckw.Edge.UNCHECKED)
-    for first in w.range(top, bottom, blocking.rows, unroll=1):
-        for row, pixel in enumerate(_pixels_from(w, first, blocking.rows)):
-            for axis, at in enumerate(pixel):
-                table.store((first - top + row, axis), at)
-
-    def pixels_from(first: ckw.Tile) -> list[list[ckw.Tile]]:
-        return [[table.load((first - top + row, axis)) for axis in range(3)] for row in range(blocking.rows)]
+    for row in w.range((bottom - top + (blocking.rows - 1)) // blocking.rows * blocking.rows, unroll=1):
+        # Past the last pixel that one is read again, and those sums are never stored.
+        for axis, at in enumerate(next(_pixels_from(w, ckw.minimum(top + row, pixel_count - 1), 1))):
+            table.store((row, axis), at)
 
     def factor_at(first: ckw.Tile, segment: ckw.Tile) -> Callable[..., ckw.Tile]:
-        tap, last = divmod(segment, w.dim("KW")), w.dim("B1") - 1
-        # Pixels past the last are read from the last image, and their sums are never stored.
-        places = [(group, ckw.minimum(image, last), *at, *tap) for image, *at in pixels_from(first)]
+        pixels = [[table.load((first - top + row, axis)) for axis in range(3)] for row in range(blocking.rows)]
+        tap = divmod(segment, w.dim("KW"))
+        places = [(group, *pixel, *tap) for pixel in pixels]
         return lambda k, _=False: ckw.concatenate([x.load((*place, k)) for place in places], 0)
 
-    for first, j, sums in product.tiles(w, panels, [group], rows, left, (taps, w.dim("C")), factor_at):
-        for row, pixel in enumerate(_pixels_from(w, first, blocking.rows)):
-            c.store((group, *pixel, j), sums[row : row + 1])
+    for number, j, sums in product.tiles(w, panels, [group], rows, left, (taps, w.dim("C")), factor_at):
+        c.store((group, *next(_pixels_from(w, number, 1)), j), sums)
     return w.finish()
 
 

@@ -58,7 +58,7 @@ class Product(NamedTuple):
         segments: tuple[Any, ckw.Tile],
         factor_at: Callable[[ckw.Tile, Any], Callable[..., ckw.Tile]],
     ) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
-        """Each finished register tile, after its first row and column.
+        """Each finished row of a register tile, after its row and first column.
 
         The reduction axis is a count of `segments` of some length. For a tile's first row and a segment, `factor_at`
         gives a function from a term to that column of the left factor.
@@ -91,18 +91,20 @@ class Product(NamedTuple):
                         # Anywhere later, it has LLVM 14 load all of the trip's factors at once, and spill them.
                         if self.prefetches:
                             prefetch(trip)
-                        k, row = start + trip * step, trip * blocking.unroll
+                        k, word = start + trip * step, trip * blocking.unroll
                         for later in range(blocking.unroll):
-                            _add_term(w, acc, column_at(k + later * terms), row_of(n, row, later))
+                            _add_term(w, acc, column_at(k + later * terms), row_of(n, word, later))
                     for k in w.range(trips * step, size, terms, unroll=1) if step > 1 else ():
                         _add_term(w, acc, column_at(start + k, True), row_of(n, k // terms, 0))
                     if self.is_long:
                         total, acc[...] = add_with_remainder(ckw.where(is_first, 0, kept[1].load(place)), acc[...])
                         kept[1].store(place, total)
-                    with w.when(~is_last):
-                        kept[0].store(place, acc)
-                    with w.when(is_last):
-                        yield i, left + n * tn, total + acc if self.is_long else acc[...]
+                    kept[0].store(place, acc)
+                    # A row at a time, since code for the epilogue and the edges takes most of the time of a build.
+                    for row in w.range(ckw.where(is_last, ckw.minimum(bottom - i, tm), 0), unroll=1):
+                        lines = [each.tensor.sampler((1, tn), edges=ckw.Edge.UNCHECKED) for each in kept]
+                        sums, *totals = (each.load((n, turn * tm + row, 0)) for each in lines)
+                        yield i + row, left + n * tn, sum(totals, sums)
 
 
 def _chunks(w: ckw.KernelWriter, count: Any, length: ckw.Tile, depth: ckw.Tile) -> Iterator[tuple[Any, ckw.Tile]]:
@@ -125,7 +127,7 @@ def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Resul
     tm, tn = blocking.rows, blocking.columns
     a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K"))
     panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, blocking.tiles_across)
-    c, tallest = Output(w, result, (tm, tn)), tm * blocking.tiles_down
+    c, tallest = Output(w, result, (1, tn)), tm * blocking.tiles_down
     *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, tn * blocking.tiles_across)), group=1)
 
     def factor_at(i: ckw.Tile, _: Any) -> Callable[..., ckw.Tile]:

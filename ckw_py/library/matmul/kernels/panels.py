@@ -21,7 +21,7 @@ class Form(NamedTuple):
         self, w: ckw.KernelWriter, source: ckw.Tensor, stored: Factor, batch: Sequence[Any], rows: Any, columns: Any
     ) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
         """Each piece of those ranges of a matrix, with its first row and column. It reads along the source's rows."""
-        height, across = (4, gcd(self.width, 8)) if stored.transposed else (self.terms, self.width)
+        height, across = (4, gcd(self.width, 8)) if stored.transposed else (self.terms, gcd(self.width, 16))
         pieces, loops = source.sampler(stored.pick((), height, across)), ((*rows, height), (*columns, across))
         for outer in w.range(*loops[stored.transposed], unroll=1):
             for inner in w.range(*loops[not stored.transposed], unroll=1):
