@@ -29,7 +29,7 @@ from ckw_py.targets.target import Target
 _LARGEST = 2**36
 # NumPy's limit.
 _MOST_AXES = 64
-# One group checks so many, which saves a command that clears its result.
+# One group of a GPU checks so many, which saves a command that clears its result.
 _FEW_INDICES = 2**13
 
 
@@ -209,7 +209,8 @@ class _Builder:
         assert extent is not None
         found = Array(FAULTS, dtypes.i32, (), (), offset=len(self.checks))
         self.checks.append(f"an index is out of range for an axis of {extent} elements")
-        is_one_block = len(indices.shape) <= 2 and capacity(prod(indices.shape)) <= _FEW_INDICES
+        is_few = len(indices.shape) <= 2 and capacity(prod(indices.shape)) <= _FEW_INDICES
+        is_one_block = is_few and self.planner.target.kind == "gpu"
         kernel = recorded(find_out_of_range, indices.dtype, len(indices.shape), is_one_block)
         self.planner.run(kernel, indices=indices, found=found, extent=extent)
 
