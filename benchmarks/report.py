@@ -15,18 +15,19 @@ from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
 OURS = "ckw_py"
-DEVICES = {"h100": "H100", "plain": "H100, plain OpenCL", "cpu": "Two CPU cores", "cpu16": "16 CPU cores"}
+DEVICES = {"h100": "H100", "h200": "H200", "plain": "H100, plain OpenCL", "plain_h200": "H200, plain OpenCL"}
+DEVICES |= {"cpu": "Two CPU cores", "cpu16": "16 CPU cores"}
 # Each is a device, a suite, how its row's work begins, and shorter words for it.
 HEADLINE = [
     ("h100", "block_products", "matmul f16 4096x4096x4096", "the block matmul, f16, 4096³"),
     ("h100", "block_products", "matmul f16 4095x4097x4093", "the block matmul, f16, 4095x4097x4093"),
     ("h100", "block_products", "matmul f32 4096x4096x4096", "the block matmul, f32, 4096³"),
-    ("h100", "attention", "attention f16 4x32x4096x128", "f16 attention"),
+    ("h200", "attention", "attention f16 4x32x4096x128", "f16 attention"),
     ("h100", "memory_unaligned", "softmax f16 32768x4099", "f16 softmax, rows of 4099"),
-    ("h100", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
-    ("h100", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
-    ("h100", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
-    ("h100", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f16"),
+    ("h200", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
+    ("h200", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
+    ("h200", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("h200", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f16"),
     ("plain", "main_operators", "matmul f32 4096x4096x4096", "f32 matmul, 4096³"),
     ("cpu", "block_products", "matmul f32 1536x1536x1536", "the block matmul, f32, 1536³"),
     ("cpu", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
@@ -74,7 +75,7 @@ def _ranges(device: str, *suites: str) -> list[list[str]]:
 
 def _census() -> list[list[str]]:
     lines = [["Device", "Work", "Ours", "Speed over the fastest peer"]]
-    for device, name in DEVICES.items():
+    for device, name in (each for each in DEVICES.items() if _rows(each[0], "census")):
         *rows, mean = _rows(device, "census")
         slow = sum(row["ratio"] < 0.6 for row in rows)
         lines.append([f"**{name}**", f"{mean['work']}; {slow} are under 0.6", "", f"**{mean['ratio']:.2f}**"])
