@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from math import prod
 
 from ckw_py import dtypes
-from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array, Arrays, as_lines
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
@@ -67,8 +66,9 @@ def _strip(target: Target, x: Array, out: Array) -> Layout | None:
     is_fit = x.dtype.kind == "f" and x.dtype.itemsize <= 4 and x.moves_in_vectors and out.moves_in_vectors
     if not (is_fit and target.kind == "gpu" and target._has_spare_registers and target.max_group_size >= 512):
         return None
-    run = ALIGNMENT_BYTES // x.dtype.itemsize
-    layout = Layout.lanes(512 // run, 4) * Layout.registers(2 * run, run)
+    # Halves come twice as fast, so each lane takes more of them between exchanges.
+    lanes, rows = ((32, 8), 32) if x.dtype.itemsize == 2 else ((128, 4), 8)
+    layout = Layout.lanes(*lanes) * Layout.registers(rows, 4)
     strips = capacity(prod(x.shape[:-2])) * -(-capacity(x.shape[-1]) // layout.shape[1])
     return layout if 4 * strips >= 3 * target.compute_units else None
 
