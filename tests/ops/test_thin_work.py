@@ -61,7 +61,7 @@ def test_many_small_products(device, target, dtype, turned):
     [
         ([(3, 9001), (9001, 5)], ["matvec", "matvec_parts"]),
         slow([(70, 3), (3, 1403)], ["small_matmul"]),
-        slow([(33, 24, 11), (33, 11, 27)], ["matmul"]),
+        slow([(33, 24, 35), (33, 35, 27)], ["matmul"]),
         slow([(9, 1301), (1301, 7)], ["matmul", "sum_parts"]),
     ],
     ids=["few long rows", "few terms", "a group for each", "unaligned"],
