@@ -76,3 +76,36 @@ static inline void $NAME(const __global void *p) {
     __builtin_prefetch((const void *)(size_t)p, 0, 2);
 #endif
 }
+
+//: widen_f16.avx
+#if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
+static inline float$N $NAME(ushort$N bits) {
+    typedef short native __attribute__((vector_size($N * 2)));
+#if $N == 8
+    return __builtin_ia32_vcvtph2ps256(__builtin_astype(bits, native));
+#elif defined(__AVX512F__)
+    return __builtin_ia32_vcvtph2ps512_mask(__builtin_astype(bits, native), (float16)(0.0f), 0xffff, 4);
+#else
+    return (float16)($HALF(bits.lo), $HALF(bits.hi));
+#endif
+}
+#else
+$BY_ARITHMETIC
+#endif
+
+//: narrow_f16.avx
+#if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtps2ph256)
+static inline ushort$N $NAME(float$N x) {
+#if $N == 8
+    return __builtin_astype(__builtin_ia32_vcvtps2ph256(x, 0), ushort8);
+#elif defined(__AVX512F__)
+    typedef short native __attribute__((vector_size(32)));
+    const native unused = __builtin_astype((short16)(0), native);
+    return __builtin_astype(__builtin_ia32_vcvtps2ph512_mask(x, 0, unused, 0xffff), ushort16);
+#else
+    return (ushort16)($HALF(x.lo), $HALF(x.hi));
+#endif
+}
+#else
+$BY_ARITHMETIC
+#endif

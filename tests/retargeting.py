@@ -5,6 +5,7 @@ from dataclasses import replace
 import pyopencl as cl
 
 import ckw_py as ckw
+from ckw_py.opencl.preamble import Preamble
 
 
 def emitting_for(device, **changes):
@@ -17,3 +18,9 @@ def emitting_for(device, **changes):
 def as_phone(device):
     """A GPU that prefers images, as Mali and Adreno do."""
     return emitting_for(device, kind="gpu", cuda_arch=0, prefers_images=True, real_local_memory=False)
+
+
+def hide_instructions(monkeypatch, names):
+    """From the preprocessor, as on an older CPU."""
+    written_out, hidden = Preamble.written_out, [f"#undef __{name}__" for name in names]
+    monkeypatch.setattr(Preamble, "written_out", lambda self, code: [*hidden, *written_out(self, code)])

@@ -362,10 +362,12 @@ def test_what_an_operator_offers_makes_other_plans(name, device, monkeypatch):
             assert len({json.dumps(problem.as_data(each)) for each in offered}) == len(offered)
             if offered or target.kind == "gpu":
                 assert any(op.plan(target, arrays, each) != op.plan(target, arrays, default) for each in offered)
-        return lambda **_: "planned"
+        raise InterruptedError("planned")
 
     monkeypatch.setattr(calling, "_compiled", compiled)
-    assert OPERATORS[name](device=device) == "planned"
+    monkeypatch.setattr(calling, "_repeats", {})
+    with pytest.raises(InterruptedError, match="planned"):
+        OPERATORS[name](device=device)
 
 
 @pytest.mark.gpu

@@ -164,11 +164,14 @@ class Preamble:
             self.needs.add("fp16")
             return self.define(f"{section}.fp16", name, source, width, KEEP_ROUNDING=guard)
         if f"{section}.native1" not in self._sections:
+            plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
+            if half is dtypes.f16 and width >= 8 and self._target._may_have_avx:
+                by_half = self.half_conversion(source, result, 8) if width == 16 else ""
+                return self.define(f"{section}.avx", name, source, width, BY_ARITHMETIC=plain, HALF=by_half)
             if half is dtypes.bf16 or self._target.kind == "cpu":
                 return self.define(section, name, source, width)
             # Mesa keeps a vector behind a pointer in scratch memory, but a scalar in a register.
             if width == 1 or self._target._has_spare_registers or not self._target.vector_swizzles:
-                plain = self._sections[section].substitute(NAME=f"ckw_{name}", N=width_suffix(width))
                 return self.define(f"{section}.storage", name, source, width, BY_ARITHMETIC=plain, KEEP_ROUNDING=guard)
         elif width <= 2:
             return self.define(f"{section}.native{width}", name, HALF_TYPE=half)

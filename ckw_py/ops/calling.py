@@ -24,7 +24,7 @@ from ckw_py.tuning import searching
 
 _CALLS_KEPT = 1024
 _plans: Kept[CompiledKernel] = Kept(_CALLS_KEPT)
-# Calls on device arrays that have been checked before.
+# Calls that have been checked before.
 _repeats: Kept[Callable[[dict[str, Any]], Any]] = Kept(_CALLS_KEPT)
 
 

@@ -73,10 +73,18 @@ def not_an_array(name: str, given: object) -> ArgumentError:
 
 
 def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:
-    """Equal for arguments with equal descriptions and meetings, and far quicker. None unless all are whole buffers."""
+    """Equal for arguments with equal descriptions and meetings, and far quicker.
+
+    None unless each is a whole buffer, or a NumPy array that meets no other.
+    """
     facts: list[object] = []
-    handles = []
+    handles, bounds = [], []
     for name, x in arrays.items():
+        if isinstance(x, np.ndarray):
+            first, read_only = x.__array_interface__["data"]
+            bounds.append((first, first + x.nbytes) if x.flags.forc else byte_bounds(x))
+            facts += name, type(x), x.dtype, x.shape, x.strides, first % ALIGNMENT_BYTES, read_only
+            continue
         if type(x) is not DeviceArray or type(memory := x.base_data) is not cl.Buffer:
             return None
         flags = memory.flags
@@ -84,6 +92,12 @@ def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:
             return None
         handles.append(handle := memory.int_ptr)
         facts += name, x.context, x.dtype, x.shape, x.strides, x.offset, memory.size, flags, handles.index(handle)
+    bounds.sort()
+    reached = 0
+    for low, high in bounds:
+        if low < reached:
+            return None
+        reached = high
     return tuple(facts)
 
 

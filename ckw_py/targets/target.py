@@ -104,7 +104,7 @@ class Target:
 
     @property
     def _may_have_avx(self) -> bool:
-        """Whether to emit the helpers for masked moves and products of pairs. The preprocessor has the last word."""
+        """Whether to emit the helpers for masked moves, f16 and products of pairs. The preprocessor decides."""
         return self.kind == "cpu" and self.vector_bytes >= 32 and self.vector_swizzles
 
     @staticmethod

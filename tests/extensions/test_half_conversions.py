@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-from tests.retargeting import emitting_for
+from tests.retargeting import emitting_for, hide_instructions
 
 EVERY_HALF = np.arange(2**16, dtype=np.uint16).view(np.float16)
 
@@ -32,6 +32,16 @@ def converted(device, values, dtype, width):
 
 @pytest.mark.parametrize("width", [1, 8])
 def test_every_half_and_every_tie(converter, width):
+    assert_converts(converter, width)
+
+
+@pytest.mark.parametrize("hidden", [(), ("AVX512F",), ("F16C",)], ids=["own", "avx2", "sse"])
+def test_a_cpus_widest_vectors(device, monkeypatch, hidden):
+    hide_instructions(monkeypatch, hidden)
+    assert_converts(emitting_for(device, fp16=False), 16)
+
+
+def assert_converts(converter, width):
     halves = EVERY_HALF[:: 61 if converter._session.is_simulator else 1]
     assert_same_numbers(converted(converter, halves, ckw.f32, width), halves.astype(np.float32))
     with np.errstate(all="ignore"):

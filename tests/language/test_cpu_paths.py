@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
-from ckw_py.opencl.preamble import Preamble
-from tests.retargeting import emitting_for
+from tests.retargeting import emitting_for, hide_instructions
 
 RNG = np.random.default_rng(0)
 WIDTHS = 4, 8, 16
@@ -19,9 +18,7 @@ WIDTHS = 4, 8, 16
     params=[(), ("AVX512VL", "AVX512BW"), ("AVX512VL", "AVX512BW", "AVX2", "AVX")], ids=["own", "avx2", "sse"]
 )
 def instructions(request, monkeypatch):
-    """Hides instruction sets from the preprocessor, as on an older CPU."""
-    written_out, hidden = Preamble.written_out, [f"#undef __{name}__" for name in request.param]
-    monkeypatch.setattr(Preamble, "written_out", lambda self, code: [*hidden, *written_out(self, code)])
+    hide_instructions(monkeypatch, request.param)
 
 
 def before_a_closed_page(values):

@@ -13,10 +13,12 @@ import pyopencl as cl
 import pytest
 
 import ckw_py as ckw
+from ckw_py.onnx.model import Model
+from tests.cases import slow
 
 from .building import Graph, assert_agree, reference
 
-f32 = np.float32
+f16, f32 = np.float16, np.float32
 
 
 def layers(has_cache):
@@ -47,6 +49,28 @@ def test_weights_are_resident_once(device, has_cache, lengths):
     for length in lengths:
         assert_agree(prepared.run(inputs := inputs_of(length)), reference(model, inputs))
     assert 1 <= resident_bytes(prepared) / prepared._model.weight_bytes <= 1.25
+
+
+def half_layers(inner, outputs):
+    g = Graph()
+    x = g.input(f16(0), "x", [1, "tokens", inner])
+    return g.model(g.Cast(g.MatMul(x, weights := g.normal(inner, outputs).round().astype(f16)), to=1)), weights
+
+
+@pytest.mark.parametrize("name", ["h100", "gfx1100", "mali-g52", "mali-g610", "adreno-750", "cpu"])
+def test_one_row_and_many_read_the_same_form(name):
+    model = Model.load(half_layers(256, 256)[0])
+    plans = [model.network(ckw.Target.named(name), {"x": (1, rows, 256)}).plan for rows in (200, 3, 1)]
+    (form,) = {plan.operands[2:] for plan in plans}
+    assert [each.dtype for each in form] == [ckw.f16]
+
+
+@pytest.mark.parametrize(("rows", "inner", "outputs"), [(1, 300, 70), (20, 45, 1100), slow(300, 777, 130)])
+def test_weights_that_stay_halves_give_exact_products(device, rows, inner, outputs):
+    model, weights = half_layers(inner, outputs)
+    x = np.random.default_rng(0).integers(-2, 3, (1, rows, inner))
+    (result,) = ckw.onnx.prepare(model, device).run([x.astype(f16)])
+    np.testing.assert_array_equal(result, x @ weights.astype(np.int64))
 
 
 def test_the_models_files_may_go_once_it_is_prepared(device, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 
 import ckw_py as ckw
 from ckw_py.ops import calling
+from ckw_py.runtime.kept import Kept
 
 H100 = ckw.Target.named("h100")
 TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 4e-6, "float64": 1e-13}
@@ -36,7 +37,7 @@ def planned_for(target):
         plans.append(kind(*settings).plan(target or device.target, arrays))
         return device.compile(plans[-1], checked=True, fits=target)
 
-    with mock.patch.object(calling, "_compiled", compiled):
+    with mock.patch.object(calling, "_compiled", compiled), mock.patch.object(calling, "_repeats", Kept(1)):
         yield plans
 
 

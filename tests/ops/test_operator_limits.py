@@ -6,6 +6,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.library import limits
+from tests.ops.memory_bound import planned_for
 
 X = np.ones((1, 1, 1, 1), np.float32)
 TOO_MUCH = {
@@ -21,6 +22,11 @@ TOO_MUCH = {
 def test_a_refusal_names_the_limit(name):
     with pytest.raises(ckw.LimitError, match=r"limit of \d+"):
         TOO_MUCH[name]()
+
+
+def test_a_gpu_has_the_same_limit_of_phases():
+    with planned_for(ckw.Target.named("portable")), pytest.raises(ckw.LimitError, match=r"limit of \d+"):
+        TOO_MUCH["phases"]()
 
 
 def test_a_window_far_larger_than_its_input(device):

@@ -54,13 +54,14 @@ class ConvTranspose2d(Op):
         return product_results(arrays, (x.shape[0], height, width, w.shape[0]), self.epilogue)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        if phases.can_join(planner.target, work := _in_groups(self, arrays, out)):
-            phases.convolve_as_one(planner, work)
-            return
-        work, window = schedules.sharing_weights(planner, work), self.window
+        work, window = _in_groups(self, arrays, out), self.window
         down, across = (_last_taps(window, n, work.size[n]) for n in (0, 1))
         what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
         limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)
+        if phases.can_join(planner.target, work):
+            phases.convolve_as_one(planner, work)
+            return
+        work = schedules.sharing_weights(planner, work)
         rows, columns = (_phases(window, n, taps, work.c.shape[2 + n]) for n, taps in enumerate((down, across)))
         parts = [_part(work, *pair) for pair in product(rows, columns)]
         if len(parts) < prod(map(min, window.stride, work.c.shape[2:4])):

@@ -62,9 +62,12 @@ def _packed(planner: Planner, factor: Factor, b: Array, form: Form) -> tuple[Rig
     """For weights, since this launch then runs only once."""
     (*batch, inner, columns), (right, source) = b.shape, as_it_lies(factor, b, form)
     shape = *batch, -(-columns // form.width), -(-inner // form.terms), form.width
-    panels = planner.temporary("panels", form.dtype, shape)
-    planner.run(recorded(pack_panels, b.dtype, form, len(batch), right.stored.transposed), source=source, panels=panels)
-    return Right(form, factor), Array.fresh(panels.name, form.dtype, (*shape[:-2], prod(shape[-2:])))
+    narrow_type = b.dtype if b.dtype.kind == "f" and b.dtype.itemsize < form.dtype.itemsize else None
+    panels = planner.temporary("panels", narrow_type or form.dtype, shape)
+    kernel = recorded(pack_panels, b.dtype, form._replace(dtype=panels.dtype), len(batch), right.stored.transposed)
+    planner.run(kernel, source=source, panels=panels)
+    as_rows = Array.fresh(panels.name, panels.dtype, (*shape[:-2], prod(shape[-2:])))
+    return Right(form, factor, narrow_type=narrow_type), as_rows
 
 
 def product_of(target: Target, right: Right, blocking: Blocking, rows: int, inner: int) -> matmul_cpu.Product:

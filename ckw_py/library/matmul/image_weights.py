@@ -33,8 +33,9 @@ def plan_either(
     target = planner.target
     tiles = _tiles(target, weights, dtype, capacity(rows)) if weights else []
     storage = "image2d" if target.prefers_images else "buffer"
-    # With one row each weight is read once, so packing does not pay.
-    default = next((each for each in tiles if each.storage == storage), None) if capacity(rows) > 1 else None
+    # With one row each weight is read once, so packing pays only for a model, whose plans share one packed form.
+    packs = capacity(rows) > 1 or (weights and weights.is_constant)
+    default = next((each for each in tiles if each.storage == storage), None) if packs else None
     tile = planner.configuration or default
     if not isinstance(tile, RegisterTile):
         staged(planner)

@@ -90,13 +90,14 @@ def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Plan
     is_brief = vectors == 1 or (vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS)
     is_staged = is_staged and not (is_brief and short.b.T.has_aligned_rows)
     # A phone's own kernel has tiles of one row, and needs no local memory.
-    is_served = (is_staged or (not target.real_local_memory and rows < columns)) and columns > 1
+    is_direct = not target.real_local_memory or (target.prefers_images and work.b.is_constant)
+    is_served = (is_staged or (is_direct and rows < columns)) and columns > 1
     return None if is_served else partial(_matvec, short)
 
 
 def stays_packed(b: Array) -> bool:
     """On a CPU: whether these are weights whose panels are no larger, and so serve any number of rows."""
-    return b.is_constant and b.dtype is accumulator_for(b.dtype)
+    return b.is_constant and (b.dtype.kind == "f" or b.dtype is accumulator_for(b.dtype))
 
 
 def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:

@@ -57,6 +57,8 @@ class Right(NamedTuple):
     form: Form
     stored: Factor
     source_type: ckw.DType | None = None
+    # That of panels which are kept in a narrower type, and widened a chunk at a time.
+    narrow_type: ckw.DType | None = None
 
 
 class Panels:
@@ -66,33 +68,41 @@ class Panels:
         self, w: ckw.KernelWriter, right: Right, dims: Sequence[Any], inner: ckw.Tile, depth: int, across: int
     ) -> None:
         self._w, self._right, self._depth, self._across = w, right, depth, across
-        (dtype, width, terms), stored, source_type = right
+        (dtype, width, terms), stored, source_type, narrow_type = right
         if source_type:
             self._tensor = w.input("b", source_type, stored.pick(dims, inner, "N"))
-            self._packed = w.private("panels", dtype, (across, depth // terms, width))
         else:
             count, length = (w.dim("N") + (width - 1)) // width, (inner + (terms - 1)) // terms * width
-            self._tensor = w.input("b", dtype, stored.pick(dims, count, length))
+            self._tensor = w.input("b", narrow_type or dtype, stored.pick(dims, count, length))
+        if source_type or narrow_type:
+            self._packed = w.private("panels", dtype, (across, depth // terms, width))
 
     def take(self, batch: Sequence[Any], left: ckw.Tile, start: Any, stop: Any) -> Callable[..., ckw.Tile]:
         """Gives a row, by its panel's number among these and its own in the chunk, and a constant to add to that."""
-        w, (form, stored, source_type), unchecked = self._w, self._right, ckw.Edge.UNCHECKED
-        _, width, terms = form
-        if not source_type:
+        w, (form, stored, source_type, narrow_type), unchecked = self._w, self._right, ckw.Edge.UNCHECKED
+        dtype, width, terms = form
+        if not source_type and not narrow_type:
             rows, first = self._tensor.sampler((1, width), edges=unchecked), start // terms * width
             return lambda n, k, more: rows.load(stored.pick(batch, left // width + n, first + k * width + more * width))
         right = ckw.minimum(left + self._across * width, (w.dim("N") + (width - 1)) // width * width)
-        for piece, k, j in form.copy(w, self._tensor, stored, batch, (start, stop), (left, right)):
-            place = (j - left) // width, (k - start) // terms, form.within(j, piece)
-            self._packed.sampler(piece.shape, edges=unchecked).store(place, piece)
         rows = self._packed.sampler((1, width), edges=unchecked)
+        if narrow_type:
+            narrow_rows = self._tensor.sampler((1, width), edges=unchecked)
+            for n in w.range((right - left) // width, unroll=1):
+                for k in w.range(stop - start, unroll=1):
+                    row = narrow_rows.load(stored.pick(batch, left // width + n, (start + k) * width))
+                    rows.store((n, k, 0), row.astype(dtype))
+        else:
+            for piece, k, j in form.copy(w, self._tensor, stored, batch, (start, stop), (left, right)):
+                place = (j - left) // width, (k - start) // terms, form.within(j, piece)
+                self._packed.sampler(piece.shape, edges=unchecked).store(place, piece)
         return lambda n, k, more: rows.load((n, k + more, 0))
 
     def prefetcher(
         self, batch: Sequence[Any], left: ckw.Tile, start: ckw.Tile, size: ckw.Tile, step: int, turn: ckw.Tile
     ) -> Callable[[ckw.Tile], None]:
         """A function of the trip of a loop over `step` terms. The loops of successive turns fetch a panel's chunk."""
-        ((_, width, terms), stored, source_type), line = self._right, _LINE_BYTES // self._tensor.dtype.itemsize
+        ((_, width, terms), stored, source_type, _), line = self._right, _LINE_BYTES // self._tensor.dtype.itemsize
         run, sampler, batch = _LINES_AT_ONCE * line, self._tensor.sampler(), stored.pick(batch, 0, 0)[:-2]
         if not source_type:
             turn = ckw.minimum(turn, (step // terms * width - 1) // run)
