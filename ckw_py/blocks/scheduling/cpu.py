@@ -41,7 +41,7 @@ _STARTING_A_ROW = 256
 # Each is a multiple of the register tiles' sides. A reduction axis with a live length costs nothing for being long.
 _BLOCK_SIZES = {
     "m": (1, 4, 8, 96, 192, 384, 48),
-    "n": (192, 384, 768, _WIDE, 96, 64, 32, 16, 1),
+    "n": (192, 384, 768, _WIDE, 4 * _WIDE, 96, 64, 32, 16, 1),
     "any": (64, 96, 128, 192, 256, 32),
 }
 _MOST_CHOICES = 512
@@ -138,16 +138,27 @@ def _with_products(work: Workload) -> Iterator[tuple[float, Schedule]]:
     options_by_cost = []
     for sizes in choices:
         block, blocks = _cost_of_block(work, sizes, live), work.blocks(sizes)
-        # Cores take blocks as they come free, and seldom finish together.
-        cost, split = block * max(-(-blocks // units), blocks / units + 0.3 * (blocks > 1)), None
+        cost, split = block * _busiest_share(work, sizes, live), None
         shared = block * blocks / units * 1.15 + _LAUNCHING
-        if loop and blocks < units and shared < cost and work.steps(loop, work.typical(sizes)) >= 8:
-            cost, split = shared, common.split_loop(loop, 2 * units, 2)
+        if loop and blocks < 4 * units and shared < cost and work.steps(loop, work.typical(sizes)) >= 8:
+            cost, split = shared, common.split_loop(loop, 2 * units if blocks < units else 2 * blocks, 2)
+        cost += sum(_LAUNCHING + _PACKING * count / units for count in _packed(work, sizes).values())
         # Small problems all cost the same, and so share a build.
         options_by_cost.append((max(cost, _NEGLIGIBLE), sizes, split))
     for cost, sizes, split in sorted(options_by_cost, key=lambda each: each[0]):
         packed = tuple(Packed(factor, 0, False) for factor in _packed(work, sizes))
         yield cost, common.settled(work, sizes, _cuts(work, sizes), 1, split=split, packed=packed)
+
+
+def _busiest_share(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:
+    """In blocks of the mean size. Cores take them as they come free, and seldom finish together."""
+    blocks, units = work.blocks(sizes), work.target.compute_units
+    turns: float = -(-blocks // units)
+    for extent in (axis.block for axis in work.program.grid if axis.block in live and work.free_in(axis.block)):
+        length, reach = work.length(extent, sizes), work.reach(extent)
+        if 1 < blocks == -(-reach // length):  # Only the last block is short.
+            turns *= blocks * length / reach
+    return max(turns, blocks / units + 0.3 * (blocks > 1))
 
 
 def _block_sizes(work: Workload, role: str) -> tuple[int, ...]:
@@ -166,18 +177,19 @@ def _dotted(work: Workload, product: Node, sizes: Mapping[str, int]) -> bool:
     return dotted_side(product, [work.length(n, sizes) for n in product.matrix], work.turned) is not None
 
 
-def _packed(work: Workload, sizes: Mapping[str, int]) -> list[Node]:
-    """The right factors that so many blocks share that a launch had better put them in panels, once."""
-    products, found = work.program.having("product"), []
+def _packed(work: Workload, sizes: Mapping[str, int]) -> dict[Node, int]:
+    """The right factors that so many blocks share that a launch had better put them in panels, with their elements."""
+    products, found = work.program.having("product"), {}
     for each in products:
         factor, rows = each.operands[2], work.length(each.matrix[0], sizes)
         count, uses = work.packing(each, factor, sizes) or (0, 0)
         size = count * prod(work.length(n, sizes) for n in factor.matrix) * compute_type(each.dtype).itemsize
+        elements = count * prod(min(work.length(n, sizes), work.reach(n)) for n in factor.matrix)
         is_alike = all((x.matrix, x.dtype) == (each.matrix, each.dtype) for x in products if x.operands[2] is factor)
         is_alike &= not _dotted(work, each, sizes)
         if uses > 2 and rows > RESIDENT and size * uses >= _WORTH_A_LAUNCH and size <= MOST_PACKED_BYTES and is_alike:
-            found.append(factor)
-    return list(dict.fromkeys(found))
+            found[factor] = elements
+    return found
 
 
 def _cost_of_block(work: Workload, sizes: Mapping[str, int], live: Container[Extent]) -> float:

@@ -20,6 +20,8 @@ _MOST_VECTORS = 4
 _LEAST_ELEMENTS = 2**12
 # On a CPU, so few rows do not pay for packing a large `b`, and twice as many not for transposing it.
 _FEW_ROWS, _LARGE_FACTOR = 16, 2**17
+# On a CPU: the rows that share one pass of dot products over a matrix, and the terms that pay for summing a vector.
+_MOST_DOTS, _LONG_DOT = 8, 256
 # A CPU's usual kernel does not share out the reduction axis, so a deep product with a small result leaves cores idle.
 _DEEP, _ELEMENTS_FOR_A_CORE = 1024, 2**14
 # Of a small matrix's longest side, and of a batch of them.
@@ -66,6 +68,10 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
         return _way_on_gpu(target, work, short)
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
+    # Such rows would leave most of a register tile's vector empty.
+    if 2 < min(rows, columns) <= _MOST_DOTS and inner >= _LONG_DOT and max(rows, columns) > _SMALL_SIDE:
+        if short.a.has_contiguous_rows and short.b.T.has_contiguous_rows:
+            return partial(_matvec, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
         is_small = batch * rows * columns < _ELEMENTS_FOR_A_CORE * target.compute_units
         is_deep = inner > _DEEP and work.dtype.kind == "f" and not work.b.is_constant
