@@ -77,7 +77,8 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         product = cpu_products.product_of(target, right, blocking, pixels, work.terms)
         result, bindings = bind_result(work.result, work.c, list(work.extras))
         kernel = recorded(conv_cpu.in_chunks, product, result, outputs % blocking.columns == 0)
-        planner.run(kernel, x=x, b=b, depth=cpu_products.chunk_depth(product, x.shape[-1]), **bindings)
+        depth = cpu_products.chunk_depth(product, x.shape[-1], product.depth)
+        planner.run(kernel, x=x, b=b, depth=depth, **bindings)
 
     return convolve
 

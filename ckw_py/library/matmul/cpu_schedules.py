@@ -21,8 +21,11 @@ from ckw_py.targets.target import Target
 _BLOCK_ROWS = 256
 # Of a chunk of the reduction axis, in words of the panels.
 _DEPTH = 256
-# For a short sum, a work-item takes this many panels of a result that has so many.
+# The panels of a wide block, and of a flat one. That has fewer tiles down, and shallower chunks.
 _PANELS_ACROSS, _MANY_PANELS = 4, 16
+_FLAT_TILES, _FLAT_DEPTH = 8, 64
+# What each further block costs, in panels, since it reads the left factor again.
+_PANELS_TO_START = 0.2
 
 
 def left_factor_type(target: Target, dtype: DType) -> DType:
@@ -40,6 +43,11 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     default = blocking_for(target, accumulator_type, columns, capacity(a.shape[-1]))
     if b.is_constant:  # A token's one row would otherwise be summed several times over.
         default = replace(default, rows=min(default.rows, rows))
+    elif b.has_contiguous_rows:  # Long pieces of its rows come from memory faster.
+        is_flat = rows <= _FLAT_TILES * default.rows and columns >= _MANY_PANELS * default.columns
+        default = (
+            _flat(default) if is_flat else replace(default, tiles_across=max(default.tiles_across, _PANELS_ACROSS))
+        )
     blocking = planner.choose(default, lambda: other_blockings(target, dtype, rows))
     if a.shape[-1] > LONGEST_PLAIN:
         blocking = blocking.narrowed(columns)
@@ -48,8 +56,24 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     form = Form(accumulator_type, blocking.columns, accumulator_type.itemsize // factor_type.itemsize)
     taken, b = _packed(planner, right, b, form) if b.is_constant else as_it_lies(right, b, form)
     product = product_of(target, taken, blocking, rows, a.shape[-1])
-    depth = chunk_depth(product, a.shape[-1])
-    planner.run(recorded(matmul_cpu.matmul, factor_type, left, product, result), a=a, b=b, depth=depth, **bindings)
+    # With few rows the time goes on fetching `b`, and shallower chunks stay nearer the core.
+    is_streamed = taken.source_type and not taken.stored.transposed and rows <= _BLOCK_ROWS
+    halved = is_streamed and capacity(a.shape[-1]) > product.depth
+    scalars = {"depth": chunk_depth(product, a.shape[-1], product.depth // (2 if halved else 1))}
+    if blocking.tiles_across > 1:
+        blocks_down = capacity(prod(bindings["c"].shape[:-2])) * -(-rows // (blocking.rows * blocking.tiles_down))
+        scalars["strips"] = _strips(target.compute_units, blocks_down, -(-columns // blocking.columns), blocking)
+    planner.run(recorded(matmul_cpu.matmul, factor_type, left, product, result), a=a, b=b, **scalars, **bindings)
+
+
+def _strips(units: int, blocks_down: int, panels: int, blocking: Blocking) -> int:
+    """Blocks across the result: as few as keep the busiest core's share near the least."""
+
+    def busiest(strips: int) -> float:
+        return -(-strips * blocks_down // units) * (panels / strips + _PANELS_TO_START)
+
+    least = max(-(-panels // blocking.tiles_across), 1)
+    return min(range(least, max(min(least + units, panels), least) + 1), key=busiest)
 
 
 def as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
@@ -72,21 +96,28 @@ def _packed(planner: Planner, factor: Factor, b: Array, form: Form) -> tuple[Rig
 
 def product_of(target: Target, right: Right, blocking: Blocking, rows: int, inner: int) -> matmul_cpu.Product:
     is_long = right.form.dtype.kind == "f" and matmul_gpu.is_long_sum(target, right.form.dtype, inner)
-    return matmul_cpu.Product(target, right, blocking, _DEPTH * right.form.terms, rows > blocking.rows, is_long)
+    depth = (_DEPTH if blocking.tiles_across <= _PANELS_ACROSS else _FLAT_DEPTH) * right.form.terms
+    return matmul_cpu.Product(target, right, blocking, depth, rows > blocking.rows, is_long)
 
 
-def chunk_depth(product: matmul_cpu.Product, length: int) -> int:
+def chunk_depth(product: matmul_cpu.Product, length: int, most: int) -> int:
     """Chunks are about equal, since a short last one would leave no time to fetch the next."""
     length, step = max(capacity(length), 1), product.blocking.unroll * product.right.form.terms
-    return -(-length // (-(-length // product.depth) * step)) * step
+    return -(-length // (-(-length // most) * step)) * step
 
 
 def blocking_for(target: Target, accumulator_type: DType, columns: int, inner: int) -> Blocking:
     """Its panels' width does not depend on the rows, so that all of a model's plans share their packed weights."""
     height, width = register_tile(target, accumulator_type, _BLOCK_ROWS, columns)
-    # Stores then take much of the time, and the prefetcher follows only long pieces of rows.
-    across = _PANELS_ACROSS if inner <= _DEPTH and columns >= _MANY_PANELS * width else 1
-    return Blocking(height, width, tiles_down=-(-_BLOCK_ROWS // height), tiles_across=across)
+    blocking = Blocking(height, width, tiles_down=-(-_BLOCK_ROWS // height), tiles_across=1)
+    if inner > _DEPTH or columns < _MANY_PANELS * width:
+        return blocking
+    # Stores take much of the time, and the prefetcher follows only long pieces of rows.
+    return _flat(blocking) if inner <= _FLAT_DEPTH else replace(blocking, tiles_across=_PANELS_ACROSS)
+
+
+def _flat(blocking: Blocking) -> Blocking:
+    return replace(blocking, tiles_down=_FLAT_TILES, tiles_across=_MANY_PANELS)
 
 
 def other_blockings(target: Target, dtype: DType, rows: int) -> list[Blocking]:

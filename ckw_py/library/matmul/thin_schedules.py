@@ -18,8 +18,8 @@ from ckw_py.targets.target import Target
 _MOST_VECTORS = 4
 # Of the larger factor. With fewer, any kernel takes less time than its launch, and one build is better than two.
 _LEAST_ELEMENTS = 2**12
-# On a CPU, so few rows do not pay for packing a large `b`, and twice as many not for transposing it.
-_FEW_ROWS, _LARGE_FACTOR = 16, 2**17
+# On a CPU, so few rows do not pay for packing a large `b`, and four times as many not for transposing it.
+_FEW_ROWS, _LARGE_FACTOR = 8, 2**17
 # On a CPU: the rows that share one pass of dot products over a matrix, and the terms that pay for summing a vector.
 _MOST_DOTS, _LONG_DOT = 8, 256
 # A CPU's usual kernel does not share out the reduction axis, so a deep product with a small result leaves cores idle.
@@ -69,9 +69,9 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
     # Such rows would leave most of a register tile's vector empty.
-    if 2 < min(rows, columns) <= _MOST_DOTS and inner >= _LONG_DOT and max(rows, columns) > _SMALL_SIDE:
-        if short.a.has_contiguous_rows and short.b.T.has_contiguous_rows:
-            return partial(_matvec, short)
+    is_dotted = 2 < min(rows, columns) <= _MOST_DOTS and inner >= _LONG_DOT and max(rows, columns) > _SMALL_SIDE
+    if is_dotted and short.a.has_contiguous_rows and short.b.T.has_contiguous_rows:
+        return partial(_matvec, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
         is_small = batch * rows * columns < _ELEMENTS_FOR_A_CORE * target.compute_units
         is_deep = inner > _DEEP and work.dtype.kind == "f" and not work.b.is_constant
@@ -108,7 +108,7 @@ def stays_packed(b: Array) -> bool:
 
 def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:
     """On a CPU, for a right factor with that many `elements` in each matrix."""
-    few = _FEW_ROWS if weights.has_contiguous_rows else 2 * _FEW_ROWS
+    few = _FEW_ROWS if weights.has_contiguous_rows else 4 * _FEW_ROWS
     return not weights.is_constant and capacity(rows) <= few and capacity(elements) > _LARGE_FACTOR
 
 

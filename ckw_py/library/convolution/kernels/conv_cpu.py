@@ -95,7 +95,8 @@ def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
         places = [(group, *pixel, *tap) for pixel in pixels]
         return lambda k, _=False: ckw.concatenate([x.load((*place, k)) for place in places], 0)
 
-    for number, j, sums in product.tiles(w, panels, [group], rows, left, (taps, w.dim("C")), factor_at):
+    columns = left, (w.dim("N") - left + (blocking.columns - 1)) // blocking.columns
+    for number, j, sums in product.tiles(w, panels, [group], rows, columns, (taps, w.dim("C")), factor_at):
         c.store((group, *next(_pixels_from(w, number, 1)), j), sums)
     return w.finish()
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
 from typing import Any, NamedTuple
 
 import ckw_py as ckw
@@ -54,12 +56,13 @@ class Product(NamedTuple):
         panels: Panels,
         batch: Sequence[Any],
         rows: tuple[ckw.Tile, ckw.Tile],
-        left: ckw.Tile,
+        columns: tuple[ckw.Tile, Any],
         segments: tuple[Any, ckw.Tile],
         factor_at: Callable[[ckw.Tile, Any], Callable[..., ckw.Tile]],
     ) -> Iterator[tuple[ckw.Tile, ckw.Tile, ckw.Tile]]:
         """Each finished row of a register tile, after its row and first column.
 
+        `columns` has the block's first, and its count of panels.
         The reduction axis is a count of `segments` of some length. For a tile's first row and a segment, `factor_at`
         gives a function from a term to that column of the left factor.
         """
@@ -69,16 +72,16 @@ class Product(NamedTuple):
             w.private(name, dtype, (across, tm * blocking.tiles_down, tn)).sampler((tm, tn), edges=ckw.Edge.UNCHECKED)
             for name in ("sums", "totals")[: 1 + self.is_long]
         ]
-        wide = ckw.minimum((w.dim("N") - left + (tn - 1)) // tn, across) if across > 1 else 1
-        depth = w.scalar("depth", ckw.i32)
+        (left, wide), depth = columns, w.scalar("depth", ckw.i32)
+        wide = ckw.clip(wide, 0, across) if across > 1 else 1
         w.require((depth > 0) & (depth <= self.depth) & (depth % step == 0))
         for segment, start in _chunks(w, count, length, depth):
             is_first, is_last = (segment == 0) & (start == 0), (segment + 1 == count) & (start + depth >= length)
             # The clips change nothing. They show that addresses cannot wrap, which makes for far better code.
             size, first = ckw.clip(length - start, 0, depth), ckw.clip(segment * length + start, 0, _LONGEST)
-            row_of, trips = panels.take(batch, left, first, first + size), size // step
+            row_of, trips = panels.take(batch, left, wide, first, first + size), size // step
             # Work-items are mostly taken in order, so after the last chunk comes the first of the next panels.
-            next_left, next_first = ckw.where(is_last, left + across * tn, left), ckw.where(is_last, 0, first + size)
+            next_left, next_first = ckw.where(is_last, left + wide * tn, left), ckw.where(is_last, 0, first + size)
             for turn in w.range((bottom - top + (tm - 1)) // tm, unroll=1):
                 column_at = factor_at(i := top + turn * tm, segment)
                 for n in w.range(wide, unroll=1) if across > 1 else [0]:
@@ -96,14 +99,16 @@ class Product(NamedTuple):
                             _add_term(w, acc, column_at(k + later * terms), row_of(n, word, later))
                     for k in w.range(trips * step, size, terms, unroll=1) if step > 1 else ():
                         _add_term(w, acc, column_at(start + k, True), row_of(n, k // terms, 0))
+                    # Finished sums pass through the first tile's place, which is free by then and in the first cache.
+                    home = [ckw.where(is_last, 0, at) for at in place[:2]]
                     if self.is_long:
                         total, acc[...] = add_with_remainder(ckw.where(is_first, 0, kept[1].load(place)), acc[...])
-                        kept[1].store(place, total)
-                    kept[0].store(place, acc)
+                        kept[1].store((*home, 0), total)
+                    kept[0].store((*home, 0), acc)
                     # A row at a time, since code for the epilogue and the edges takes most of the time of a build.
                     for row in w.range(ckw.where(is_last, ckw.minimum(bottom - i, tm), 0), unroll=1):
                         lines = [each.tensor.sampler((1, tn), edges=ckw.Edge.UNCHECKED) for each in kept]
-                        sums, *totals = (each.load((n, turn * tm + row, 0)) for each in lines)
+                        sums, *totals = (each.load((0, row, 0)) for each in lines)
                         yield i + row, left + n * tn, sum(totals, sums)
 
 
@@ -122,13 +127,24 @@ def _add_term(w: ckw.KernelWriter, acc: ckw.Var, column: ckw.Tile, row: ckw.Tile
 
 
 def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Result) -> ckw.Kernel:
-    """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms."""
+    """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms.
+
+    Where a block takes several panels, they are shared out evenly among at least "strips" blocks.
+    """
     w, blocking, terms = ckw.KernelWriter("matmul", product.target), product.blocking, product.right.form.terms
     tm, tn = blocking.rows, blocking.columns
     a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K"))
     panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, blocking.tiles_across)
-    c, tallest = Output(w, result, (1, tn)), tm * blocking.tiles_down
-    *batch, top, first = w.grid(c.sampler.tensor.sampler((tallest, tn * blocking.tiles_across)), group=1)
+    c, across, extents = Output(w, result, (1, tn)), blocking.tiles_across, [*map(w.dim, result.batch_dims)]
+    strips = count = (w.dim("N") + (tn - 1)) // tn
+    if across > 1:
+        strips = ckw.maximum((count + (across - 1)) // across, ckw.minimum(w.scalar("strips", ckw.i32), count))
+    w.launch((strips, blocking.count(w.dim("M")), reduce(mul, extents, 1)), group=(1, 1, 1))
+    first, end = ((w.global_id(0) + n) * count // strips if across > 1 else w.global_id(0) + n for n in (0, 1))
+    batch, rest = list[ckw.Tile](), w.global_id(2)
+    for extent in reversed(extents):
+        rest, place = divmod(rest, extent)
+        batch.insert(0, place)
 
     def factor_at(i: ckw.Tile, _: Any) -> Callable[..., ckw.Tile]:
         # Clamped rows need no guard in the inner loop, and their sums are never stored.
@@ -141,7 +157,7 @@ def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Resul
 
         return column_at
 
-    rows = blocking.rows_of(top // tallest, w.dim("M"))
-    for i, j, sums in product.tiles(w, panels, batch, rows, first, (1, w.dim("K")), factor_at):
+    rows = blocking.rows_of(w.global_id(1), w.dim("M"))
+    for i, j, sums in product.tiles(w, panels, batch, rows, (first * tn, end - first), (1, w.dim("K")), factor_at):
         c.store((*batch, i, j), sums)
     return w.finish()

@@ -62,12 +62,12 @@ class Right(NamedTuple):
 
 
 class Panels:
-    """A work-item's `across` panels, a chunk of `depth` terms at a time. Any that are not packed yet, it packs."""
+    """Up to `across` panels, a chunk of `depth` terms at a time. Any that are not packed yet, it packs."""
 
     def __init__(
         self, w: ckw.KernelWriter, right: Right, dims: Sequence[Any], inner: ckw.Tile, depth: int, across: int
     ) -> None:
-        self._w, self._right, self._depth, self._across = w, right, depth, across
+        self._w, self._right, self._depth = w, right, depth
         (dtype, width, terms), stored, source_type, narrow_type = right
         if source_type:
             self._tensor = w.input("b", source_type, stored.pick(dims, inner, "N"))
@@ -77,23 +77,22 @@ class Panels:
         if source_type or narrow_type:
             self._packed = w.private("panels", dtype, (across, depth // terms, width))
 
-    def take(self, batch: Sequence[Any], left: ckw.Tile, start: Any, stop: Any) -> Callable[..., ckw.Tile]:
+    def take(self, batch: Sequence[Any], left: Any, count: Any, start: Any, stop: Any) -> Callable[..., ckw.Tile]:
         """Gives a row, by its panel's number among these and its own in the chunk, and a constant to add to that."""
         w, (form, stored, source_type, narrow_type), unchecked = self._w, self._right, ckw.Edge.UNCHECKED
         dtype, width, terms = form
         if not source_type and not narrow_type:
             rows, first = self._tensor.sampler((1, width), edges=unchecked), start // terms * width
             return lambda n, k, more: rows.load(stored.pick(batch, left // width + n, first + k * width + more * width))
-        right = ckw.minimum(left + self._across * width, (w.dim("N") + (width - 1)) // width * width)
         rows = self._packed.sampler((1, width), edges=unchecked)
         if narrow_type:
             narrow_rows = self._tensor.sampler((1, width), edges=unchecked)
-            for n in w.range((right - left) // width, unroll=1):
+            for n in w.range(count, unroll=1):
                 for k in w.range(stop - start, unroll=1):
                     row = narrow_rows.load(stored.pick(batch, left // width + n, (start + k) * width))
                     rows.store((n, k, 0), row.astype(dtype))
         else:
-            for piece, k, j in form.copy(w, self._tensor, stored, batch, (start, stop), (left, right)):
+            for piece, k, j in form.copy(w, self._tensor, stored, batch, (start, stop), (left, left + count * width)):
                 place = (j - left) // width, (k - start) // terms, form.within(j, piece)
                 self._packed.sampler(piece.shape, edges=unchecked).store(place, piece)
         return lambda n, k, more: rows.load((n, k + more, 0))
