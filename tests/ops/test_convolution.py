@@ -89,12 +89,16 @@ CASES = {
     "small stem": ((2, 9, 21, 3), (16, 3, 3, 3), {"stride": 2, "padding": 1}),
     "far padding": ((1, 3, 4, 16), (3, 3, 3, 16), {"padding": 40, "dilation": 40}),
     "depthwise": ((2, 7, 9, 21), (21, 3, 3, 1), {"groups": 21, "padding": 1}),
+    "wide depthwise": ((2, 9, 67, 21), (21, 5, 4, 1), {"groups": 21, "padding": (2, (3, 1))}),
+    "strided wide depthwise": ((1, 13, 71, 272), (272, 1, 11, 1), {"groups": 272, "stride": 2, "padding": (0, 5)}),
     "narrow groups": ((1, 9, 12, 10), (15, 2, 9, 2), {"groups": 5, "stride": (2, 3), "padding": 2, "dilation": (2, 1)}),
 }
 SMALL = Choice(matmul_gpu.Blocking(16, 32, 8, 2, warps=(2, 1)), (2, 2, 4))
 
 
-@pytest.mark.parametrize("case", slow_but(CASES, "leftovers", "uneven", "stem", "pointwise", "grouped", "depthwise"))
+@pytest.mark.parametrize(
+    "case", slow_but(CASES, "leftovers", "uneven", "stem", "pointwise", "grouped", "depthwise", "wide depthwise")
+)
 def test_conv2d(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w = whole(*x_shape), whole(*w_shape)
@@ -149,7 +153,7 @@ def test_hopper_stages_by_its_copy_engine(case):
     assert {"tma", "wgmma"} <= lower(kernel, H100, variant).paths
 
 
-@pytest.mark.parametrize("case", ["pointwise", "grouped", "depthwise"])
+@pytest.mark.parametrize("case", ["pointwise", "grouped", "depthwise", "wide depthwise"])
 @pytest.mark.slow
 def test_bias_and_epilogue(device, case):
     x_shape, w_shape, options = CASES[case]
@@ -216,7 +220,7 @@ def test_halves_sum_in_f32(device):
     assert (ops.conv2d(x, w, device=device) == 4096).all()
 
 
-@pytest.mark.parametrize("case", ["leftovers", "stem", "depthwise"])
+@pytest.mark.parametrize("case", ["leftovers", "stem", "depthwise", "wide depthwise"])
 def test_a_nan_reaches_only_its_own_windows(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w = whole(*x_shape), whole(*w_shape)
@@ -322,12 +326,12 @@ def test_padding_that_cuts_everything_off(device):
         ops.conv_transpose2d(whole(1, 2, 2, 1), whole(1, 1, 1, 1), padding=1, device=device)
 
 
-@pytest.mark.parametrize("case", ["uneven", slow("stem"), "depthwise"])
+@pytest.mark.parametrize("case", ["uneven", slow("stem"), "depthwise", slow("wide depthwise")])
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_on_the_simulator(oclgrind, case, kind):
     (_, *pixels), (_, *taps), options = CASES[case]
     x, w = whole(1, *pixels)[:, :5, :5], whole(options.get("groups", 3), *taps)
-    blocking = SMALL if kind == "gpu" and case != "depthwise" else None
+    blocking = SMALL if kind == "gpu" and "depthwise" not in case else None
     plan = plan_for(ckw.Target(name=kind, kind=kind), x, w, **options, blocking=blocking)
     same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
 

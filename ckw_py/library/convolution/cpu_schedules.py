@@ -1,4 +1,4 @@
-"""Convolution on a CPU, where it is neither depthwise nor just a matmul."""
+"""The ways of convolving that only a CPU takes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,7 @@ from math import prod
 
 from ckw_py.library.arrays import Array, merged
 from ckw_py.library.convolution import blockings as conv_blockings
-from ckw_py.library.convolution.kernels import conv_cpu
+from ckw_py.library.convolution.kernels import conv_cpu, depthwise_cpu
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.work import (
     Convolution,
@@ -22,7 +22,8 @@ from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels.epilogue import Factor
 from ckw_py.library.matmul.kernels.panels import Form, Right, pack_panels
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.sizes import capacity, surely_multiple
+from ckw_py.sizes import any_free, capacity, surely_multiple
+from ckw_py.targets.target import Target
 
 # Register tiles in a CPU's block, where that takes every group.
 _TILES_OF_ALL_GROUPS = 4
@@ -30,11 +31,45 @@ _TILES_OF_ALL_GROUPS = 4
 _LARGE_PANELS = 2**24
 # Of neighbouring terms. After each such run the sums go through memory.
 _SHORTEST_RUN = 128
+# Of a depthwise window: the taps that are as quickly read where they lie, and the side past which code grows too long.
+_FEW_TAPS, _LONGEST_SIDE = 9, 32
+# Of a ring of rows: register tiles along a row at stride 1, and the vectors of all its rows at one pixel.
+_RING_TILES, _RING_VECTORS = 8, 80
 
 
 def convolve(planner: Planner, work: Convolution) -> None:
     work = moved(work, *prepared_input(planner, work, work.window.before, work.reach))
     planner.prefer(_as_thin_product(work), _in_chunks(work) or partial(_in_panels, work))
+
+
+def through_a_ring(target: Target, work: Convolution) -> Callable[[Planner], None] | None:
+    """For a depthwise convolution whose windows overlap enough to pay for a copy of each row."""
+    window, (channels, *_, outputs, inputs) = work.window, work.w.shape
+    if target.kind != "cpu" or (outputs, inputs) != (1, 1) or window.dilation != (1, 1) or any_free(*work.w.shape):
+        return None
+    if prod(work.size) <= _FEW_TAPS or max(work.size) > _LONGEST_SIDE or max(window.stride) > 2 or work.is_long:
+        return None
+
+    def convolve(planner: Planner) -> None:
+        x, c, *extras = (each.take([4, 1, 2, 3, 0]) for each in (work.x, work.c, *work.extras))
+        dtype, weights = work.accumulator_type, work.w.take([3, 4, 1, 2, 0])
+        if x.dtype is not work.dtype:
+            x = planner.copy(x, work.dtype)
+        if weights.dtype is not dtype or not weights.has_contiguous_rows:
+            weights = planner.copy(weights, dtype)
+        width, (images, height, columns) = max(target.vector_bytes // dtype.itemsize, 1), map(capacity, c.shape[1:4])
+        pixels = 7 if -columns % 7 < -columns % 8 else 8
+        vectors = _RING_VECTORS // max(work.size[0], 5)
+        blocking = depthwise_cpu.Blocking(pixels, width, _RING_TILES // window.stride[1], vectors)
+        items = images * -(-channels // (width * vectors)) * -(-columns // (pixels * blocking.tiles))
+        bands = -(-4 * target.compute_units // items)
+        result, bindings = bind_result(work.result, c, extras)
+        settings = work.size, window.stride, result, blocking, channels % width == 0
+        kernel = recorded(depthwise_cpu.convolution, target, x.dtype, dtype, *settings)
+        top, left = window.before
+        planner.run(kernel, x=x, weights=weights, top=top, left=left, rows=-(-height // bands), **bindings)
+
+    return convolve
 
 
 def _as_thin_product(work: Convolution) -> Callable[[Planner], None] | None:

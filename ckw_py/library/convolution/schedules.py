@@ -36,7 +36,7 @@ def convolve(planner: Planner, work: Convolution) -> None:
     if 0 in work.c.shape:
         return
     if work.is_depthwise:
-        _across_groups(planner, work)
+        planner.prefer(cpu_schedules.through_a_ring(planner.target, work), partial(_across_groups, work))
     elif matrices := _as_matrices(work):
         a, c, *extras = matrices
         matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
@@ -158,7 +158,7 @@ def _with_wide_pixels(planner: Planner, work: Convolution) -> Convolution:
     return work._replace(x=x, w=w, window=Window((window.stride[0], 1), (window.dilation[0], 1)))
 
 
-def _across_groups(planner: Planner, work: Convolution) -> None:
+def _across_groups(work: Convolution, planner: Planner) -> None:
     x, c, *extras = (each.take([4, 1, 2, 3, 0]) for each in (work.x, work.c, *work.extras))
     target, window, weights = planner.target, work.window, work.w.take([3, 4, 1, 2, 0])
     if x.dtype is not work.dtype:
