@@ -113,7 +113,10 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         result, bindings = bind_result(work.result, work.c, list(work.extras))
         kernel = recorded(conv_cpu.in_chunks, product, result, outputs % blocking.columns == 0)
         depth = cpu_products.chunk_depth(product, x.shape[-1], product.depth)
-        planner.run(kernel, x=x, b=b, depth=depth, **bindings)
+        shares = cpu_products.shares(
+            target, blocking, capacity(groups), pixels, capacity(outputs), not right.source_type
+        )
+        planner.run(kernel, x=x, b=b, depth=depth, **shares, **bindings)
 
     return convolve
 
@@ -136,7 +139,9 @@ def _in_panels(work: Convolution, planner: Planner) -> None:
     step = next(n for n in range(blocking.unroll, 0, -1) if surely_multiple(x.shape[-1], n))
     settings = replace(blocking, unroll=step), not scalars, outputs % blocking.columns == 0, work.is_long, together
     kernel = recorded(conv_cpu.convolution, work.accumulator_type, result, *settings)
-    planner.run(kernel, x=x, panels=panels, **bindings, **scalars)
+    sizes = map(capacity, (1 if together else groups, prod(work.c.shape[1:4]), outputs))
+    shares = cpu_products.shares(planner.target, replace(blocking, tiles_across=1), *sizes, True)
+    planner.run(kernel, x=x, panels=panels, **shares, **bindings, **scalars)
 
 
 def _packed(planner: Planner, work: Convolution, columns: int) -> Array:

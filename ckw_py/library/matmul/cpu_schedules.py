@@ -1,6 +1,8 @@
 """The usual product on a CPU: its register tile, its blocks, and who packs the right factor."""
 
+import itertools
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 
 from ckw_py import dtypes
@@ -24,8 +26,8 @@ _DEPTH = 256
 # The panels of a wide block, and of a flat one. That has fewer tiles down, and shallower chunks.
 _PANELS_ACROSS, _MANY_PANELS = 4, 16
 _FLAT_TILES, _FLAT_DEPTH = 8, 64
-# What each further block costs, in panels, since it reads the left factor again.
-_PANELS_TO_START = 0.2
+# What a block costs besides its own work: in panels for reading the left factor, and in rows for the right.
+_PANELS_TO_START, _ROWS_TO_FETCH, _ROWS_TO_PACK = 0.2, 6, 16
 
 
 def left_factor_type(target: Target, dtype: DType) -> DType:
@@ -60,20 +62,30 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     is_streamed = taken.source_type and not taken.stored.transposed and rows <= _BLOCK_ROWS
     halved = is_streamed and capacity(a.shape[-1]) > product.depth
     scalars = {"depth": chunk_depth(product, a.shape[-1], product.depth // (2 if halved else 1))}
-    if blocking.tiles_across > 1:
-        blocks_down = capacity(prod(bindings["c"].shape[:-2])) * -(-rows // (blocking.rows * blocking.tiles_down))
-        scalars["strips"] = _strips(target.compute_units, blocks_down, -(-columns // blocking.columns), blocking)
+    scalars |= shares(target, blocking, capacity(prod(bindings["c"].shape[:-2])), rows, columns, not taken.source_type)
     planner.run(recorded(matmul_cpu.matmul, factor_type, left, product, result), a=a, b=b, **scalars, **bindings)
 
 
-def _strips(units: int, blocks_down: int, panels: int, blocking: Blocking) -> int:
-    """Blocks across the result: as few as keep the busiest core's share near the least."""
+@lru_cache(maxsize=256)
+def shares(target: Target, blocking: Blocking, batch: int, rows: int, columns: int, is_packed: bool) -> dict[str, int]:
+    """The blocks down and across the result, as "bands" and "strips", that leave the busiest core least to do."""
+    units, tiles, panels = (
+        target.compute_units,
+        max(-(-rows // blocking.rows), 1),
+        max(-(-columns // blocking.columns), 1),
+    )
 
-    def busiest(strips: int) -> float:
-        return -(-strips * blocks_down // units) * (panels / strips + _PANELS_TO_START)
+    def counts(pieces: int, most: int) -> range:
+        least = -(-pieces // most)
+        return range(least, min(least + units, pieces) + 1)
 
-    least = max(-(-panels // blocking.tiles_across), 1)
-    return min(range(least, max(min(least + units, panels), least) + 1), key=busiest)
+    def busiest(bands: int, strips: int) -> float:
+        height = -(-tiles // bands) * blocking.rows + (_ROWS_TO_FETCH if is_packed else _ROWS_TO_PACK)
+        return -(-batch * bands * strips // units) * height * (panels / strips + _PANELS_TO_START)
+
+    cuts = itertools.product(counts(tiles, blocking.tiles_down), counts(panels, blocking.tiles_across))
+    bands, strips = min(cuts, key=lambda cut: busiest(*cut))
+    return {"bands": bands} | ({"strips": strips} if blocking.tiles_across > 1 else {})
 
 
 def as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:

@@ -40,9 +40,9 @@ def convolution(
     stride = [w.scalar(name, ckw.i32) for name in ("row_stride", "column_stride") if placement]
     pixel_count = w.dim("B1") * w.dim("B2") * w.dim("M")
 
-    w.launch((count, blocking.count(pixel_count), 1 if together else "B0"), group=(1, 1, 1))
+    w.launch((count, bands := blocking.bands(w, pixel_count), 1 if together else "B0"), group=(1, 1, 1))
     panel, block, own_group = (w.global_id(axis) for axis in range(3))
-    for first in w.range(*blocking.rows_of(block, pixel_count), tm):
+    for first in w.range(*blocking.rows_of(block, bands, pixel_count), tm):
         pixels = list(_pixels_from(w, first, tm))
         # Pixels past the last are read from the last image, and their sums are never stored.
         pictures = [ckw.minimum(picture, w.dim("B1") - 1) for picture, _, _ in pixels]
@@ -75,13 +75,14 @@ def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
     """As `convolution` for windows that are inside, but with a matmul's chunks. `b` has each group's weights."""
     w, blocking, dtype = ckw.KernelWriter("convolution", product.target), product.blocking, product.right.form.dtype
     x = w.input("x", dtype, ("B0", "B1", "B2", "M", "KH", "KW", "C")).sampler((1, 1), edges=ckw.Edge.UNCHECKED)
-    taps, width = w.dim("KH") * w.dim("KW"), blocking.columns * blocking.tiles_across
+    taps = w.dim("KH") * w.dim("KW")
     panels = Panels(w, product.right, ["B0"], taps * w.dim("C"), product.depth, blocking.tiles_across)
     c, pixel_count = Output(w, result, (1, blocking.columns), even=even), w.dim("B1") * w.dim("B2") * w.dim("M")
-    w.launch(((w.dim("N") + (width - 1)) // width, blocking.count(pixel_count), "B0"), group=(1, 1, 1))
-    left, block, group = w.global_id(0) * width, w.global_id(1), w.global_id(2)
+    strips, bands = blocking.strips(w), blocking.bands(w, pixel_count)
+    w.launch((strips, bands, "B0"), group=(1, 1, 1))
+    columns, group = blocking.columns_of(w, w.global_id(0), strips), w.global_id(2)
 
-    top, bottom = rows = blocking.rows_of(block, pixel_count)
+    top, bottom = rows = blocking.rows_of(w.global_id(1), bands, pixel_count)
     # Every chunk needs the pixels' places again.
     table = w.private("pixels", ckw.i64, (blocking.rows * blocking.tiles_down, 3)).sampler(edges=ckw.Edge.UNCHECKED)
     for row in w.range((bottom - top + (blocking.rows - 1)) // blocking.rows * blocking.rows, unroll=1):
@@ -95,7 +96,6 @@ def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
         places = [(group, *pixel, *tap) for pixel in pixels]
         return lambda k, _=False: ckw.concatenate([x.load((*place, k)) for place in places], 0)
 
-    columns = left, (w.dim("N") - left + (blocking.columns - 1)) // blocking.columns
     for number, j, sums in product.tiles(w, panels, [group], rows, columns, (taps, w.dim("C")), factor_at):
         c.store((group, *next(_pixels_from(w, number, 1)), j), sums)
     return w.finish()

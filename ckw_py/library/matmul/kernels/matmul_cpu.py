@@ -28,15 +28,35 @@ class Blocking:
         """For a result of so few columns that packed panels would be mostly padding."""
         return replace(self, columns=min(self.columns, 1 << (columns - 1).bit_length()))
 
-    def count(self, rows: ckw.Tile) -> ckw.Tile:
-        tallest = self.rows * self.tiles_down
-        return ckw.maximum((rows + (tallest - 1)) // tallest, 1)
+    def bands(self, w: ckw.KernelWriter, rows: ckw.Tile) -> ckw.Tile:
+        """The blocks down the result. It declares "bands", the count to aim for."""
+        tiles = ckw.maximum((rows + (self.rows - 1)) // self.rows, 1)
+        return _blocks(tiles, self.tiles_down, w.scalar("bands", ckw.i32))
 
-    def rows_of(self, block: ckw.Tile, rows: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
+    def strips(self, w: ckw.KernelWriter) -> ckw.Tile:
+        """The blocks across the result. If one may take several panels, it declares "strips" likewise."""
+        panels, most = self._panels(w), self.tiles_across
+        return panels if most == 1 else _blocks(panels, most, w.scalar("strips", ckw.i32))
+
+    def columns_of(self, w: ckw.KernelWriter, block: ckw.Tile, strips: ckw.Tile) -> tuple[ckw.Tile, Any]:
+        """Where a block starts, and its even share of the panels."""
+        if self.tiles_across == 1:
+            return block * self.columns, 1
+        first, end = ((block + n) * self._panels(w) // strips for n in (0, 1))
+        return first * self.columns, ckw.clip(end - first, 0, self.tiles_across)
+
+    def _panels(self, w: ckw.KernelWriter) -> ckw.Tile:
+        return (w.dim("N") + (self.columns - 1)) // self.columns
+
+    def rows_of(self, block: ckw.Tile, bands: ckw.Tile, rows: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
         """Where a block starts and ends. Heights are equal, since a short last block would leave a core idle."""
-        tile_each = self.count(rows) * self.rows
+        tile_each = bands * self.rows
         height = (rows + tile_each - 1) // tile_each * self.rows
         return block * height, ckw.minimum((block + 1) * height, rows)
+
+
+def _blocks(pieces: ckw.Tile, most: int, wanted: ckw.Tile) -> ckw.Tile:
+    return ckw.maximum((pieces + (most - 1)) // most, ckw.minimum(wanted, pieces))
 
 
 class Product(NamedTuple):
@@ -73,7 +93,6 @@ class Product(NamedTuple):
             for name in ("sums", "totals")[: 1 + self.is_long]
         ]
         (left, wide), depth = columns, w.scalar("depth", ckw.i32)
-        wide = ckw.clip(wide, 0, across) if across > 1 else 1
         w.require((depth > 0) & (depth <= self.depth) & (depth % step == 0))
         for segment, start in _chunks(w, count, length, depth):
             is_first, is_last = (segment == 0) & (start == 0), (segment + 1 == count) & (start + depth >= length)
@@ -127,20 +146,14 @@ def _add_term(w: ckw.KernelWriter, acc: ckw.Var, column: ckw.Tile, row: ckw.Tile
 
 
 def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Result) -> ckw.Kernel:
-    """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms.
-
-    Where a block takes several panels, they are shared out evenly among at least "strips" blocks.
-    """
+    """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms."""
     w, blocking, terms = ckw.KernelWriter("matmul", product.target), product.blocking, product.right.form.terms
     tm, tn = blocking.rows, blocking.columns
     a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K"))
     panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, blocking.tiles_across)
-    c, across, extents = Output(w, result, (1, tn)), blocking.tiles_across, [*map(w.dim, result.batch_dims)]
-    strips = count = (w.dim("N") + (tn - 1)) // tn
-    if across > 1:
-        strips = ckw.maximum((count + (across - 1)) // across, ckw.minimum(w.scalar("strips", ckw.i32), count))
-    w.launch((strips, blocking.count(w.dim("M")), reduce(mul, extents, 1)), group=(1, 1, 1))
-    first, end = ((w.global_id(0) + n) * count // strips if across > 1 else w.global_id(0) + n for n in (0, 1))
+    c, extents = Output(w, result, (1, tn)), [*map(w.dim, result.batch_dims)]
+    strips, bands = blocking.strips(w), blocking.bands(w, w.dim("M"))
+    w.launch((strips, bands, reduce(mul, extents, 1)), group=(1, 1, 1))
     batch, rest = list[ckw.Tile](), w.global_id(2)
     for extent in reversed(extents):
         rest, place = divmod(rest, extent)
@@ -157,7 +170,7 @@ def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Resul
 
         return column_at
 
-    rows = blocking.rows_of(w.global_id(1), w.dim("M"))
-    for i, j, sums in product.tiles(w, panels, batch, rows, (first * tn, end - first), (1, w.dim("K")), factor_at):
+    rows, columns = blocking.rows_of(w.global_id(1), bands, w.dim("M")), blocking.columns_of(w, w.global_id(0), strips)
+    for i, j, sums in product.tiles(w, panels, batch, rows, columns, (1, w.dim("K")), factor_at):
         c.store((*batch, i, j), sums)
     return w.finish()
