@@ -79,7 +79,14 @@ def test_the_gather_kernel(device):
         return np.where(inside[:, None], x[np.where(inside, indices, 0)], fill)
 
     values = {"indices": lambda rng, shape, sizes: rng.integers(-sizes["V"] - 2, sizes["V"] + 2, shape)}
-    check(indexing.gather(ckw.f32, ckw.i32, 0, 1, None), reference, device=device, values=values, cases=20)
+    check(indexing.gather(ckw.f32, ckw.i32, 0, 1, None, False), reference, device=device, values=values, cases=20)
+
+
+@pytest.mark.parametrize("lines", [slow(6), 32 * 64 + 3])
+def test_gather_along_the_last_axis(device, lines):
+    x, indices = normal((lines, 23), np.float32), np.random.default_rng(0).integers(-25, 25, 301)
+    expected = np.where((indices >= -23) & (indices < 23), x[:, indices % 23], np.float32(7))
+    assert_same(ops.gather(x, indices, 1, fill=7, device=device), expected)
 
 
 def test_a_negative_index_counts_from_the_end(device):

@@ -55,11 +55,12 @@ def _from_front(index: ckw.Tile, extent: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
 
 
 def gather(
-    dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int, columns: int | None
+    dtype: ckw.DType, index_type: ckw.DType, other_rank: int, index_rank: int, columns: int | None, loops: bool
 ) -> ckw.Kernel:
     """out[a, i, b] = x[a, indices[i], b], or `fill` for an index out of range. a and i have that many axes.
 
     A block has that many `columns`, unless they are None. With 1, `out` has no axis b, and `x` has one of extent 1.
+    A block that `loops` takes all the indices along their last axis, while its lines of `x` are in the cache.
     """
     w = ckw.BlockWriter("gather")
     m, n = w.block_sizes("m"), columns or w.block_sizes("n")
@@ -68,11 +69,14 @@ def gather(
     x = w.input("x", dtype, [*others, "V", "B" if has_columns else 1]).sampler((m, n))
     indices = w.input("indices", index_type, chosen).sampler(m)
     out = w.output("out", dtype, [*others, *chosen, *"B" * has_columns]).sampler((m, n) if has_columns else m)
-    at = w.grid(out)
-    places, exist = _from_front(indices.load(at[other_rank : other_rank + index_rank])[:, None], w.dim("V"))
-    rows = x.load((*at[:other_rank], 0, at[-1] if has_columns else 0), rows=ckw.where(exist, places, -1))
-    rows = ckw.where(exist, rows, w.scalar("fill", dtype))
-    out.store(at, rows if has_columns else rows[:, 0])
+    last, fill = other_rank + index_rank - 1, w.scalar("fill", dtype)
+    origin = w.grid(out, axes=[axis for axis in range(last + 1 + has_columns) if axis != last or not loops])
+    for i in w.range(0, w.dim(chosen[-1]), m) if loops else [origin[last]]:
+        at = *origin[:last], i, *origin[last + 1 :]
+        places, exist = _from_front(indices.load(at[other_rank : last + 1])[:, None], w.dim("V"))
+        rows = x.load((*at[:other_rank], 0, at[-1] if has_columns else 0), rows=ckw.where(exist, places, -1))
+        rows = ckw.where(exist, rows, fill)
+        out.store(at, rows if has_columns else rows[:, 0])
     return w.finish()
 
 

@@ -1,6 +1,7 @@
 """Operators that move each element to some other place."""
 
 from dataclasses import dataclass
+from math import prod
 
 from ckw_py.dtypes import Number, i64
 from ckw_py.errors import ArgumentError
@@ -121,7 +122,8 @@ class Gather(Op):
             for each, rows in zip(others, (x.take([axis]), out_chosen), strict=True)
         )
         columns = _LINES if is_shared else None if has_columns else 1
-        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape), columns)
+        loops = is_shared and capacity(prod(x_before.shape)) >= 8 * _LINES * planner.target.compute_units
+        kernel = recorded(kernels.gather, x.dtype, indices.dtype, count, len(indices.shape), columns, loops)
         out = out if has_columns else out.take([*range(len(out.shape) - 1)])
         planner.run(kernel, x=x, indices=indices, out=out, fill=self.fill)
 
