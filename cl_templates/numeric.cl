@@ -156,6 +156,19 @@ static inline $T $NAME($T x) {
     return ((rest * (r * r) + r) + 1.0f) * as_$T(first << 23) * second;
 }
 
+//: tanh.f
+static inline $T $NAME($T x) {
+#pragma OPENCL FP_CONTRACT ON
+    const $T size = as_$T(as_$U(x) << 1 >> 1), a = size > 10.0f ? ($T)(10.0f) : size, z = a * a;
+    const $T odd = (((-0.005704984f * z + 0.020639084f) * z - 0.053739715f) * z + 0.13331442f) * z - 0.3333328f;
+    // Further out it is 1 - 2 / (exp(2a) + 1), where nothing cancels.
+    const $T shifted = a * 2.88539f + 12583039.0f, n = shifted - 12583039.0f;
+    const $T r = (2.0f * a - n * 0.693359375f) + n * 0.00021219444f;
+    const $T rest = (((0.0013751314f * r + 0.008368942f) * r + 0.041669536f) * r + 0.16666518f) * r + 0.49999988f;
+    const $T far = 1.0f - 2.0f / (((rest * (r * r) + r) + 1.0f) * as_$T(as_$U(shifted) << 23) + 1.0f);
+    return as_$T(as_$U(a > 0.625f ? far : odd * z * a + a) | (as_$U(x) & 0x80000000u));
+}
+
 //: saturate
 static inline $R $NAME($T x) {
     const $T low = ($T)($LOW), past = ($T)($PAST);

@@ -242,7 +242,7 @@ class Expressions:
             return _call(function, operands, dtype)
         # A CPU's native functions are library calls, which are slower than plain arithmetic.
         on_cpu = self._target.kind == "cpu"
-        written_out = on_cpu and (name == "absolute" or (name in ("fast_exp2", "exp") and dtype is dtypes.f32))
+        written_out = on_cpu and (name == "absolute" or (name in ("fast_exp2", "exp", "tanh") and dtype is dtypes.f32))
         trusted = self._target.capabilities.vector_functions
         if name in _WRONG_ON_F64_VECTORS and dtype is dtypes.f64 and not trusted:
             scalar = "pow" if name == "power" else self._preamble.arithmetic(name, dtype, 1)

@@ -62,6 +62,18 @@ def test_a_repeated_call_notices_other_memory(device):
             ops.copy(x[::-1], out=out)
 
 
+def test_a_repeated_call_notices_other_numpy_memory(device):
+    x, y = np.arange(2 * 4096, dtype=np.float32).reshape(2, -1)
+    for source, out in [(x, y), (y, x), (x, x)]:
+        expected = source[::-1].copy()
+        np.testing.assert_array_equal(ops.copy(source[::-1], out=out, device=device), expected)
+    with pytest.raises(ckw.ArgumentError, match="masked"):
+        ops.copy(np.ma.masked_array(x[::-1]), out=y, device=device)
+    y.flags.writeable = False
+    with pytest.raises(ckw.ArgumentError, match="read-only"):
+        ops.copy(x[::-1], out=y, device=device)
+
+
 def test_empty_arrays_launch_nothing(device):
     with planned_for(None) as plans:
         assert ops.elementwise(np.add, np.ones((0, 1), np.int8), np.ones(4, np.float16), device=device).shape == (0, 4)
@@ -245,6 +257,13 @@ def test_activations(device, activation, reference):
     result = activation(x, device=device)
     np.testing.assert_allclose(result, exact, rtol=5e-7, atol=2e-7)
     np.testing.assert_array_equal(ops.elementwise(activation, x, device=device), result)
+
+
+def test_tanh_is_within_the_standards_five_ulp(device):
+    x = np.geomspace(1e-30, 20, 100_001, dtype=np.float32) * np.resize(np.float32([1, -1]), 100_001)
+    exact = np.tanh(x.astype(float))
+    assert (abs(ops.tanh(x, device=device) - exact) <= 5 * np.spacing(abs(exact).astype(np.float32))).all()
+    assert np.signbit(ops.tanh(np.float32([-0.0, 0.0]), device=device)).tolist() == [True, False]
 
 
 def test_gelu_suits_each_float_type(device):
