@@ -59,6 +59,16 @@ def test_types(device, first, second, result):
     np.testing.assert_array_equal(ckw.ops.matmul(a, b, device=device), exact(a, b, result), strict=True)
 
 
+@pytest.mark.parametrize("cores", [1, 3, 16])
+@pytest.mark.parametrize(("m", "n", "k"), [(301, 455, 270), (23, 1501, 150), slow(530, 1100, 3)])
+def test_blocks_cover_the_result_on_any_number_of_cores(device, cores, m, n, k):
+    if device.target.kind != "cpu":
+        pytest.skip("these blocks are a CPU's")
+    a, b = integers((2, m, k), np.float32), integers((2, k, n), np.float32)
+    result = planned(device, replace(device.target, compute_units=cores), None, a=a, b=b)
+    np.testing.assert_array_equal(result, exact(a, b))
+
+
 def test_halves_are_summed_in_f32(device):
     ones = np.ones((9, 5000), np.float16)
     assert (ckw.ops.matmul(ones, ones.T.copy(), device=device) == 5000).all()

@@ -29,6 +29,9 @@ def assert_product(device, a, b, dtype=None):
     [
         (1, 203, 301, True),
         (3, 203, 301, False),
+        (5, 203, 301, True),
+        slow(1, 12401, 301, False),
+        slow(2, 3101, 1203, False),
         slow(203, 1, 301, False),
         slow(203, 3, 301, False),
         slow(1, 7001, 29, False),

@@ -69,7 +69,7 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
     # Such rows would leave most of a register tile's vector empty.
-    is_dotted = 2 < min(rows, columns) <= _MOST_DOTS and inner >= _LONG_DOT and max(rows, columns) > _SMALL_SIDE
+    is_dotted = 1 < min(rows, columns) <= _MOST_DOTS and inner >= _LONG_DOT and max(rows, columns) > _SMALL_SIDE
     if is_dotted and short.a.has_contiguous_rows and short.b.T.has_contiguous_rows:
         return partial(_matvec, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
@@ -134,7 +134,9 @@ def operands(work: Product, a: Array, b: Array) -> tuple[thin.Operands, dict[str
 
 def _matvec(work: Product, planner: Planner) -> None:
     given, bindings = operands(work, work.a, work.b.T)
-    planner.run(recorded(thin.matvec, given, work.sizes[1]), **bindings)
+    # A CPU fetches two rows at once faster than one. With more it runs out of registers.
+    lines = 2 if planner.target.kind == "cpu" else None
+    planner.run(recorded(thin.matvec, given, work.sizes[1], None, lines), **bindings)
 
 
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:

@@ -37,10 +37,13 @@ class Norm(NamedTuple):
         return self.fusion(normalised(w, self.kind, row.astype(ckw.f32)[None], row.dtype, "K"), *tiles)
 
 
-def matvec(given: Operands, count: int, norm: Norm | None = None) -> ckw.Kernel:
-    """For up to `count` rows, and a `b` that is given transposed. It is a reduction that reads `b` once."""
+def matvec(given: Operands, count: int, norm: Norm | None = None, lines: int | None = None) -> ckw.Kernel:
+    """For up to `count` rows, and a `b` that is given transposed. It is a reduction that reads `b` once.
+
+    A block takes that many `lines` of `b`, unless they are None.
+    """
     w, dims = ckw.BlockWriter("matvec"), given.result.batch_dims
-    n = w.block_sizes("n")
+    n = lines or w.block_sizes("n")
     a = w.input("a", given.a_type, given.left.pick(dims, "M", "K")).sampler("K")
     b = w.input("b", given.b_type, given.right.pick(dims, "N", "K")).sampler((n, "K"))
     c = Output(w, given.result, (1, n))
