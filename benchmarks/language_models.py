@@ -6,9 +6,12 @@ import warnings
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import transformers
+from onnx import helper, numpy_helper
 
+import ckw_py as ckw
 from benchmarks import networks
 
 _SMOLLM2 = {
@@ -90,3 +93,20 @@ def export(module: Any, inputs: dict[str, Any], outputs: list[str], free_axes: d
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(module, tensors, file := io.BytesIO(), dynamo=False, **names)
     return file.getvalue()
+
+
+def in_4_bits(exported: bytes) -> bytes:
+    """With onnxruntime's MatMulNBits for each product with weights."""
+    model = onnx.load_from_string(exported)
+    graph, stored = model.graph, {each.name: each for each in model.graph.initializer}
+    for node in graph.node:
+        if node.op_type == "MatMul" and (name := node.input[1]) in stored:
+            inner, columns = (matrix := numpy_helper.to_array(stored[name])).shape
+            weights, names = ckw.ops.QuantisedWeights.from_floats(matrix, block_size=32), [name, f"{name}.scales"]
+            levels = np.ascontiguousarray(weights.words.T).view(np.uint8).reshape(columns, -1, 16)
+            stored[name].CopyFrom(numpy_helper.from_array(levels, name))
+            graph.initializer.append(numpy_helper.from_array(weights.scales.T.copy(), names[1]))
+            settings: dict[str, Any] = {"K": inner, "N": columns, "block_size": 32, "domain": "com.microsoft"}
+            node.CopyFrom(helper.make_node("MatMulNBits", [node.input[0], *names], node.output, node.name, **settings))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model.SerializeToString()

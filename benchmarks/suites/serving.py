@@ -29,6 +29,7 @@ def run(bench: Bench) -> Iterator[Row]:
         wholes = "BERT base, 1x128 tokens", "BERT base, 64x128 tokens", "ResNet-50, batch 1"
         yield from (_whole_on_gpu(bench, name) for name in wholes)
     else:
+        yield from _tokens_on_cpu(bench, "SmolLM2-135M", "4-bit")
         yield from (_quantised(bench, *shape) for shape in ((1, 16), (8, 128)))
 
 
@@ -56,13 +57,14 @@ def _row(bench: Bench, work: str, ours: Contender, peer: tuple[str, Contender], 
     return Row(work, seconds, errors, peer[0], seconds[peer[0]] / seconds[OURS], goal)
 
 
-def _tokens_on_cpu(bench: Bench, name: str) -> Iterator[Row]:
+def _tokens_on_cpu(bench: Bench, name: str, weights: str = "f32") -> Iterator[Row]:
     import onnxruntime
 
     from benchmarks import language_models
 
     decoder, options = language_models.Decoder.of(language_models.DECODERS[name]), onnxruntime.SessionOptions()
     options.intra_op_num_threads, model = bench.device.target.compute_units, decoder.export()
+    model = language_models.in_4_bits(model) if weights == "4-bit" else model
     prepared, theirs = ckw.onnx.prepare(model, bench.device), onnxruntime.InferenceSession(model, options)
     token, prompt = decoder.inputs(1, _PAST), decoder.inputs(128, 0)
     for work, inputs, ours, goal in (
@@ -72,7 +74,7 @@ def _tokens_on_cpu(bench: Bench, name: str) -> Iterator[Row]:
     ):
         peer = Contender(bench.host, lambda _, inputs=inputs: theirs.run(None, inputs)[0])
         exact = peer.call(0).astype(np.float64)
-        yield _row(bench, f"{name} f32, {work}", Contender(bench.host, ours), ("onnxruntime", peer), exact, goal)
+        yield _row(bench, f"{name} {weights}, {work}", Contender(bench.host, ours), ("onnxruntime", peer), exact, goal)
 
 
 def _quantised(bench: Bench, batch: int, tokens: int) -> Row:

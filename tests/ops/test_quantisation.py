@@ -11,6 +11,7 @@ from ckw_py import ops
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.quantisation import kernels as matmul_4bit
 from ckw_py.testing import check
+from tests.cases import slow
 
 
 def test_quantise_rounds_to_even_and_clamps(device):
@@ -100,11 +101,38 @@ def test_the_4_bit_kernel(oclgrind):
     check(kernel, reference, device=oclgrind, values=values, sizes=sizes, atol=1e-2)
 
 
-@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("rows", [1, slow(7), 19])
 def test_quantised_matmul_at_leftover_sizes(device, rows):
     for inner, columns in [(1, 1), (64, 32), (301, 75), (0, 3)]:
         a, (weights, exact) = normal((rows, inner)), random_weights(inner, columns)
         assert_close(ops.quantised_matmul(a, weights, device=device), a @ exact, np.float32)
+
+
+@pytest.mark.parametrize("vector_bytes", [slow(16), 32, slow(64)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "block_size"),
+    [
+        (7, 99, 9001, 48),
+        slow(1, 70, 9001, 16),
+        slow(270, 555, 300, 48),
+        slow(11, 40, 1100, 16),
+        slow(2, 600_000, 3, 128),
+    ],
+)
+def test_the_cpu_schedules_with_views_and_an_epilogue(device, vector_bytes, rows, inner, columns, block_size):
+    (weights, exact), bias = random_weights(inner, columns, block_size, np.float16, False), normal(columns).round()
+    a, gate = normal((inner, rows, 2)).round().T[:, ::-1], normal((2, rows, 1))
+    with planned_for(replace(device.target, kind="cpu", cuda_arch=0, vector_bytes=vector_bytes)):
+        result = ops.quantised_matmul(a, weights, bias=bias, epilogue=ckw.maximum, operands=[gate], device=device)
+    np.testing.assert_array_equal(result, np.maximum(a @ exact + bias, gate))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [3, 9])
+def test_the_cpu_schedules_stay_inside_their_arrays(oclgrind, rows):
+    a, (weights, exact) = normal((rows, 70)), random_weights(70, 35, 48, np.float32, False)
+    with planned_for(ckw.Target.named("cpu")):
+        assert_close(ops.quantised_matmul(a, weights, device=oclgrind), a @ exact, np.float32)
 
 
 @pytest.mark.slow

@@ -45,11 +45,9 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     default = blocking_for(target, accumulator_type, columns, capacity(a.shape[-1]))
     if b.is_constant:  # A token's one row would otherwise be summed several times over.
         default = replace(default, rows=min(default.rows, rows))
-    elif b.has_contiguous_rows:  # Long pieces of its rows come from memory faster.
+    elif b.has_contiguous_rows:
         is_flat = rows <= _FLAT_TILES * default.rows and columns >= _MANY_PANELS * default.columns
-        default = (
-            _flat(default) if is_flat else replace(default, tiles_across=max(default.tiles_across, _PANELS_ACROSS))
-        )
+        default = _flat(default) if is_flat else widened(default)
     blocking = planner.choose(default, lambda: other_blockings(target, dtype, rows))
     if a.shape[-1] > LONGEST_PLAIN:
         blocking = blocking.narrowed(columns)
@@ -126,6 +124,11 @@ def blocking_for(target: Target, accumulator_type: DType, columns: int, inner: i
         return blocking
     # Stores take much of the time, and the prefetcher follows only long pieces of rows.
     return _flat(blocking) if inner <= _FLAT_DEPTH else replace(blocking, tiles_across=_PANELS_ACROSS)
+
+
+def widened(blocking: Blocking) -> Blocking:
+    """For a right factor that is read along its rows, long pieces of which come from memory faster."""
+    return replace(blocking, tiles_across=max(blocking.tiles_across, _PANELS_ACROSS))
 
 
 def _flat(blocking: Blocking) -> Blocking:

@@ -44,7 +44,7 @@ class TensorCoreBlocking:
     depth: int = 3
 
 
-class _Weights:
+class Weights:
     """Declares the weights' tensors, whose words are padded to whole blocks, and reads one step of `columns`."""
 
     def __init__(
@@ -70,6 +70,13 @@ class _Weights:
         k = ckw.minimum(k, (self._w.dim("K") - 1) // self._step * self._step)
         words = self.words.load((k // PER_WORD, j))
         return [words, *(each.load((k // self._form.block_size, j)) for each in self.of_blocks)]
+
+    def fetch_lines(self, k: Any, j: Any) -> None:
+        """Asks a cache for what `load` would read of that column."""
+        for row in range(self._step // PER_WORD):
+            self.words.prefetch((k // PER_WORD + row, j))
+        for each in self.of_blocks:
+            each.prefetch((k // self._form.block_size, j))
 
     def prefetched(self, first: Any, stride: int, j: Any) -> Callable[[Any], list[ckw.Tile]]:
         """A `load` for a loop from `first`, which asks for the next step's weights before this one's are used."""
@@ -105,15 +112,24 @@ class _Weights:
         Converting an integer is slow on a GPU. Instead its bits stay where they are, and get the exponent that
         makes the lowest of them count 1.
         """
-        for half in (words, words >> 16):
-            for shift, power in self._powers.items():
-                yield ((half & (15 << shift)) | power.view(ckw.u32)).view(ckw.f32) - (power + zero)
+        for number in range(words.shape[0]):
+            word = words[number : number + 1]
+            for half in (word, word >> 16):
+                for shift, power in self._powers.items():
+                    yield ((half & (15 << shift)) | power.view(ckw.u32)).view(ckw.f32) - (power + zero)
+
+    def product(self, factors: ckw.Tile, words: ckw.Tile, zero: Any = MIDDLE) -> ckw.Var:
+        """Over one step, and not yet scaled."""
+        sums = self._w.var(0.0, shape=(factors.shape[0], words.shape[1]))
+        for place, row in enumerate(self.unpacked(words, zero)):
+            sums.mma(factors[:, place : place + 1], row)
+        return sums
 
 
 def by_multiply_adds(
     dtype: ckw.DType, form: Format, result: Result, blocking: Blocking, is_long: bool = False, by_words: bool = False
 ) -> ckw.Kernel:
-    """For few rows, where reading the weights takes the time, and for devices with no tensor cores.
+    """For few rows, where reading the weights takes the time, and for GPUs with no tensor cores.
 
     `by_words` makes a step one word of each column, which takes the fewest registers.
     """
@@ -121,7 +137,7 @@ def by_multiply_adds(
     tm, tn, across, deep = blocking.rows, blocking.columns, blocking.across, blocking.deep
     step = PER_WORD if by_words else form.step
     a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, step))
-    weights, c = _Weights(w, form, step, tn), Output(w, result, (1, tn))
+    weights, c = Weights(w, form, step, tn), Output(w, result, (1, tn))
     lanes = ckw.Layout.lanes(deep, across) * ckw.Layout.registers(1, tn)
     # Down an extent of 1 the lanes hold copies, so this layout has the whole group but only the block's width.
     lanes = c.sampler.tensor.sampler((1, tn * across), layout=lanes).layout
@@ -134,11 +150,7 @@ def by_multiply_adds(
     summation = Summation(w, [acc], is_long, step)
     for k in summation.range(part * step, w.dim("K"), deep * step, unroll=1):
         words, scale, *zero = load(k)
-        factors = a.load((*batch, i, k)).astype(ckw.f32)
-        sums = w.var(0, like=acc)
-        for number in range(step // PER_WORD):
-            for place, row in enumerate(weights.unpacked(words[number : number + 1], *zero), number * PER_WORD):
-                sums.mma(factors[:, place : place + 1], row)
+        sums = weights.product(a.load((*batch, i, k)).astype(ckw.f32), words, *zero)
         acc[...] = ckw.multiply_add(sums, scale, acc)
     summation.finish()
 
@@ -167,7 +179,7 @@ def on_tensor_cores(
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
     a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, tk))
     layout = w.mma_layout((tn, tm))
-    weights, c = _Weights(w, form, form.step, tn, layout.T), Output(w, result, (tm, tn), layout.T)
+    weights, c = Weights(w, form, form.step, tn, layout.T), Output(w, result, (tm, tn), layout.T)
     *batch, i, j = origin = w.grid(c.sampler, band=8)
 
     acc = w.var(0.0, layout=layout)

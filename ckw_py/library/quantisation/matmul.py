@@ -14,7 +14,7 @@ from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_co
 from ckw_py.library.matmul.op import fold_batch_into_rows, product_results, product_setting
 from ckw_py.library.op import Op, TensorType
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.library.quantisation import kernels
+from ckw_py.library.quantisation import cpu_schedules, kernels
 from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
@@ -43,6 +43,9 @@ class QuantisedMatmul(Op):
         a, _, c, extras = fold_batch_into_rows(a, shared, c, extras)
         result, bindings = bind_result(product_setting(as_product, out, self.epilogue)[1], c, extras)
         form = kernels.Format(self.block_size, weights["scales"].dtype, "zero_points" in weights)
+        if target.kind == "cpu":
+            cpu_schedules.multiply(planner, a, form, result, weights | bindings)
+            return
         dtype, (batch, rows, columns) = a.dtype, map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
         blocking = planner.choose(_default(target, dtype, batch, rows, columns), lambda: _others(target, dtype, rows))
         if isinstance(blocking, TensorCoreBlocking):
@@ -51,9 +54,7 @@ class QuantisedMatmul(Op):
             a = a if a.has_aligned_rows else planner.copy(a, dtype)
             kernel = recorded(kernels.on_tensor_cores, target, dtype, form, result, blocking, is_long)
         else:
-            if target.kind == "cpu" and dtype is not dtypes.f32:  # Or it would be converted for each few columns.
-                a = planner.copy(a, dtypes.f32)
-            is_long, by_words = self.inner > LONGEST_PLAIN, target.kind == "gpu" and not target._has_spare_registers
+            is_long, by_words = self.inner > LONGEST_PLAIN, not target._has_spare_registers
             kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, is_long, by_words)
         planner.run(kernel, a=a, one=1, **weights, **bindings)
 
@@ -66,9 +67,6 @@ def _parted(arrays: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def _default(target: Target, dtype: DType, batch: int, rows: int, columns: int) -> Blocking | TensorCoreBlocking:
-    if target.kind == "cpu":
-        elements = target.vector_bytes // 4
-        return Blocking(1, 4 * elements) if rows == 1 else Blocking(4, 2 * elements)
     if _has_room_for_tensor_cores(target, dtype) and rows > 4:
         if rows > 64 and target.capabilities.async_products and target.local_memory_bytes >= 128 * 1024:
             return TensorCoreBlocking(256 if rows > 128 else 128, 128)
@@ -94,8 +92,6 @@ def _fitted(target: Target, blocking: Blocking) -> Blocking:
 
 def _others(target: Target, dtype: DType, rows: int) -> list[Any]:
     heights = [height for height in (1, 2, 4, 8) if rows <= height < 2 * rows] or [4]
-    if target.kind == "cpu":
-        return [Blocking(heights[0], vectors * target.vector_bytes // 4) for vectors in (1, 2, 4)]
     offered: list[Any] = [
         _fitted(target, Blocking(heights[0], columns, max(target.sub_group_size // columns, 1), deep, rows <= 4))
         for columns, deep in ((4, 8), (4, 16), (4, 32), (2, 8))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
-from ckw_py.library.matmul.kernels.panels import Panels, Right
+from ckw_py.library.matmul.kernels.panels import Panels, PanelSource, Right
 from ckw_py.library.reduction.kernels.summation import add_with_remainder
 
 _LONGEST = 2**48
@@ -73,7 +73,7 @@ class Product(NamedTuple):
     def tiles(
         self,
         w: ckw.KernelWriter,
-        panels: Panels,
+        panels: PanelSource,
         batch: Sequence[Any],
         rows: tuple[ckw.Tile, ckw.Tile],
         columns: tuple[ckw.Tile, Any],
@@ -147,17 +147,31 @@ def _add_term(w: ckw.KernelWriter, acc: ckw.Var, column: ckw.Tile, row: ckw.Tile
 
 def matmul(factor_type: ckw.DType, left: Factor, product: Product, result: Result) -> ckw.Kernel:
     """`a` has `factor_type`. If that is half as wide as the accumulators, a step takes a pair of terms."""
-    w, blocking, terms = ckw.KernelWriter("matmul", product.target), product.blocking, product.right.form.terms
-    tm, tn = blocking.rows, blocking.columns
+    w = ckw.KernelWriter("matmul", product.target)
     a = w.input("a", factor_type, left.pick(result.batch_dims, "M", "K"))
-    panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, blocking.tiles_across)
-    c, extents = Output(w, result, (1, tn)), [*map(w.dim, result.batch_dims)]
-    strips, bands = blocking.strips(w), blocking.bands(w, w.dim("M"))
+    panels = Panels(w, product.right, result.batch_dims, w.dim("K"), product.depth, product.blocking.tiles_across)
+    return multiply(w, a, left, panels, product, result)
+
+
+def launch_blocks(w: ckw.KernelWriter, result: Result, strips: ckw.Tile, bands: ckw.Tile) -> list[ckw.Tile]:
+    """A work-item for each block of each matrix. It gives that matrix's place in the batch."""
+    extents = [*map(w.dim, result.batch_dims)]
     w.launch((strips, bands, reduce(mul, extents, 1)), group=(1, 1, 1))
     batch, rest = list[ckw.Tile](), w.global_id(2)
     for extent in reversed(extents):
         rest, place = divmod(rest, extent)
         batch.insert(0, place)
+    return batch
+
+
+def multiply(
+    w: ckw.KernelWriter, a: ckw.Tensor, left: Factor, panels: PanelSource, product: Product, result: Result
+) -> ckw.Kernel:
+    """The rest of a kernel that has declared its factors."""
+    blocking, terms = product.blocking, product.right.form.terms
+    c, tm = Output(w, result, (1, blocking.columns)), blocking.rows
+    strips, bands = blocking.strips(w), blocking.bands(w, w.dim("M"))
+    batch = launch_blocks(w, result, strips, bands)
 
     def factor_at(i: ckw.Tile, _: Any) -> Callable[..., ckw.Tile]:
         # Clamped rows need no guard in the inner loop, and their sums are never stored.

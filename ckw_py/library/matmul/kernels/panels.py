@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor
@@ -61,6 +61,16 @@ class Right(NamedTuple):
     narrow_type: ckw.DType | None = None
 
 
+class PanelSource(Protocol):
+    def take(self, batch: Sequence[Any], left: Any, count: Any, start: Any, stop: Any) -> Callable[..., ckw.Tile]:
+        """Gives a row, by its panel's number among these and its own in the chunk, and a constant to add to that."""
+
+    def prefetcher(
+        self, batch: Sequence[Any], left: ckw.Tile, start: ckw.Tile, size: ckw.Tile, step: int, turn: ckw.Tile
+    ) -> Callable[[ckw.Tile], None]:
+        """A function of the trip of a loop over `step` terms. The loops of successive turns fetch a panel's chunk."""
+
+
 class Panels:
     """Up to `across` panels, a chunk of `depth` terms at a time. Any that are not packed yet, it packs."""
 
@@ -78,7 +88,6 @@ class Panels:
             self._packed = w.private("panels", dtype, (across, depth // terms, width))
 
     def take(self, batch: Sequence[Any], left: Any, count: Any, start: Any, stop: Any) -> Callable[..., ckw.Tile]:
-        """Gives a row, by its panel's number among these and its own in the chunk, and a constant to add to that."""
         w, (form, stored, source_type, narrow_type), unchecked = self._w, self._right, ckw.Edge.UNCHECKED
         dtype, width, terms = form
         if not source_type and not narrow_type:
@@ -100,7 +109,6 @@ class Panels:
     def prefetcher(
         self, batch: Sequence[Any], left: ckw.Tile, start: ckw.Tile, size: ckw.Tile, step: int, turn: ckw.Tile
     ) -> Callable[[ckw.Tile], None]:
-        """A function of the trip of a loop over `step` terms. The loops of successive turns fetch a panel's chunk."""
         ((_, width, terms), stored, source_type, _), line = self._right, _LINE_BYTES // self._tensor.dtype.itemsize
         run, sampler, batch = _LINES_AT_ONCE * line, self._tensor.sampler(), stored.pick(batch, 0, 0)[:-2]
         if not source_type:
