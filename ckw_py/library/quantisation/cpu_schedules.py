@@ -18,6 +18,8 @@ from ckw_py.sizes import capacity
 _FEW_ROWS = 8
 # Of a strip, which stays in the first cache.
 _STRIP_SUMS = 4096
+# A strip has no compensation, but its sums are rounded only once for a step of 16 or 32 terms.
+_LONGEST_STRIP = 4 * LONGEST_PLAIN
 
 
 def multiply(planner: Planner, a: Array, form: Format, result: Result, bindings: Arrays) -> None:
@@ -25,7 +27,7 @@ def multiply(planner: Planner, a: Array, form: Format, result: Result, bindings:
     batch, rows, columns = map(capacity, (prod(shape[:-2]), *shape[-2:]))
     if a.dtype is not f32 or not a.has_contiguous_rows:
         a = planner.copy(a, f32)
-    if rows <= _FEW_ROWS and inner <= LONGEST_PLAIN * form.step:
+    if rows <= _FEW_ROWS and inner <= _LONGEST_STRIP:
         # The sums take up to half of the registers.
         height = max(rows, 1) if rows <= 4 or target.vector_bytes >= 64 else -(-rows // 2)
         width = 2 * max(target.vector_bytes // 4, 1)
