@@ -91,13 +91,21 @@ CASES = {
     "depthwise": ((2, 7, 9, 21), (21, 3, 3, 1), {"groups": 21, "padding": 1}),
     "wide depthwise": ((2, 9, 67, 21), (21, 5, 4, 1), {"groups": 21, "padding": (2, (3, 1))}),
     "strided wide depthwise": ((1, 13, 71, 272), (272, 1, 11, 1), {"groups": 272, "stride": 2, "padding": (0, 5)}),
+    "groups of 4": ((2, 7, 19, 20), (20, 3, 3, 4), {"groups": 5, "padding": 1}),
+    "groups of 2": ((1, 9, 70, 6), (6, 2, 5, 2), {"groups": 3, "stride": (1, 2), "padding": (0, (4, 1))}),
+    "many groups of 8": ((1, 9, 12, 296), (296, 3, 2, 8), {"groups": 37, "stride": 2, "padding": 2}),
+    "groups of 16": ((1, 5, 9, 48), (48, 3, 3, 16), {"groups": 3, "padding": 1}),
+    "long rows": ((1, 3, 700, 7), (5, 2, 3, 7), {"padding": (1, (5, 0))}),
     "narrow groups": ((1, 9, 12, 10), (15, 2, 9, 2), {"groups": 5, "stride": (2, 3), "padding": 2, "dilation": (2, 1)}),
 }
 SMALL = Choice(matmul_gpu.Blocking(16, 32, 8, 2, warps=(2, 1)), (2, 2, 4))
 
 
 @pytest.mark.parametrize(
-    "case", slow_but(CASES, "leftovers", "uneven", "stem", "pointwise", "grouped", "depthwise", "wide depthwise")
+    "case",
+    slow_but(
+        CASES, "leftovers", "uneven", "stem", "pointwise", "grouped", "groups of 4", "depthwise", "wide depthwise"
+    ),
 )
 def test_conv2d(device, case):
     x_shape, w_shape, options = CASES[case]
@@ -153,7 +161,7 @@ def test_hopper_stages_by_its_copy_engine(case):
     assert {"tma", "wgmma"} <= lower(kernel, H100, variant).paths
 
 
-@pytest.mark.parametrize("case", ["pointwise", "grouped", "depthwise", "wide depthwise"])
+@pytest.mark.parametrize("case", ["pointwise", "grouped", "groups of 4", "depthwise", "wide depthwise"])
 @pytest.mark.slow
 def test_bias_and_epilogue(device, case):
     x_shape, w_shape, options = CASES[case]
@@ -220,11 +228,18 @@ def test_halves_sum_in_f32(device):
     assert (ops.conv2d(x, w, device=device) == 4096).all()
 
 
-@pytest.mark.parametrize("case", ["leftovers", "stem", "depthwise", "wide depthwise"])
+@pytest.mark.parametrize("case", ["leftovers", "stem", "groups of 4", "depthwise", "wide depthwise"])
 def test_a_nan_reaches_only_its_own_windows(device, case):
     x_shape, w_shape, options = CASES[case]
     x, w = whole(*x_shape), whole(*w_shape)
     x[1, 4, 4, 0] = np.nan
+    same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
+
+
+@pytest.mark.parametrize("case", ["groups of 4", slow("depthwise"), slow("narrow groups")])
+def test_groups_in_a_view_of_nchw(device, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = (np.moveaxis(whole(shape[0], shape[3], *shape[1:3]), 1, 3) for shape in (x_shape, w_shape))
     same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
 
 

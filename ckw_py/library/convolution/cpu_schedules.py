@@ -14,6 +14,7 @@ from ckw_py.library.convolution.work import (
     in_rows,
     moved,
     padded_copy,
+    side_by_side,
 )
 from ckw_py.library.matmul import cpu_schedules as cpu_products
 from ckw_py.library.matmul import schedules as matmul_schedules
@@ -31,8 +32,8 @@ _TILES_OF_ALL_GROUPS = 4
 _LARGE_PANELS = 2**24
 # Of neighbouring terms. After each such run the sums go through memory.
 _SHORTEST_RUN = 128
-# Of a depthwise window: the taps that are as quickly read where they lie, and the side past which code grows too long.
-_FEW_TAPS, _LONGEST_SIDE = 9, 32
+# Of a window: the terms that are as quickly read where they lie, and the sizes past which a ring or code is too long.
+_FEW_TERMS, _LONGEST_SIDE, _MOST_ROW_TERMS = 9, 32, 48
 # Of a ring of rows: register tiles along a row at stride 1, and the vectors of all its rows at one pixel.
 _RING_TILES, _RING_VECTORS = 8, 80
 
@@ -43,28 +44,35 @@ def convolve(planner: Planner, work: Convolution) -> None:
 
 
 def through_a_ring(target: Target, work: Convolution) -> Callable[[Planner], None] | None:
-    """For a depthwise convolution whose windows overlap enough to pay for a copy of each row."""
-    window, (channels, *_, outputs, inputs) = work.window, work.w.shape
-    if target.kind != "cpu" or (outputs, inputs) != (1, 1) or window.dilation != (1, 1) or any_free(*work.w.shape):
+    """For groups that a vector holds whole, and windows that overlap enough to pay for a copy of each row."""
+    window, (groups, *_, outputs, members) = work.window, work.w.shape
+    if target.kind != "cpu" or outputs != members or window.dilation != (1, 1) or any_free(*work.w.shape):
         return None
-    if prod(work.size) <= _FEW_TAPS or max(work.size) > _LONGEST_SIDE or max(window.stride) > 2 or work.is_long:
+    channels, width = groups * members, max(target.vector_bytes // work.accumulator_type.itemsize, 1)
+    if groups == 1 or not members or width % members or (members > 1 and not work.has_narrow_groups):
+        return None
+    is_large = max(work.size) > _LONGEST_SIDE or work.size[1] * members > _MOST_ROW_TERMS
+    if work.terms <= _FEW_TERMS or is_large or max(window.stride) > 2:
         return None
 
     def convolve(planner: Planner) -> None:
-        x, c, *extras = (each.take([4, 1, 2, 3, 0]) for each in (work.x, work.c, *work.extras))
-        dtype, weights = work.accumulator_type, work.w.take([3, 4, 1, 2, 0])
+        x, c, *extras = map(side_by_side, (work.x, work.c, *work.extras))
+        dtype, taps = work.accumulator_type, work.w.take([0, 1, 2, 4, 3])
+        weights = side_by_side(taps)
         if x.dtype is not work.dtype:
             x = planner.copy(x, work.dtype)
-        if weights.dtype is not dtype or not weights.has_contiguous_rows:
-            weights = planner.copy(weights, dtype)
-        width, (images, height, columns) = max(target.vector_bytes // dtype.itemsize, 1), map(capacity, c.shape[1:4])
+        if weights.dtype is not dtype or members > 1 or not weights.has_contiguous_rows:
+            taps = taps.take([1, 2, 3, 0, 4])
+            planner.map(packed := planner.temporary("weights", dtype, taps.shape), taps)
+            weights = Array.fresh(packed.name, dtype, weights.shape)
+        images, height, columns = map(capacity, c.shape[1:4])
         pixels = 7 if -columns % 7 < -columns % 8 else 8
         vectors = _RING_VECTORS // max(work.size[0], 5)
         blocking = depthwise_cpu.Blocking(pixels, width, _RING_TILES // window.stride[1], vectors)
         items = images * -(-channels // (width * vectors)) * -(-columns // (pixels * blocking.tiles))
         bands = -(-4 * target.compute_units // items)
         result, bindings = bind_result(work.result, c, extras)
-        settings = work.size, window.stride, result, blocking, channels % width == 0
+        settings = work.size, window.stride, result, blocking, channels % width == 0, members
         kernel = recorded(depthwise_cpu.convolution, target, x.dtype, dtype, *settings)
         top, left = window.before
         planner.run(kernel, x=x, weights=weights, top=top, left=left, rows=-(-height // bands), **bindings)

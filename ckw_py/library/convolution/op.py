@@ -11,7 +11,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.convolution import phases, schedules
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.window import Window, check_feature_maps
-from ckw_py.library.convolution.work import Convolution
+from ckw_py.library.convolution.work import Convolution, with_dense_pixels
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.matmul.op import product_results, product_setting
 from ckw_py.library.op import Op, TensorType
@@ -33,7 +33,7 @@ class Conv2d(Op):
         )
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        schedules.convolve(planner, _in_groups(self, arrays, out))
+        schedules.convolve(planner, with_dense_pixels(planner, _in_groups(self, arrays, out)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ConvTranspose2d(Op):
         return product_results(arrays, (x.shape[0], height, width, w.shape[0]), self.epilogue)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        work, window = _in_groups(self, arrays, out), self.window
+        work, window = with_dense_pixels(planner, _in_groups(self, arrays, out)), self.window
         down, across = (_last_taps(window, n, work.size[n]) for n in (0, 1))
         what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
         limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)

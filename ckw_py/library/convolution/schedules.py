@@ -41,7 +41,7 @@ def convolve(planner: Planner, work: Convolution) -> None:
         a, c, *extras = matrices
         matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
     elif planner.target.kind == "cpu":
-        cpu_schedules.convolve(planner, work)
+        planner.prefer(cpu_schedules.through_a_ring(planner.target, work), partial(cpu_schedules.convolve, work=work))
     else:
         blocking = conv_blockings.for_narrow_groups(planner.target, work)
         planner.prefer(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ckw_py.dtypes import DType
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.library.arrays import Array, merged
-from ckw_py.library.convolution.kernels.windows import Pair, pad_feature_maps
+from ckw_py.library.convolution.kernels.windows import Pair, pad_feature_maps, pad_rows
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.matmul.binding import accumulator_for
 from ckw_py.library.matmul.kernels.epilogue import Result
@@ -111,6 +111,17 @@ def side_by_side(array: Array) -> Array:
     return array._replace(shape=(1, *pixels, groups * channels), strides=(0, *array.strides[1:4], stride))
 
 
+def with_dense_pixels(planner: Planner, work: Convolution) -> Convolution:
+    """A CPU's vectors run across narrow groups. From a view of NCHW, each would be gathered for every tap."""
+    groups, *_, channels = (x := work.x).shape
+    is_narrow = groups > 1 and channels <= _NARROW_GROUP and 0 not in x.shape
+    if planner.target.kind != "cpu" or not is_narrow or side_by_side(x).has_contiguous_rows:
+        return work
+    pixels = x.take([1, 2, 3, 0, 4])
+    planner.map(dense := planner.temporary(f"{x.name}_dense", x.dtype, pixels.shape), pixels)
+    return work._replace(x=dense.take([3, 0, 1, 2, 4]))
+
+
 def moved(work: Convolution, x: Array, start: Pair) -> Convolution:
     """On a copy that has the feature maps' first pixel at `start`."""
     top, left = work.window.before
@@ -119,6 +130,12 @@ def moved(work: Convolution, x: Array, start: Pair) -> Convolution:
 
 def padded_copy(planner: Planner, x: Array, dtype: DType, before: Pair, pixels: Pair, channels: int) -> Array:
     """That many rows, columns and channels, with no gap between a row's pixels, and with `x` starting at `before`."""
+    if planner.target.kind == "cpu" and x.shape[4] == channels and x.strides[3:] == (channels, 1):
+        padded = planner.temporary(f"{x.name}_padded", dtype, (*x.shape[:2], pixels[0], pixels[1] * channels))
+        rows = x._replace(shape=(*x.shape[:3], x.shape[3] * channels), strides=(*x.strides[:3], 1))
+        scalars = {"top": before[0], "left": before[1] * channels}
+        planner.run(recorded(pad_rows, x.dtype, dtype), source=rows, padded=padded, **scalars)
+        return padded._replace(shape=(*x.shape[:2], *pixels, channels), strides=(*padded.strides[:3], channels, 1))
     run, on_gpu = ALIGNMENT_BYTES // dtype.itemsize, planner.target.kind == "gpu"
     together = run // gcd(run, channels) if channels < LEAST_PIXEL_CHANNELS else 1
     runs = -(-pixels[1] // together)

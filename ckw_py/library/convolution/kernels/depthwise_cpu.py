@@ -1,4 +1,4 @@
-"""Depthwise convolution for CPUs. Rows pass through a padded ring in the cache, so the taps need no guards."""
+"""Depthwise and narrowly grouped convolution for CPUs. Rows pass through a padded ring, so taps need no guards."""
 
 from typing import Any, NamedTuple
 
@@ -25,16 +25,18 @@ def convolution(
     result: Result,
     blocking: Blocking,
     even: bool,
+    members: int,
 ) -> ckw.Kernel:
     """The result's axes are 1, image, row, column and channel. A work-item takes that many "rows" of an image.
 
     `dtype` is that of the weights and the sums. `even` says that the channels make whole vectors.
+    A group has that many `members`, input channels and outputs alike, and a vector holds whole groups.
     """
     w, (pixels, width, tiles, vectors) = ckw.KernelWriter("depthwise_convolution", target), blocking
     unchecked = ckw.Edge.UNCHECKED
     last_axis = unchecked if even else ckw.Edge.fill(0)
     x = w.input("x", x_type, (1, "B1", "H", "W", "N")).sampler(width, x=last_axis, edges=unchecked)
-    weights = w.input("weights", dtype, (1, 1, *size, "N")).sampler(width, x=last_axis, edges=unchecked)
+    weights = w.input("weights", dtype, (1, *size, members, "N")).sampler(width, x=last_axis, edges=unchecked)
     c = Output(w, result, (1, width), even=even)
     top, left, rows = (w.scalar(name, ckw.i32) for name in ("top", "left", "rows"))
     w.require((w.dim("B0") == 1) & (rows > 0))
@@ -77,11 +79,14 @@ def convolution(
                 sums = [w.var(0, shape=(width,), dtype=dtype) for _ in range(pixels)]
                 slot = w.var(i * stride[0] % size[0])
                 for down in w.range(size[0], unroll=1):
-                    for across in range(size[1]):
-                        factor = weights.load((0, 0, down, across, channel))
-                        for at, acc in enumerate(sums):
-                            place = tile * (pixels * stride[1]) + (at * stride[1] + across)
-                            acc[...] = ckw.multiply_add(ring.load((v, slot, place, 0)), factor, acc)
+                    places = sorted({at * stride[1] + across for at in range(pixels) for across in range(size[1])})
+                    under = {at: ring.load((v, slot, tile * (pixels * stride[1]) + at, 0)) for at in places}
+                    for member in range(members):
+                        spread = {at: _spread(pixel, member, members) for at, pixel in under.items()}
+                        for across in range(size[1]):
+                            factor = weights.load((0, down, across, member, channel))
+                            for at, acc in enumerate(sums):
+                                acc[...] = ckw.multiply_add(spread[at * stride[1] + across], factor, acc)
                     slot[...] = ckw.where(slot == size[0] - 1, 0, slot + 1)
                 for at, acc in enumerate(sums):
                     finished.store((at, 0), acc[None])
@@ -89,6 +94,15 @@ def convolution(
                 for pixel in w.range(ckw.minimum(w.dim("M") - column, pixels), unroll=1):
                     c.store((0, picture, i, column + pixel, channel), finished.load((pixel, 0)))
     return w.finish()
+
+
+def _spread(pixel: ckw.Tile, member: int, members: int) -> ckw.Tile:
+    """Each channel replaced by that member of its group."""
+    if members == 1:
+        return pixel
+    if members == pixel.shape[0]:
+        return pixel[member]
+    return ckw.concatenate([pixel[n - n % members + member :][:1] for n in range(pixel.shape[0])])
 
 
 def _share(number: ckw.Tile, parts: ckw.Tile, count: ckw.Tile, most: int) -> tuple[ckw.Tile, ckw.Tile]:

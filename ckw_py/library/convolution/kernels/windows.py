@@ -7,6 +7,8 @@ from typing import Any
 import ckw_py as ckw
 
 Pair = tuple[int, int]
+# Of a row that a CPU pads: the elements of a work-item, and of a load.
+_PIECE, _VECTOR = 4096, 16
 
 
 class Placement:
@@ -48,4 +50,17 @@ def pad_feature_maps(source_type: ckw.DType, dtype: ckw.DType, pixels: int, chan
     for pixel in range(pixels):
         line[0, pixel * channels : (pixel + 1) * channels] = tile[pixel]
     padded.store(origin, line)
+    return w.finish()
+
+
+def pad_rows(source_type: ckw.DType, dtype: ckw.DType) -> ckw.Kernel:
+    """The same on a CPU, where a row's pixels have no gaps. `left` counts elements."""
+    w = ckw.KernelWriter("pad_pictures")
+    source = w.input("source", source_type, ("G", "N", "H", "W")).sampler(_VECTOR)
+    padded = w.output("padded", dtype, ("G", "N", "rows", "D"))
+    top, left = (w.scalar(name, ckw.i64) for name in ("top", "left"))
+    group, picture, row, first = w.grid(padded.sampler(_PIECE), group=1)
+    for at in w.range(first, ckw.minimum(first + _PIECE, w.dim("D")), _VECTOR, unroll=1):
+        piece = source.load((group, picture, row - top, at - left))
+        padded.sampler(_VECTOR).store((group, picture, row, at), piece.astype(dtype))
     return w.finish()
