@@ -3,8 +3,9 @@ import pytest
 
 import ckw_py as ckw
 from tests.cases import slow
-from tests.models.building import assert_agree, network, reference, refusal
+from tests.models.building import Graph, assert_agree, network, reference, refusal
 from tests.models.single_nodes import Fixed, draws, node
+from tests.retargeting import emitting_for
 
 
 def layer(kind, steps=5, width=19, lengths=(5, 2, 0), dtype=np.float32, **attributes):
@@ -21,7 +22,8 @@ def layer(kind, steps=5, width=19, lengths=(5, 2, 0), dtype=np.float32, **attrib
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("LSTM", {"direction": "reverse"}),
+        ("LSTM", {"direction": "bidirectional"}),
+        slow("LSTM", {"direction": "reverse", "lengths": (5, 2, 0, 1, 5, 4, 3, 5, 5, 2, 1)}),
         slow("LSTM", {"direction": "bidirectional", "width": 300, "steps": 40, "lengths": (40, 17)}),
         slow("LSTM", {"clip": 0.8}),
         slow("GRU", {"direction": "bidirectional", "width": 70}),
@@ -44,12 +46,29 @@ def test_a_layer_of_f16(device):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
 def test_each_step_waits_for_the_one_before_on_a_gpu(kind, oclgrind):
-    model, inputs = layer(kind, steps=3, lengths=(3, 2))
-    assert_agree(ckw.onnx.run_model(model, inputs, oclgrind), reference(model, inputs))
+    model, inputs = layer(kind, steps=3, lengths=(3, 2), direction="bidirectional")
+    assert_agree(ckw.onnx.run_model(model, inputs, emitting_for(oclgrind, kind="gpu")), reference(model, inputs))
+
+
+@pytest.mark.slow
+def test_a_cpus_tile_of_sequences_stays_inside_its_arrays(oclgrind):
+    model, inputs = layer("GRU", steps=2, width=9, lengths=(2, 1, 2, 0, 2), direction="bidirectional")
+    device = emitting_for(oclgrind, kind="cpu", compute_units=1, vector_bytes=32)
+    assert_agree(ckw.onnx.run_model(model, inputs, device), reference(model, inputs))
+
+
+@pytest.mark.slow
+def test_one_plan_serves_other_batches_and_lengths(device):
+    g = Graph()
+    x, weights = g.input(g.normal(1, 1, 6), "x", ["T", "B", 6]), [g.normal(2, 80, n) / 4 for n in (6, 20)]
+    model = g.model(*g.LSTM(x, *weights, outputs=["y", "h", "c"], hidden_size=20, direction="bidirectional"))
+    prepared = ckw.onnx.prepare(model, device)
+    for steps, batch in (7, 8), (5, 5), (1, 7):
+        assert_agree(prepared.run(inputs := {"x": g.normal(steps, batch, 6)}), reference(model, inputs))
 
 
 def test_all_steps_are_one_launch_on_a_gpu():
-    steps = network(*layer("LSTM", steps=100, width=256), "h100").plan.steps
+    steps = network(*layer("LSTM", steps=100, width=256, direction="bidirectional"), "h100").plan.steps
     assert [step.kernel.name for step in steps].count("lstm") == 1
 
 

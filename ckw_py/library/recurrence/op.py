@@ -3,27 +3,51 @@
 from dataclasses import dataclass
 
 from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.matmul.kernels.panels import Form, pack_panels
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.recurrence import kernels
+from ckw_py.sizes import capacity
+
+# Of a CPU's register tile. With only 16 registers, a tall one has half the vectors.
+_ROWS, _VECTORS = 4, 4
 
 
 @dataclass(frozen=True)
 class Recurrence(Op):
-    """Gives (steps + 1, batch, parts, width), from "first", which is the state before any step.
+    """Gives (directions, steps + 1, parts, batch, width), from "first", which is the state before any step.
 
     The other arrays are the kernel's. Each gate is clipped to the `bound` before its activation.
     """
 
     cell: kernels.Cell
     bound: float
+    # Whether the last direction goes back in time.
+    ends_backward: bool
 
     def results(self, arrays: Arrays) -> dict[str, TensorType]:
-        steps, batch, _, width = arrays["x"].shape
-        return single(arrays["x"].dtype, (steps + 1, batch, self.cell.parts, width))
+        directions, steps, _, batch, width = arrays["x"].shape
+        return single(arrays["x"].dtype, (directions, steps + 1, self.cell.parts, batch, width))
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        planner.map(out.part(0, 0, 1), arrays["first"])
-        if out.shape[0] > 1:
-            read = {name: each for name, each in arrays.items() if name != "first"}
-            planner.run(recorded(kernels.recur, out.dtype, self.cell), states=out, bound=self.bound, **read)
+        target, dtype, (directions, states, _, batch, width) = planner.target, out.dtype, out.shape
+        planner.map(out.part(1, 0, 1), arrays["first"])
+        if states == 1 or not batch or not width:
+            return
+        read = {name: each for name, each in arrays.items() if name != "first"}
+        if target.kind == "cpu":
+            rows = min(-(-capacity(batch) // max(target.compute_units // directions, 1)), _ROWS)
+            vector = max(target.vector_bytes // dtype.itemsize, 1)
+            columns = vector * min(
+                _VECTORS if target.vector_bytes >= 64 or rows < 3 else 2, -(-capacity(width) // vector)
+            )
+            panels = planner.temporary(
+                "panels", dtype, (directions, self.cell.gates, -(-width // columns), width, columns)
+            )
+            planner.run(
+                recorded(pack_panels, dtype, Form(dtype, columns), 2, True), source=read["weights"], panels=panels
+            )
+            kernel, read["weights"] = recorded(kernels.recur_on_cpu, dtype, self.cell, rows, columns), panels
+        else:
+            kernel = recorded(kernels.recur, dtype, self.cell)
+        planner.run(kernel, states=out, bound=self.bound, backward=directions - 1 if self.ends_backward else -1, **read)

@@ -67,21 +67,27 @@ def _layer(
     active = positions((steps,), 0) < ends if ends else constant(True).broadcast_to((batch, steps))
 
     outputs, lasts = [], []
-    for n, way in enumerate(ways):
-        own_w, own_r, own_bias, own_peepholes, own_first = (each.part(0, n, n + 1) for each in (*tensors, first))
-        shares = calls.matmul(x.astype(real), own_w.reshape(rows, features).swap()) + own_bias.part(1, 0, rows)
-        own = Cell(cell.kind, tuple(names[n * count :][:count]), bool(linear_before_reset), bool(peepholes))
-        states = calls.call(
-            Recurrence(own, clip),
-            x=shares.reshape(steps, batch, cell.gates, width).part(0, None, None, way),
-            weights=own_r.reshape(cell.gates, width, width),
-            bias=own_bias.part(1, rows, None).reshape(cell.gates, width),
-            active=active.part(1, None, None, way),
-            first=own_first.reshape(batch, len(firsts), width),
-            **{"peepholes": own_peepholes.reshape(3, width)} if peepholes else {},
+    # Directions run side by side, unless their activations differ.
+    for start in range(0, len(ways), together := len(ways) if names[:count] == names[count:][:count] else 1):
+        own_w, own_r, own_bias, own_peepholes, own_first = (
+            t.part(0, start, start + together) for t in (*tensors, first)
         )
-        outputs.append(states.part(0, 1, None).part(0, None, None, way).part(2, 0, 1).swap(1, 2))
-        lasts.append(states.part(0, steps, None))
+        shares = calls.matmul(x.astype(real), own_w.reshape(together * rows, features).swap())
+        shares += own_bias.part(1, 0, rows).reshape(together * rows)
+        own = Cell(cell.kind, tuple(names[start * count :][:count]), bool(linear_before_reset), bool(peepholes))
+        states = calls.call(
+            Recurrence(own, clip, ways[start + together - 1] < 0),
+            x=shares.reshape(steps, batch, together, cell.gates, width).transpose(2, 0, 3, 1, 4),
+            weights=own_r.reshape(together, cell.gates, width, width),
+            bias=own_bias.part(1, rows, None).reshape(together, cell.gates, width),
+            active=active.broadcast_to((together, batch, steps)),
+            first=own_first.reshape(together, 1, batch, len(firsts), width).swap(2, 3),
+            **{"peepholes": own_peepholes.reshape(together, 3, width)} if peepholes else {},
+        ).transpose(1, 0, 3, 2, 4)
+        for n, way in enumerate(ways[start : start + together]):
+            own_states = states.part(1, n, n + 1).part(3, 0, 1).part(0, 1, None).part(0, None, None, way)
+            outputs.append(own_states.reshape(steps, 1, batch, width))
+        lasts.append(states.part(0, steps, None).reshape(*states.shape[1:]))
     y, last = calls.concat(outputs, 1), calls.concat(lasts, 0)
     if ends:  # As in onnxruntime, an empty sequence ends with zeros.
         y = where(active.swap().reshape(steps, 1, batch, 1), y, 0)
