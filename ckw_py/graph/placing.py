@@ -133,5 +133,10 @@ def shared_order(arrays: Sequence[Array], rank: int) -> list[int]:
 
 def _order_after(views: Sequence[View], order: Sequence[int]) -> Sequence[int]:
     for view in views:
-        order = range(view.rank) if view.kind == "reshape" else [view.detail.index(axis) for axis in order]
+        if view.kind == "transpose":
+            order = [view.detail.index(axis) for axis in order]
+            continue
+        stored = Array.fresh("", view.dtype, tuple(view.inputs[0].shape[axis] for axis in order))
+        viewed = view.of(stored.take([*inverse_order(order)]))
+        order = shared_order([viewed], view.rank) if viewed else range(view.rank)
     return order

@@ -107,6 +107,40 @@ def test_the_parts_of_a_concatenation_are_made_in_place(device):
     check(model, g.inputs, device)
 
 
+def test_tokens_that_become_feature_maps_are_joined_with_their_channels_last(device):
+    g = Graph()
+    x = g.input(g.normal(1, 42, 5))
+    maps = [g.Reshape(g.Transpose(g.MatMul(x, g.normal(5, 8)), perm=[0, 2, 1]), [1, 8, 6, 7]) for _ in range(2)]
+    model = g.model(
+        g.Transpose(
+            g.Conv(g.Concat(g.Relu(maps[0]), g.Tanh(maps[1]), axis=1), g.normal(4, 16, 1, 1)), perm=[0, 2, 3, 1]
+        )
+    )
+    assert "elementwise" not in launches(model, g.inputs)
+    check(model, g.inputs, device)
+
+
+@pytest.mark.parametrize(
+    ("shape", "pads", "order", "settings", "is_folded"),
+    [
+        ((2, 4, 6, 7), [0, 0, 0, 2, 0, 0, 1, 1], None, {}, True),
+        slow((2, 6, 7, 4), [0, 0, 2, 0, 0, 1, 1, 0], [0, 3, 1, 2], {}, True),
+        slow((2, 4, 9), [0, 0, 3, 0, 0, 0], None, {}, True),
+        slow((2, 3, 6, 7), [0, 1, 0, 2, 0, 0, 1, 1], None, {}, False),
+        ((2, 4, 6, 7), [0, 0, 0, 2, 0, 0, 1, 1], None, {"mode": "reflect"}, False),
+        slow((2, 4, 6, 7), [0, 0, 0, 2, 0, 0, 1, 1], None, {"fill": 1.5}, False),
+    ],
+)
+def test_a_pad_of_zeros_joins_its_convolution(shape, pads, order, settings, is_folded, device):
+    g, axes = Graph(), len(shape) - 2
+    x = g.Conv(g.input(g.normal(*shape)), g.normal(shape[1], shape[1], *[1] * axes))
+    x = g.Pad(x, pads, settings.get("fill", 0.0), mode=settings.get("mode", "constant"))
+    x = g.Transpose(x, perm=order) if order else x
+    model = g.model(g.Conv(x, g.normal(5, 4, *[3] * axes), strides=[2] * axes, pads=[1, 0] * axes))
+    assert ("pad" not in launches(model, g.inputs)) == is_folded
+    check(model, g.inputs, device)
+
+
 @pytest.mark.slow
 def test_concatenations_with_free_offsets_and_parts_that_read_each_other(device):
     g = Graph()

@@ -6,7 +6,7 @@ from math import prod
 from ckw_py.dtypes import Number, i64
 from ckw_py.errors import ArgumentError
 from ckw_py.library import limits
-from ckw_py.library.arrays import Array, Arrays, common_type, merged
+from ckw_py.library.arrays import Array, Arrays, common_type, in_memory_order, merged
 from ckw_py.library.indexing import kernels
 from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
@@ -35,6 +35,9 @@ class Pad(Op):
         if out.shape == x.shape:
             planner.map(out, x)
             return
+        if not out.has_contiguous_rows:  # As a model's feature maps, whose channels lie last.
+            order = in_memory_order(out, range(len(out.shape)))
+            x, out, shifts = x.take([*order]), out.take([*order]), [shifts[axis] for axis in order]
         for axis in reversed(range(1, len(out.shape))):
             x, out, shifts = _joined(x, out, shifts, axis, into_padded=self.mode == "constant")
         if self.mode == "constant" or x.shape[-1] == out.shape[-1]:

@@ -8,15 +8,17 @@ import numpy as np
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError, UnsupportedError
 from ckw_py.graph import calls
-from ckw_py.graph.values import Value, apply, common_type, constant, positions, where
+from ckw_py.graph.values import Call, Value, View, apply, common_type, constant, positions, where
 from ckw_py.library import limits
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.op import Conv2d, ConvTranspose2d
 from ckw_py.library.convolution.window import Window, pair
+from ckw_py.library.indexing.op import Pad
 from ckw_py.library.pooling.op import Pool2d
 from ckw_py.onnx.operators.elementwise import power
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
+from ckw_py.sizes import any_free
 
 WINDOW_LIMITS: dict[str, Any] = {
     "ranks": (3, 4, 5),
@@ -25,6 +27,8 @@ WINDOW_LIMITS: dict[str, Any] = {
     "folds": False,
 }
 _UP_TO_TWO_AXES: dict[str, Any] = {"ranks": (3, 4)}
+# Of a Pad that a convolution takes over. It keeps the sum of the two paddings in a kernel's range.
+_MOST_ZEROS = 1024
 
 
 def _feature_map(x: Value) -> Value:
@@ -95,8 +99,24 @@ def convolve(
         padding = padding_of(x, w.shape[2:], auto_pad, strides, dilations, pads)[0]
         y = _convolve_volume(x, w, Conv2d(window, group), padding, (strides or [1])[0], (dilations or [1])[0])
     else:
+        x, window = _without_zeros(x, window)
         y = _like(calls.channels_last(Conv2d(window, group), x=_feature_map(x), w=_feature_map(w)), x)
     return y + by_channel(bias, y) if bias else y
+
+
+def _without_zeros(x: Value, window: Window) -> tuple[Value, Window]:
+    """A Pad of zeros around the feature maps, as models from TensorFlow have, becomes the window's own padding."""
+    padded, order = (x.inputs[0], x.detail) if isinstance(x, View) and x.kind == "transpose" else (x, range(x.rank))
+    if not (isinstance(padded, Call) and isinstance(pad := padded.op, Pad) and (pad.mode, pad.fill) == ("constant", 0)):
+        return x, window
+    widths = [pad.widths[axis] for axis in order]
+    sides = [n for pair in widths for n in pair]
+    if any_free(*sides) or any(sides[:4]) or max(sides) > _MOST_ZEROS:
+        return x, window
+    rows, columns = (
+        (window.before[n] + before, window.after[n] + after) for n, (before, after) in enumerate([(0, 0), *widths][-2:])
+    )
+    return padded.inputs[0].transpose(*order), _with_padding(window, rows, columns)
 
 
 def _convolve_volume(x: Value, w: Value, op: Conv2d, padding: Pair, stride: int, dilation: int) -> Value:
