@@ -395,12 +395,13 @@ def test_the_depthwise_kernel_with_the_kit(device):
     check(kernel, reference, device=device, sizes=PLACED, cases=0, atol=1e-4)
 
 
-def test_the_padding_kernel_with_the_kit(device):
+@pytest.mark.parametrize("loops", [False, True])
+def test_the_padding_kernel_with_the_kit(device, loops):
     def reference(source, top, left, rows, runs):
         padded = np.pad(source, [(0, 0), (0, 0), (top, rows), (left, 2 * runs), (0, 4)])[:, :, :rows, : 2 * runs, :4]
         return padded.reshape(*source.shape[:2], rows, runs, 8)
 
-    kernel = windows.pad_feature_maps(ckw.f32, ckw.f32, 2, 4)
+    kernel = windows.pad_feature_maps(ckw.f32, ckw.f32, 2, 4, loops)
     check(kernel, reference, device=device, sizes={"top": [1], "left": [0, 3]}, cases=0)
 
 

@@ -12,6 +12,7 @@ from ckw_py.library.matmul.binding import accumulator_for
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
+from ckw_py.sizes import capacity
 
 # A group with fewer input channels is not worth a matrix product.
 _LEAST_GROUP_CHANNELS = 4
@@ -140,6 +141,8 @@ def padded_copy(planner: Planner, x: Array, dtype: DType, before: Pair, pixels: 
     together = run // gcd(run, channels) if channels < LEAST_PIXEL_CHANNELS else 1
     runs = -(-pixels[1] // together)
     padded = planner.temporary(f"{x.name}_padded", dtype, (*x.shape[:2], pixels[0], runs, together * channels))
-    kernel = recorded(pad_feature_maps, x.dtype, dtype, together, channels if together > 1 else run if on_gpu else 64)
+    loops = not on_gpu and capacity(prod((*x.shape[:2], pixels[0]))) >= 2 * planner.target.compute_units
+    width = channels if together > 1 else run if on_gpu else 64
+    kernel = recorded(pad_feature_maps, x.dtype, dtype, together, width, loops)
     planner.run(kernel, source=x, padded=padded, top=before[0], left=before[1])
     return padded._replace(shape=(*x.shape[:2], *pixels, channels), strides=(*padded.strides[:3], channels, 1))

@@ -34,22 +34,24 @@ class Placement:
         return start, ckw.maximum(ckw.minimum(-((lowest - extent) // gap), size), start)
 
 
-def pad_feature_maps(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int) -> ckw.Kernel:
+def pad_feature_maps(source_type: ckw.DType, dtype: ckw.DType, pixels: int, channels: int, loops: bool) -> ckw.Kernel:
     """Copies feature maps to (top, left) of zeros. A row of `padded` is that many neighbouring pixels.
 
     With several `pixels`, each takes `channels` elements of the row, so that narrow pixels are stored as vectors.
+    A work-item that `loops` takes a whole row of the feature maps, and so works out its place only once.
     """
     w = ckw.KernelWriter("pad_pictures")
     source = w.input("source", source_type, ("G", "N", "H", "W", "C")).sampler((pixels, channels))
     width = "D" if pixels == 1 else pixels * channels
     padded = w.output("padded", dtype, ("G", "N", "rows", "runs", width)).sampler((1, pixels * channels))
     top, left = (w.scalar(name, ckw.i32).astype(ckw.i64) for name in ("top", "left"))
-    group, picture, row, run, channel = origin = w.grid(padded)
-    tile = source.load((group, picture, row - top, run * pixels - left, channel)).astype(dtype)
-    line = w.var(0, like=padded, dtype=dtype)
-    for pixel in range(pixels):
-        line[0, pixel * channels : (pixel + 1) * channels] = tile[pixel]
-    padded.store(origin, line)
+    group, picture, row, own_run, channel = w.grid(padded, axes=(0, 1, 2, 4), group=1) if loops else w.grid(padded)
+    for run in w.range(w.dim("runs"), unroll=1) if loops else [own_run]:
+        tile = source.load((group, picture, row - top, run * pixels - left, channel)).astype(dtype)
+        line = w.var(0, like=padded, dtype=dtype)
+        for pixel in range(pixels):
+            line[0, pixel * channels : (pixel + 1) * channels] = tile[pixel]
+        padded.store((group, picture, row, run, channel), line)
     return w.finish()
 
 
