@@ -112,8 +112,21 @@ def test_a_quantised_convolution_pads_with_its_zero_point(group, w_zero, setting
     assert_within_a_level(*node("QLinearConv", *arguments, bias, group=group, **settings), device)
 
 
+@pytest.mark.parametrize(("channels", "size"), [(18, 3), slow(17, 3), slow(10, 5), slow(11, 5)])
+@pytest.mark.parametrize("zeros", [(0, 0), slow((255, 128)), slow((128, 7))])
+def test_an_integer_convolution_is_exact(channels, size, zeros, device):
+    x, w = levels("u1", 2, channels, 7, 6), levels("u1", 5, channels, size, size)
+    x[0], w[0] = 255 - zeros[0], 255
+    model, inputs = node("ConvInteger", x, Fixed(w), *(Fixed(np.uint8(each)) for each in zeros), pads=[1, 2, 0, 1])
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x.astype(np.int32) - zeros[0], [(0, 0), (0, 0), (1, 0), (2, 1)]), (size, size), (2, 3)
+    )
+    expected = np.einsum("nchwij,ocij->nohw", windows, w.astype(np.int32) - zeros[1])
+    np.testing.assert_array_equal(ckw.onnx.run_model(model, inputs, device)[0], expected, strict=True)
+
+
 def as_a_gpu(device):
-    """A GPU convolves i8 and corrects for the zero points afterwards, where a CPU takes them off first."""
+    """A GPU corrects for the zero points afterwards, where with few channels a CPU takes them off first."""
     return emitting_for(device, kind="gpu", local_memory_bytes=32768, vector_bytes=16, max_group_size=256)
 
 

@@ -223,6 +223,22 @@ def test_types(device, x_type, w_type, result_type):
     same(result, convolved(x, w))
 
 
+@pytest.mark.parametrize(
+    ("channels", "options"),
+    [
+        (18, {"padding": 1}),
+        slow(17, {"padding": 1}),
+        slow(200, {"dilation": 2}),
+        slow(16, {"padding": 40, "stride": 9}),
+    ],
+)
+def test_every_i8_is_multiplied_exactly(device, channels, options):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-128, 128, shape, np.int8) for shape in ((2, 9, 11, channels), (21, 3, 3, channels)))
+    x[0], w[0] = -128, -128
+    same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
+
+
 def test_halves_sum_in_f32(device):
     x, w = np.ones((1, 4, 4, 1024), np.float16), np.ones((3, 2, 2, 1024), np.float16)
     assert (ops.conv2d(x, w, device=device) == 4096).all()
@@ -285,6 +301,14 @@ def test_a_gpu_takes_the_phases_of_a_small_transposed_convolution_at_once(device
     plan = op.plan(ckw.Target.named("portable"), described(x=x, w=w, bias=bias))
     assert plan.steps[-1].kernel.name == "sum_parts"
     same(device.compile(plan, checked=True)(x=x, w=w, bias=bias), expected + bias)
+
+
+@pytest.mark.parametrize(("dtype", "stride", "padding"), [("f4", 16, 32), slow("f2", 2, 1), slow("i1", 4, 0)])
+def test_a_cpu_takes_the_phases_of_few_outputs_at_once(device, dtype, stride, padding):
+    x, w = whole(2, 1, 9, 34).astype(dtype), whole(2, 1, 4 * stride, 34).astype(dtype)
+    plan = ConvTranspose2d(Window.of((1, stride), (0, padding))).plan(ckw.Target.named("cpu"), described(x=x, w=w))
+    assert [step.kernel.name for step in plan.steps].count("convolution") <= 1
+    same(device.compile(plan, checked=True)(x=x, w=w), scattered(x, w, (1, stride), (0, padding)))
 
 
 @pytest.mark.parametrize("target", [MALI, ckw.Target.named("portable")], ids=["direct", "staged"])

@@ -10,6 +10,7 @@ from ckw_py.library.convolution import blockings as conv_blockings
 from ckw_py.library.convolution.kernels import conv_cpu, depthwise_cpu
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.work import (
+    LEAST_PIXEL_CHANNELS,
     Convolution,
     in_rows,
     moved,
@@ -21,7 +22,7 @@ from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul import thin_schedules
 from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels.epilogue import Factor
-from ckw_py.library.matmul.kernels.panels import Form, Right, pack_panels
+from ckw_py.library.matmul.kernels.panels import Form, pack_panels
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import any_free, capacity, surely_multiple
 from ckw_py.targets.target import Target
@@ -103,7 +104,8 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
     groups, *_, outputs, _ = work.w.shape
     if not work.stays_inside or work.has_narrow_groups:
         return None
-    if capacity((x := _taps_of_each_pixel(work)).shape[-1]) < _SHORTEST_RUN:
+    terms = work.accumulator_type.itemsize // (x := _taps_of_each_pixel(work)).dtype.itemsize
+    if capacity(x.shape[-1]) < _SHORTEST_RUN and terms == 1:
         return None
 
     def convolve(planner: Planner) -> None:
@@ -111,15 +113,12 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         default = cpu_products.blocking_for(target, dtype, capacity(outputs), capacity(work.terms))
         blocking = planner.choose(default, lambda: cpu_products.other_blockings(target, dtype, pixels))
         blocking = blocking.narrowed(capacity(outputs)) if work.is_long else blocking
-        form, filters = Form(dtype, blocking.columns), work.w.take([0, 3, 1, 2, 4])
-        if not filters.is_constant and (matrices := filters.reshaped((groups, outputs, work.terms))):
-            right, b = cpu_products.as_it_lies(Factor((True,)), matrices.T, form)
-        else:
-            right, panels = Right(form, Factor((True,))), _packed(planner, work, form.width)
-            b = Array.fresh(panels.name, dtype, (*panels.shape[:2], work.terms * form.width))
+        matrices = planner.reshaped(work.w.take([0, 3, 1, 2, 4]), (groups, outputs, work.terms))
+        matrices, form = matrices._replace(is_constant=work.w.is_constant), Form(dtype, blocking.columns, terms)
+        right, b = cpu_products.in_panels(planner, Factor((True,)), matrices.T, form)
         product = cpu_products.product_of(target, right, blocking, pixels, work.terms)
         result, bindings = bind_result(work.result, work.c, list(work.extras))
-        kernel = recorded(conv_cpu.in_chunks, product, result, outputs % blocking.columns == 0)
+        kernel = recorded(conv_cpu.in_chunks, x.dtype, product, result, outputs % blocking.columns == 0)
         depth = cpu_products.chunk_depth(product, x.shape[-1], product.depth)
         shares = cpu_products.shares(
             target, blocking, capacity(groups), pixels, capacity(outputs), not right.source_type
@@ -130,6 +129,8 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
 
 
 def _in_panels(work: Convolution, planner: Planner) -> None:
+    if work.x.dtype is not work.accumulator_type:
+        work = work._replace(x=planner.copy(work.x, work.accumulator_type))
     others = cpu_products.other_blockings(planner.target, work.accumulator_type, prod(work.c.shape[1:4]))
     default = conv_blockings.for_cpu(planner.target, work.accumulator_type, capacity(work.w.shape[3]))
     blocking = planner.choose(default, lambda: [replace(each, unroll=default.unroll) for each in others])
@@ -186,16 +187,18 @@ def _taps_of_each_pixel(work: Convolution) -> Array:
 
 
 def prepared_input(planner: Planner, work: Convolution, before: Pair, pixels: Pair) -> tuple[Array, Pair]:
-    """The feature maps in the accumulator's type, with their padding if that is cheap; and where they now start."""
+    """The feature maps in the factors' type, with their padding if that is cheap; and where they now start."""
     x = work.x
+    takes_pairs = (
+        surely_multiple(x.shape[4], 2) and capacity(x.shape[4]) >= LEAST_PIXEL_CHANNELS and not work.has_narrow_groups
+    )
+    dtype = cpu_products.left_factor_type(planner.target, work.dtype) if takes_pairs else work.accumulator_type
     inside = all(before[n] <= 0 and pixels[n] - before[n] <= x.shape[2 + n] for n in (0, 1))
     if not inside and x.shape[4] and work.can_afford(pixels, x.shape[4]):
         if not work.has_narrow_groups:
-            return padded_copy(planner, x, work.accumulator_type, before, pixels, x.shape[4]), before
+            return padded_copy(planner, x, dtype, before, pixels, x.shape[4]), before
         groups, *_, channels = x.shape
         x = x._replace(shape=(1, *x.shape[1:4], groups * channels))
-        x = padded_copy(planner, x, work.accumulator_type, before, pixels, groups * channels)
+        x = padded_copy(planner, x, dtype, before, pixels, groups * channels)
         return x._replace(shape=(groups, *x.shape[1:4], channels), strides=(channels, *x.strides[1:])), before
-    return (
-        x if x.dtype is work.accumulator_type and x.has_contiguous_rows else planner.copy(x, work.accumulator_type)
-    ), (0, 0)
+    return x if x.dtype is dtype and x.has_contiguous_rows else planner.copy(x, dtype), (0, 0)

@@ -1,4 +1,4 @@
-"""A small transposed convolution on a GPU, whose phases would each leave most of the card idle."""
+"""A transposed convolution whose phases would each leave most of a GPU idle, or most of a CPU's vector empty."""
 
 from math import prod
 
@@ -15,15 +15,20 @@ from ckw_py.targets.target import Target
 
 # Of the result, for each compute unit. More would fill the card anyway, and the second pass would leave its cache.
 _MOST_ELEMENTS = 2**15
+# On a CPU, interleaving an element costs as much as this many terms of a phase.
+_TERMS = 64
 
 
 def can_join(target: Target, work: Convolution) -> bool:
     """Every phase must have as many taps and pixels, and strides alone must be able to interleave them."""
     window, axes = work.window, zip(work.window.stride, work.window.before, work.size, work.c.shape[2:4], strict=True)
     is_even = all(k % s == 0 and surely_multiple(n, s) and (s == 2 or before % s == 0) for s, before, k, n in axes)
-    is_small = 0 < capacity(prod(work.c.shape)) <= _MOST_ELEMENTS * target.compute_units and 0 not in work.x.shape
+    is_small = capacity(prod(work.c.shape)) <= _MOST_ELEMENTS * target.compute_units
     is_plain = work.x.shape[0] == 1 and window.dilation == (1, 1) and prod(window.stride) > 1
-    return target.kind == "gpu" and is_even and is_small and is_plain
+    outputs, terms = work.c.shape[4], work.terms // prod(window.stride)
+    has_few_outputs = 2 * outputs * work.accumulator_type.itemsize <= target.vector_bytes and terms >= _TERMS * outputs
+    is_empty = 0 in work.c.shape or 0 in work.x.shape
+    return (is_small if target.kind == "gpu" else has_few_outputs) and is_even and is_plain and not is_empty
 
 
 def convolve_as_one(planner: Planner, work: Convolution) -> None:

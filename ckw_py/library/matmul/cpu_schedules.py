@@ -54,7 +54,7 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     if a.dtype is not factor_type or not a.has_contiguous_rows:
         a = planner.copy(a, factor_type)
     form = Form(accumulator_type, blocking.columns, accumulator_type.itemsize // factor_type.itemsize)
-    taken, b = _packed(planner, right, b, form) if b.is_constant else as_it_lies(right, b, form)
+    taken, b = in_panels(planner, right, b, form)
     product = product_of(target, taken, blocking, rows, a.shape[-1])
     # With few rows the time goes on fetching `b`, and shallower chunks stay nearer the core.
     is_streamed = taken.source_type and not taken.stored.transposed and rows <= _BLOCK_ROWS
@@ -86,7 +86,11 @@ def shares(target: Target, blocking: Blocking, batch: int, rows: int, columns: i
     return {"bands": bands} | ({"strips": strips} if blocking.tiles_across > 1 else {})
 
 
-def as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
+def in_panels(planner: Planner, factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
+    return _packed(planner, factor, b, form) if b.is_constant else _as_it_lies(factor, b, form)
+
+
+def _as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
     """For a right factor that the kernel packs on the way."""
     transposed = not b.has_contiguous_rows and b.T.has_contiguous_rows
     return Right(form, factor._replace(transposed=transposed), b.dtype), b.T if transposed else b
@@ -94,7 +98,7 @@ def as_it_lies(factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
 
 def _packed(planner: Planner, factor: Factor, b: Array, form: Form) -> tuple[Right, Array]:
     """For weights, since this launch then runs only once."""
-    (*batch, inner, columns), (right, source) = b.shape, as_it_lies(factor, b, form)
+    (*batch, inner, columns), (right, source) = b.shape, _as_it_lies(factor, b, form)
     shape = *batch, -(-columns // form.width), -(-inner // form.terms), form.width
     narrow_type = b.dtype if b.dtype.kind == "f" and b.dtype.itemsize < form.dtype.itemsize else None
     panels = planner.temporary("panels", narrow_type or form.dtype, shape)

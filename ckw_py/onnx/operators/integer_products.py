@@ -1,17 +1,22 @@
 """Products of 8-bit integers. The kernels multiply plain i8, and sums of the factors make up for the zero points."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.graph import calls
 from ckw_py.graph.values import Constant, Value, constant, number_in, traced_target, where
+from ckw_py.library.convolution.work import LEAST_PIXEL_CHANNELS
 from ckw_py.library.quantisation.levels import MatmulOfLevels
 from ckw_py.onnx.operators.quantising import Signed, quantise, signed, spread
 from ckw_py.onnx.operators.reductions import by_channel
 from ckw_py.onnx.operators.registry import operator
 from ckw_py.onnx.operators.windows import WINDOW_LIMITS, convolve, padding_of
+
+# A sum of this many products of 8-bit differences is exact in f32, which a CPU multiplies faster than i32.
+_EXACT_IN_F32 = 2**24 // 255**2
 
 
 def _signed(x: Value, zero: Value | None) -> tuple[Signed, Value]:
@@ -79,9 +84,11 @@ def convolve_integers(
             pixels, matrix = Signed(x.transpose(0, *range(2, x.rank), 1)), w.reshape(*w.shape[:2]).swap()
             y = _product(pixels, x_zero, matrix, w_zero.reshape(w_zero.size))
             return y.transpose(0, -1, *range(1, x.rank - 1))
-        # A CPU's other convolutions multiply i32, which holds the differences.
-        x, w = x.astype(dtypes.i32) - x_zero, w.astype(dtypes.i32) - w_zero
-        return convolve(x, w, auto_pad=auto_pad, pads=pads, **window)
+        if w.shape[1] < LEAST_PIXEL_CHANNELS:  # Too few to take in pairs, so the type may as well hold the differences.
+            wide = dtypes.f32 if prod(w.shape[1:]) <= _EXACT_IN_F32 else dtypes.i32
+            x, w = ((each.astype(dtypes.i32) - zero).astype(wide) for each, zero in ((x, x_zero), (w, w_zero)))
+            return convolve(x, w, auto_pad=auto_pad, pads=pads, **window).astype(dtypes.i32)
+    x, w = x.astype(dtypes.i8), w.astype(dtypes.i8)
     if number_in(x_zero) == 0:
         window |= {"auto_pad": auto_pad, "pads": pads}
     else:

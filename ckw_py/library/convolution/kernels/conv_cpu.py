@@ -71,10 +71,15 @@ def convolution(
     return w.finish()
 
 
-def in_chunks(product: Product, result: Result, even: bool) -> ckw.Kernel:
-    """As `convolution` for windows that are inside, but with a matmul's chunks. `b` has each group's weights."""
-    w, blocking, dtype = ckw.KernelWriter("convolution", product.target), product.blocking, product.right.form.dtype
-    x = w.input("x", dtype, ("B0", "B1", "B2", "M", "KH", "KW", "C")).sampler((1, 1), edges=ckw.Edge.UNCHECKED)
+def in_chunks(factor_type: ckw.DType, product: Product, result: Result, even: bool) -> ckw.Kernel:
+    """As `convolution` for windows that are inside, but with a matmul's chunks. `b` has each group's weights.
+
+    If `factor_type` is half as wide as the accumulators, a step takes a pair of channels.
+    """
+    w, blocking, terms = ckw.KernelWriter("convolution", product.target), product.blocking, product.right.form.terms
+    maps = w.input("x", factor_type, ("B0", "B1", "B2", "M", "KH", "KW", "C"))
+    x = maps.sampler((1, terms), edges=ckw.Edge.UNCHECKED)
+    w.require(w.dim("C") % terms == 0)
     taps = w.dim("KH") * w.dim("KW")
     panels = Panels(w, product.right, ["B0"], taps * w.dim("C"), product.depth, blocking.tiles_across)
     c, pixel_count = Output(w, result, (1, blocking.columns), even=even), w.dim("B1") * w.dim("B2") * w.dim("M")
