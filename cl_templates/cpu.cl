@@ -78,13 +78,15 @@ static inline void $NAME(const __global void *p) {
 }
 
 //: widen_f16.avx
+// LLVM would compare what it knows to be halves as halves, one at a time. The maximum and the 8 only hide that.
 #if defined(__F16C__) && __has_builtin(__builtin_ia32_vcvtph2ps256)
 static inline float$N $NAME(ushort$N bits) {
     typedef short native __attribute__((vector_size($N * 2)));
 #if $N == 8
-    return __builtin_ia32_vcvtph2ps256(__builtin_astype(bits, native));
+    const float8 wide = __builtin_ia32_vcvtph2ps256(__builtin_astype(bits, native));
+    return __builtin_ia32_maxps256(wide, wide);
 #elif defined(__AVX512F__)
-    return __builtin_ia32_vcvtph2ps512_mask(__builtin_astype(bits, native), (float16)(0.0f), 0xffff, 4);
+    return __builtin_ia32_vcvtph2ps512_mask(__builtin_astype(bits, native), (float16)(0.0f), 0xffff, 8);
 #else
     return (float16)($HALF(bits.lo), $HALF(bits.hi));
 #endif
