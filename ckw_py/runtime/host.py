@@ -89,7 +89,7 @@ class Transfer(NamedTuple):
         return event
 
     def _bytes(self, array: NDArray[Any], size: int) -> NDArray[Any]:
-        if not self.layout.offset and array.nbytes == size and array.flags.c_contiguous:
+        if not self.layout.offset and array.nbytes == size and array.flags.forc:
             return array
         start = array.__array_interface__["data"][0] - self.layout.offset * array.itemsize
         return array_at(start, "|u1", (size,), None, owner=array)
