@@ -22,7 +22,7 @@ from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul import thin_schedules
 from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels.epilogue import Factor
-from ckw_py.library.matmul.kernels.panels import Form, pack_panels
+from ckw_py.library.matmul.kernels.panels import Form, Right, pack_panels
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import any_free, capacity, surely_multiple
 from ckw_py.targets.target import Target
@@ -113,9 +113,7 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         default = cpu_products.blocking_for(target, dtype, capacity(outputs), capacity(work.terms))
         blocking = planner.choose(default, lambda: cpu_products.other_blockings(target, dtype, pixels))
         blocking = blocking.narrowed(capacity(outputs)) if work.is_long else blocking
-        matrices = planner.reshaped(work.w.take([0, 3, 1, 2, 4]), (groups, outputs, work.terms))
-        matrices, form = matrices._replace(is_constant=work.w.is_constant), Form(dtype, blocking.columns, terms)
-        right, b = cpu_products.in_panels(planner, Factor((True,)), matrices.T, form)
+        right, b = _right_factor(planner, work, Form(dtype, blocking.columns, terms))
         product = cpu_products.product_of(target, right, blocking, pixels, work.terms)
         result, bindings = bind_result(work.result, work.c, list(work.extras))
         kernel = recorded(conv_cpu.in_chunks, x.dtype, product, result, outputs % blocking.columns == 0)
@@ -126,6 +124,16 @@ def _in_chunks(work: Convolution) -> Callable[[Planner], None] | None:
         planner.run(kernel, x=x, b=b, depth=depth, **shares, **bindings)
 
     return convolve
+
+
+def _right_factor(planner: Planner, work: Convolution, form: Form) -> tuple[Right, Array]:
+    filters, factor = work.w.take([0, 3, 1, 2, 4]), Factor((True,))
+    shape = *filters.shape[:2], work.terms
+    if filters.dtype is form.dtype and not filters.reshaped(shape):  # Tap by tap, they need no copy in between.
+        panels = _packed(planner, work, form.width)
+        return Right(form, factor), Array.fresh(panels.name, form.dtype, (*panels.shape[:2], work.terms * form.width))
+    matrices = planner.reshaped(filters, shape)._replace(is_constant=filters.is_constant)
+    return cpu_products.in_panels(planner, factor, matrices.T, form)
 
 
 def _in_panels(work: Convolution, planner: Planner) -> None:
