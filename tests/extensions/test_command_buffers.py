@@ -42,9 +42,10 @@ def replays(monkeypatch):
 
 
 def test_runs_after_the_first_are_replayed_with_their_own_inputs(network, replays):
-    for rows in (3, 3, 3, 4, 3, 4, 4):
+    # Other rows take other scratch memory, and a network holds on to that of its latest run alone.
+    for rows, replayed in (3, 0), (3, 1), (3, 2), (4, 2), (4, 3), (3, 3), (3, 4):
         network.check(rows)
-    assert len(replays) == 5
+        assert len(replays) == replayed
 
 
 def test_other_scratch_memory_is_recorded_afresh(network, replays):
