@@ -40,5 +40,5 @@ def multiply(planner: Planner, a: Array, form: Format, result: Result, bindings:
     product = products.product_of(target, Right(Form(f32, blocking.columns), Factor()), blocking, rows, inner)
     depth = -(-products.chunk_depth(product, inner, product.depth) // form.step) * form.step
     scalars = products.shares(target, blocking, batch, rows, columns, False)
-    kernel = recorded(kernels_cpu.in_panels, form, Factor((True,) * result.batch_rank), product, result)
+    kernel = recorded(kernels_cpu.in_panels, form, product, result)
     planner.run(kernel, a=a, one=1, depth=depth, **scalars, **bindings)

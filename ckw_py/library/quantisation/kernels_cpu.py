@@ -61,8 +61,8 @@ class _UnpackedPanels:
         return lambda trip: words.prefetch((start // PER_WORD + trip * step // PER_WORD, column))
 
 
-def in_panels(form: Format, left: Factor, product: matmul_cpu.Product, result: Result) -> ckw.Kernel:
+def in_panels(form: Format, product: matmul_cpu.Product, result: Result) -> ckw.Kernel:
     """The usual product. Its "depth" must be a multiple of the format's step."""
-    w = ckw.KernelWriter("matmul_4bit", product.target)
+    w, left = ckw.KernelWriter("matmul_4bit", product.target), Factor((True,) * result.batch_rank)
     a = w.input("a", ckw.f32, left.pick(result.batch_dims, "M", "K"))
     return matmul_cpu.multiply(w, a, left, _UnpackedPanels(w, form, product), product, result)

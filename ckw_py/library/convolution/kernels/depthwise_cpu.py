@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import ckw_py as ckw
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.matmul.kernels.epilogue import Output, Result
+from ckw_py.library.matmul.kernels.matmul_cpu import even_share
 
 
 class Blocking(NamedTuple):
@@ -50,8 +51,8 @@ def convolution(
     strips, pieces = (vector_count + (vectors - 1)) // vectors, (tile_count + (tiles - 1)) // tiles
     bands = (w.dim("B2") + rows - 1) // rows
     w.launch((strips, pieces, bands * w.dim("B1")), group=(1, 1, 1))
-    first_vector, own_vectors = _share(w.global_id(0), strips, vector_count, vectors)
-    first_tile, own_tiles = _share(w.global_id(1), pieces, tile_count, tiles)
+    first_vector, own_vectors = even_share(w.global_id(0), strips, vector_count, vectors)
+    first_tile, own_tiles = even_share(w.global_id(1), pieces, tile_count, tiles)
     picture, band = divmod(w.global_id(2), bands)
     start, length = first_tile * (pixels * stride[1]) - left, span(own_tiles)
 
@@ -103,9 +104,3 @@ def _spread(pixel: ckw.Tile, member: int, members: int) -> ckw.Tile:
     if members == pixel.shape[0]:
         return pixel[member]
     return ckw.concatenate([pixel[n - n % members + member :][:1] for n in range(pixel.shape[0])])
-
-
-def _share(number: ckw.Tile, parts: ckw.Tile, count: ckw.Tile, most: int) -> tuple[ckw.Tile, ckw.Tile]:
-    """Where one of so many even parts starts, and its length. The clip changes nothing, but bounds the addresses."""
-    first, end = number * count // parts, (number + 1) * count // parts
-    return first, ckw.clip(end - first, 0, most)

@@ -42,8 +42,8 @@ class Blocking:
         """Where a block starts, and its even share of the panels."""
         if self.tiles_across == 1:
             return block * self.columns, 1
-        first, end = ((block + n) * self._panels(w) // strips for n in (0, 1))
-        return first * self.columns, ckw.clip(end - first, 0, self.tiles_across)
+        first, count = even_share(block, strips, self._panels(w), self.tiles_across)
+        return first * self.columns, count
 
     def _panels(self, w: ckw.KernelWriter) -> ckw.Tile:
         return (w.dim("N") + (self.columns - 1)) // self.columns
@@ -53,6 +53,12 @@ class Blocking:
         tile_each = bands * self.rows
         height = (rows + tile_each - 1) // tile_each * self.rows
         return block * height, ckw.minimum((block + 1) * height, rows)
+
+
+def even_share(number: ckw.Tile, parts: ckw.Tile, count: ckw.Tile, most: int) -> tuple[ckw.Tile, ckw.Tile]:
+    """Where one of so many even parts starts, and its length. The clip changes nothing, but bounds the addresses."""
+    first, end = number * count // parts, (number + 1) * count // parts
+    return first, ckw.clip(end - first, 0, most)
 
 
 def _blocks(pieces: ckw.Tile, most: int, wanted: ckw.Tile) -> ckw.Tile:
