@@ -67,6 +67,12 @@ def test_one_plan_serves_other_batches_and_lengths(device):
         assert_agree(prepared.run(inputs := {"x": g.normal(steps, batch, 6)}), reference(model, inputs))
 
 
+@pytest.mark.parametrize("target", ["cpu", "cpu-avx512"])
+def test_every_batch_reads_the_same_panels(target):
+    plans = [network(*layer("GRU", width=256, lengths=(5,) * batch), target).plan for batch in (1, 64)]
+    assert len({each.shape for plan in plans for each in plan.operands if len(each.shape) == 5}) == 1
+
+
 def test_all_steps_are_one_launch_on_a_gpu():
     steps = network(*layer("LSTM", steps=100, width=256, direction="bidirectional"), "h100").plan.steps
     assert [step.kernel.name for step in steps].count("lstm") == 1

@@ -8,9 +8,10 @@ from ckw_py.library.op import Op, TensorType, single
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.recurrence import kernels
 from ckw_py.sizes import capacity
+from ckw_py.targets.register_tiles import register_tile
 
-# Of a CPU's register tile. With only 16 registers, a tall one has half the vectors.
-_ROWS, _VECTORS = 4, 4
+# The most sequences in a CPU's register tile. Each has its own code for the activations.
+_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,13 @@ class Recurrence(Op):
             return
         read = {name: each for name, each in arrays.items() if name != "first"}
         if target.kind == "cpu":
-            rows = min(-(-capacity(batch) // max(target.compute_units // directions, 1)), _ROWS)
-            vector = max(target.vector_bytes // dtype.itemsize, 1)
-            columns = vector * min(
-                _VECTORS if target.vector_bytes >= 64 or rows < 3 else 2, -(-capacity(width) // vector)
-            )
-            panels = planner.temporary(
-                "panels", dtype, (directions, self.cell.gates, -(-width // columns), width, columns)
-            )
-            planner.run(
-                recorded(pack_panels, dtype, Form(dtype, columns), 2, True), source=read["weights"], panels=panels
-            )
+            # The width does not depend on the batch, so that all of a model's plans share their packed weights.
+            tallest, columns = register_tile(target, dtype, _ROWS, capacity(width))
+            rows = min(-(-capacity(batch) // max(target.compute_units // directions, 1)), tallest, _ROWS)
+            shape = directions, self.cell.gates, -(-width // columns), width, columns
+            panels = planner.temporary("panels", dtype, shape)
+            pack = recorded(pack_panels, dtype, Form(dtype, columns), 2, True)
+            planner.run(pack, source=read["weights"], panels=panels)
             kernel, read["weights"] = recorded(kernels.recur_on_cpu, dtype, self.cell, rows, columns), panels
         else:
             kernel = recorded(kernels.recur, dtype, self.cell)
