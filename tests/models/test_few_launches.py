@@ -138,6 +138,7 @@ def test_a_pad_of_zeros_joins_its_convolution(shape, pads, order, settings, is_f
     x = g.Transpose(x, perm=order) if order else x
     model = g.model(g.Conv(x, g.normal(5, 4, *[3] * axes), strides=[2] * axes, pads=[1, 0] * axes))
     assert ("pad" not in launches(model, g.inputs)) == is_folded
+    assert any(model.graph.node[1].output[0] in nodes for nodes in network(model, g.inputs).nodes)
     check(model, g.inputs, device)
 
 

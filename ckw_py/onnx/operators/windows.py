@@ -99,24 +99,28 @@ def convolve(
         padding = padding_of(x, w.shape[2:], auto_pad, strides, dilations, pads)[0]
         y = _convolve_volume(x, w, Conv2d(window, group), padding, (strides or [1])[0], (dilations or [1])[0])
     else:
-        x, window = _without_zeros(x, window)
+        x, window, joined = _without_zeros(x, window)
         y = _like(calls.channels_last(Conv2d(window, group), x=_feature_map(x), w=_feature_map(w)), x)
+        y.nodes[:0] = joined
     return y + by_channel(bias, y) if bias else y
 
 
-def _without_zeros(x: Value, window: Window) -> tuple[Value, Window]:
-    """A Pad of zeros around the feature maps, as models from TensorFlow have, becomes the window's own padding."""
+def _without_zeros(x: Value, window: Window) -> tuple[Value, Window, list[str]]:
+    """A Pad of zeros around the feature maps, as models from TensorFlow have, becomes the window's own padding.
+
+    The list has the nodes that the convolution then stands for too.
+    """
     padded, order = (x.inputs[0], x.detail) if isinstance(x, View) and x.kind == "transpose" else (x, range(x.rank))
     if not (isinstance(padded, Call) and isinstance(pad := padded.op, Pad) and (pad.mode, pad.fill) == ("constant", 0)):
-        return x, window
+        return x, window, []
     widths = [pad.widths[axis] for axis in order]
-    sides = [n for pair in widths for n in pair]
+    sides = [n for each in widths for n in each]
     if any_free(*sides) or any(sides[:4]) or max(sides) > _MOST_ZEROS:
-        return x, window
+        return x, window, []
     rows, columns = (
         (window.before[n] + before, window.after[n] + after) for n, (before, after) in enumerate([(0, 0), *widths][-2:])
     )
-    return padded.inputs[0].transpose(*order), _with_padding(window, rows, columns)
+    return padded.inputs[0].transpose(*order), _with_padding(window, rows, columns), padded.nodes
 
 
 def _convolve_volume(x: Value, w: Value, op: Conv2d, padding: Pair, stride: int, dilation: int) -> Value:
