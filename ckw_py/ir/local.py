@@ -36,8 +36,8 @@ class Arrangement:
     def of(dtype: DType, rows: int, columns: int) -> Arrangement:
         row_bytes = columns * dtype.itemsize
         panel_bytes = next((size for size in (128, 64, 32) if row_bytes % size == 0), 0)
-        # No matrix instruction reads wide types, and their long rows are read along the row.
-        if not panel_bytes or rows % 8 or (dtype.itemsize >= 4 and row_bytes > _BANK_ROW_BYTES):
+        # No matrix instruction reads 32-bit types, and their long rows are read along the row.
+        if not panel_bytes or rows % 8 or (dtype.itemsize == 4 and row_bytes > _BANK_ROW_BYTES):
             return Arrangement(dtype, rows, columns, columns, swizzled=False)
         return Arrangement(dtype, rows, columns, panel_bytes // dtype.itemsize, swizzled=True)
 

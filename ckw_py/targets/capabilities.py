@@ -103,6 +103,11 @@ class Capabilities:
         names = {name for name, present in flags.items() if present}
         return names | {each.name for each in self.matrix_instructions.values()}
 
+    @property
+    def narrow_instructions(self) -> Mapping[DType, MatrixInstruction]:
+        """Those that sum into a wider type, many times faster. Any other rounds as multiply-adds do."""
+        return {dtype: x for dtype, x in self.matrix_instructions.items() if x.accumulator_type is not dtype}
+
     def suits_matrix_instructions(self, layout: Layout) -> bool:
         return any(each.repeats_in(layout) for each in self.matrix_instructions.values())
 

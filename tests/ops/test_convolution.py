@@ -137,13 +137,27 @@ def test_few_channels_on_a_gpu(oclgrind, dtype, case):
     x, w = whole(*x_shape, dtype=dtype), whole(*w_shape, dtype=dtype)
     expected, settings = convolved(x, w, **options), {"stride": 1, "padding": 0, "dilation": 1, "groups": 1} | options
     arrays, groups = {"x": x, "w": w, "bias": whole(*expected.shape[2:], dtype=dtype)}, settings.pop("groups")
-    plan = Conv2d(Window.of(**settings), groups).plan(H100, described(**arrays))
+    plan = Conv2d(Window.of(**settings), groups).plan(replace(H100, cuda_arch=0), described(**arrays))
     assert plan.steps[-1].kernel.name == "narrow_convolution"
     same(oclgrind.compile(plan)(**arrays), expected + arrays["bias"])
 
 
+@pytest.mark.parametrize("spoilt", [slow(False), True])
+@pytest.mark.parametrize(("groups", "channels", "outputs", "stride"), [(4, 4, 2, 1), slow(12, 8, 11, 2)])
+def test_tensor_cores_merge_groups_that_still_keep_their_nans_apart(device, groups, channels, outputs, stride, spoilt):
+    x, w = whole(2, 9, 11, groups * channels, dtype="f2"), whole(groups * outputs, 3, 2, channels, dtype="f2")
+    if spoilt:
+        x[0, 4, 4, 1], x[1, 8, 0, -1] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        sums = convolved(x, w, stride, 1, groups=groups)
+    arrays = {"x": x, "w": w, "bias": whole(*sums.shape[1:], dtype="f2")}
+    plan = Conv2d(Window.of(stride, 1, 1), groups).plan(H100, described(**arrays))
+    assert [step.kernel.name for step in plan.steps] == ["merge_groups", "convolution"]
+    same(device.compile(plan)(**arrays), sums + arrays["bias"])
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8, np.float32])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8, np.float32, np.float64])
 def test_many_blocks_for_each_group(device, dtype):
     x, w = whole(19, 45, 37, 80, dtype=dtype), whole(144, 3, 3, 80, dtype=dtype)
     same(ops.conv2d(x, w, stride=(1, 2), padding=1, device=device), convolved(x, w, (1, 2), 1))

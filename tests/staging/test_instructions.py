@@ -21,7 +21,7 @@ def product(family, dtype, shape, turn_a=False, turn_b=False, from_registers=Fal
     w = ckw.KernelWriter("product", TARGETS[family])
     a_shape, b_shape = (k, m) if turn_a else (m, k), (n, k) if turn_b else (k, n)
     a, b = w.input("a", dtype, a_shape), w.input("b", dtype, b_shape)
-    c = w.output("c", ckw.i32 if dtype is ckw.i8 else ckw.f32, (m, n)).sampler((m, n), layout=w.mma_layout((m, n)))
+    c = w.output("c", {ckw.i8: ckw.i32, ckw.f64: ckw.f64}.get(dtype, ckw.f32), (m, n)).sampler((m, n), layout=w.mma_layout((m, n)))
     w.grid(c)
     if from_registers:
         left = a.sampler(a_shape, layout=w.mma_layout(a_shape)).load((0, 0))
@@ -43,7 +43,8 @@ def assert_exact(device, family, dtype, shape, turn_a=False, turn_b=False, from_
     np.testing.assert_array_equal(result, a @ b + 3)
     # wgmma cannot transpose 8-bit operands, so those take the next best instruction.
     used = "mma.sync" if dtype is ckw.i8 and (turn_a or not turn_b) else family
-    present = device.target.cuda_arch == 90 if used == "wgmma" else device.target.cuda_arch >= 80
+    used = "mma.sync" if dtype is ckw.f64 else used
+    present = device.target.cuda_arch == 90 if used == "wgmma" or dtype is ckw.f64 else device.target.cuda_arch >= 80
     assert device.last_paths & {"wgmma", "mma.sync"} == ({used} if present else set())
 
 
@@ -54,6 +55,13 @@ def test_one_instruction(device, family, dtype):
     shape = (64, 32) if family == "wgmma" else (16, 8)
     for turns in TURNS:
         assert_exact(device, family, dtype, (*shape, 32 // dtype.itemsize), *turns)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(16, 8, 8), (32, 32, 16), (64, 24, 32)])
+@pytest.mark.parametrize("turns", TURNS)
+def test_hopper_multiplies_doubles(device, shape, turns):
+    assert_exact(device, "wgmma", ckw.f64, shape, *turns)
 
 
 @pytest.mark.gpu
@@ -70,6 +78,7 @@ def test_every_swizzle_and_several_warp_groups(device, shape, turns):
         ("mma.sync", ckw.bf16, (64, 8, 16), {"from_registers": True, "turn_b": True}),
         ("wgmma", ckw.i8, (64, 16, 64), {"turn_b": True}),
         ("mma.sync", ckw.f16, (16, 32, 16), {"turn_a": True}),
+        ("wgmma", ckw.f64, (16, 16, 16), {"from_registers": True}),
     ],
 )
 def test_the_same_kernel_runs_anywhere(device, family, dtype, shape, settings):

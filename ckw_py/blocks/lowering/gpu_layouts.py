@@ -23,7 +23,7 @@ _SECTOR_BYTES = 16
 def instruction_for(target: Target, product: Node) -> MatrixInstruction | None:
     """The matrix instruction that takes this product's types."""
     _, left, right = product.operands
-    found = target.capabilities.matrix_instructions.get(left.dtype)
+    found = target.capabilities.narrow_instructions.get(left.dtype)
     return found if found and (right.dtype, product.dtype) == (left.dtype, found.accumulator_type) else None
 
 

@@ -109,7 +109,7 @@ def long_sums(work: Workload, sizes: Mapping[str, int]) -> Iterator[tuple[Node, 
 def _roundings(work: Workload, product: Node, sizes: Mapping[str, int]) -> int:
     """The plain additions that err as much. Tensor cores add 16 products at once, but truncate: that counts as 4."""
     terms = work.length(product.operands[2].matrix[0], sizes)
-    return max(terms // 4 if product.operands[1].dtype in work.target.capabilities.matrix_instructions else terms, 1)
+    return max(terms // 4 if product.operands[1].dtype in work.target.capabilities.narrow_instructions else terms, 1)
 
 
 def can_split(program: Program) -> bool:

@@ -12,6 +12,7 @@ from ckw_py.library.convolution.work import Convolution
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.fitting import fits
 from ckw_py.library.matmul.kernels import matmul_cpu, matmul_gpu
+from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.targets.register_tiles import register_tile
 from ckw_py.targets.target import Target
 
@@ -23,6 +24,8 @@ _STAGED_ROW_ELEMENTS = 1152
 _BLOCK_PIXELS = 200
 # The most channels of a group that work-items are faster summing alone.
 _NARROW, _NARROW_ON_TENSOR_CORES = 32, 8
+# The most channels of groups that are merged.
+_MERGED = 64
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
 _TALL_HALVES = tuple(matmul_gpu.Blocking(256, columns, 64, 5, persistent=True) for columns in (64, 32))
 _MORE_WITH_ASYNC_PRODUCTS = {
@@ -89,6 +92,17 @@ def best_box(rows: int, pixels: list[int], stride: Pair) -> tuple[int, int, int]
 
 def count_boxes(box: tuple[int, int, int], pixels: list[int]) -> int:
     return prod(-(-extent // side) for extent, side in zip(pixels, box, strict=True))
+
+
+def groups_to_merge(target: Target, work: Convolution) -> int:
+    """Tensor cores are faster on several narrow groups at once, although most of their products are then by zero."""
+    if work.dtype.kind != "f" or not matmul_gpu.uses_tensor_cores(target, work.dtype):
+        return 0
+    if not work.has_narrow_groups or work.terms * _MERGED > LONGEST_PLAIN or 0 in work.w.shape:
+        return 0
+    groups, *_, outputs, channels = work.w.shape
+    counts = range(2, _MERGED // max(outputs, channels) + 1)
+    return max((n for n in counts if groups % n == 0 and n * channels % 8 == 0), default=0)
 
 
 def for_narrow_groups(target: Target, work: Convolution) -> narrow.Blocking | None:

@@ -11,7 +11,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.convolution import phases, schedules
 from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.window import Window, check_feature_maps
-from ckw_py.library.convolution.work import Convolution, with_dense_pixels
+from ckw_py.library.convolution.work import Convolution, in_groups, with_dense_pixels
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.matmul.op import product_results, product_setting
 from ckw_py.library.op import Op, TensorType
@@ -33,7 +33,7 @@ class Conv2d(Op):
         )
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        schedules.convolve(planner, with_dense_pixels(planner, _in_groups(self, arrays, out)))
+        schedules.convolve(planner, with_dense_pixels(planner, _convolution(self, arrays, out)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ConvTranspose2d(Op):
         return product_results(arrays, (x.shape[0], height, width, w.shape[0]), self.epilogue)
 
     def schedule(self, planner: Planner, arrays: Arrays, out: Array) -> None:
-        work, window = with_dense_pixels(planner, _in_groups(self, arrays, out)), self.window
+        work, window = with_dense_pixels(planner, _convolution(self, arrays, out)), self.window
         down, across = (_last_taps(window, n, work.size[n]) for n in (0, 1))
         what, fix = "positions within the stride, with taps of their own,", "upsample in several steps"
         limits.enforce(what, len(down) * len(across), limits.TRANSPOSED_PHASES, fix)
@@ -125,15 +125,8 @@ def _checked(arrays: dict[str, Array], groups: int) -> tuple[Array, Array]:
     return x, w
 
 
-def _in_groups(op: Conv2d | ConvTranspose2d, arrays: Arrays, out: Array) -> Convolution:
+def _convolution(op: Conv2d | ConvTranspose2d, arrays: Arrays, out: Array) -> Convolution:
     x, w, *extras = arrays.values()
-    x, c, *extras = (_grouped(each.with_rank(4), 3, op.groups) for each in (x, out, *extras))
-    w = _grouped(w, 0, op.groups).take([0, 2, 3, 1, 4])
+    x, c, *extras = (in_groups(each.with_rank(4), 3, op.groups) for each in (x, out, *extras))
+    w = in_groups(w, 0, op.groups).take([0, 2, 3, 1, 4])
     return Convolution(x, w, c, tuple(extras), op.window, *product_setting(arrays, out, op.epilogue))
-
-
-def _grouped(array: Array, axis: int, groups: int) -> Array:
-    """With a first axis that counts groups along `axis`. Where that is broadcast, so is the new one."""
-    count = 1 if array.shape[axis] == 1 else groups
-    one = array.part(axis, 0, array.shape[axis] // count)
-    return one._replace(shape=(count, *one.shape), strides=(one.shape[axis] * one.strides[axis], *one.strides))

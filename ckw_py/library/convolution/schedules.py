@@ -10,18 +10,20 @@ from ckw_py.library.arrays import Array
 from ckw_py.library.convolution import blockings as conv_blockings
 from ckw_py.library.convolution import cpu_schedules
 from ckw_py.library.convolution.kernels import conv_direct, conv_gpu, depthwise, narrow
+from ckw_py.library.convolution.kernels.windows import Pair
 from ckw_py.library.convolution.window import Window
 from ckw_py.library.convolution.work import (
     LEAST_PIXEL_CHANNELS,
     MOST_GROWTH,
     Convolution,
+    in_groups,
     in_rows,
     moved,
     over_all_pixels_or_none,
     padded_copy,
     side_by_side,
 )
-from ckw_py.library.matmul import image_weights
+from ckw_py.library.matmul import gpu_schedules, image_weights
 from ckw_py.library.matmul import schedules as matmul_schedules
 from ckw_py.library.matmul.binding import bind_result
 from ckw_py.library.matmul.kernels import matmul_gpu
@@ -42,6 +44,8 @@ def convolve(planner: Planner, work: Convolution) -> None:
         matmul_schedules.multiply(planner, a, work.w.take([4, 3]), c, extras, work.dtype, work.result)
     elif planner.target.kind == "cpu":
         planner.prefer(cpu_schedules.through_a_ring(planner.target, work), partial(cpu_schedules.convolve, work=work))
+    elif count := conv_blockings.groups_to_merge(planner.target, work):
+        _on_gpu(planner, _with_merged_groups(planner, work, count), merged=(work.w.shape[3], work.w.shape[4]))
     else:
         blocking = conv_blockings.for_narrow_groups(planner.target, work)
         planner.prefer(
@@ -99,6 +103,20 @@ def _in_narrow_groups(work: Convolution, blocking: narrow.Blocking, planner: Pla
     planner.run(kernel, x=x, weights=weights, **bindings, **work.window.placement)
 
 
+def _with_merged_groups(planner: Planner, work: Convolution, count: int) -> Convolution:
+    """Each `count` groups become one, with zeros among its weights."""
+    (groups, *size, outputs, channels), strides = work.w.shape, work.w.strides
+    w = planner.temporary(
+        "merged", work.dtype, (groups // count, *size, count * outputs, count * channels), pad_rows=True
+    )
+    source = work.w._replace(shape=(groups // count, count, *work.w.shape[1:]), strides=(count * strides[0], *strides))
+    planner.run(recorded(conv_gpu.merge_groups, source.dtype, work.dtype, (outputs, channels)), source=source, merged=w)
+    x, c, *extras = (
+        in_groups(side_by_side(each).take([1, 2, 3, 4]), 3, groups // count) for each in (work.x, work.c, *work.extras)
+    )
+    return work._replace(x=x, w=w, c=c, extras=tuple(extras))
+
+
 def _staged_or_direct(planner: Planner, work: Convolution) -> None:
     def direct(tile: RegisterTile, weights: Array) -> None:
         result, bindings = bind_result(work.result, work.c, list(work.extras))
@@ -110,7 +128,7 @@ def _staged_or_direct(planner: Planner, work: Convolution) -> None:
     image_weights.plan_either(planner, weights, work.dtype, pixels, direct, lambda planner: _on_gpu(planner, work))
 
 
-def _on_gpu(planner: Planner, work: Convolution) -> None:
+def _on_gpu(planner: Planner, work: Convolution, merged: Pair | None = None) -> None:
     target, window = planner.target, work.window
     # A box that suits 56 pixels may not suit 64.
     sizes = tuple(capacity(n, FINE if axis in (2, 3) else COARSE) for axis, n in enumerate(work.c.shape))
@@ -129,8 +147,8 @@ def _on_gpu(planner: Planner, work: Convolution) -> None:
     settings = work.dtype, work.accumulator_type, work.size, window.stride, box, transposed, result, blocking, is_long
     scalars = window.placement
     if blocking.persistent:
-        scalars["groups"] = matmul_schedules.even_share(choice.count(work.c.shape), target.compute_units)
-    planner.run(recorded(conv_gpu.convolution, target, *settings), x=x, weights=weights, **bindings, **scalars)
+        scalars["groups"] = gpu_schedules.even_share(choice.count(work.c.shape), target.compute_units)
+    planner.run(recorded(conv_gpu.convolution, target, *settings, merged), x=x, weights=weights, **bindings, **scalars)
 
 
 def _stageable(planner: Planner, array: Array, dtype: DType) -> Array:

@@ -105,6 +105,13 @@ def over_all_pixels_or_none(work: Convolution) -> list[Array]:
     ]
 
 
+def in_groups(array: Array, axis: int, groups: int) -> Array:
+    """With a first axis that counts groups along `axis`. Where that is broadcast, so is the new one."""
+    count = 1 if array.shape[axis] == 1 else groups
+    one = array.part(axis, 0, array.shape[axis] // count)
+    return one._replace(shape=(count, *one.shape), strides=(one.shape[axis] * one.strides[axis], *one.strides))
+
+
 def side_by_side(array: Array) -> Array:
     """With all the groups' channels on the last axis, as one group."""
     groups, *pixels, channels = array.shape

@@ -121,3 +121,7 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
 def _in_warps(inner: int, depth: int, *shapes: tuple[int, int, int, int]) -> list[Blocking]:
     """Each shape is rows and columns, and then warps down and across."""
     return [Blocking(rows, columns, inner, depth, warps=(down, across)) for rows, columns, down, across in shapes]
+
+
+def snug(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
+    return Choice(Blocking(64, 64, 32, 2))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ckw_py.dtypes import DType
 from ckw_py.library.arrays import Array
+from ckw_py.library.matmul import gpu_schedules
 from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result
 from ckw_py.library.matmul.kernels import thin
 from ckw_py.library.matmul.kernels.epilogue import Result
@@ -142,6 +143,12 @@ def _matvec(work: Product, planner: Planner) -> None:
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:
     given, bindings = operands(work, work.a, work.b)
     planner.run(recorded(thin.in_chosen_blocks, given, uses_tensor_cores(planner.target, work.dtype)), **bindings)
+
+
+def _as_they_lie(work: Product, planner: Planner) -> None:
+    gpu_schedules.multiply_as_they_lie(
+        planner, work.a, work.b, work.dtype, *bind_result(work.result, work.c, work.extras)
+    )
 
 
 def _small(work: Product, planner: Planner) -> None:

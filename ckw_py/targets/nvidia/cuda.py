@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
+from ckw_py.dtypes import f64
 from ckw_py.ir import build
 from ckw_py.ir.builder import Builder, StoredTile
 from ckw_py.ir.expr import Expr, Symbol
@@ -31,7 +32,7 @@ _SINGLE_INSTRUCTIONS = {
     "fast_exp2": "ex2.approx.ftz.f32",
     "fast_divide": "div.approx.ftz.f32",
 }
-_PATHS = {"wgmma_begin": "wgmma", "mma.sync": "mma.sync", "tma": "tma", "async_copy": "cp.async"}
+_PATHS = {"wgmma_begin": "wgmma", "mma.sync": "mma.sync", "mma.f64": "mma.sync", "tma": "tma", "async_copy": "cp.async"}
 
 
 class Cuda(Capabilities):
@@ -49,7 +50,7 @@ class Cuda(Capabilities):
         operands = matrix.Operands(builder, acc, layout, left, right)
         if self.async_products and (wide := operands.choose_wgmma()):
             return "async_product", operands.by_wgmma(wide)
-        return "mma.sync", operands.by_mma_sync()
+        return self.matrix_instructions[right.dtype].name, operands.by_mma_sync()
 
     def bulk_load(self, builder: Builder, source: Region, block: LocalMatrix, signal: Symbol) -> Block:
         return tma.load(builder, source, block, signal) if self.bulk_copies else ()
@@ -73,12 +74,13 @@ class Cuda(Capabilities):
 @cache
 def capabilities(arch: int, driver_has_tma: bool) -> Cuda:
     helpers = templates("helpers.cl", package=__package__)
+    instructions = {dtype: each for dtype, each in matrix.MMA_SYNC.items() if dtype is not f64 or arch == HOPPER}
     return Cuda(
         shuffle_lanes=ptx.WARP * (arch >= _VOLTA),
         fixed_sub_groups=True,
         async_copies=arch >= _AMPERE,
         bulk_copies=arch == HOPPER and driver_has_tma,
-        matrix_instructions=matrix.MMA_SYNC if arch >= _AMPERE else {},
+        matrix_instructions=instructions if arch >= _AMPERE else {},
         async_products=arch == HOPPER,
         helpers=helpers if arch >= _AMPERE else {"shuffle_xor": helpers["shuffle_xor"]},
         single_instructions=_SINGLE_INSTRUCTIONS if arch >= _AMPERE else {},

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TypeVar
 
-from ckw_py.dtypes import DType, bf16, f16, f32, i8, i32, u32, u64
+from ckw_py.dtypes import DType, bf16, f16, f32, f64, i8, i32, u32, u64
 from ckw_py.errors import AuthorError, author_location
 from ckw_py.ir import build
 from ckw_py.ir.build import ONE, ZERO
@@ -23,14 +23,14 @@ _T = TypeVar("_T")
 _lanes, _registers = Layout.lanes, Layout.registers
 # A warp's 16x8 block. Every instruction's accumulator is made of these.
 FRAGMENT = _registers(2, 1) * _lanes(8, 4) * _registers(1, 2)
-_ACCUMULATOR_TYPES = {f16: f32, bf16: f32, i8: i32}
+_ACCUMULATOR_TYPES = {f16: f32, bf16: f32, i8: i32, f64: f64}
 _ELEMENTS_FOR_FOUR_WARPS = 128 * 128
 _DESCRIPTOR_MODES = {128: 1, 64: 2, 32: 3}
 
 
 def word_layout(dtype: DType) -> Layout:
-    """Of one 32-bit register of either operand across a warp, as (m or n, k)."""
-    return _lanes(8, 4) * _registers(1, 4 // dtype.itemsize)
+    """Of one register of either operand across a warp, as (m or n, k)."""
+    return _lanes(8, 4) * _registers(1, max(4 // dtype.itemsize, 1))
 
 
 def corners(dtype: DType, rows: int) -> list[tuple[int, int]]:
@@ -45,15 +45,18 @@ def _record(name: str, dtype: DType, left: Layout | None, right: Layout | None, 
     return MatrixInstruction(name, dtype, wide, left, right, acc, k, text)
 
 
-MMA_SYNC = {
-    t: _record("mma.sync", t, _registers(2, 2) * word_layout(t), (_registers(1, 2) * word_layout(t)).T, FRAGMENT)
-    for t in _ACCUMULATOR_TYPES
-}
+def _mma_sync(dtype: DType) -> MatrixInstruction:
+    """The one for f64 has a name of its own, since only Hopper has it."""
+    word, name = word_layout(dtype), "mma.f64" if dtype is f64 else "mma.sync"
+    return _record(name, dtype, _registers(2, 2) * word, (_registers(1, 2) * word).T, FRAGMENT)
+
+
+MMA_SYNC = {each: _mma_sync(each) for each in _ACCUMULATOR_TYPES}
 
 
 def wgmma(dtype: DType, n: int) -> MatrixInstruction | None:
     """Four warps in a row hold 64 whole rows."""
-    exists = n <= 256 and n % (16 if dtype is i8 and n > 24 else 8) == 0
+    exists = dtype is not f64 and n <= 256 and n % (16 if dtype is i8 and n > 24 else 8) == 0
     return _record("wgmma", dtype, None, None, _lanes(4, 1) * _registers(1, n // 8) * FRAGMENT) if exists else None
 
 
@@ -177,6 +180,8 @@ class Operands:
 
     def _words_from_block(self, block: LocalMatrix, top: Expr, corners: list[tuple[int, int]]) -> list[Expr]:
         """A register for each corner: eight rows by 16 bytes of an (m or n, k) block, four lanes to a row."""
+        if block.dtype is f64:
+            return self._doubles_from_block(block, top, corners)
         builder, layout = self.builder, word_layout(block.dtype)
         if block.transposed and block.dtype.itemsize != 2:  # ldmatrix transposes only 16-bit elements.
             parts = (block.T.segments(builder, layout.T, build.index(k), build.add(top, row)) for row, k in corners)
@@ -203,6 +208,21 @@ class Operands:
             )
             words += outputs
         return words
+
+    def _doubles_from_block(self, block: LocalMatrix, top: Expr, corners: list[tuple[int, int]]) -> list[Expr]:
+        """Both operands take each 16 terms in an order with no bank conflicts, whichever way their blocks lie."""
+        builder, digit = self.builder, self.builder.lane_digit
+        row = builder.bind_everywhere(build.add(top, digit(8, 4)), "matrix_at")
+        first = build.add(build.multiply(digit(2, 1), 3), build.multiply(digit(2, 2), 12))
+
+        def term(k: int) -> Expr:
+            if block.shape[1] % 16:
+                return build.add(digit(4, 1), k)
+            own = builder.bind_everywhere(build.apply("bitwise_xor", first, k % 16 // 2), "matrix_at")
+            return build.add(build.apply("below", own, 16), k - k % 16)
+
+        addresses = (block.address(build.add(row, down), term(k)) for down, k in corners)
+        return [builder.let(build.load(each, ONE, 1), "fragment") for each in addresses]
 
     def _word(self, packed: Expr) -> Expr:
         return self.builder.let(build.make("bitcast", u32, 1, (packed,)), "fragment")

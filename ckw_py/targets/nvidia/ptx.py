@@ -19,7 +19,7 @@ _PLAIN_LOCAL_BYTES = 48 * 1024
 _POOL = "ckw_pool"
 _COVER = "//sm_90a: "
 _TRAP = "trap; // until the second build"
-_CONSTRAINTS = {"f32": "f", "i32": "r", "u32": "r", "i64": "l", "u64": "l"}
+_CONSTRAINTS = {"f32": "f", "f64": "d", "i32": "r", "u32": "r", "i64": "l", "u64": "l"}
 
 
 def ptx(

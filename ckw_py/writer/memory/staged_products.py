@@ -39,7 +39,7 @@ def accumulate(rec: Recorder, acc: Value, left: StagedBlock | Value, right: Stag
         and instruction.repeats_in(acc.layout) is not None
         and right.shape[0] % instruction.k == 0
     )
-    if isinstance(left, Value) and left.dtype is right.dtype and left.dtype not in known:
+    if isinstance(left, Value) and left.dtype is right.dtype and left.dtype not in rec.capabilities.narrow_instructions:
         left = share(rec, left, True)  # Each lane needs whole rows, and no matrix instruction would gather them.
     if isinstance(left, Value) and not (suits and _is_operand_fragment(left, acc, known[right.dtype])):
         raise AuthorError(
@@ -107,7 +107,7 @@ def share(rec: Recorder, tile: Value, optional: bool = False) -> LocalBlock:
         block.write(rec, arithmetic.stored(rec, tile, tile.dtype))
     for statement in guarded(rec.holds_first_copy(tile.layout), stores):
         rec.emit(statement)
-    if tile.dtype in rec.capabilities.matrix_instructions:
+    if tile.dtype in rec.capabilities.narrow_instructions:
         # An asynchronous product reads local memory by a path of its own, which no barrier orders without a fence.
         rec.emit(If(build.feature("async_product"), (Intrinsic("proxy_fence"),)))
     rec.barrier()

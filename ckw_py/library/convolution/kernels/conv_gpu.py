@@ -18,11 +18,12 @@ def convolution(
     result: Result,
     blocking: Blocking,
     is_long: bool = False,
+    merged: Pair | None = None,
 ) -> ckw.Kernel:
     """The result's axes are group, image, row, column and channel. A block's rows are a `box` of the middle three.
 
     `weights` has a matrix for each tap: input by output channels, or the reverse if `transposed`.
-    A sum that `is_long` skips taps in the padding.
+    A sum that `is_long` skips taps in the padding. `merged` is for weights from `merge_groups`, with the same sizes.
     """
     w = ckw.KernelWriter("convolution", target)
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
@@ -58,5 +59,27 @@ def convolution(
             rhs = weights.stage(right.pick((group, *tap), k, j), depth=blocking.depth, widen=widen)
             acc.mma(lhs, rhs.T if transposed else rhs)
         summation.finish()
+        if merged:
+            # A zero between the groups turns a neighbour's infinity or NaN into NaN. Such a block is summed again.
+            with w.when(ckw.isnan(acc.sum())):
+                acc[...], owners = 0, (j + w.indices(acc)[1]) // merged[0]
+                column = x.tensor.sampler((tm, 1), box=box, layout=acc.layout)
+                row = weights.tensor.sampler((tn, 1), layout=acc.layout.T)
+                for step in w.range(w.dim("C") * taps, unroll=1):
+                    k, tap = step // taps, divmod(step % taps, width)
+                    pixels = column.load((group, picture, *placement.tap(pixel, stride, tap), k), step=(1, *stride))
+                    terms = pixels.astype(accumulator_type) * row.load((group, *tap, j, k)).T
+                    acc += ckw.where(owners == k // merged[1], terms, 0)
         c.store(origin, acc[...])
+    return w.finish()
+
+
+def merge_groups(source_type: ckw.DType, dtype: ckw.DType, sizes: Pair) -> ckw.Kernel:
+    """Lays the weights of neighbouring groups along a diagonal. Each has `sizes` output and input channels."""
+    w, (outputs, channels) = ckw.KernelWriter("merge_groups"), sizes
+    source = w.input("source", source_type, ("G", "S", "KH", "KW", outputs, channels)).sampler()
+    merged = w.output("merged", dtype, ("G", "KH", "KW", "N", "C")).sampler()
+    group, *tap, j, k = origin = w.grid(merged)
+    weight = source.load((group, j // outputs, *tap, j % outputs, k % channels))
+    merged.store(origin, ckw.where(j // outputs == k // channels, weight, 0).astype(dtype))
     return w.finish()

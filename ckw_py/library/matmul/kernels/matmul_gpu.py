@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import gcd
+from typing import Any
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Factor, Output, Result
@@ -36,33 +37,40 @@ def matmul(
     blocking: Blocking,
     split: bool,
     is_long: bool = False,
+    bulk: bool = True,
+    by_rows: bool = False,
 ) -> ckw.Kernel:
-    """With `split`, the result's first batch axis counts parts of the reduction axis, each `steps` long."""
+    """With `split`, the result's first batch axis counts parts of the reduction axis, each `steps` long.
+
+    With `by_rows`, neighbouring lanes store neighbouring elements, which suits a result whose rows are not aligned.
+    """
     w = ckw.KernelWriter("matmul", target)
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
     a = w.input("a", dtype, left.pick(result.batch_dims, "M", "K")).sampler(left.pick((), tm, tk))
     b = w.input("b", dtype, right.pick(result.batch_dims, "K", "N")).sampler(right.pick((), tk, tn))
-    c = Output(w, result, (tm, tn), accumulator_layout(w, dtype, blocking, left, right))
+    layout = accumulator_layout(w, dtype, blocking, left, right)
+    across = gcd(tn, layout.lane_count, 32)
+    c = Output(w, result, (tm, tn), ckw.Layout.lanes(layout.lane_count // across, across) if by_rows else layout)
     length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
-    widen = staged_type(target, dtype) is not dtype
+    staging: dict[str, Any] = {"depth": blocking.depth, "bulk": bulk, "widen": staged_type(target, dtype) is not dtype}
 
     groups, band = w.scalar("groups", ckw.i32) if blocking.persistent else None, blocking.band
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
         start = ckw.maximum(batch[0] * length, 0) if split else 0
-        acc, bias = w.var(0, like=c.sampler, dtype=accumulator_type), c.load_rows(origin)
+        acc, bias = w.var(0, shape=(tm, tn), layout=layout, dtype=accumulator_type), c.load_rows(origin)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
         for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
-            lhs = a.stage(left.pick(batch, i, k), depth=blocking.depth, widen=widen)
-            rhs = b.stage(right.pick(batch, k, j), depth=blocking.depth, widen=widen)
+            lhs = a.stage(left.pick(batch, i, k), aligned=left.aligned, **staging)
+            rhs = b.stage(right.pick(batch, k, j), aligned=right.aligned, **staging)
             acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
         summation.finish()
-        c.store(origin, acc[...], bias)
+        c.store(origin, acc.to_layout(c.sampler.layout), bias)
     return w.finish()
 
 
 def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:
-    return target is not None and dtype in target.capabilities.matrix_instructions
+    return target is not None and dtype in target.capabilities.narrow_instructions
 
 
 def staged_type(target: ckw.Target, dtype: ckw.DType) -> ckw.DType:
@@ -94,6 +102,10 @@ def accumulator_layout(
         fragment = capabilities.matrix_instructions[dtype].accumulator
         repeats = blocking.rows // 2 // fragment.shape[0], blocking.columns // 2 // fragment.shape[1]
         return ckw.Layout.lanes(2, 2) * ckw.Layout.registers(*repeats) * fragment
+    if w.target and (instruction := w.target.capabilities.matrix_instructions.get(dtype)):
+        (down, across), (height, width) = blocking.warps, instruction.accumulator.shape
+        repeats = blocking.rows // down // height, blocking.columns // across // width
+        return ckw.Layout.lanes(down, across) * ckw.Layout.registers(*repeats) * instruction.accumulator
     # Each lane reads local memory four neighbours at a time, whichever way the operand runs there.
     run = ckw.Layout.registers(4 if left.transposed else 1, 1 if right.transposed else 4)
     rows, across = 4 * blocking.warps[0], blocking.warps[1]
@@ -112,4 +124,15 @@ def sum_parts(accumulator_type: ckw.DType, result: Result) -> ckw.Kernel:
     for part in w.range(w.dim("S"), unroll=4):
         total += parts.load((part, *origin))
     c.store(origin, total[...])
+    return w.finish()
+
+
+def sum_many_parts(accumulator_type: ckw.DType, result: Result) -> ckw.Kernel:
+    """The same for a small result, whose parts a whole group shares. They are the rows of each row's matrix."""
+    w = ckw.BlockWriter("sum_parts")
+    n = w.block_sizes("n")
+    parts = w.input("parts", accumulator_type, [*result.batch_dims, "M", "S", "N"]).sampler(("S", n))
+    c = Output(w, result, (1, n))
+    *row, j = origin = w.grid(c.sampler)
+    c.store(origin, parts.load((*row, 0, j)).sum(axis=0, keepdims=True))
     return w.finish()

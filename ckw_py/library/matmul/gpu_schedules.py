@@ -1,0 +1,114 @@
+"""The launches of a product whose blocks a GPU stages: copies of the factors, the product, and the sum of its parts."""
+
+from math import prod
+from typing import NamedTuple
+
+from ckw_py.dtypes import DType, i8
+from ckw_py.library.arrays import Array, Arrays
+from ckw_py.library.matmul import gpu_blockings
+from ckw_py.library.matmul.binding import accumulator_for, as_factor
+from ckw_py.library.matmul.kernels import matmul_gpu
+from ckw_py.library.matmul.kernels.epilogue import Factor, Result
+from ckw_py.library.planning import Planner, recorded
+from ckw_py.sizes import capacity
+
+_WORTH_PADDING = 2**21  # elements
+_WORTH_ALIGNING = 128  # products of each element
+_MANY_PARTS = 32
+_BY_ROWS = True
+
+
+class _Stored(NamedTuple):
+    factor: Factor
+    array: Array
+
+
+def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
+    """In blocks that keep a compute unit busy, after any copies that let them run at full speed."""
+    target, c = planner.target, bindings["c"]
+    sizes = _, rows, columns, _ = _sizes(a, c)
+    on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
+    turn_a = turn_b = None
+    if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the reduction axis.
+        turn_a, turn_b = False, True
+    elif dtype not in target.capabilities.matrix_instructions and target.real_local_memory:
+        # Multiply-adds are a tenth faster if neither runs along it.
+        turn_a = True if columns >= gpu_blockings.WORTH_TURNING else None
+        turn_b = False if rows >= gpu_blockings.WORTH_TURNING else None
+    # Work-items that copy for themselves can take any rows, so a factor that few blocks read is not worth aligning.
+    left = _stored(planner, a, dtype, turn_a, on_tensor_cores or columns > _WORTH_ALIGNING)
+    right = _stored(planner, b, dtype, turn_b, on_tensor_cores or rows > _WORTH_ALIGNING)
+    work = target, dtype, *sizes
+    choice = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
+    # Tensor cores would wait longer for stores of unaligned f16 or bf16 than a copy takes.
+    is_large = on_tensor_cores and choice.split_k == 1 and capacity(prod(c.shape)) >= _WORTH_PADDING
+    if is_large and c.dtype.itemsize == 2 and not c.has_aligned_rows:
+        padded = planner.temporary("padded", c.dtype, c.shape, pad_rows=True)
+        _launch(planner, left, right, result, bindings | {"c": padded}, choice)
+        planner.map(c, padded)
+    else:
+        _launch(planner, left, right, result, bindings, choice)
+
+
+def multiply_as_they_lie(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
+    """For a product that memory bounds: in small blocks, of which many at once hide each other's waits."""
+    left, right = (_stored(planner, each, dtype, None, aligned=False) for each in (a, b))
+    choice = gpu_blockings.snug(planner.target, dtype, *_sizes(a, c := bindings["c"]))
+    by_rows = _BY_ROWS and choice.split_k == 1 and not c.has_aligned_rows
+    _launch(planner, left, right, result, bindings, choice, bulk=False, by_rows=by_rows)
+
+
+def even_share(blocks: int, most_groups: int) -> int:
+    """Groups for a persistent kernel: as few as keep the number of waves. Idle units leave power for the rest."""
+    return -(-blocks // -(-blocks // most_groups))
+
+
+def _sizes(a: Array, c: Array) -> tuple[int, int, int, int]:
+    return capacity(prod(c.shape[:-2])), capacity(c.shape[-2]), capacity(c.shape[-1]), capacity(a.shape[-1])
+
+
+def _stored(planner: Planner, array: Array, dtype: DType, transposed: bool | None, aligned: bool) -> _Stored:
+    """As the operand lies already, or its transpose, or else a copy."""
+    factor, array = as_factor(array)
+    if transposed is None:
+        transposed = (
+            array.T.has_contiguous_rows
+            and not array.has_aligned_rows
+            and (array.T.has_aligned_rows or not array.has_contiguous_rows)
+        )
+    stored = array.T if transposed else array
+    if stored.dtype is not dtype or not (stored.has_aligned_rows if aligned else stored.has_contiguous_rows):
+        stored = planner.copy(stored, dtype)
+    return _Stored(factor._replace(transposed=transposed, aligned=stored.has_aligned_rows), stored)
+
+
+def _launch(
+    planner: Planner,
+    first: _Stored,
+    second: _Stored,
+    result: Result,
+    bindings: Arrays,
+    choice: gpu_blockings.Choice,
+    bulk: bool = True,
+    by_rows: bool = False,
+) -> None:
+    (left, a), (right, b), (blocking, split_k), target, c = first, second, choice, planner.target, bindings["c"]
+    inner, sums_type = a.shape[-2 if left.transposed else -1], accumulator_for(a.dtype)
+    blocks = split_k * blocking.count(prod(c.shape[:-2]), *c.shape[-2:])
+    scalars = {"groups": even_share(blocks, target.compute_units)} if blocking.persistent else {}
+    is_long = matmul_gpu.is_long_sum(target, a.dtype, inner if bulk else -(-inner // split_k))
+    types, settings = (target, a.dtype, sums_type), (blocking, split_k > 1, is_long, bulk, by_rows)
+    if split_k == 1:
+        planner.run(
+            recorded(matmul_gpu.matmul, *types, left, right, result, *settings), a=a, b=b, **bindings, **scalars
+        )
+        return
+    parts = planner.temporary("parts", sums_type, (split_k, *c.shape), pad_rows=True)
+    left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
+    kernel = recorded(matmul_gpu.matmul, *types, left, right, Result(sums_type, result.batch_rank + 1), *settings)
+    planner.run(kernel, a=a, b=b, c=parts, steps=-(-inner // (split_k * blocking.inner)), **scalars)
+    if split_k < _MANY_PARTS:
+        planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=parts, **bindings)
+    else:
+        parts = parts.take([*range(1, len(c.shape)), 0, -1])
+        planner.run(recorded(matmul_gpu.sum_many_parts, sums_type, result), parts=parts, **bindings)
