@@ -16,6 +16,7 @@ from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.fusion import Fusion
 from ckw_py.library.indexing.kernels import find_out_of_range
 from ckw_py.library.indexing.op import Append, Concat
+from ckw_py.library.matmul.normalised import NormalisedMatvec
 from ckw_py.library.matmul.op import Matmul
 from ckw_py.library.matmul.schedules import in_one_form
 from ckw_py.library.op import Op
@@ -99,6 +100,7 @@ class _Builder:
         appended = [value for _, value in grown if isinstance(value, Call)]
         values = grouping.in_order(wanted := [*outputs, *appended])
         self._overwriting = {each for each in appended if isinstance(each.op, Append)}
+        self._growing = [each for each in appended if isinstance(each.op, Concat)]
         self._checked: set[Hashable] = set()
         self._check_first = appending.checked_calls(values) if self._overwriting else []
         values = grouping.in_order([*(each.inputs[1] for each in self._check_first), *wanted])
@@ -187,6 +189,10 @@ class _Builder:
             extras = {f"operands[{n}]": self.memory.array(x).without_repeats() for n, x in enumerate(operands)}
             op = replace(call.op, epilogue=fusion) if fusion else call.op  # type: ignore[type-var]
             given = dict(zip(call.roles, arrays, strict=True)) | extras | {"out": out} | later
+            if isinstance(op, NormalisedMatvec):
+                stretches = self.memory.claim_stretches(value, self._growing)
+                op = replace(op, copies=tuple((start, each.shape) for start, each in stretches))
+                given |= {f"out{n}": each for n, (_, each) in enumerate(stretches)}
             if call in self._overwriting:
                 given["faults"] = Array.fresh(FAULTS, dtypes.i32, (len(self.checks),))
             weights = self._is_decoder and isinstance(op, Matmul) and in_one_form(self.planner, given["b"])

@@ -1,7 +1,7 @@
 """Where each of a graph's values lies in memory."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ckw_py import dtypes
 from ckw_py.graph.values import Call, Constant, Shape, Value, View, has_sizes
-from ckw_py.library.arrays import Array, in_memory_order, inverse_order
+from ckw_py.library.arrays import Array, in_memory_order, inverse_order, merged
 from ckw_py.library.indexing.kernels import write_number
 from ckw_py.library.indexing.op import Concat
 from ckw_py.library.planning import Planner, recorded
@@ -57,6 +57,23 @@ class Memory:
         assert isinstance(joined.op, Concat)
         whole, axis, start = self.arrays[joined], joined.op.axis, 0
         return [(part, whole.part(axis, start, start := start + part.shape[axis])) for part in joined.inputs]
+
+    def claim_stretches(self, row: Value, concatenations: Iterable[Call]) -> list[tuple[int, Array]]:
+        """Their parts that are neighbours in `row`: where each starts there, and its place as a matrix.
+
+        The caller must write these places. A concatenation gives at most one.
+        """
+        whole, found = self.arrays[row], list[tuple[int, Array]]()
+        for part, target in (each for joined in concatenations for each in self.parts(joined)):
+            source = _viewed_in_place(part, row, whole)
+            is_taken = target.name in (whole.name, *(each.name for _, each in found))
+            if not source or is_taken or part.size < 2 or whole.strides[-1] != 1:
+                continue
+            line, (_, matrix) = source.reshaped((part.size,)), merged([source, target], range(part.rank))
+            if line and line.strides == (1,) and len(matrix.shape) <= 2:
+                self.arrays[part] = target
+                found.append((source.offset - whole.offset, matrix.with_rank(2)))
+        return found
 
     def _chosen(self, value: Value, order: Sequence[int], is_free: bool, nesting: int) -> Array:
         views, last = [], value
@@ -129,6 +146,14 @@ def shared_order(arrays: Sequence[Array], rank: int) -> list[int]:
     varying = [axis for axis, extent in enumerate(largest.shape) if extent > 1]
     moved = iter(in_memory_order(largest, varying))
     return [next(moved) if axis in varying else axis for axis in range(rank)]
+
+
+def _viewed_in_place(value: Value, base: Value, array: Array) -> Array | None:
+    """Where `value` lies, if it is a view of `base` that strides can express."""
+    if not isinstance(value, View):
+        return array if value is base else None
+    viewed = _viewed_in_place(value.inputs[0], base, array)
+    return viewed and value.of(viewed)
 
 
 def _order_after(views: Sequence[View], order: Sequence[int]) -> Sequence[int]:

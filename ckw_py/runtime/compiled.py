@@ -1,6 +1,6 @@
 """A kernel or plan that can be called."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -125,8 +125,10 @@ class CompiledKernel:
             self._merge(positional, arguments)
         return BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
 
-    def _schedule_for(self, arguments: dict[str, Any], to_explain: bool = False) -> tuple[Schedule, list[Any]]:
-        """With the values for its first slots."""
+    def _schedule_for(
+        self, arguments: dict[str, Any], to_explain: bool = False, dims: Sequence[int] = ()
+    ) -> tuple[Schedule, list[Any]]:
+        """With the values for its first slots. `dims` are any that the arrays' shapes do not tell."""
         session = self._session
         values: list[Any] = []
         descriptions: list[Description | None] = []
@@ -147,7 +149,7 @@ class CompiledKernel:
         for scalar in self._free_scalars:
             values.append(pack(scalar.dtype, self._scalar(scalar, arguments)))
         meetings = find_meetings(places, self._written)
-        signature: tuple[object, ...] = (meetings, *descriptions)
+        signature: tuple[object, ...] = (meetings, *descriptions, *dims)
         for scalar in self._fixed_scalars:
             signature += (pack(scalar.dtype, self._scalar(scalar, arguments)),)
         schedule = self._schedules.get(signature)

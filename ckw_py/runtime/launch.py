@@ -19,6 +19,7 @@ from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import foreign, host
 from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.driver import pinning
+from ckw_py.runtime.driver.waiting import wait_awake
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import ENQUEUE_LOCK, Loan, Session, in_flight, release_finished
 from ckw_py.runtime.stopwatch import Detour, seconds_of, timed_events
@@ -188,7 +189,10 @@ class BoundLaunch:
             for transfer in schedule.transfers:
                 if transfer.written:
                     last = transfer.receive(queue, values[transfer.slot], slots, last)
-            last.wait()
+            if self._session.target.kind == "cpu":
+                wait_awake(queue, last)
+            else:
+                last.wait()
         except BaseException:
             # The caller may free or reuse its arrays. No Python code runs first, so a second Ctrl-C cannot cut in.
             queue.finish()

@@ -12,7 +12,6 @@ import pyopencl as cl
 import pyopencl.array
 from numpy.typing import NDArray
 
-from ckw_py import dtypes
 from ckw_py.errors import OutOfBoundsError
 from ckw_py.ir.variant import ALIGNMENT_BYTES
 from ckw_py.launching.commands import Lister
@@ -30,7 +29,6 @@ from ckw_py.runtime.launch import BoundLaunch
 from ckw_py.runtime.loading import Loader, Numbers, OpenCall
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.stretches import SizedStretch, Stretch, stretches
-from ckw_py.signature import ScalarArgument
 from ckw_py.sizes import identity
 
 
@@ -116,8 +114,6 @@ class LoadedNetwork(CompiledKernel):
         self.caches = {
             x.input: (self.input_names.index(x.input), n) for n, x in enumerate(network.caches.values(), len(ports))
         }
-        # The shapes of the other arrays do not tell a cache's length, so the dims too decide on a run's schedule.
-        self._fixed_scalars = [ScalarArgument(f"dim{n}", dtypes.i64) for n in range(len(self.size_class.dims))]
         in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
         regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(in_slots)}
         lister = Lister([session.target], len(regions), session.lower)
@@ -188,10 +184,10 @@ class LoadedNetwork(CompiledKernel):
     def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> tuple[BoundLaunch, cl.Event]:
         """It has been enqueued."""
         arguments = {port.name: inputs[n] for n, port in self._passed.items() if n < len(inputs)}
-        arguments.update(zip((each.name for each in self._fixed_scalars), dims, strict=True), dims=dims)
+        arguments["dims"] = dims
         if self._checks:
             arguments[FAULTS] = np.zeros(len(self._checks), np.int32)
-        launch = BoundLaunch(self._session, *self._schedule_for(arguments), self._outputs, at_once)
+        launch = BoundLaunch(self._session, *self._schedule_for(arguments, dims=dims), self._outputs, at_once)
         caches = [inputs[n] for n in self._cache_places]
         launch._slots[len(self._passed) : len(self._ports)] = [each.base_data for each in caches]
         if self._session.in_order:

@@ -1,6 +1,7 @@
 """Whether each array that was passed will do for its operand, and how the device gets at it."""
 
 from collections.abc import Container, Iterator
+from functools import lru_cache
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
@@ -129,15 +130,16 @@ def plan_transfers(
     return copied | shared
 
 
-def whole_transfer(session: Session, slot: int, operand: Operand) -> Transfer:
+@lru_cache(maxsize=256)
+def whole_transfer(slot: int, operand: Operand, is_shared: bool, is_in_place: bool) -> Transfer:
     """What `plan_transfers` would give, far sooner, for an aligned array in C order that meets no other.
 
     An output must be written whole.
     """
     layout, written, shared = MemoryLayout.fresh(operand.dtype, operand.shape), operand.access != "input", None
     size = layout.size * operand.dtype.itemsize
-    if session.target.kind == "cpu":
-        shared = SharedMemory(slot, size, written, session.works_in_place)
+    if is_shared:
+        shared = SharedMemory(slot, size, written, is_in_place)
     return Transfer(operand.name, slot, layout, not written, written, False, size, shared)
 
 

@@ -101,10 +101,10 @@ class Schedule:
     ) -> list[int]:
         """Where each starts. For arrays that do not meet, of which NumPy's are known to fit, aligned and in C order."""
         self._note_kinds(descriptions)
-        starts = []
+        starts, on_cpu = [], session.target.kind == "cpu"
         for slot, (operand, each) in enumerate(zip(operands, descriptions, strict=True)):
             if each.kind == "numpy" if each else not self.on_device:
-                self._add_transfer(transfer := whole_transfer(session, slot, operand))
+                self._add_transfer(transfer := whole_transfer(slot, operand, on_cpu, session.works_in_place))
                 layout = transfer.layout
             else:
                 layout = check_operand(operand, each, viewed=True)

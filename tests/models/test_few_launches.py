@@ -76,6 +76,26 @@ def test_a_llama_layer_in_a_session(dtype, as_gpu, device):
         past = dict(zip(past, present, strict=True))
 
 
+def test_a_projection_writes_its_own_rows_of_the_caches(device):
+    """With heads of 6, the caches' rows end inside the product's blocks."""
+    g = Graph()
+    x, carry = g.input(f32(0), "x", ["batch", "tokens", 18]), {"keys": "past_keys", "values": "past_values"}
+    joined = g.MatMul(g.LayerNormalization(x, g.normal(18), g.normal(18)), g.normal(18, 54) / 4)
+    parts = (g.Slice(joined, [at], [at + 18], [2]) for at in (0, 18, 36))
+    q, *new = (g.Transpose(g.Reshape(each, [0, 0, 3, 6]), perm=[0, 2, 1, 3]) for each in parts)
+    for (name, past), rows in zip(carry.items(), new, strict=True):
+        g.Concat(g.input(f32(0), past, ["batch", 3, "past", 6]), rows, axis=2, outputs=[name])
+    model = g.model(g.MatMul(g.Softmax(g.MatMul(q, g.Transpose("keys", perm=[0, 1, 3, 2]))), "values"), *carry)
+    session = ckw.onnx.prepare(model, emitting_for(device, **GPU)).session(carry)
+    past = {name: g.normal(1, 3, 5, 6) for name in carry.values()}
+    for step in range(3):
+        inputs = {"x": g.normal(1, 1, 18)}
+        y, *present = reference(model, inputs | past)
+        assert_agree(session.run(inputs if step else inputs | past), [y], 1e-5)
+        past = dict(zip(past, present, strict=True))
+    assert [each.kernel.name for each in session._streak.network._plan.steps] == ["matvec", "attention"]
+
+
 @pytest.mark.parametrize("target", ["h100", "cpu"])
 def test_a_llama_layer_of_halves_takes_few_launches(target):
     model, draw = llama_layer(f16)

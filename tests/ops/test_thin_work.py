@@ -53,17 +53,39 @@ def test_a_product_with_a_short_side(device, target, m, n, k, turned):
 )
 def test_many_small_products(device, target, dtype, turned):
     with planned_for(target) as plans:
-        for m, n, k in [(5, 9, 13), (11, 15, 6), (9, 13, 7)]:
+        for m, n, k in [(5, 9, 13), (7, 15, 6), (9, 13, 7)]:
             b = integers((101, n, k), dtype).swapaxes(1, 2) if turned else integers((101, k, n), dtype)
             assert_product(device, integers((101, m, k), dtype), b, np.int32 if dtype is np.int8 else None)
     assert [each.name for each in kernels_of(plans)] == ["small_matmul"]
 
 
 @pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [
+        (np.float16, (33, 11, 14, 21)),
+        slow(np.float16, (33, 40, 57, 35)),
+        slow(np.float16, (1, 150, 131, 9)),
+        slow(np.float16, (1, 7, 21, 4501)),
+        slow(np.float16, (2, 301, 6, 267)),
+        slow(np.float32, (1, 9, 37, 20001)),
+        slow(np.float64, (1, 70, 45, 19)),
+        slow(np.int8, (33, 17, 9, 45)),
+    ],
+)
+@pytest.mark.parametrize("turned", [False, slow(True)])
+def test_hopper_takes_unaligned_products_with_a_short_side_as_they_lie(device, dtype, shape, turned):
+    batch, m, n, k = shape
+    a, b = (np.sign(integers((batch, *each), dtype)) for each in ((m, k), (n, k) if turned else (k, n)))
+    with planned_for(ckw.Target.named("h100")) as plans:
+        assert_product(device, a, b.swapaxes(1, 2) if turned else b, np.int32 if dtype is np.int8 else None)
+    assert {each.name for each in kernels_of(plans)} <= {"matmul", "sum_parts"}
+
+
+@pytest.mark.parametrize(
     ("shapes", "kernels"),
     [
         ([(3, 9001), (9001, 5)], ["matvec", "matvec_parts"]),
-        slow([(70, 3), (3, 1403)], ["small_matmul"]),
+        slow([(70, 3), (3, 1403)], ["matmul"]),
         slow([(33, 24, 35), (33, 35, 27)], ["matmul"]),
         slow([(9, 1301), (1301, 7)], ["matmul", "sum_parts"]),
     ],

@@ -21,7 +21,9 @@ def product(family, dtype, shape, turn_a=False, turn_b=False, from_registers=Fal
     w = ckw.KernelWriter("product", TARGETS[family])
     a_shape, b_shape = (k, m) if turn_a else (m, k), (n, k) if turn_b else (k, n)
     a, b = w.input("a", dtype, a_shape), w.input("b", dtype, b_shape)
-    c = w.output("c", {ckw.i8: ckw.i32, ckw.f64: ckw.f64}.get(dtype, ckw.f32), (m, n)).sampler((m, n), layout=w.mma_layout((m, n)))
+    c = w.output("c", {ckw.i8: ckw.i32, ckw.f64: ckw.f64}.get(dtype, ckw.f32), (m, n)).sampler(
+        (m, n), layout=w.mma_layout((m, n))
+    )
     w.grid(c)
     if from_registers:
         left = a.sampler(a_shape, layout=w.mma_layout(a_shape)).load((0, 0))

@@ -31,7 +31,7 @@ from ckw_py.targets.target import Target
 from ckw_py.writer.memory.edge import Edge
 
 # Stands for a length or a count of steps that the host cannot work out.
-_UNKNOWN_LENGTH, _UNKNOWN_STEPS = 4096, 16
+_UNKNOWN_LENGTH, _UNKNOWN_STEPS, _UNKNOWN_SPAN = 4096, 16, 512
 MOST_PACKED_BYTES = 2**30
 
 
@@ -126,8 +126,11 @@ class Workload:
 
     def steps(self, loop: Node, values: Mapping[str, Any]) -> int:
         start, stop, step = (self.value(each, values) for each in loop.operands[:3])
-        if start is None or stop is None or not step:
+        if not step:
             return _UNKNOWN_STEPS
+        if start is None or stop is None:  # Larger blocks still take fewer steps.
+            is_blocked = isinstance(loop.operands[2], Node) and loop.operands[2].op == "block_size"
+            return -(-_UNKNOWN_SPAN // step) if is_blocked else _UNKNOWN_STEPS
         return max(-((start - stop) // step), 0)
 
     def counts_on_host(self, loop: Node, chosen: Mapping[str, int]) -> bool:

@@ -25,9 +25,9 @@ _BLOCK_PIXELS = 200
 # The most channels of a group that work-items are faster summing alone.
 _NARROW, _NARROW_ON_TENSOR_CORES = 32, 8
 # The most channels of groups that are merged.
-_MERGED = 64
+_MERGED = 32
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
-_TALL_HALVES = tuple(matmul_gpu.Blocking(256, columns, 64, 5, persistent=True) for columns in (64, 32))
+_TALL_HALVES = (matmul_gpu.Blocking(256, 32, 64, 5, persistent=True),)
 _MORE_WITH_ASYNC_PRODUCTS = {
     f16: _TALL_HALVES,
     bf16: _TALL_HALVES,

@@ -60,6 +60,26 @@ def choose(target: Target, dtype: DType, batch: int, rows: int, columns: int, in
     return min(candidates(target, dtype, batch, rows, columns, inner), key=microseconds)
 
 
+def snug(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
+    """A small block that the sizes fill, and parts enough for a few groups on each compute unit."""
+    on_tensor_cores = uses_tensor_cores(target, dtype)
+    across = _snug_side(columns, (8, 16, 32, 64) if on_tensor_cores else (32, 64))
+    down = _snug_side(rows, (16, 32, 64, 128) if on_tensor_cores and across == 64 else (16, 32, 64))
+    step = (32 if inner <= 16 else 64 if inner <= 256 else 128) // dtype.itemsize if on_tensor_cores else 16
+    blocking = Blocking(down, across, step, 1 if inner <= step else 2)
+    if not on_tensor_cores:
+        blocking = replace(blocking, warps=(min(down // 16, 128 // across), across // 32))
+    (blocking,) = fitted(target, staged_type(target, dtype), [blocking], is_long_sum(target, dtype, inner))
+    groups = target.compute_units * (2 if down * across >= 64 * 64 else 4)
+    parts = min(groups // max(blocking.count(batch, rows, columns), 1), inner // rates.SHORTEST_PLAIN_PART)
+    return Choice(blocking, max(parts, 1))
+
+
+def _snug_side(extent: int, sides: tuple[int, ...]) -> int:
+    """Each block costs its own length, and as much again as 16 more for the other factor."""
+    return min(sides, key=lambda side: -(-extent // side) * (side + 16))
+
+
 def _step_on_tensor_cores(dtype: DType, block: Blocking) -> float:
     multiplying = block.rows * block.columns * dtype.itemsize / rates.TENSOR_CORE_BYTE_PRODUCTS
     fetching = (block.rows + block.columns) * dtype.itemsize / rates.FETCHED_BYTES
@@ -73,7 +93,9 @@ def _step_by_multiply_adds(target: Target, dtype: DType, block: Blocking, groups
     area, lanes = block.rows * block.columns, 32 * prod(block.warps)
     together = max(rates.REGISTERS // (area * words + rates.OTHER_REGISTERS * lanes), 1)
     rounds = -(-groups // together)
-    term = words * (area / rates.MULTIPLY_ADDS + 4 * (block.rows + block.columns) / rates.STAGED_BYTES[is_async])
+    # Hopper's instruction for f64 is as fast as multiply-adds of f32.
+    multiplying = (1 if dtype in target.capabilities.matrix_instructions else words) * area / rates.MULTIPLY_ADDS
+    term = multiplying + 4 * words * (block.rows + block.columns) / rates.STAGED_BYTES[is_async]
     term *= 1.15 if lanes < 128 else 1  # Local memory runs out before such small groups fill a unit.
     if area >= 128 * lanes and not is_async:
         # These fill the registers. They spill unless the factors are turned, and a lone group is half as fast.
@@ -97,7 +119,8 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
     if uses_tensor_cores(target, dtype) and target.capabilities.async_products:
         shapes = (128, 256, 4), (256, 128, 4), (192, 192, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
         persistent = [
-            Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows) for rows, columns, depth in shapes
+            Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows)
+            for rows, columns, depth in (*shapes, (256, 64, 5))
         ]
         narrow = [Blocking(64, columns, 2 * line, 6, persistent=True) for columns in (64, 32)]
         return [*persistent, *narrow, Blocking(16, 64, 2 * line, 4)]
@@ -108,6 +131,8 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
         large = [Blocking(rows, 128, 32, 3, persistent=True) for rows in (256, 192, 128)]
         deep = _in_warps(32, 4, (32, 64, 1, 2), (16, 64, 1, 2))
         return [*large, *_in_warps(32, 3, (64, 128, 2, 2), (64, 64, 2, 2), (128, 32, 4, 1)), *deep]
+    if dtype in target.capabilities.matrix_instructions:
+        return [*_in_warps(16, 3, (64, 64, 2, 2)), *_in_warps(16, 4, (32, 64, 1, 2)), *_in_warps(32, 4, (16, 64, 1, 2))]
     inner, is_async = min(line // 2, 16), target.capabilities.async_copies
     small = _in_warps(inner, 2, (64, 64, 2, 2), (16, 64, 1, 2))
     if dtype is dtypes.f32 and target._has_spare_registers:
@@ -121,7 +146,3 @@ def _blockings(target: Target, dtype: DType) -> list[Blocking]:
 def _in_warps(inner: int, depth: int, *shapes: tuple[int, int, int, int]) -> list[Blocking]:
     """Each shape is rows and columns, and then warps down and across."""
     return [Blocking(rows, columns, inner, depth, warps=(down, across)) for rows, columns, down, across in shapes]
-
-
-def snug(target: Target, dtype: DType, batch: int, rows: int, columns: int, inner: int) -> Choice:
-    return Choice(Blocking(64, 64, 32, 2))

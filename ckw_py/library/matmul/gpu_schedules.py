@@ -10,12 +10,12 @@ from ckw_py.library.matmul.binding import accumulator_for, as_factor
 from ckw_py.library.matmul.kernels import matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Factor, Result
 from ckw_py.library.planning import Planner, recorded
+from ckw_py.library.reduction.kernels.summation import RUN
 from ckw_py.sizes import capacity
 
 _WORTH_PADDING = 2**21  # elements
 _WORTH_ALIGNING = 128  # products of each element
 _MANY_PARTS = 32
-_BY_ROWS = True
 
 
 class _Stored(NamedTuple):
@@ -54,7 +54,7 @@ def multiply_as_they_lie(planner: Planner, a: Array, b: Array, dtype: DType, res
     """For a product that memory bounds: in small blocks, of which many at once hide each other's waits."""
     left, right = (_stored(planner, each, dtype, None, aligned=False) for each in (a, b))
     choice = gpu_blockings.snug(planner.target, dtype, *_sizes(a, c := bindings["c"]))
-    by_rows = _BY_ROWS and choice.split_k == 1 and not c.has_aligned_rows
+    by_rows = choice.split_k == 1 and choice.blocking.columns > 32 and not c.has_aligned_rows
     _launch(planner, left, right, result, bindings, choice, bulk=False, by_rows=by_rows)
 
 
@@ -96,7 +96,9 @@ def _launch(
     inner, sums_type = a.shape[-2 if left.transposed else -1], accumulator_for(a.dtype)
     blocks = split_k * blocking.count(prod(c.shape[:-2]), *c.shape[-2:])
     scalars = {"groups": even_share(blocks, target.compute_units)} if blocking.persistent else {}
-    is_long = matmul_gpu.is_long_sum(target, a.dtype, inner if bulk else -(-inner // split_k))
+    # A part that is no longer than a run has nothing to compensate.
+    in_part = matmul_gpu.count_roundings(target, a.dtype, capacity(inner) // split_k)
+    is_long = matmul_gpu.is_long_sum(target, a.dtype, inner) and in_part > RUN
     types, settings = (target, a.dtype, sums_type), (blocking, split_k > 1, is_long, bulk, by_rows)
     if split_k == 1:
         planner.run(

@@ -17,7 +17,7 @@ from ckw_py.sizes import capacity
 from ckw_py.targets.target import Target
 
 _MOST_VECTORS = 4
-# Of the larger factor. With fewer, any kernel takes less time than its launch, and one build is better than two.
+# Of the larger factor, or a GPU's result. With fewer, a launch outlasts any kernel, and one build is better than two.
 _LEAST_ELEMENTS = 2**12
 # On a CPU, so few rows do not pay for packing a large `b`, and four times as many not for transposing it.
 _FEW_ROWS, _LARGE_FACTOR = 8, 2**17
@@ -27,12 +27,12 @@ _MOST_DOTS, _LONG_DOT = 8, 256
 _DEEP, _USUAL_BLOCK = 1024, (256, 64)
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
-# Of a skinny product whose blocks fill a GPU without split-K.
-_LONG_SIDE = 8192
 # On a GPU: the rows, columns and terms that a work-item takes of one.
-_SMALL_TILE, _TALL_TILE = (4, 4, 4), (8, 4, 4)
+_SMALL_TILE = 4, 4, 4
 # On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
-_ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 512, 32, 2**23
+_ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 128, 32, 2**23
+# Memory bounds a product on tensor cores if a side is no longer than this.
+_SHORT_SIDE = 160
 
 
 class Product(NamedTuple):
@@ -57,16 +57,14 @@ class Product(NamedTuple):
 
 def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     batch, rows, columns, inner = work.sizes
-    if batch * max(rows, columns) * inner < _LEAST_ELEMENTS:
+    if batch * max(rows * inner, columns * inner, rows * columns * (target.kind == "gpu")) < _LEAST_ELEMENTS:
         return None
     short = work if rows <= columns else work.T
-    if batch >= _LEAST_BATCH and _is_small(target, work):
-        fills_a_group = target.kind == "gpu" and target.real_local_memory and rows * columns >= _ELEMENTS_FOR_A_GROUP
-        # Staging a few unaligned terms takes longer than summing them.
-        fills_a_group = fills_a_group and (inner > _FEW_TERMS or any(map(_stages_as_it_lies, (work.a, work.b))))
-        return partial(_in_chosen_blocks if fills_a_group else _small, work)
     if target.kind == "gpu":
         return _way_on_gpu(target, work, short)
+    # Each register tile would transpose `b` again.
+    if _is_small(work) and (work.b.has_contiguous_rows or rows <= _SMALL_SIDE // 2):
+        return partial(_small, work)
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
     # Such rows would leave most of a register tile's vector empty.
@@ -83,23 +81,32 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
 
 def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Planner], None] | None:
     (batch, rows, columns, inner), on_tensor_cores = work.sizes, uses_tensor_cores(target, work.dtype)
+    # A phone's own kernel has tiles of one row, and needs no local memory.
+    is_direct = not target.real_local_memory or (target.prefers_images and work.b.is_constant)
+    if _is_small(work):
+        return partial(_small if is_direct or rows * columns < _ELEMENTS_FOR_A_GROUP else _as_they_lie, work)
     if (vectors := min(rows, columns)) > _MOST_VECTORS:
-        # Little is summed, so the time would go on the copies that align the factors and the result.
-        is_shallow = inner <= _FEW_TERMS // (1 + on_tensor_cores) and not work.c.has_aligned_rows
-        if is_shallow and target._has_spare_registers:
-            return partial(_small, work)
-        # A large factor that each block reads once is not worth a copy that aligns it.
-        is_skinny = on_tensor_cores and vectors <= _SMALL_SIDE and max(rows, columns) >= _LONG_SIDE
-        is_unaligned = work.dtype.kind == "f" and not (_stages_as_it_lies(short.b) or short.b.is_constant)
-        return partial(_in_chosen_blocks, work) if is_skinny and is_unaligned else None
+        return partial(_as_they_lie, work) if not is_direct and _wants_small_blocks(target, work) else None
     # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy. They start slowly.
     is_staged = on_tensor_cores and _stages_as_it_lies(short.b)
     is_brief = vectors == 1 or (vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS)
     is_staged = is_staged and not (is_brief and short.b.T.has_aligned_rows)
-    # A phone's own kernel has tiles of one row, and needs no local memory.
-    is_direct = not target.real_local_memory or (target.prefers_images and work.b.is_constant)
     is_served = (is_staged or (is_direct and rows < columns)) and columns > 1
     return None if is_served else partial(_matvec, short)
+
+
+def _wants_small_blocks(target: Target, work: Product) -> bool:
+    """Whether the usual way would spend its time on copies that align the arrays, or leave most of a GPU waiting."""
+    _, rows, columns, inner = work.sizes
+    if work.dtype.kind != "f":
+        return False
+    a, b, c = (capacity(prod(each.shape)) for each in (work.a, work.b, work.c))
+    copied = sum(n for n, x in ((a, work.a), (b, work.b)) if not (_stages_as_it_lies(x) or x.is_constant))
+    is_unaligned = 2 * (copied + c * (not work.c.has_aligned_rows)) >= a + b + c
+    if uses_tensor_cores(target, work.dtype):
+        return is_unaligned and min(rows, columns, inner) <= _SHORT_SIDE
+    is_deep = min(rows, columns) <= _SMALL_SIDE and max(rows, columns) <= 4 * _SMALL_SIDE and inner > _DEEP
+    return is_deep or inner <= _FEW_TERMS or (is_unaligned and min(rows, columns, inner) <= _SMALL_SIDE)
 
 
 def stays_packed(b: Array) -> bool:
@@ -113,12 +120,9 @@ def is_packing_dear(weights: Array, rows: int, elements: int) -> bool:
     return not weights.is_constant and capacity(rows) <= few and capacity(elements) > _LARGE_FACTOR
 
 
-def _is_small(target: Target, work: Product) -> bool:
-    _, *sides = work.sizes
-    if target.kind == "cpu":
-        # Each register tile would transpose `b` again.
-        return max(sides) <= _SMALL_SIDE and (work.b.has_contiguous_rows or sides[0] <= _SMALL_SIDE // 2)
-    return max(sides) <= _SMALL_SIDE and (prod(sides) <= 32**3 or not all(map(_stages_as_it_lies, (work.a, work.b))))
+def _is_small(work: Product) -> bool:
+    batch, *sides = work.sizes
+    return batch >= _LEAST_BATCH and max(sides) <= _SMALL_SIDE
 
 
 def _stages_as_it_lies(factor: Array) -> bool:
@@ -142,7 +146,7 @@ def _matvec(work: Product, planner: Planner) -> None:
 
 def _in_chosen_blocks(work: Product, planner: Planner) -> None:
     given, bindings = operands(work, work.a, work.b)
-    planner.run(recorded(thin.in_chosen_blocks, given, uses_tensor_cores(planner.target, work.dtype)), **bindings)
+    planner.run(recorded(thin.in_chosen_blocks, given), **bindings)
 
 
 def _as_they_lie(work: Product, planner: Planner) -> None:
@@ -156,8 +160,6 @@ def _small(work: Product, planner: Planner) -> None:
     given, bindings = operands(work, work.a.T if turn_a else work.a, work.b.T if turn_b else work.b)
     given = given._replace(left=given.left._replace(transposed=turn_a), right=given.right._replace(transposed=turn_b))
     target, (_, rows, columns, _), tile = planner.target, work.sizes, _SMALL_TILE
-    if rows > _SMALL_SIDE:
-        tile = _TALL_TILE
     if target.kind == "cpu":
         elements = target.vector_bytes // max(given.accumulator_type.itemsize, 4)
         width = min(1 << (columns - 1).bit_length(), elements if turn_b else 2 * elements)

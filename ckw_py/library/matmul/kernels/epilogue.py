@@ -70,12 +70,15 @@ class Output:
         """The first extra, if it is one row, as a bias is. Loaded before the product, it has arrived by the end."""
         return {n: s.load(_where(spans, origin, 0)) for n, (s, spans) in enumerate(self._extras[:1]) if not spans[-2]}
 
-    def store(self, origin: Sequence[Any], sums: ckw.Tile, loaded: dict[int, ckw.Tile] | None = None) -> None:
+    def store(self, origin: Sequence[Any], sums: ckw.Tile, loaded: dict[int, ckw.Tile] | None = None) -> ckw.Tile:
+        """Returns what it stored."""
         tiles = [
             loaded[number] if loaded and number in loaded else sampler.load(_where(spans, origin, 0))
             for number, (sampler, spans) in enumerate(self._extras)
         ]
-        self.sampler.store(origin, self._result.apply(sums, [*tiles, *self._numbers]).astype(self._result.dtype))
+        finished = self._result.apply(sums, [*tiles, *self._numbers]).astype(self._result.dtype)
+        self.sampler.store(origin, finished)
+        return finished
 
 
 class Factor(NamedTuple):

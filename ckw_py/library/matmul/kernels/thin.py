@@ -37,27 +37,34 @@ class Norm(NamedTuple):
         return self.fusion(normalised(w, self.kind, row.astype(ckw.f32)[None], row.dtype, "K"), *tiles)
 
 
-def matvec(given: Operands, count: int, norm: Norm | None = None, lines: int | None = None) -> ckw.Kernel:
+def matvec(
+    given: Operands, count: int, norm: Norm | None = None, lines: int | None = None, copies: int = 0
+) -> ckw.Kernel:
     """For up to `count` rows, and a `b` that is given transposed. It is a reduction that reads `b` once.
 
-    A block takes that many `lines` of `b`, unless they are None.
+    A block takes that many `lines` of `b`, unless they are None. Each of the `copies` is a matrix that also gets a
+    stretch of the result's one row, from its own `start`.
     """
     w, dims = ckw.BlockWriter("matvec"), given.result.batch_dims
     n = lines or w.block_sizes("n")
     a = w.input("a", given.a_type, given.left.pick(dims, "M", "K")).sampler("K")
     b = w.input("b", given.b_type, given.right.pick(dims, "N", "K")).sampler((n, "K"))
     c = Output(w, given.result, (1, n))
+    matrices = [w.output(f"copy{x}", given.result.dtype, (f"R{x}", f"W{x}", 1)) for x in range(copies)]
+    starts = [w.scalar(f"start{x}", ckw.i32) for x in range(copies)]
     *batch, _, j = w.grid(c.sampler, axes=[*range(len(dims)), len(dims) + 1])
     matrix = given.widened(b.load(given.right.pick(batch, j, 0)))
     rows = (a.load(given.left.pick(batch, i, 0)) for i in range(count))
     vectors = [given.widened(norm.of(w, each) if norm else each) for each in rows]
     for i, sums in enumerate([(matrix * each).sum(axis=1) for each in vectors]):
-        c.store((*batch, i, j), sums[None])
+        stored = c.store((*batch, i, j), sums[None])
+    for each, start in zip(matrices, starts, strict=True):
+        each.sampler((n, 1), collapse=True).store((j - start, 0), stored.T)
     return w.finish()
 
 
-def in_chosen_blocks(given: Operands, on_tensor_cores: bool = False) -> ckw.Kernel:
-    """On a CPU, this packs no more than a core's cache holds, and it splits a long reduction axis."""
+def in_chosen_blocks(given: Operands) -> ckw.Kernel:
+    """For a CPU. It packs no more than a core's cache holds, and it splits a long reduction axis."""
     w, dims = ckw.BlockWriter("matmul"), given.result.batch_dims
     m, n, k = w.block_sizes("m", "n", "k")
     a = w.input("a", given.a_type, given.left.pick(dims, "M", "K")).sampler((m, k))
@@ -67,7 +74,7 @@ def in_chosen_blocks(given: Operands, on_tensor_cores: bool = False) -> ckw.Kern
     acc = w.var(0, like=c.sampler, dtype=given.accumulator_type)
     for p in w.range(0, w.dim("K"), k):
         lhs, rhs = a.load(given.left.pick(batch, i, p)), b.load(given.right.pick(batch, p, j))
-        acc.mma(*(each.astype(given.dtype) if on_tensor_cores else given.widened(each) for each in (lhs, rhs)))
+        acc.mma(given.widened(lhs), given.widened(rhs))
     c.store(origin, acc[...])
     return w.finish()
 
