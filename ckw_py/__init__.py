@@ -72,6 +72,7 @@ from ckw_py.writer.memory.staged import StagedTile
 if TYPE_CHECKING:
     from ckw_py.runtime import Device, bench
 
+__version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "AuthorError",

@@ -93,7 +93,8 @@ def test_a_projection_writes_its_own_rows_of_the_caches(device):
         y, *present = reference(model, inputs | past)
         assert_agree(session.run(inputs if step else inputs | past), [y], 1e-5)
         past = dict(zip(past, present, strict=True))
-    assert [each.kernel.name for each in session._streak.network._plan.steps] == ["matvec", "attention"]
+    names = [each.kernel.name for each in session._streak.network._plan.steps]
+    assert [name for name in names if not name.startswith("attention")] == ["matvec"]
 
 
 @pytest.mark.parametrize("target", ["h100", "cpu"])

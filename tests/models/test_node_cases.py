@@ -42,6 +42,8 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", [*PASSED.split(), *map(slow, SLOW)])
 def test_a_case_passes(name, device):
+    if name in ("scatter_elements_mean_integer", "resize_downsample_scales_linear_align_corners"):
+        pytest.importorskip("onnx", minversion="1.24", reason="ONNX 1.24 added or corrected this case")
     node_suite.check(name, device)
 
 

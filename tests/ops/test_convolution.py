@@ -207,6 +207,25 @@ def test_depthwise_by_tma(device, dtype, channels, stride):
     assert ("tma" in device.last_paths) == (device.target.cuda_arch == 90)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels", "size", "stride"),
+    [("f4", 16, (3, 4), 1), ("f2", 144, (7, 7), 1), ("f2", 128, (5, 5), 2), ("f4", 96, (3, 3), 2)],
+)
+@pytest.mark.gpu
+def test_a_gpu_stages_large_depthwise_windows(device, dtype, channels, size, stride):
+    x, w = whole(43, 19, 13, channels, dtype=dtype), whole(channels, *size, 1, dtype=dtype)
+    options = {"stride": stride, "padding": (2, (3, 1)), "groups": channels}
+    same(ops.conv2d(x, w, **options, device=device), convolved(x, w, **options))
+    assert ("tma" in device.last_paths) == (device.target.cuda_arch == 90)
+
+
+def test_a_large_depthwise_window_under_oclgrind(oclgrind):
+    x, w, options = whole(1, 9, 5, 16), whole(16, 3, 4, 1), {"padding": (1, (2, 0)), "groups": 16}
+    plan = plan_for(H100, x, w, **options)
+    assert "x_ring" in plan.steps[-1].kernel.emit(H100)
+    same(oclgrind.compile(plan)(x=x, w=w), convolved(x, w, **options))
+
+
 def test_a_gpus_epilogue(device):
     x, w, bias, rows = whole(3, 5, 6, 32), whole(14, 3, 3, 16), whole(14), whole(5, 1, 14)
     arrays, fusion = {"x": x, "w": w, "bias": bias, "rows": rows}, fuse("f", lambda y, r: y * r, [ckw.f32] * 2)

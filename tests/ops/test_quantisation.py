@@ -120,6 +120,8 @@ def test_quantised_matmul_at_leftover_sizes(device, rows):
     ],
 )
 def test_the_cpu_schedules_with_views_and_an_epilogue(device, vector_bytes, rows, inner, columns, block_size):
+    if device.target.cuda_arch:
+        pytest.skip("the panels are too large for a GPU's private memory")
     (weights, exact), bias = random_weights(inner, columns, block_size, np.float16, False), normal(columns).round()
     a, gate = normal((inner, rows, 2)).round().T[:, ::-1], normal((2, rows, 1))
     with planned_for(replace(device.target, kind="cpu", cuda_arch=0, vector_bytes=vector_bytes)):
@@ -145,6 +147,16 @@ def test_the_gpu_schedules_with_views_and_an_epilogue(oclgrind, rows, dtype):
     with planned_for(ckw.Target.named("a100")):
         result = ops.quantised_matmul(a, weights, bias=bias, epilogue=ckw.maximum, operands=[gate], device=oclgrind)
     assert_close(result, np.maximum(a.astype(np.float64) @ exact + bias.astype(float), gate.astype(float)), dtype)
+
+
+@pytest.mark.parametrize("block_size", [32, slow(48), slow(256)])
+def test_tensor_cores_split_a_narrow_product(oclgrind, block_size):
+    a, bias = normal((7, 1101), np.float16), normal(35, np.float16)
+    weights, exact = random_weights(1101, 35, block_size, np.float16, False)
+    with planned_for(H100) as plans:
+        result = ops.quantised_matmul(a, weights, bias=bias, device=oclgrind)
+    assert_close(result, a.astype(np.float64) @ exact + bias, np.float16)
+    assert plans[0].steps[-1].kernel.name == "sum_parts"
 
 
 @pytest.mark.gpu

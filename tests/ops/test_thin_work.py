@@ -53,7 +53,7 @@ def test_a_product_with_a_short_side(device, target, m, n, k, turned):
 )
 def test_many_small_products(device, target, dtype, turned):
     with planned_for(target) as plans:
-        for m, n, k in [(5, 9, 13), (7, 15, 6), (9, 13, 7)]:
+        for m, n, k in [(5, 9, 13), (11, 15, 6), (9, 13, 7)]:
             b = integers((101, n, k), dtype).swapaxes(1, 2) if turned else integers((101, k, n), dtype)
             assert_product(device, integers((101, m, k), dtype), b, np.int32 if dtype is np.int8 else None)
     assert [each.name for each in kernels_of(plans)] == ["small_matmul"]

@@ -16,7 +16,7 @@ H100 = ckw.Target.named("h100")
 SAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "samples" / "matmul_tensor_cores.py"))
 
 
-def window_sums(dtype, tile, layout, depth, edge, start=0, indirect=False, aligned=True):
+def window_sums(dtype, tile, layout, depth, edge, start=0, indirect=False):
     """The sum of a row of tiles, the first at `start`, which may lie outside."""
     w = ckw.KernelWriter("window_sums", H100)
     x = w.input("x", dtype, ("M", "K")).sampler(tile, edges=edge)
@@ -25,8 +25,7 @@ def window_sums(dtype, tile, layout, depth, edge, start=0, indirect=False, align
     total, position = w.var(0, like=y), w.var(0)
     for k in w.range(start, w.dim("K"), tile[1]):
         # An origin held in a variable cannot be worked out ahead by the work-items.
-        origin = i, position * tile[1] if indirect else k
-        total += x.stage(origin, depth=depth, aligned=aligned).load(layout).astype(ckw.f32)
+        total += x.stage((i, position * tile[1] if indirect else k), depth=depth).load(layout).astype(ckw.f32)
         position += 1
     y.store((i, 0), total)
     return w.finish()
@@ -44,7 +43,6 @@ WARP = ckw.Layout.lanes(8, 4) * ckw.Layout.registers(1, 2)
 CASES = {
     "swizzled": (ckw.f16, (8, 64), WARP, 3, ckw.Edge.fill(0), -64, False, {}),
     "filled": (ckw.f32, (8, 8), WARP, 2, ckw.Edge.fill(5), -3, False, {"constant_values": 5}),
-    "element by element": (ckw.f16, (8, 32), WARP, 2, ckw.Edge.fill(0), 0, False, False, {}),
     "clamped, idle lanes": (ckw.i8, (3, 10), ckw.Layout.lanes(3, 2), 4, ckw.Edge.CLAMP, -2, False, {"mode": "edge"}),
     "on the spot": (ckw.bf16, (8, 16), WARP, 2, ckw.Edge.fill(0), 0, True, {}),
 }

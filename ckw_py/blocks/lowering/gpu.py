@@ -186,10 +186,7 @@ class GpuLowering(Lowering):
         window = window._replace(layout=Layout.registers(*window.layout.shape))
         with self.hoisted(load, *window.spans) as scope:
             sampler, origin, options = self.place(load, window)
-            options |= self._staging(scope) | {
-                "widen": widen,
-                "aligned": load.detail.tensor not in self.schedule.unaligned,
-            }
+            options |= self._staging(scope) | {"widen": widen}
             return self._once((load, window, widen), lambda: sampler.stage(origin, **options))
 
     def _staging(self, scope: Any) -> dict[str, Any]:

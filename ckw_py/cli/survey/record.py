@@ -5,10 +5,10 @@ import platform
 import re
 from contextlib import suppress
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ckw_py import __version__
 from ckw_py.cli.survey.measuring import Finding
 from ckw_py.cli.survey.workloads import Workload
 from ckw_py.errors import TuningError
@@ -26,7 +26,7 @@ class Record:
         """`device` is PyOpenCL's."""
         self._file = file
         self._about = dict(zip(("device", "driver"), device_and_driver(device), strict=True))
-        self._about["ckw_py"] = metadata.version("ckw_py")
+        self._about["ckw_py"] = __version__
         self._details = {
             "opencl": device.version.strip(),
             "system": f"{platform.system()} {platform.machine()}",

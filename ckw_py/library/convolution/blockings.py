@@ -135,6 +135,8 @@ def for_depthwise(target: Target, dtype: DType, size: Pair, stride: Pair) -> dep
     block, ahead = ((4, 4), 6) if dtype.itemsize <= 2 else ((4, 2), 2)
     if not target._has_spare_registers:
         block, ahead = (2, 2), 0
+    elif prod(size) > 9:  # Such a window is taken row by row, so only a row's pixels share their loads.
+        block, ahead = (1, 8), 1
     rows, columns = (max(1, side // step) for side, step in zip(block, stride, strict=True))
     return depthwise.Blocking(rows, columns, 4, ahead, group_size=min(128, target.max_group_size))
 
@@ -144,7 +146,11 @@ def others_for_depthwise(target: Target, default: depthwise.Blocking) -> list[de
     return [replace(default, rows=rows, columns=columns, groups=n) for (rows, columns), n in blocks]
 
 
-def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:
+def for_staged_depthwise(
+    target: Target, dtype: DType, groups: int, size: Pair, stride: Pair
+) -> depthwise.StagedBlocking | None:
+    if prod(size) > 9 or (dtype is f32 and stride != (1, 1) and target.capabilities.bulk_copies):
+        return _for_large_windows(target, dtype, groups, size, stride)
     # These blocks take large groups, and much of an H100's local memory.
     if not target.capabilities.bulk_copies or target.max_group_size < 512 or target.local_memory_bytes < 128 * 1024:
         return None
@@ -159,4 +165,20 @@ def for_staged_depthwise(target: Target, dtype: DType, groups: int, stride: Pair
         columns = min(1 << (_STAGED_ROW_ELEMENTS // width).bit_length() - 1, 32)
         if groups % width == 0 and columns * width // 4 % target.sub_group_size == 0:
             return staged(each(7, 1, 4), (1, columns, width // 4), depth=2, groups_per_unit=2)
+    return None
+
+
+def _for_large_windows(
+    target: Target, dtype: DType, groups: int, size: Pair, stride: Pair
+) -> depthwise.StagedBlocking | None:
+    """A work-item keeps every tap of two channels in registers. A block is the windows that start in 8x8 pixels."""
+    if dtype not in (f16, bf16, f32) or stride not in ((1, 1), (2, 2)) or not target._has_spare_registers:
+        return None
+    each = depthwise.Blocking(4, 4 // stride[1], 2)
+    pixels = prod(8 - step + taps for step, taps in zip(stride, size, strict=True))
+    for width in (64, 48, 32, 16):
+        team, row_bytes = (2 // stride[0], 2, width // 2), width * dtype.itemsize
+        has_room = 2 * pixels * row_bytes + 2048 <= target.local_memory_bytes and prod(team) <= target.max_group_size
+        if groups % width == 0 and row_bytes <= 128 and prod(team) % 32 == 0 and has_room and target.real_local_memory:
+            return depthwise.StagedBlocking(each, team, depth=2, groups_per_unit=4)
     return None

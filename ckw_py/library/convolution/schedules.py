@@ -185,12 +185,16 @@ def _across_groups(work: Convolution, planner: Planner) -> None:
         size if size <= most and gap == 1 else 1
         for size, most, gap in zip(work.size, _MOST_PATCH[target.kind], window.dilation, strict=True)
     )
-    patch = (rows if rows * columns <= 9 else 1), columns
+    patch, is_dense = ((rows if rows * columns <= 9 else 1), columns), (rows, columns) == work.size
     if target._has_few_registers:  # A compiler would load the whole patch at once.
         patch = 1, 1
     plain = conv_blockings.for_depthwise(target, work.dtype, work.size, window.stride)
-    can_stage = patch == work.size and weights.shape[:2] == (1, 1) and x.has_aligned_rows
-    staged = conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], window.stride) if can_stage else None
+    can_stage = is_dense and weights.shape[:2] == (1, 1) and x.has_aligned_rows
+    staged = (
+        conv_blockings.for_staged_depthwise(target, work.dtype, x.shape[4], work.size, window.stride)
+        if can_stage
+        else None
+    )
     blocking = planner.choose(staged or plain, lambda: conv_blockings.others_for_depthwise(target, plain))
     # Persistent work-groups read the weights only once, so those may lie as they do.
     is_persistent = isinstance(blocking, depthwise.StagedBlocking)

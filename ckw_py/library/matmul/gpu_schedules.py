@@ -10,12 +10,11 @@ from ckw_py.library.matmul.binding import accumulator_for, as_factor
 from ckw_py.library.matmul.kernels import matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Factor, Result
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.library.reduction.kernels.summation import RUN
 from ckw_py.sizes import capacity
 
 _WORTH_PADDING = 2**21  # elements
 _WORTH_ALIGNING = 128  # products of each element
-_MANY_PARTS = 32
+_MANY_PARTS, _LONGEST_PLAIN_PART = 32, 1024
 
 
 class _Stored(NamedTuple):
@@ -58,6 +57,15 @@ def multiply_as_they_lie(planner: Planner, a: Array, b: Array, dtype: DType, res
     _launch(planner, left, right, result, bindings, choice, bulk=False, by_rows=by_rows)
 
 
+def add_parts(planner: Planner, parts: Array, result: Result, bindings: Arrays) -> None:
+    """Those of a split product, which its first axis counts."""
+    if parts.shape[0] < _MANY_PARTS:
+        planner.run(recorded(matmul_gpu.sum_parts, parts.dtype, result), parts=parts, **bindings)
+    else:
+        parts = parts.take([*range(1, len(parts.shape) - 1), 0, -1])
+        planner.run(recorded(matmul_gpu.sum_many_parts, parts.dtype, result), parts=parts, **bindings)
+
+
 def even_share(blocks: int, most_groups: int) -> int:
     """Groups for a persistent kernel: as few as keep the number of waves. Idle units leave power for the rest."""
     return -(-blocks // -(-blocks // most_groups))
@@ -79,7 +87,7 @@ def _stored(planner: Planner, array: Array, dtype: DType, transposed: bool | Non
     stored = array.T if transposed else array
     if stored.dtype is not dtype or not (stored.has_aligned_rows if aligned else stored.has_contiguous_rows):
         stored = planner.copy(stored, dtype)
-    return _Stored(factor._replace(transposed=transposed, aligned=stored.has_aligned_rows), stored)
+    return _Stored(factor._replace(transposed=transposed), stored)
 
 
 def _launch(
@@ -96,9 +104,9 @@ def _launch(
     inner, sums_type = a.shape[-2 if left.transposed else -1], accumulator_for(a.dtype)
     blocks = split_k * blocking.count(prod(c.shape[:-2]), *c.shape[-2:])
     scalars = {"groups": even_share(blocks, target.compute_units)} if blocking.persistent else {}
-    # A part that is no longer than a run has nothing to compensate.
+    # Parts that are this short already err far less than the longest plain sum.
     in_part = matmul_gpu.count_roundings(target, a.dtype, capacity(inner) // split_k)
-    is_long = matmul_gpu.is_long_sum(target, a.dtype, inner) and in_part > RUN
+    is_long = matmul_gpu.is_long_sum(target, a.dtype, inner) and in_part > _LONGEST_PLAIN_PART
     types, settings = (target, a.dtype, sums_type), (blocking, split_k > 1, is_long, bulk, by_rows)
     if split_k == 1:
         planner.run(
@@ -109,8 +117,4 @@ def _launch(
     left, right = (each._replace(spans=(False, *each.spans)) for each in (left, right))
     kernel = recorded(matmul_gpu.matmul, *types, left, right, Result(sums_type, result.batch_rank + 1), *settings)
     planner.run(kernel, a=a, b=b, c=parts, steps=-(-inner // (split_k * blocking.inner)), **scalars)
-    if split_k < _MANY_PARTS:
-        planner.run(recorded(matmul_gpu.sum_parts, sums_type, result), parts=parts, **bindings)
-    else:
-        parts = parts.take([*range(1, len(c.shape)), 0, -1])
-        planner.run(recorded(matmul_gpu.sum_many_parts, sums_type, result), parts=parts, **bindings)
+    add_parts(planner, parts, result, bindings)

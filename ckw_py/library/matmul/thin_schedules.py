@@ -30,7 +30,7 @@ _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # On a GPU: the rows, columns and terms that a work-item takes of one.
 _SMALL_TILE = 4, 4, 4
 # On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
-_ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 128, 32, 2**23
+_ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 320, 32, 2**23
 # Memory bounds a product on tensor cores if a side is no longer than this.
 _SHORT_SIDE = 160
 
@@ -84,7 +84,11 @@ def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Plan
     # A phone's own kernel has tiles of one row, and needs no local memory.
     is_direct = not target.real_local_memory or (target.prefers_images and work.b.is_constant)
     if _is_small(work):
-        return partial(_small if is_direct or rows * columns < _ELEMENTS_FOR_A_GROUP else _as_they_lie, work)
+        # Work-items that sum alone read rows well only while those are short.
+        is_tiny = rows * columns < _ELEMENTS_FOR_A_GROUP // (1 + 3 * on_tensor_cores) and (
+            inner <= _FEW_TERMS or work.b.has_contiguous_rows
+        )
+        return partial(_small if is_direct or is_tiny else _as_they_lie, work)
     if (vectors := min(rows, columns)) > _MOST_VECTORS:
         return partial(_as_they_lie, work) if not is_direct and _wants_small_blocks(target, work) else None
     # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy. They start slowly.
@@ -106,7 +110,7 @@ def _wants_small_blocks(target: Target, work: Product) -> bool:
     if uses_tensor_cores(target, work.dtype):
         return is_unaligned and min(rows, columns, inner) <= _SHORT_SIDE
     is_deep = min(rows, columns) <= _SMALL_SIDE and max(rows, columns) <= 4 * _SMALL_SIDE and inner > _DEEP
-    return is_deep or inner <= _FEW_TERMS or (is_unaligned and min(rows, columns, inner) <= _SMALL_SIDE)
+    return is_deep or inner <= _FEW_TERMS * (1 + is_unaligned)
 
 
 def stays_packed(b: Array) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import ckw_py as ckw
 from ckw_py.library.matmul.kernels.epilogue import Output, Result
-from ckw_py.library.matmul.kernels.matmul_gpu import count_roundings
+from ckw_py.library.matmul.kernels.matmul_gpu import count_roundings, part_of_sum
 from ckw_py.library.reduction.kernels.summation import Summation
 
 PER_WORD = 8
@@ -173,30 +173,38 @@ def on_tensor_cores(
     result: Result,
     blocking: TensorCoreBlocking,
     is_long: bool = False,
+    split: bool = False,
 ) -> ckw.Kernel:
-    """Sums the result's transpose, since only a product's left operand can come from registers."""
+    """Sums the result's transpose, since only a product's left operand can come from registers.
+
+    With `split`, the result's first batch axis counts parts of the reduction axis, each `steps` long.
+    """
     w = ckw.KernelWriter("matmul_4bit", target)
     tm, tn, tk = blocking.rows, blocking.columns, blocking.inner
-    a = w.input("a", dtype, [*result.batch_dims, "M", "K"]).sampler((tm, tk))
+    a = w.input("a", dtype, [*result.batch_dims[split:], "M", "K"]).sampler((tm, tk))
     layout = w.mma_layout((tn, tm))
     weights, c = Weights(w, form, form.step, tn, layout.T), Output(w, result, (tm, tn), layout.T)
+    steps = w.scalar("steps", ckw.i32) if split else None
     *batch, i, j = origin = w.grid(c.sampler, band=8)
 
     acc = w.var(0.0, layout=layout)
     lines = weights.words.tensor.sampler((tk // PER_WORD, tn))
+    # Each copy costs a wait, so a step's scales come in one wherever their blocks line up with it.
+    span = tk if tk % form.block_size == 0 or form.block_size % tk == 0 else form.step
+    of_span = [each.tensor.sampler((max(span // form.block_size, 1), tn)) for each in weights.of_blocks]
     summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
-    for k in summation.range(0, w.dim("K"), tk):
-        factors = a.stage((*batch, i, k), depth=blocking.depth)
+    for k in summation.range(*part_of_sum(w, batch, steps, tk), tk):
+        factors = a.stage((*batch[split:], i, k), depth=blocking.depth)
         words = lines.stage((k // PER_WORD, j), depth=blocking.depth).load(weights.of_blocks[0].layout)
         block = w.var(0.0, layout=w.mma_layout((tn, tk)))
         places = w.indices(block[:, :PER_WORD])[1].astype(ckw.u32)
-        for first in range(0, tk, form.step):
-            at = ((k + first) // form.block_size, j)
-            staged = (each.tensor.sampler((1, tn)).stage(at, depth=blocking.depth) for each in weights.of_blocks)
-            scale, *zero = (row.load(weights.of_blocks[0].layout) for row in staged)
-            for start in range(first, first + form.step, PER_WORD):
-                word = words[start // PER_WORD : start // PER_WORD + 1].T
-                block[:, start : start + PER_WORD] = weights.scaled(word, places, scale.T, *(x.T for x in zero))
+        for first in range(0, tk, span):
+            staged = (each.stage(((k + first) // form.block_size, j), depth=blocking.depth) for each in of_span)
+            of_blocks = [each.load(weights.of_blocks[0].layout) for each in staged]
+            for start in range(first, first + span, PER_WORD):
+                word, row = words[start // PER_WORD : start // PER_WORD + 1].T, (start - first) // form.block_size
+                scale_and_zero = (each[row : row + 1].T for each in of_blocks)
+                block[:, start : start + PER_WORD] = weights.scaled(word, places, *scale_and_zero)
         acc.mma(block.astype(dtype), factors.T)
     summation.finish()
     c.store(origin, acc.T)

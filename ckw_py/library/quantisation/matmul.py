@@ -1,6 +1,7 @@
 """A product with 4-bit weights: its shapes, and which kernel it takes."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,6 +11,8 @@ from ckw_py.errors import ArgumentError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.elementwise.kernels.maps import Fusion
 from ckw_py.library.matmul.binding import bind_result
+from ckw_py.library.matmul.gpu_schedules import add_parts
+from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.matmul.op import fold_batch_into_rows, product_results, product_setting
 from ckw_py.library.op import Op, TensorType
@@ -18,6 +21,7 @@ from ckw_py.library.quantisation import cpu_schedules, kernels
 from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
 from ckw_py.sizes import capacity
+from ckw_py.targets import rates
 from ckw_py.targets.target import Target
 
 _FLOATS = (dtypes.f16, dtypes.bf16, dtypes.f32)
@@ -49,14 +53,42 @@ class QuantisedMatmul(Op):
         dtype, (batch, rows, columns) = a.dtype, map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
         blocking = planner.choose(_default(target, dtype, batch, rows, columns), lambda: _others(target, dtype, rows))
         if isinstance(blocking, TensorCoreBlocking):
-            if is_long := is_long_sum(target, dtype, self.inner):  # Compensation doubles the accumulators.
-                blocking = replace(blocking, rows=min(blocking.rows, 128))
-            a = a if a.has_aligned_rows else planner.copy(a, dtype)
-            kernel = recorded(kernels.on_tensor_cores, target, dtype, form, result, blocking, is_long)
-        else:
-            is_long, by_words = self.inner > LONGEST_PLAIN, not target._has_spare_registers
-            kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, is_long, by_words)
+            _on_tensor_cores(planner, a, weights, form, blocking, result, bindings)
+            return
+        is_long, by_words = self.inner > LONGEST_PLAIN, not target._has_spare_registers
+        kernel = recorded(kernels.by_multiply_adds, a.dtype, form, result, blocking, is_long, by_words)
         planner.run(kernel, a=a, one=1, **weights, **bindings)
+
+
+def _on_tensor_cores(
+    planner: Planner,
+    a: Array,
+    weights: Arrays,
+    form: kernels.Format,
+    blocking: TensorCoreBlocking,
+    result: Result,
+    bindings: Arrays,
+) -> None:
+    target, c, inner = planner.target, bindings["c"], a.shape[-1]
+    if is_long := is_long_sum(target, a.dtype, inner):  # Compensation doubles the accumulators.
+        blocking = replace(blocking, rows=min(blocking.rows, 128))
+    given: dict[str, Any] = {"a": a if a.has_aligned_rows else planner.copy(a, a.dtype), "one": 1, **weights}
+    kernel_for = partial(recorded, kernels.on_tensor_cores, target, a.dtype, form)
+    if (count := _count_parts(target, blocking, c, capacity(inner))) == 1:
+        planner.run(kernel_for(result, blocking, is_long), **given, **bindings)
+        return
+    parts = planner.temporary("parts", dtypes.f32, (count, *c.shape), pad_rows=True)
+    kernel = kernel_for(Result(dtypes.f32, result.batch_rank + 1), blocking, is_long, True)
+    planner.run(kernel, **given, c=parts, steps=-(-inner // (count * blocking.inner)))
+    add_parts(planner, parts, result, bindings)
+
+
+def _count_parts(target: Target, blocking: TensorCoreBlocking, c: Array, inner: int) -> int:
+    """Unpacking and multiplying take turns within a group, so each compute unit needs several small ones."""
+    batch, rows, columns = map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
+    blocks = batch * -(-rows // blocking.rows) * -(-columns // blocking.columns)
+    groups = target.compute_units * (4 if blocking.rows * blocking.columns <= 64 * 64 else 1)
+    return max(min(groups // max(blocks, 1), inner // rates.SHORTEST_PART), 1)
 
 
 def _parted(arrays: Arrays) -> tuple[Arrays, Arrays]:

@@ -222,27 +222,19 @@ class TensorSampler(Sampling):
         rec.scope.statements[first:] = [If(in_bulk, statements, tuple(rec.scope.statements[first:]))]
 
     def stage(
-        self,
-        origin: Origin,
-        *,
-        step: Step = None,
-        depth: int = 2,
-        bulk: bool = True,
-        widen: bool = False,
-        aligned: bool = True,
+        self, origin: Origin, *, step: Step = None, depth: int = 2, bulk: bool = True, widen: bool = False
     ) -> StagedTile:
         """Has the whole group copy the tile at `origin`, which must be the same for all of it, to local memory.
 
         In a loop, up to `depth` steps' tiles are held at once, so that copies run ahead of their use.
         `bulk=False` rules out TMA, whose extra warp takes registers. With `widen`, f16 and bf16 become f32 on the way,
-        and not at each use. `aligned=False` is faster for rows that do not start on multiples of 16 bytes.
-        Where the target's local memory is not real, nothing is copied: each use reads the tensor.
+        and not at each use. Where the target's local memory is not real, nothing is copied: each use reads the tensor.
         """
         tensor, rec = self.tensor, self.tensor._rec
         if tensor._access != "input" or tensor._memory.space != "global" or len(self.shape) != 2 or self._rank < 2:
             raise AuthorError("only tiles of two axes, from an input buffer, can be staged; use w.local and w.barrier")
         arrangement = Arrangement.of(compute_type(self.dtype) if widen else self.dtype, *self.layout.shape)
-        layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")), aligned)
+        layout = staging.copy_layout(arrangement, prod(rec.require_group("staging")))
         copier, depth = TensorSampler(tensor, self.shape, layout, self._axes, self._box), static_size("depth", depth, 1)
         if rec.target and not rec.target.real_local_memory:
             region, rec.scope.holds_stage = self._region(origin, step), True

@@ -14,7 +14,7 @@ from ckw_py.ir.expr import Expr, Facts, Memory, Symbol
 from ckw_py.ir.local import Arrangement
 from ckw_py.ir.region import Region
 from ckw_py.ir.statements import Assign, AsyncCopy, Block, Stage, Store
-from ckw_py.static.layout import Layout, fit, vector_width
+from ckw_py.static.layout import Layout, fit
 from ckw_py.writer import arithmetic
 from ckw_py.writer.memory import loading
 from ckw_py.writer.memory.access import Access, Piece, Segment, guarded
@@ -23,12 +23,9 @@ from ckw_py.writer.recorder import Recorder
 from ckw_py.writer.values import Value
 
 
-def copy_layout(arrangement: Arrangement, group: int, aligned: bool) -> Layout:
-    """Neighbouring lanes take neighbouring chunks of a row. Lanes that are left over hold copies, and stay idle.
-
-    An unaligned chunk would take a load for each element, every one of which asks the cache for the whole row.
-    """
-    width = gcd(arrangement.columns, arrangement.chunk) if aligned else 1
+def copy_layout(arrangement: Arrangement, group: int) -> Layout:
+    """Neighbouring lanes take neighbouring chunks of a row. Lanes that are left over hold copies, and stay idle."""
+    width = gcd(arrangement.columns, arrangement.chunk)
     across = gcd(arrangement.columns // width, group)
     down = gcd(arrangement.rows, group // across)
     layout = fit(Layout.lanes(down, across) * Layout.registers(1, width), arrangement.rows, arrangement.columns)
@@ -52,7 +49,7 @@ def stage(
     block = LocalBlock(arrangement, ring, slot, rec=rec, scope=rec.scope)
     aligned: Expr = build.param("aligned", source.name, dtypes.bool_)
     is_chunked = facts.is_multiple(origin[-1], arrangement.chunk) and arrangement.columns % arrangement.chunk == 0
-    if not is_chunked or vector_width(layout) < arrangement.chunk or arrangement.dtype is not source.dtype:
+    if not is_chunked or arrangement.dtype is not source.dtype:
         aligned = build.FALSE
 
     with rec.capture() as fetch:

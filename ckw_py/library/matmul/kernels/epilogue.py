@@ -86,8 +86,6 @@ class Factor(NamedTuple):
 
     spans: tuple[bool, ...] = ()
     transposed: bool = False
-    # Whether its stored rows start on whole vectors.
-    aligned: bool = True
 
     def pick(self, batch: Sequence[Any], row: Any, column: Any) -> list[Any]:
         """Extents or coordinates in the order of the stored tensor."""

@@ -1,5 +1,6 @@
 """Matmul for GPUs: a work-group sums a block of the result from blocks that it stages in local memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import Any
@@ -51,22 +52,30 @@ def matmul(
     layout = accumulator_layout(w, dtype, blocking, left, right)
     across = gcd(tn, layout.lane_count, 32)
     c = Output(w, result, (tm, tn), ckw.Layout.lanes(layout.lane_count // across, across) if by_rows else layout)
-    length = w.scalar("steps", ckw.i32).astype(ckw.i64) * tk if split else w.dim("K")
+    steps = w.scalar("steps", ckw.i32) if split else None
     staging: dict[str, Any] = {"depth": blocking.depth, "bulk": bulk, "widen": staged_type(target, dtype) is not dtype}
 
     groups, band = w.scalar("groups", ckw.i32) if blocking.persistent else None, blocking.band
     for origin in [w.grid(c.sampler, band=band)] if groups is None else w.tiles(c.sampler, groups=groups, band=band):
         *batch, i, j = origin
-        start = ckw.maximum(batch[0] * length, 0) if split else 0
         acc, bias = w.var(0, shape=(tm, tn), layout=layout, dtype=accumulator_type), c.load_rows(origin)
         summation = Summation(w, [acc], is_long, count_roundings(target, dtype, tk))
-        for k in summation.range(start, ckw.minimum(start + length, w.dim("K")) if split else length, tk):
-            lhs = a.stage(left.pick(batch, i, k), aligned=left.aligned, **staging)
-            rhs = b.stage(right.pick(batch, k, j), aligned=right.aligned, **staging)
+        for k in summation.range(*part_of_sum(w, batch, steps, tk), tk):
+            lhs = a.stage(left.pick(batch, i, k), **staging)
+            rhs = b.stage(right.pick(batch, k, j), **staging)
             acc.mma(lhs.T if left.transposed else lhs, rhs.T if right.transposed else rhs)
         summation.finish()
         c.store(origin, acc.to_layout(c.sampler.layout), bias)
     return w.finish()
+
+
+def part_of_sum(w: ckw.KernelWriter, batch: Sequence[Any], steps: ckw.Tile | None, step: int) -> tuple[Any, Any]:
+    """The bounds of the reduction axis: of the part that `batch` begins with, if it is split into so many `steps`."""
+    if steps is None:
+        return 0, w.dim("K")
+    length = steps.astype(ckw.i64) * step
+    start = ckw.maximum(batch[0] * length, 0)
+    return start, ckw.minimum(start + length, w.dim("K"))
 
 
 def uses_tensor_cores(target: ckw.Target | None, dtype: ckw.DType) -> bool:

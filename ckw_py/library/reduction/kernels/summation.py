@@ -9,7 +9,7 @@ import ckw_py as ckw
 # A sum of up to this many terms takes a plain accumulator, which is the fastest.
 LONGEST_PLAIN = 16384
 # A longer one is cut into runs of this many.
-RUN = 256
+_RUN = 256
 
 
 def add_with_remainder(total: ckw.Tile | ckw.Var, addend: ckw.Tile) -> tuple[ckw.Tile, ckw.Tile]:
@@ -29,7 +29,7 @@ class Summation:
     def __init__(
         self, w: ckw.KernelWriter | ckw.BlockWriter, accumulators: Sequence[ckw.Var], is_long: bool, terms: int = 1
     ) -> None:
-        self._w, self._trips = w, max(RUN // terms, 1)
+        self._w, self._trips = w, max(_RUN // terms, 1)
         self._pairs = [(w.var(0, like=acc), acc) for acc in accumulators if is_long and acc.dtype.kind == "f"]
         self.range: Callable[..., Iterable[ckw.Tile]] = self._in_runs if self._pairs else w.range
 
