@@ -143,7 +143,7 @@ def test_few_channels_on_a_gpu(oclgrind, dtype, case):
 
 
 @pytest.mark.parametrize("spoilt", [slow(False), True])
-@pytest.mark.parametrize(("groups", "channels", "outputs", "stride"), [(4, 4, 2, 1), slow(12, 8, 11, 2)])
+@pytest.mark.parametrize(("groups", "channels", "outputs", "stride"), [(8, 4, 2, 1), slow(12, 8, 11, 2)])
 def test_tensor_cores_merge_groups_that_still_keep_their_nans_apart(device, groups, channels, outputs, stride, spoilt):
     x, w = whole(2, 9, 11, groups * channels, dtype="f2"), whole(groups * outputs, 3, 2, channels, dtype="f2")
     if spoilt:

@@ -172,7 +172,7 @@ def _staged_blocks(target: Target, problem: Problem, queries: int, keys: int) ->
         # Local memory holds the queries, their scores, and the stages of keys and values.
         rows = (target.local_memory_bytes // 4 - 64 * 32) // problem.head_dim
         # Wide heads fill the registers, and over few keys smaller blocks also share the work out better.
-        count = 32 if problem.head_dim > 64 and keys <= _EVEN_KEYS // 2 else 64
+        count = 32 if problem.head_dim > 64 and keys <= _SHORTEST_PART else 64
         return next((Blocks(count, 32, stages) for stages in (2, 1) if 64 + 2 * 32 * stages <= rows), None)
     if target.local_memory_bytes < (192 if target.capabilities.async_products else 48) * 1024:
         return None

@@ -24,8 +24,8 @@ _STAGED_ROW_ELEMENTS = 1152
 _BLOCK_PIXELS = 200
 # The most channels of a group that work-items are faster summing alone.
 _NARROW, _NARROW_ON_TENSOR_CORES = 32, 8
-# The most channels of groups that are merged.
-_MERGED = 32
+# The channels that merged groups may have, the fastest first.
+_MERGED = 32, 48, 64
 # Networks have many pixels and few channels, which matmul's own blocks do not cover.
 _TALL_HALVES = (matmul_gpu.Blocking(256, 32, 64, 5, persistent=True),)
 _MORE_WITH_ASYNC_PRODUCTS = {
@@ -98,11 +98,11 @@ def groups_to_merge(target: Target, work: Convolution) -> int:
     """Tensor cores are faster on several narrow groups at once, although most of their products are then by zero."""
     if work.dtype.kind != "f" or not matmul_gpu.uses_tensor_cores(target, work.dtype):
         return 0
-    if not work.has_narrow_groups or work.terms * _MERGED > LONGEST_PLAIN or 0 in work.w.shape:
+    if not work.has_narrow_groups or prod(work.size) * _MERGED[-1] > LONGEST_PLAIN or 0 in work.w.shape:
         return 0
     groups, *_, outputs, channels = work.w.shape
-    counts = range(2, _MERGED // max(outputs, channels) + 1)
-    return max((n for n in counts if groups % n == 0 and n * channels % 8 == 0), default=0)
+    counts = (width // channels for width in _MERGED if width % channels == 0 and channels < _MERGED[0])
+    return next((n for n in counts if groups % n == 0 and n * outputs <= 2 * _MERGED[-1]), 0)
 
 
 def for_narrow_groups(target: Target, work: Convolution) -> narrow.Blocking | None:
@@ -149,11 +149,11 @@ def others_for_depthwise(target: Target, default: depthwise.Blocking) -> list[de
 def for_staged_depthwise(
     target: Target, dtype: DType, groups: int, size: Pair, stride: Pair
 ) -> depthwise.StagedBlocking | None:
-    if prod(size) > 9 or (dtype is f32 and stride != (1, 1) and target.capabilities.bulk_copies):
-        return _for_large_windows(target, dtype, groups, size, stride)
     # These blocks take large groups, and much of an H100's local memory.
     if not target.capabilities.bulk_copies or target.max_group_size < 512 or target.local_memory_bytes < 128 * 1024:
         return None
+    if prod(size) > 9 or (dtype is f32 and stride != (1, 1)):
+        return _in_pairs_of_channels(dtype, groups, stride)
     each, staged = depthwise.Blocking, depthwise.StagedBlocking
     width = next((count for count in (64, 48, 32) if groups % count == 0), None)
     if dtype in (f16, bf16) and stride in ((1, 1), (2, 2)) and width:
@@ -168,17 +168,12 @@ def for_staged_depthwise(
     return None
 
 
-def _for_large_windows(
-    target: Target, dtype: DType, groups: int, size: Pair, stride: Pair
-) -> depthwise.StagedBlocking | None:
+def _in_pairs_of_channels(dtype: DType, groups: int, stride: Pair) -> depthwise.StagedBlocking | None:
     """A work-item keeps every tap of two channels in registers. A block is the windows that start in 8x8 pixels."""
-    if dtype not in (f16, bf16, f32) or stride not in ((1, 1), (2, 2)) or not target._has_spare_registers:
+    if dtype not in (f16, bf16, f32) or stride not in ((1, 1), (2, 2)):
         return None
-    each = depthwise.Blocking(4, 4 // stride[1], 2)
-    pixels = prod(8 - step + taps for step, taps in zip(stride, size, strict=True))
     for width in (64, 48, 32, 16):
-        team, row_bytes = (2 // stride[0], 2, width // 2), width * dtype.itemsize
-        has_room = 2 * pixels * row_bytes + 2048 <= target.local_memory_bytes and prod(team) <= target.max_group_size
-        if groups % width == 0 and row_bytes <= 128 and prod(team) % 32 == 0 and has_room and target.real_local_memory:
-            return depthwise.StagedBlocking(each, team, depth=2, groups_per_unit=4)
+        team = 2 // stride[0], 2, width // 2
+        if groups % width == 0 and width * dtype.itemsize <= 128 and prod(team) % 32 == 0:
+            return depthwise.StagedBlocking(depthwise.Blocking(4, 4 // stride[1], 2), team, depth=2, groups_per_unit=4)
     return None

@@ -23,7 +23,9 @@ def can_join(target: Target, work: Convolution) -> bool:
     """Every phase must have as many taps and pixels, and strides alone must be able to interleave them."""
     window, axes = work.window, zip(work.window.stride, work.window.before, work.size, work.c.shape[2:4], strict=True)
     is_even = all(k % s == 0 and surely_multiple(n, s) and (s == 2 or before % s == 0) for s, before, k, n in axes)
-    is_small = capacity(prod(work.c.shape)) <= _MOST_ELEMENTS * target.compute_units
+    # So few outputs would also leave each phase's blocks part empty.
+    most = _MOST_ELEMENTS * (2 if work.c.shape[4] < 64 else 1)
+    is_small = capacity(prod(work.c.shape)) <= most * target.compute_units
     is_plain = work.x.shape[0] == 1 and window.dilation == (1, 1) and prod(window.stride) > 1
     outputs, terms = work.c.shape[4], work.terms // prod(window.stride)
     has_few_outputs = 2 * outputs * work.accumulator_type.itemsize <= target.vector_bytes and terms >= _TERMS * outputs

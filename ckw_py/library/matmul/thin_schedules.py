@@ -31,6 +31,8 @@ _SMALL_SIDE, _LEAST_BATCH = 64, 32
 _SMALL_TILE = 4, 4, 4
 # On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
 _ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 320, 32, 2**23
+# On a GPU, `matvec` takes a longer row in pieces, with few loads in flight.
+_LONGEST_ROW = 8192
 # Memory bounds a product on tensor cores if a side is no longer than this.
 _SHORT_SIDE = 160
 
@@ -93,7 +95,9 @@ def _way_on_gpu(target: Target, work: Product, short: Product) -> Callable[[Plan
         return partial(_as_they_lie, work) if not is_direct and _wants_small_blocks(target, work) else None
     # Tensor cores keep up with memory, but only for a matrix that they can stage without a copy. They start slowly.
     is_staged = on_tensor_cores and _stages_as_it_lies(short.b)
-    is_brief = vectors == 1 or (vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS)
+    is_brief = (vectors == 1 and inner <= _LONGEST_ROW) or (
+        vectors == 2 and batch * rows * columns * inner <= _BRIEF_MULTIPLY_ADDS
+    )
     is_staged = is_staged and not (is_brief and short.b.T.has_aligned_rows)
     is_served = (is_staged or (is_direct and rows < columns)) and columns > 1
     return None if is_served else partial(_matvec, short)
@@ -106,7 +110,7 @@ def _wants_small_blocks(target: Target, work: Product) -> bool:
         return False
     a, b, c = (capacity(prod(each.shape)) for each in (work.a, work.b, work.c))
     copied = sum(n for n, x in ((a, work.a), (b, work.b)) if not (_stages_as_it_lies(x) or x.is_constant))
-    is_unaligned = 2 * (copied + c * (not work.c.has_aligned_rows)) >= a + b + c
+    is_unaligned = 5 * (copied + c * (not work.c.has_aligned_rows)) >= a + b + c
     if uses_tensor_cores(target, work.dtype):
         return is_unaligned and min(rows, columns, inner) <= _SHORT_SIDE
     is_deep = min(rows, columns) <= _SMALL_SIDE and max(rows, columns) <= 4 * _SMALL_SIDE and inner > _DEEP

@@ -86,9 +86,11 @@ def _on_tensor_cores(
 def _count_parts(target: Target, blocking: TensorCoreBlocking, c: Array, inner: int) -> int:
     """Unpacking and multiplying take turns within a group, so each compute unit needs several small ones."""
     batch, rows, columns = map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
-    blocks = batch * -(-rows // blocking.rows) * -(-columns // blocking.columns)
+    blocks = max(batch * -(-rows // blocking.rows) * -(-columns // blocking.columns), 1)
     groups = target.compute_units * (4 if blocking.rows * blocking.columns <= 64 * 64 else 1)
-    return max(min(groups // max(blocks, 1), inner // rates.SHORTEST_PART), 1)
+    # A unit has room for more than four of the smallest.
+    count = -(-groups // blocks) if blocking.rows <= 16 else groups // blocks
+    return max(min(count, inner // rates.SHORTEST_PART), 1)
 
 
 def _parted(arrays: Arrays) -> tuple[Arrays, Arrays]:
