@@ -57,7 +57,8 @@ class Transfer(NamedTuple):
     # None if the device gets a copy.
     shared: SharedMemory | None = None
 
-    def send(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any]) -> None:
+    def send(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any]) -> cl.Event | None:
+        """Gives the event of any copy that it starts."""
         if self.shared:
             slot, size, written, _ = self.shared
             if slot == self.slot:
@@ -69,8 +70,8 @@ class Transfer(NamedTuple):
             if self.repacked:
                 original, array = array, empty(self.name, self.layout)
                 array[...] = original
-            # A blocking write may return before it is done, and the queue may be out of order.
-            cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes)).wait()
+            return cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes), is_blocking=False)
+        return None
 
     def receive(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any], after: cl.Event) -> cl.Event:
         buffer = slots[self.slot]

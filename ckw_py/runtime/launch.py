@@ -183,9 +183,11 @@ class BoundLaunch:
     def _run_and_wait(self, queue: cl.CommandQueue) -> cl.Event:
         schedule, values, slots = self._schedule, self._values, self._slots
         try:
-            for transfer in schedule.transfers:
-                transfer.send(queue, values[transfer.slot], slots)
-            event = last = self._enqueue(queue, None)
+            # Dropping one of these would wait for it.
+            uploads = [x for each in schedule.transfers if (x := each.send(queue, values[each.slot], slots))]
+            event = last = self._enqueue(
+                queue, uploads if uploads and queue is not self._session.ordered_queue else None
+            )
             for transfer in schedule.transfers:
                 if transfer.written:
                     last = transfer.receive(queue, values[transfer.slot], slots, last)

@@ -24,7 +24,7 @@ _FEW_ROWS, _LARGE_FACTOR = 8, 2**17
 # On a CPU: the rows that share one pass of dot products over a matrix, and the terms that pay for summing a vector.
 _MOST_DOTS, _LONG_DOT = 8, 256
 # A CPU's usual kernel does not share out the reduction axis, so a deep product with a small result leaves cores idle.
-_DEEP, _USUAL_BLOCK = 1024, (256, 64)
+_DEEP, _ELEMENTS_FOR_A_CORE = 1024, 1000
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
 # On a GPU: the rows, columns and terms that a work-item takes of one.
@@ -74,7 +74,7 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if is_dotted and short.a.has_contiguous_rows and short.b.T.has_contiguous_rows:
         return partial(_matvec, short)
     if not is_packing_dear(work.b, rows, columns * inner) and min(rows, columns) > _MOST_VECTORS:
-        is_small = batch * -(-rows // _USUAL_BLOCK[0]) * -(-columns // _USUAL_BLOCK[1]) < 2 * target.compute_units
+        is_small = batch * rows * columns < _ELEMENTS_FOR_A_CORE * (target.compute_units + 2)
         is_deep = inner > _DEEP and work.dtype.kind == "f" and not work.b.is_constant
         return partial(_in_chosen_blocks, work) if is_small and is_deep else None
     # As the left factor, a matrix whose rows run along the reduction axis needs no transposing.
