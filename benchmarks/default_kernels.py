@@ -55,6 +55,8 @@ def _cases(dtype: ckw.DType) -> dict[str, Case]:
     cases, square = {}, (4096, 4096)
     for m, k, n in (4096, 4096, 4096), (512, 768, 768), (1000, 1001, 999), (1, 4096, 4096), (256, 65536, 256):
         cases[f"matmul {m}x{k}x{n}"] = operator(Matmul(), dtype, a=(m, k), b=(k, n))
+    cases["matmul 48x100000x24"] = operator(Matmul(), dtype, a=(48, 100_000), b=(100_000, 24))
+    cases["matmul 1000x51x33x54"] = operator(Matmul(), dtype, a=(1000, 51, 33), b=(1000, 33, 54))
     turned = Array.fresh("b", dtype, (768, 768)).T
     cases["matmul 512x768x768, transposed, bias"] = operator(Matmul(), dtype, a=(512, 768), b=turned, bias=(768,))
     cases["block matmul 4096x4096x4096"] = block_kernel(

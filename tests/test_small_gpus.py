@@ -31,10 +31,15 @@ def integers(*shape, dtype=np.float32):
 def test_the_main_operators_plan_for_the_smallest_target(name):
     target = replace(ckw.Target.named(name), max_group_size=32, local_memory_bytes=8192)
     some = "matmul 512x768x768", "convolution 3x3, stride 1, 64 channels", "depthwise 3x3, stride 1", "softmax 8192"
-    for case in (*some, "4-bit matmul 128x4096x4096"):
+    for case in (*some, "matmul 1000x51x33x54", "matmul 48x100000x24", "4-bit matmul 128x4096x4096"):
         plan = CASES[f"f16 {case}"](target)
         assert max(prod(step.kernel.launch.group or ()) for step in plan.steps) <= 32
         assert max(each.local_memory_bytes for each in programs(lambda _, plan=plan: plan, target)) <= 8192
+
+
+def test_small_blocks_leave_by_rows_only_where_there_is_room():
+    for name, expected in ("adreno-750", 16384), ("gfx1100", 33024):
+        assert programs(CASES["f32 matmul 1000x51x33x54"], ckw.Target.named(name))[-1].local_memory_bytes == expected
 
 
 @pytest.mark.parametrize("case", ["matmul 4096x4096x4096", "block matmul 4096x4096x4096", "convolution 3x3, stride 1"])

@@ -6,7 +6,7 @@ from itertools import permutations
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
-from ckw_py.ir.local import Arrangement
+from ckw_py.ir.local import SLOT_ALIGNMENT_BYTES, Arrangement
 from ckw_py.library.matmul.kernels.matmul_gpu import Blocking, uses_tensor_cores
 from ckw_py.targets.target import Target
 
@@ -30,6 +30,12 @@ def fits(target: Target, dtype: DType, blocking: Blocking) -> bool:
     else:
         lanes = _PATCH_LANES * blocking.warps[0] * blocking.warps[1]
     return lanes <= target.max_group_size and _local_bytes(target, dtype, blocking) <= target.local_memory_bytes
+
+
+def can_store_by_rows(target: Target, dtype: DType, blocking: Blocking) -> bool:
+    """Whether local memory also has room for the sums, on their way to another layout."""
+    sums = blocking.rows * (blocking.columns + 1) * max(dtype.itemsize, 4) + SLOT_ALIGNMENT_BYTES
+    return _local_bytes(target, dtype, blocking) + sums <= target.local_memory_bytes
 
 
 def _shrunk(target: Target, dtype: DType, blocking: Blocking, words: int) -> Blocking:

@@ -7,6 +7,7 @@ from ckw_py.dtypes import DType, i8
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.matmul import gpu_blockings
 from ckw_py.library.matmul.binding import accumulator_for, as_factor
+from ckw_py.library.matmul.fitting import can_store_by_rows
 from ckw_py.library.matmul.kernels import matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Factor, Result
 from ckw_py.library.planning import Planner, recorded
@@ -52,8 +53,10 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
 def multiply_as_they_lie(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     """For a product that memory bounds: in small blocks, of which many at once hide each other's waits."""
     left, right = (_stored(planner, each, dtype, None, aligned=False) for each in (a, b))
-    choice = gpu_blockings.snug(planner.target, dtype, *_sizes(a, c := bindings["c"]))
+    target, c = planner.target, bindings["c"]
+    choice = gpu_blockings.snug(target, dtype, *_sizes(a, c))
     by_rows = choice.split_k == 1 and choice.blocking.columns > 32 and not c.has_aligned_rows
+    by_rows = by_rows and can_store_by_rows(target, matmul_gpu.staged_type(target, dtype), choice.blocking)
     _launch(planner, left, right, result, bindings, choice, bulk=False, by_rows=by_rows)
 
 
