@@ -15,19 +15,19 @@ from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
 OURS = "ckw_py"
-DEVICES = {"h100": "H100", "h200": "H200", "plain": "H100, plain OpenCL", "plain_h200": "H200, plain OpenCL"}
+DEVICES = {"h100": "H100", "h200": "H200", "plain": "H100, plain OpenCL"}
 DEVICES |= {"cpu": "Two CPU cores", "cpu16": "16 CPU cores"}
 # Each is a device, a suite, how its row's work begins, and shorter words for it.
 HEADLINE = [
     ("h100", "block_products", "matmul f16 4096x4096x4096", "the block matmul, f16, 4096³"),
     ("h100", "block_products", "matmul f16 4095x4097x4093", "the block matmul, f16, 4095x4097x4093"),
     ("h100", "block_products", "matmul f32 4096x4096x4096", "the block matmul, f32, 4096³"),
-    ("h200", "attention", "attention f16 4x32x4096x128", "f16 attention"),
+    ("h100", "attention", "attention f16 4x32x4096x128", "f16 attention"),
     ("h100", "memory_unaligned", "softmax f16 32768x4099", "f16 softmax, rows of 4099"),
-    ("h200", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
-    ("h200", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
-    ("h200", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
-    ("h200", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f16"),
+    ("h100", "resnet_f16", "ResNet-50's convolutions", "ResNet-50's convolutions, f16"),
+    ("h100", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),
+    ("h100", "models", "ResNet-50, batch", "ResNet-50 from ONNX, f32"),
+    ("h100", "serving", "SmolLM2-135M", "a token of SmolLM2-135M, f16"),
     ("plain", "main_operators", "matmul f32 4096x4096x4096", "f32 matmul, 4096³"),
     ("cpu", "block_products", "matmul f32 1536x1536x1536", "the block matmul, f32, 1536³"),
     ("cpu", "models", "all-MiniLM-L6-v2", "MiniLM from ONNX, f32"),

@@ -16,3 +16,6 @@ STAGED_BYTES, STEP_LATENCY = {True: 1e5, False: 7e4}, {True: 0.5, False: 0.7}
 PART_LATENCY = 0.1
 # Of a compute unit, and those that a product's work-item needs beside its accumulators.
 REGISTERS, OTHER_REGISTERS = 65536, 80
+# Of the whole card, the 16-bit elements in each microsecond: that a large kernel reads or writes; that small blocks
+# stage from aligned rows and from others; and that they store.
+MOVED_HALVES, SMALL_BLOCKS_STAGED, SMALL_BLOCKS_STORED = 1.1e6, {True: 3.3e6, False: 8e5}, 7e5

@@ -156,6 +156,13 @@ def test_tensor_cores_merge_groups_that_still_keep_their_nans_apart(device, grou
     same(device.compile(plan)(**arrays), sums + arrays["bias"])
 
 
+def test_merged_groups_fit_where_the_usual_blocks_would_fill_local_memory():
+    a100, x, w = ckw.Target.named("a100"), np.empty((8, 18, 27, 288), "f2"), np.empty((288, 2, 3, 24), "f2")
+    plan = plan_for(replace(a100, compute_units=132), x, w, groups=12)
+    assert plan.steps[0].kernel.name == "merge_groups"
+    assert lower(plan.steps[-1].kernel, a100, Variant()).local_memory_bytes <= a100.local_memory_bytes
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8, np.float32, np.float64])
 def test_many_blocks_for_each_group(device, dtype):

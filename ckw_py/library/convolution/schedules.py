@@ -32,6 +32,8 @@ from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import COARSE, FINE, capacity
 
 _MOST_PATCH = {"gpu": (7, 8), "cpu": (7, 16)}
+# Of local memory, for the reduction that looks for a NaN among merged groups.
+_BYTES_FOR_A_SUM = 1024
 
 
 def convolve(planner: Planner, work: Convolution) -> None:
@@ -132,9 +134,10 @@ def _on_gpu(planner: Planner, work: Convolution, merged: Pair | None = None) -> 
     target, window = planner.target, work.window
     # A box that suits 56 pixels may not suit 64.
     sizes = tuple(capacity(n, FINE if axis in (2, 3) else COARSE) for axis, n in enumerate(work.c.shape))
-    default = conv_blockings.for_gpu(target, work.dtype, sizes, work.w.shape, window.stride)
+    room = replace(target, local_memory_bytes=target.local_memory_bytes - _BYTES_FOR_A_SUM) if merged else target
+    default = conv_blockings.for_gpu(room, work.dtype, sizes, work.w.shape, window.stride)
     blocking, box = choice = planner.choose(
-        default, lambda: conv_blockings.others_for_gpu(target, work.dtype, sizes, window.stride)
+        default, lambda: conv_blockings.others_for_gpu(room, work.dtype, sizes, window.stride)
     )
     # Tensor cores take the weights as they lie. Multiply-adds are faster with the output channels side by side.
     transposed = matmul_gpu.uses_tensor_cores(target, work.dtype)

@@ -13,7 +13,7 @@ from ckw_py.library.matmul.kernels.epilogue import Factor, Result
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import capacity
 
-_WORTH_PADDING = 2**21  # elements
+WORTH_PADDING = 2**21  # elements
 _WORTH_ALIGNING = 128  # products of each element
 _MANY_PARTS, _LONGEST_PLAIN_PART = 32, 1024
 
@@ -41,7 +41,7 @@ def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result,
     work = target, dtype, *sizes
     choice = planner.choose(gpu_blockings.choose(*work), lambda: gpu_blockings.candidates(*work))
     # Tensor cores would wait longer for stores of unaligned f16 or bf16 than a copy takes.
-    is_large = on_tensor_cores and choice.split_k == 1 and capacity(prod(c.shape)) >= _WORTH_PADDING
+    is_large = on_tensor_cores and choice.split_k == 1 and capacity(prod(c.shape)) >= WORTH_PADDING
     if is_large and c.dtype.itemsize == 2 and not c.has_aligned_rows:
         padded = planner.temporary("padded", c.dtype, c.shape, pad_rows=True)
         _launch(planner, left, right, result, bindings | {"c": padded}, choice)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from ckw_py.dtypes import DType
 from ckw_py.library.arrays import Array
-from ckw_py.library.matmul import gpu_schedules
+from ckw_py.library.matmul import gpu_blockings, gpu_schedules
 from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result
 from ckw_py.library.matmul.kernels import thin
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.kernels.matmul_gpu import uses_tensor_cores
 from ckw_py.library.planning import Planner, recorded
 from ckw_py.sizes import capacity
+from ckw_py.targets import rates
 from ckw_py.targets.target import Target
 
 _MOST_VECTORS = 4
@@ -33,8 +34,6 @@ _SMALL_TILE = 4, 4, 4
 _ELEMENTS_FOR_A_GROUP, _FEW_TERMS, _BRIEF_MULTIPLY_ADDS = 320, 32, 2**23
 # On a GPU, `matvec` takes a longer row in pieces, with few loads in flight.
 _LONGEST_ROW = 8192
-# Memory bounds a product on tensor cores if a side is no longer than this.
-_SHORT_SIDE = 160
 
 
 class Product(NamedTuple):
@@ -108,13 +107,25 @@ def _wants_small_blocks(target: Target, work: Product) -> bool:
     _, rows, columns, inner = work.sizes
     if work.dtype.kind != "f":
         return False
-    a, b, c = (capacity(prod(each.shape)) for each in (work.a, work.b, work.c))
-    copied = sum(n for n, x in ((a, work.a), (b, work.b)) if not (_stages_as_it_lies(x) or x.is_constant))
-    is_unaligned = 5 * (copied + c * (not work.c.has_aligned_rows)) >= a + b + c
     if uses_tensor_cores(target, work.dtype):
-        return is_unaligned and min(rows, columns, inner) <= _SHORT_SIDE
+        return _copies_cost_more(target, work)
     is_deep = min(rows, columns) <= _SMALL_SIDE and max(rows, columns) <= 4 * _SMALL_SIDE and inner > _DEEP
-    return is_deep or inner <= _FEW_TERMS * (1 + is_unaligned)
+    return is_deep or inner <= _FEW_TERMS * (1 if work.c.has_aligned_rows else 2)
+
+
+def _copies_cost_more(target: Target, work: Product) -> bool:
+    """Than small blocks on tensor cores, which stage each factor once for every block along the other."""
+    batch, rows, columns, inner = work.sizes
+    block, result = gpu_blockings.snug(target, work.dtype, *work.sizes).blocking, batch * rows * columns
+    copies = [result] * (not work.c.has_aligned_rows and result >= gpu_schedules.WORTH_PADDING)
+    as_they_lie, usual = result / rates.SMALL_BLOCKS_STORED, result / rates.MOVED_HALVES
+    for factor, side, uses in (work.a, rows, -(-columns // block.columns)), (work.b, columns, -(-rows // block.rows)):
+        elements, is_aligned = batch * side * inner, _stages_as_it_lies(factor)
+        as_they_lie += elements * uses / rates.SMALL_BLOCKS_STAGED[is_aligned]
+        usual += elements / rates.MOVED_HALVES
+        copies += [] if is_aligned or factor.is_constant else [capacity(prod(factor.shape))]
+    usual += sum(rates.LAUNCH_MICROSECONDS + 2.4 * each / rates.MOVED_HALVES for each in copies)
+    return bool(copies) and as_they_lie < usual
 
 
 def stays_packed(b: Array) -> bool:
