@@ -28,6 +28,8 @@ _MOST_DOTS, _LONG_DOT = 8, 256
 _DEEP, _ELEMENTS_FOR_A_CORE = 1024, 1000
 # Of a small matrix's longest side, and of a batch of them.
 _SMALL_SIDE, _LEAST_BATCH = 64, 32
+# On a CPU, the most for which a register tile transposes a small `b` by itself.
+_TURNED_ROWS, _TURNED_TERMS = 16, 24
 # On a GPU: the rows, columns and terms that a work-item takes of one.
 _SMALL_TILE = 4, 4, 4
 # On a GPU: of a small result that is worth a group of its own, of a shallow product's sums, and of a brief product.
@@ -64,7 +66,7 @@ def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:
     if target.kind == "gpu":
         return _way_on_gpu(target, work, short)
     # Each register tile would transpose `b` again.
-    if _is_small(work) and (work.b.has_contiguous_rows or rows <= _SMALL_SIDE // 2):
+    if _is_small(work) and (work.b.has_contiguous_rows or (rows <= _TURNED_ROWS and inner <= _TURNED_TERMS)):
         return partial(_small, work)
     if stays_packed(work.b) and columns > _MOST_VECTORS:
         return None
@@ -182,5 +184,5 @@ def _small(work: Product, planner: Planner) -> None:
     if target.kind == "cpu":
         elements = target.vector_bytes // max(given.accumulator_type.itemsize, 4)
         width = min(1 << (columns - 1).bit_length(), elements if turn_b else 2 * elements)
-        tile = 8 if rows > 4 and width <= elements else 4, width, 1
+        tile = 8 if rows > 4 and width <= elements else 4, width, 4 if turn_b else 1
     planner.run(recorded(thin.of_small_matrices, given, *tile), **bindings)
