@@ -86,12 +86,13 @@ def test_a_projection_writes_its_own_rows_of_the_caches(device):
     for (name, past), rows in zip(carry.items(), new, strict=True):
         g.Concat(g.input(f32(0), past, ["batch", 3, "past", 6]), rows, axis=2, outputs=[name])
     model = g.model(g.MatMul(g.Softmax(g.MatMul(q, g.Transpose("keys", perm=[0, 1, 3, 2]))), "values"), *carry)
-    session = ckw.onnx.prepare(model, emitting_for(device, **GPU)).session(carry)
+    session = ckw.onnx.prepare(model, emitting_for(device, **GPU, real_local_memory=True)).session(carry)
     past = {name: g.normal(1, 3, 5, 6) for name in carry.values()}
     for step in range(3):
         inputs = {"x": g.normal(1, 1, 18)}
         y, *present = reference(model, inputs | past)
-        assert_agree(session.run(inputs if step else inputs | past), [y], 1e-5)
+        # A GPU's norm takes native_divide, which is loose on Intel's CPU runtime.
+        assert_agree(session.run(inputs if step else inputs | past), [y], 2e-4)
         past = dict(zip(past, present, strict=True))
     names = [each.kernel.name for each in session._streak.network._plan.steps]
     assert [name for name in names if not name.startswith("attention")] == ["matvec"]
