@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from string import Template
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class Capabilities:
         names = {name for name, present in flags.items() if present}
         return names | {each.name for each in self.matrix_instructions.values()}
 
-    @property
+    @cached_property
     def narrow_instructions(self) -> Mapping[DType, MatrixInstruction]:
         """Those that sum into a wider type, many times faster. Any other rounds as multiply-adds do."""
         return {dtype: x for dtype, x in self.matrix_instructions.items() if x.accumulator_type is not dtype}

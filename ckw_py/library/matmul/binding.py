@@ -1,12 +1,14 @@
 """From arrays to what a product's kernels are recorded for."""
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType
 from ckw_py.library.arrays import Array
 from ckw_py.library.matmul.kernels.epilogue import Extra, Factor, Result
+from ckw_py.sizes import capacity
 
 
 def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, dict[str, Any]]:
@@ -17,6 +19,11 @@ def bind_result(result: Result, c: Array, extras: list[Array]) -> tuple[Result, 
         bindings |= result.epilogue.numbers.bindings
         result = replace(result, epilogue=result.epilogue.for_any_numbers)
     return replace(result, batch_rank=len(c.shape) - 2, extras=described), bindings
+
+
+def largest_sizes(a: Array, c: Array) -> tuple[int, int, int, int]:
+    """The batch, M, N and K at their largest."""
+    return capacity(prod(c.shape[:-2])), capacity(c.shape[-2]), capacity(c.shape[-1]), capacity(a.shape[-1])
 
 
 def accumulator_for(dtype: DType) -> DType:

@@ -117,10 +117,18 @@ def _long_blockings(target: Target, dtype: DType) -> list[Blocking]:
 def _blockings(target: Target, dtype: DType) -> list[Blocking]:
     line = 128 // dtype.itemsize
     if uses_tensor_cores(target, dtype) and target.capabilities.async_products:
-        shapes = (128, 256, 4), (256, 128, 4), (192, 192, 4), (128, 192, 5), (128, 128, 6), (64, 192, 6), (64, 128, 8)
+        shapes = [
+            (128, 256, 4),
+            (256, 128, 4),
+            (192, 192, 4),
+            (128, 192, 5),
+            (128, 128, 6),
+            (64, 192, 6),
+            (64, 128, 8),
+            (256, 64, 5),
+        ]
         persistent = [
-            Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows)
-            for rows, columns, depth in (*shapes, (256, 64, 5))
+            Blocking(rows, columns, line, depth, persistent=True, band=2048 // rows) for rows, columns, depth in shapes
         ]
         narrow = [Blocking(64, columns, 2 * line, 6, persistent=True) for columns in (64, 32)]
         return [*persistent, *narrow, Blocking(16, 64, 2 * line, 4)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ckw_py.dtypes import DType, i8
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.matmul import gpu_blockings
-from ckw_py.library.matmul.binding import accumulator_for, as_factor
+from ckw_py.library.matmul.binding import accumulator_for, as_factor, largest_sizes
 from ckw_py.library.matmul.fitting import can_store_by_rows
 from ckw_py.library.matmul.kernels import matmul_gpu
 from ckw_py.library.matmul.kernels.epilogue import Factor, Result
@@ -26,7 +26,7 @@ class _Stored(NamedTuple):
 def multiply(planner: Planner, a: Array, b: Array, dtype: DType, result: Result, bindings: Arrays) -> None:
     """In blocks that keep a compute unit busy, after any copies that let them run at full speed."""
     target, c = planner.target, bindings["c"]
-    sizes = _, rows, columns, _ = _sizes(a, c)
+    sizes = _, rows, columns, _ = largest_sizes(a, c)
     on_tensor_cores = matmul_gpu.uses_tensor_cores(target, dtype)
     turn_a = turn_b = None
     if on_tensor_cores and dtype is i8:  # They read 8-bit operands only along the reduction axis.
@@ -54,7 +54,7 @@ def multiply_as_they_lie(planner: Planner, a: Array, b: Array, dtype: DType, res
     """For a product that memory bounds: in small blocks, of which many at once hide each other's waits."""
     left, right = (_stored(planner, each, dtype, None, aligned=False) for each in (a, b))
     target, c = planner.target, bindings["c"]
-    choice = gpu_blockings.snug(target, dtype, *_sizes(a, c))
+    choice = gpu_blockings.snug(target, dtype, *largest_sizes(a, c))
     by_rows = choice.split_k == 1 and choice.blocking.columns > 32 and not c.has_aligned_rows
     by_rows = by_rows and can_store_by_rows(target, matmul_gpu.staged_type(target, dtype), choice.blocking)
     _launch(planner, left, right, result, bindings, choice, bulk=False, by_rows=by_rows)
@@ -72,10 +72,6 @@ def add_parts(planner: Planner, parts: Array, result: Result, bindings: Arrays) 
 def even_share(blocks: int, most_groups: int) -> int:
     """Groups for a persistent kernel: as few as keep the number of waves. Idle units leave power for the rest."""
     return -(-blocks // -(-blocks // most_groups))
-
-
-def _sizes(a: Array, c: Array) -> tuple[int, int, int, int]:
-    return capacity(prod(c.shape[:-2])), capacity(c.shape[-2]), capacity(c.shape[-1]), capacity(a.shape[-1])
 
 
 def _stored(planner: Planner, array: Array, dtype: DType, transposed: bool | None, aligned: bool) -> _Stored:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ckw_py.dtypes import DType
 from ckw_py.library.arrays import Array
 from ckw_py.library.matmul import gpu_blockings, gpu_schedules
-from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result
+from ckw_py.library.matmul.binding import accumulator_for, as_factor, bind_result, largest_sizes
 from ckw_py.library.matmul.kernels import thin
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.kernels.matmul_gpu import uses_tensor_cores
@@ -53,9 +53,8 @@ class Product(NamedTuple):
         return self._replace(a=self.b.T, b=self.a.T, c=self.c.T, extras=[each.T for each in self.extras])
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        """The batch, M, N and K at their largest."""
-        return tuple(map(capacity, (prod(self.c.shape[:-2]), *self.c.shape[-2:], self.a.shape[-1])))
+    def sizes(self) -> tuple[int, int, int, int]:
+        return largest_sizes(self.a, self.c)
 
 
 def way_for(target: Target, work: Product) -> Callable[[Planner], None] | None:

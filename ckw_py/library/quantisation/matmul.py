@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 from typing import Any
 
 from ckw_py import dtypes
@@ -10,7 +9,7 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import ArgumentError
 from ckw_py.library.arrays import Array, Arrays
 from ckw_py.library.elementwise.kernels.maps import Fusion
-from ckw_py.library.matmul.binding import bind_result
+from ckw_py.library.matmul.binding import bind_result, largest_sizes
 from ckw_py.library.matmul.gpu_schedules import add_parts
 from ckw_py.library.matmul.kernels.epilogue import Result
 from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
@@ -20,7 +19,6 @@ from ckw_py.library.planning import Planner, recorded
 from ckw_py.library.quantisation import cpu_schedules, kernels
 from ckw_py.library.quantisation.kernels import Blocking, TensorCoreBlocking
 from ckw_py.library.reduction.kernels.summation import LONGEST_PLAIN
-from ckw_py.sizes import capacity
 from ckw_py.targets import rates
 from ckw_py.targets.target import Target
 
@@ -50,7 +48,7 @@ class QuantisedMatmul(Op):
         if target.kind == "cpu":
             cpu_schedules.multiply(planner, a, form, result, weights | bindings)
             return
-        dtype, (batch, rows, columns) = a.dtype, map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
+        dtype, (batch, rows, columns, _) = a.dtype, largest_sizes(a, c)
         blocking = planner.choose(_default(target, dtype, batch, rows, columns), lambda: _others(target, dtype, rows))
         if isinstance(blocking, TensorCoreBlocking):
             _on_tensor_cores(planner, a, weights, form, blocking, result, bindings)
@@ -74,7 +72,7 @@ def _on_tensor_cores(
         blocking = replace(blocking, rows=min(blocking.rows, 128))
     given: dict[str, Any] = {"a": a if a.has_aligned_rows else planner.copy(a, a.dtype), "one": 1, **weights}
     kernel_for = partial(recorded, kernels.on_tensor_cores, target, a.dtype, form)
-    if (count := _count_parts(target, blocking, c, capacity(inner))) == 1:
+    if (count := _count_parts(target, blocking, *largest_sizes(a, c))) == 1:
         planner.run(kernel_for(result, blocking, is_long), **given, **bindings)
         return
     parts = planner.temporary("parts", dtypes.f32, (count, *c.shape), pad_rows=True)
@@ -83,9 +81,8 @@ def _on_tensor_cores(
     add_parts(planner, parts, result, bindings)
 
 
-def _count_parts(target: Target, blocking: TensorCoreBlocking, c: Array, inner: int) -> int:
+def _count_parts(target: Target, blocking: TensorCoreBlocking, batch: int, rows: int, columns: int, inner: int) -> int:
     """Unpacking and multiplying take turns within a group, so each compute unit needs several small ones."""
-    batch, rows, columns = map(capacity, (prod(c.shape[:-2]), *c.shape[-2:]))
     blocks = max(batch * -(-rows // blocking.rows) * -(-columns // blocking.columns), 1)
     groups = target.compute_units * (4 if blocking.rows * blocking.columns <= 64 * 64 else 1)
     # A unit has room for more than four of the smallest.

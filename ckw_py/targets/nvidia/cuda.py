@@ -32,7 +32,7 @@ _SINGLE_INSTRUCTIONS = {
     "fast_exp2": "ex2.approx.ftz.f32",
     "fast_divide": "div.approx.ftz.f32",
 }
-_PATHS = {"wgmma_begin": "wgmma", "mma.sync": "mma.sync", "mma.f64": "mma.sync", "tma": "tma", "async_copy": "cp.async"}
+_PATHS = {"wgmma_begin": "wgmma", "mma.sync": "mma.sync", "tma": "tma", "async_copy": "cp.async"}
 
 
 class Cuda(Capabilities):

@@ -46,7 +46,7 @@ def _record(name: str, dtype: DType, left: Layout | None, right: Layout | None, 
 
 
 def _mma_sync(dtype: DType) -> MatrixInstruction:
-    """The one for f64 has a name of its own, since only Hopper has it."""
+    """The one for f64 is a feature of its own, since only Hopper has it."""
     word, name = word_layout(dtype), "mma.f64" if dtype is f64 else "mma.sync"
     return _record(name, dtype, _registers(2, 2) * word, (_registers(1, 2) * word).T, FRAGMENT)
 
@@ -167,7 +167,7 @@ class Operands:
                 rights = _batched(self._words_from_block(self.right.T, self._warp_left, places), 2)
                 for (at, right), (band, left) in product(enumerate(rights), enumerate(lefts)):
                     acc = self._fragment(band, at)
-                    self.builder.emit(Intrinsic(instruction.name, (*left, *right), acc, instruction.text, location))
+                    self.builder.emit(Intrinsic("mma.sync", (*left, *right), acc, instruction.text, location))
         return Product(tuple(start), (), self._memories)
 
     def _fragment(self, band: int, at: int) -> tuple[Symbol, ...]:
