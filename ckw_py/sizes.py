@@ -13,13 +13,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 # Significant bits in the ends of a dim's range: 65 to 128, or 97 to 112, or just 100.
 COARSE, FINE, EXACT = 1, 3, 64
 
 # The coefficient of each product of atoms, which is a sorted tuple of their numbers.
 _Terms: TypeAlias = dict[tuple[int, ...], int]
+_T = TypeVar("_T")
 
 
 class TooCoarse(Exception):
@@ -66,29 +67,41 @@ class SizeClass:
 
     def holds(self, dims: Sequence[int]) -> bool:
         """Ask only once planning is over."""
-        return all(map(operator.contains, self._ranges, dims)) and all(self._test(dims))
+        return all(map(operator.contains, self._ranges, dims)) and self._test(dims)
 
-    def evaluator(self, sizes: Iterable[Any]) -> Callable[[Sequence[int]], Callable[[Any], Any]]:
-        """For values of the dims, this gives the value of any of `sizes`, or of a plain number."""
-        wanted = {id(each): each.code for each in sizes if type(each) is Size}
-        evaluate = self._compile(wanted.values())
+    def evaluator(self, sizes: _T) -> Callable[[Sequence[int]], _T]:
+        """For values of the dims, this gives `sizes` with numbers for its formulas. They may lie in tuples and lists.
 
-        def at(dims: Sequence[int]) -> Callable[[Any], Any]:
-            table = dict(zip(wanted, evaluate(dims), strict=True))
-            return lambda size: table.get(id(size), size)
+        Parts that have no formula are shared by all results.
+        """
+        names: dict[str, Any] = {"named": tuple.__new__}
+        parts: dict[str, str] = {}
 
-        return at
+        def kept(constant: Any) -> str:
+            names[name := f"c{id(constant)}"] = constant
+            return name
+
+        def code(part: Any) -> str | None:
+            if type(part) is Size:
+                return parts.setdefault(part.code, f"p{len(parts)}")
+            if not isinstance(part, tuple | list) or not any(inner := [*map(code, part)]):
+                return None
+            items = "".join(f"{own or kept(each)}, " for own, each in zip(inner, part, strict=True))
+            text = {list: f"[{items}]", tuple: f"({items})"}.get(type(part)) or f"named({kept(type(part))}, ({items}))"
+            return parts.setdefault(text, f"p{len(parts)}")
+
+        result = code(sizes) or kept(sizes)
+        return self._compile([f"{name} = {text}" for text, name in parts.items()], result, names)
 
     @cached_property
-    def _test(self) -> Callable[[Sequence[int]], list[Any]]:
-        return self._compile(self._conditions)
+    def _test(self) -> Callable[[Sequence[int]], bool]:
+        return self._compile([], " and ".join(self._conditions) or "True", {})
 
-    def _compile(self, results: Iterable[str]) -> Callable[[Sequence[int]], list[Any]]:
-        """Walking the formulas would take longer than a small model's run. The code holds only numbers."""
-        lines = [f"a{number} = {atom.code}" for number, atom in enumerate(self._atoms)]
-        names: dict[str, Any] = {}
-        exec(f"def evaluate(dims): {'; '.join([*lines, 'return ['])}{', '.join(results)}]", names)
-        return names["evaluate"]  # type: ignore[no-any-return]
+    def _compile(self, lines: list[str], result: str, names: dict[str, Any]) -> Callable[[Sequence[int]], Any]:
+        """Walking the formulas would take longer than a small model's run. The code holds no text of a user's."""
+        atoms = [f"a{number} = {atom.code}" for number, atom in enumerate(self._atoms)]
+        exec(f"def evaluate(dims): {'; '.join([*atoms, *lines, 'return '])}{result}", names)
+        return names.pop("evaluate")  # type: ignore[no-any-return]
 
     def _atom(self, atom: _Atom) -> Any:
         if atom.low == atom.high:

@@ -29,8 +29,9 @@ from ckw_py.plan import Plan
 from ckw_py.runtime import Device, mirror, winners
 from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.kept import Kept
-from ckw_py.runtime.network import KernelTime, LoadedNetwork, Store
+from ckw_py.runtime.network import KernelTime, LoadedNetwork
 from ckw_py.runtime.replanning import GroupLimits, GroupTooLargeError
+from ckw_py.runtime.store import Store
 from ckw_py.sizes import EXACT, SizeClass, any_free
 from ckw_py.tuning import searching
 

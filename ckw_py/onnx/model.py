@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -145,17 +145,19 @@ class Model:
         if unknown := [name for name in names if name not in self.inputs]:
             raise ArgumentError(f"the model has no input {unknown[0]!r}; its inputs are {list(self.inputs)}")
 
-    def resolve(
-        self, shapes: Mapping[str, Sequence[int]], names: Iterable[str] | None = None
-    ) -> tuple[dict[str, list[Hashable]], dict[Hashable, int]]:
-        """Each input's shape, with a dim for each extent that the model leaves free; and the value of each dim.
+    def axes(self, name: str, rank: int) -> list[Hashable]:
+        """An input's shape, with a dim for each extent that the model leaves free."""
+        declared = self.inputs[name].shape
+        return [
+            (name, axis) if x is None else x for axis, x in enumerate([None] * rank if declared is None else declared)
+        ]
 
-        With `names`, for just those inputs.
-        """
+    def resolve(self, shapes: Mapping[str, Sequence[int]]) -> tuple[dict[str, list[Hashable]], dict[Hashable, int]]:
+        """Each input's `axes`, and the value of each dim."""
         self.check_names(shapes)
         resolved, dims, sources = dict[str, list[Hashable]](), dict[Hashable, int](), dict[Hashable, str]()
         last: Any = None, None, None
-        for name in self.inputs if names is None else names:
+        for name in self.inputs:
             declared = self.inputs[name].shape
             if name in self._weights and name not in shapes:
                 continue
@@ -171,7 +173,7 @@ class Model:
             differs = any(isinstance(want, int) and want != n for want, n in zip(wanted, shape, strict=False))
             if differs or len(shape) != len(wanted) or min(shape, default=0) < 0:
                 raise ArgumentError(f"the input {name!r} has shape {shape}, but the model takes {declared}")
-            resolved[name] = [(name, axis) if want is None else want for axis, want in enumerate(wanted)]
+            resolved[name] = self.axes(name, len(shape))
             for dim, extent in zip(resolved[name], shape, strict=True):
                 if type(dim) is not int and dims.setdefault(dim, extent) != extent:
                     raise ArgumentError(f"{dim!r} is {dims[dim]} in {sources[dim]!r}, but {extent} in {name!r}")

@@ -16,8 +16,9 @@ from ckw_py.ops import calling
 from ckw_py.plan import Operand
 from ckw_py.runtime import host, mirror
 from ckw_py.runtime.carried import Carried
-from ckw_py.runtime.network import LoadedNetwork, Store
+from ckw_py.runtime.network import LoadedNetwork
 from ckw_py.runtime.stack import Stack
+from ckw_py.runtime.store import Store
 from ckw_py.sizes import any_free
 
 # Size classes keep this far below the trips of a long loop, unless a node needs an exact extent that keeps changing.

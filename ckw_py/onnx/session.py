@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -15,7 +16,8 @@ from ckw_py.onnx.model import Model
 from ckw_py.plan import Operand
 from ckw_py.runtime import foreign, host, winners
 from ckw_py.runtime.carried import Carried
-from ckw_py.runtime.network import LoadedNetwork, Store
+from ckw_py.runtime.network import LoadedNetwork
+from ckw_py.runtime.store import Store
 from ckw_py.tuning import searching
 
 # Pairs of an output and the input that it feeds, in the order of the outputs.
@@ -55,12 +57,27 @@ class _Streak:
         kinds = {}
         for name, (room, grown) in caches.items():
             declared = model.inputs[name].shape
-            kinds[name if None in (declared or [None]) else declared, network.shape_numbers[grown]] = name, grown, room
-        self.samples = [(name, grown) for name, grown, _ in kinds.values()]
-        self._rooms = [room for _, _, room in kinds.values()]
+            kinds[name if None in (declared or [None]) else declared, network.shape_identities[grown]] = (
+                name,
+                grown,
+                room,
+            )
+        self._grown, self._rooms = [x for _, x, _ in kinds.values()], [x for _, _, x in kinds.values()]
+        known = self.places | {name: grown for name, grown, _ in kinds.values()}
+        # For each of those inputs, a dim or a number on each axis.
+        self._axes = [model.axes(name, len(shapes[n])) for name, n in known.items() if name in model.inputs]
+        self.token = object()
 
-    def rooms(self, shapes: list[Shape]) -> list[Shape]:
-        return [shapes[n] for n in self._rooms]
+    def dims(self, given: list[Any]) -> list[int] | None:
+        """For the caller's next inputs, if the network takes those."""
+        shapes = [*(each.shape for each in given), *map(self.shapes.__getitem__, self._grown)]
+        extents, size_class = dict(zip(chain(*self._axes), chain(*shapes), strict=False)), self.network.size_class
+        found = {name: extents.get(name, -1) for name in size_class.dims}
+        agree = shapes == [tuple(map(found.get, axes, axes)) for axes in self._axes]
+        return dims if agree and size_class.holds(dims := [*found.values()]) else None
+
+    def has_room(self, shapes: list[Shape]) -> bool:
+        return all(shapes[n] == self.shapes[n] for n in self._rooms)
 
     def held(self) -> dict[str, Carried]:
         caches = self.network.caches.items()
@@ -135,20 +152,13 @@ class Session:
         """A run that does nothing for each cache. None if it needs another network, or more room."""
         if inputs.keys() != streak.places.keys() or streak.generation != winners.generation or searching.active.get():
             return None
-        network, model, arguments = streak.network, self._model, streak.arguments.copy()
-        given = {x: as_input(self._store.device, x, inputs[x], model.inputs[x].dtype) for x in streak.places}
-        known = {name: x.shape for name, x in given.items()} | {name: streak.shapes[n] for name, n in streak.samples}
-        found = model.resolve(known, known)[1]
-        if found.keys() != network.size_class.dims.keys():
-            return None
-        if not network.size_class.holds(dims := [found[name] for name in network.size_class.dims]):
-            return None
-        shapes = network.shapes_at(dims)
-        if streak.rooms(shapes) != streak.rooms(streak.shapes):
-            return None
+        network, ports, arguments = streak.network, self._model.inputs, streak.arguments.copy()
         for name, place in streak.places.items():
-            arguments[place] = given[name]
-        outputs, _ = self._run(network, arguments, dims, shapes, given.values())
+            arguments[place] = as_input(self._store.device, name, inputs[name], ports[name].dtype)
+        dims = streak.dims([*map(arguments.__getitem__, streak.places.values())])
+        if dims is None or not streak.has_room(shapes := network.shapes_at(dims)):
+            return None
+        outputs = named_outputs(self._output_names, network.run(arguments, dims, streak.token))
         streak.shapes = shapes
         return outputs
 

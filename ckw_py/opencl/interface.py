@@ -10,12 +10,11 @@ from ckw_py.opencl.names import Names
 from ckw_py.opencl.program import Parameter
 from ckw_py.opencl.syntax import type_name
 from ckw_py.signature import Argument, TensorArgument
-from ckw_py.targets.capabilities import SecondBuild
 
 LOCAL_ALIGNMENT_BYTES = 128
 _PRIVATE_ALIGNMENT_BYTES = 64
 ALL_SLOTS = 2**31
-FAULTS, SCRATCH = "ckw_faults", "ckw_scratch"
+FAULTS, SCRATCH, POOL = "ckw_faults", "ckw_scratch", "ckw_pool"
 _KIND_ORDER = ("buffer", "image", "scalar", "offset", "stride", "dim")
 
 
@@ -74,15 +73,18 @@ class Interface:
             line.append(f"{self._type(parameter)} {self._used[parameter]}".replace("* ", "*"))
         return [", ".join(line) for line in lines.values()]
 
-    def opening(self, most_slots: int, twice: SecondBuild | None) -> list[str]:
-        """The statements that come before the author's."""
-        lines = [*twice.opening] if twice else []
-        used = 0
+    def leg_parameters(self) -> tuple[tuple[str, str], ...]:
+        """With `restrict`, a load could take the read-only cache, which need not see what an earlier leg wrote."""
+        return tuple((self._type(x).removesuffix("restrict"), self._used[x]) for x in self.parameters())
+
+    def opening(self, most_slots: int, pool: str | None) -> list[str]:
+        """The statements that come before the author's. Local arrays lie at the address `pool`, if there is one."""
+        lines, used = [], 0
         # Swizzled blocks are whole multiples of the alignment that they need, so they go first.
         for memory in sorted(self.local_arrays, key=lambda each: local_bytes([each], 1) % 1024 != 0):
             name, scalar = self.local_arrays[memory], type_name(dtypes.storage_type(memory.dtype))
-            if twice:
-                lines.append(f"__local {scalar} *const {name} = (__local {scalar} *)(size_t)({twice.pool} + {used});")
+            if pool:
+                lines.append(f"__local {scalar} *const {name} = (__local {scalar} *)(size_t)({pool} + {used});")
             else:
                 length = max(memory.elements * min(memory.slots, most_slots), 1)
                 lines.append(f"__local {scalar} {name}[{length}] __attribute__((aligned({LOCAL_ALIGNMENT_BYTES})));")

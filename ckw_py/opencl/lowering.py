@@ -17,10 +17,10 @@ from ckw_py.ir.passes.prune import prune
 from ckw_py.ir.passes.rewrite import Rewriter
 from ckw_py.ir.statements import Barrier, Block, Call, Check, Line, Product, Stage, flatten, is_raw
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
-from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, SCRATCH, Interface, local_bytes
+from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, POOL, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
 from ckw_py.opencl.preamble import Preamble
-from ckw_py.opencl.program import EXACT_DIVISION, EXTENSIONS, Parameter, Program
+from ckw_py.opencl.program import EXACT_DIVISION, EXTENSIONS, Leg, Parameter, Program
 from ckw_py.opencl.statements import Statements
 from ckw_py.signature import Argument, Launch, Requirement, TensorArgument
 from ckw_py.targets.capabilities import Capabilities
@@ -101,18 +101,27 @@ def lower_kernel(
     local_size = local_bytes(list(interface.local_arrays), most_slots)
     twice = capabilities.second_build(entry, preamble.intrinsics, local_size)
     pragmas = [f"#pragma OPENCL EXTENSION {EXTENSIONS[need][0]} : enable" for need in _NEED_PRAGMAS if need in needs]
+    opening = (
+        [*twice.opening, *interface.opening(most_slots, twice.pool)] if twice else interface.opening(most_slots, None)
+    )
     function = [
         f"__kernel {group}void {twice.first_entry if twice else entry}("
         + ",".join(f"\n    {line}" for line in declarations)
         + ")",
         "{",
-        *(f"    {line}" for line in (*interface.opening(most_slots, twice), *preamble.opening())),
+        *(f"    {line}" for line in (*opening, *preamble.opening())),
         *code.listing.lines(),
         "}",
     ]
     # Fusing a * b + c unasked would make results differ from NumPy's, and between devices.
     sections = ["\n".join([*pragmas, "#pragma OPENCL FP_CONTRACT OFF"])]
     sections += [*preamble.written_out("\n".join(function)), *preamble.definitions.values(), *preludes]
+    paths, leg = capabilities.paths(preamble.intrinsics), None
+    # Raw code may ask for the launch's size.
+    if capabilities.relays and not (has_raw or paths or twice or code.check_sites or "images" in needs):
+        lines = [*(f"    {line}" for line in interface.opening(most_slots, POOL)), *code.listing.lines()]
+        helpers = (sections[0], sections[0]), *preamble.definitions.items()
+        leg = Leg(helpers, interface.leg_parameters(), local_size, "\n".join(lines))
     return Program(
         entry=entry,
         source="\n\n".join([*sections, "\n".join(function)]) + "\n",
@@ -130,10 +139,11 @@ def lower_kernel(
         private_bytes=private_bytes(body, uses, interface.private_arrays, prod(size or ()))
         if target.kind == "cpu"
         else 0,
-        paths=capabilities.paths(preamble.intrinsics),
+        paths=paths,
         extra_items=split.extra_items if split else 0,
         scratch_bytes_per_group=split.scratch_bytes_per_group if split else 0,
         second_build=twice.edits if twice else (),
+        leg=leg,
     )
 
 

@@ -1,7 +1,7 @@
 """A kernel emitted for one target and variant, with all that a host needs to launch it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ckw_py.dtypes import DType
 from ckw_py.errors import Location
@@ -46,6 +46,17 @@ class CheckSite:
     location: Location
 
 
+class Leg(NamedTuple):
+    """A program in pieces, from which a relay makes a function."""
+
+    # Each has a name and a text.
+    helpers: tuple[tuple[str, str], ...]
+    # Each has a type and a name.
+    parameters: tuple[tuple[str, str], ...]
+    local_bytes: int
+    body: str
+
+
 @dataclass(frozen=True)
 class Program:
     """Buffers may be declared `restrict`: nothing that is written may overlap another argument."""
@@ -71,3 +82,5 @@ class Program:
     # If there are any, `entry` exists only once each (old, new) has been replaced throughout the built
     # program's binary, which is PTX, and that has been built in turn.
     second_build: tuple[tuple[str, str], ...] = ()
+    # If the target has relays, and this can be part of one.
+    leg: Leg | None = None

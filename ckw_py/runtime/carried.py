@@ -9,7 +9,7 @@ import pyopencl as cl
 from ckw_py.plan import Operand
 from ckw_py.runtime import mirror
 from ckw_py.runtime.backlog import flush_others
-from ckw_py.runtime.network import Store
+from ckw_py.runtime.store import Store
 
 
 class Carried(NamedTuple):

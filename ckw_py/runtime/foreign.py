@@ -1,7 +1,7 @@
 """Other libraries' arrays. They are launched as NumPy views of their memory, and results go back in kind."""
 
 import sys
-from collections.abc import Container
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,13 @@ def adopt_all(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: adopt(name, given) for name, given in arguments.items()}
 
 
-def as_returned(values: list[Any], allocated: Container[int]) -> list[Any]:
+def as_returned(values: list[Any], allocated: Iterable[int]) -> list[Any]:
     """A launch's arguments as the caller gets them back. Those at the places `allocated` were not passed."""
     if _VIEW_TYPES.isdisjoint(map(type, values)):
         return values
-    has_tensors = _TensorView in map(type, values)
+    as_tensors = {*allocated} if _TensorView in map(type, values) else ()
     return [
-        x.original if isinstance(x, _View) else _as_tensor(x) if has_tensors and slot in allocated else x
+        x.original if isinstance(x, _View) else _as_tensor(x) if slot in as_tensors else x
         for slot, x in enumerate(values)
     ]
 

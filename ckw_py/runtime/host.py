@@ -1,5 +1,6 @@
 """NumPy arrays on their way to and from a device."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,20 @@ _SHARED_READ = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
 _SHARED_WRITTEN = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
 
 
+@lru_cache(maxsize=1024)
+def measures(layout: MemoryLayout) -> tuple[int, tuple[int, ...], int]:
+    return layout.span_bytes, layout.byte_strides, layout.size
+
+
 def empty(name: str, layout: MemoryLayout) -> NDArray[Any]:
     """A new array with a fresh layout, aligned as device memory is."""
+    span_bytes, strides, _ = measures(layout)
     try:
-        memory = np.empty(layout.span_bytes + _CACHE_LINE, np.uint8)
+        memory = np.empty(span_bytes + _CACHE_LINE, np.uint8)
     except MemoryError:
-        raise LimitError(f"out of host memory: {name!r} needs {layout.span_bytes:,} bytes") from None
+        raise LimitError(f"out of host memory: {name!r} needs {span_bytes:,} bytes") from None
     offset = -memory.__array_interface__["data"][0] % _CACHE_LINE + layout.offset * layout.dtype.itemsize
-    return np.ndarray(layout.shape, layout.dtype.dtype, memory, offset, layout.byte_strides)
+    return np.ndarray(layout.shape, layout.dtype.dtype, memory, offset, strides)
 
 
 def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ckw_py.launching.memory_layout import MemoryLayout
 from ckw_py.opencl.program import FAULT_RECORD_LENGTH
 from ckw_py.runtime import foreign, host
 from ckw_py.runtime.backlog import is_finished
+from ckw_py.runtime.commands import Command
 from ckw_py.runtime.driver import pinning
 from ckw_py.runtime.driver.waiting import wait_awake
 from ckw_py.runtime.schedule import Schedule
@@ -35,11 +35,11 @@ class BoundLaunch:
         self, session: Session, schedule: Schedule, values: list[Any], outputs: tuple[int, ...], at_once: bool
     ) -> None:
         self._session, self._schedule, self._values, self._outputs = session, schedule, values, outputs
-        for slot, (name, layout) in schedule.omitted.items():
+        for slot, name, layout in schedule.omitted:
             values[slot] = (
                 _device_array(session, name, layout, at_once) if schedule.on_device else host.empty(name, layout)
             )
-        self._returned = foreign.as_returned(values, schedule.omitted) if schedule.on_host else values
+        self._returned = foreign.as_returned(values, (x[0] for x in schedule.omitted)) if schedule.on_host else values
         # A NumPy array's slot gets a buffer later, unless the array is empty.
         slots: list[Any] = schedule.slots.copy()
         self._slots = slots
@@ -108,9 +108,9 @@ class BoundLaunch:
         other._slots = [contents.get(slot, each) for slot, each in enumerate(self._slots)]
         return other
 
-    def _time_steps(self) -> list[float]:
+    def _time_steps(self, steps: list[list[Command]]) -> list[float]:
         """Runs the steps once more after a finished launch, and gives each one's seconds on the device's own clock."""
-        queue, steps = self._session.profiling_queue, list(self._schedule.steps())
+        queue = self._session.profiling_queue
         try:
             with ENQUEUE_LOCK:
                 events = [[command.enqueue(queue, self._slots, None) for command in step] for step in steps]
@@ -224,13 +224,8 @@ def _events(wait_for: Any) -> list[cl.Event]:
     return events
 
 
-@lru_cache(maxsize=1024)
-def _measures(layout: MemoryLayout) -> tuple[int, tuple[int, ...], int]:
-    return layout.span_bytes, layout.byte_strides, layout.size
-
-
 def _device_array(session: Session, name: str, layout: MemoryLayout, at_once: bool) -> pyopencl.array.Array:
-    span_bytes, strides, size = _measures(layout)
+    span_bytes, strides, size = host.measures(layout)
     # The ordinary constructor takes 20 µs to check what we already know.
     return pyopencl.array.Array(
         None,

@@ -1,37 +1,54 @@
 """From listed commands to what a device enqueues: built kernels, work-groups and packed numbers."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ckw_py import dtypes
+from ckw_py.dtypes import DType
 from ckw_py.errors import LimitError
 from ckw_py.launching import commands as listed
 from ckw_py.launching import limits, shapes
 from ckw_py.launching.memory_layout import MemoryLayout
+from ckw_py.launching.relays import Relay
 from ckw_py.launching.scalars import as_element, pack
 from ckw_py.launching.steps import Region
+from ckw_py.opencl import relay
 from ckw_py.runtime.commands import Call, Command, CopyBytes, CopyTexels, Fill, strided_copy_source
 from ckw_py.runtime.driver.build import Function
 from ckw_py.runtime.replanning import GroupTooLargeError
 from ckw_py.runtime.session import Session
-from ckw_py.sizes import any_free, capacity
+from ckw_py.sizes import any_free, capacity, identity
 
-# Those that waited for a run, packed, each with its position among a call's arguments.
-Numbers: TypeAlias = list[tuple[int, bytes]]
+
+class Sizes(NamedTuple):
+    """All that waits for a run: numbers and work-items, at the places that calls give for them, and scratch bytes."""
+
+    numbers: list[Any]
+    items: list[tuple[int, ...]]
+    buffers: list[tuple[int, str, int]]
+
+
+class OpenNumber(NamedTuple):
+    """The argument at `position` of some calls, which is at `place` among a run's numbers."""
+
+    position: int
+    dtype: DType
+    place: int
 
 
 class OpenCall(NamedTuple):
-    """A call whose items may be formulas, and which lacks the numbers at these places of the loader's table."""
+    """A call that lacks some numbers. Its items, which may be formulas, are at `items_place` among a run's."""
 
     call: Call
-    places: tuple[int, ...]
+    numbers: tuple[OpenNumber, ...]
+    items_place: int
 
-    def closed(self, numbers: Numbers, value: Callable[[Any], int]) -> Call:
+    def closed(self, sizes: Sizes) -> Call:
         call = self.call
-        every = call.numbers + tuple(map(numbers.__getitem__, self.places))
-        return Call(call.function, tuple(map(value, call.items)), call.group, every, call.memory_slots)
+        more = tuple((position, pack(dtype, sizes.numbers[place])) for position, dtype, place in self.numbers)
+        return Call(call.function, sizes.items[self.items_place], call.group, call.numbers + more, call.memory_slots)
 
 
 @dataclass
@@ -44,28 +61,33 @@ class Loader:
     # If given, it gets each launch with its call.
     launches: list[tuple[listed.Launch, Call]] | None = None
     paths: frozenset[str] = frozenset()
-    # Each number that waits for a run, with its position among a call's arguments. Many calls share one.
-    _table: list[tuple[int, listed.Passed]] = field(default_factory=list)
-    _places: dict[object, int] = field(default_factory=dict)
+    # Each number that waits for a run, with the slot whose start is added to it, if any. Many calls share one.
+    _numbers: dict[object, tuple[int, Any, int | None]] = field(default_factory=dict)
+    _items: dict[object, tuple[int, tuple[int, ...]]] = field(default_factory=dict)
 
-    def load(self, steps: list[list[listed.Command]]) -> list[list[Any]]:
-        return [[each for command in step for each in self._load(command)] for step in steps]
+    def load(self, commands: Iterable[listed.Command | Relay]) -> list[Any]:
+        return [each for command in commands for each in self._load(command)]
 
-    def free_sizes(self, steps: list[list[Any]]) -> Iterator[Any]:
-        yield from (each.value for _, each in self._table)
-        yield from (n for step in steps for each in step if type(each) is OpenCall for n in each.call.items)
+    def sizes(self) -> Sizes:
+        """As formulas, for arrays that start where their memory does."""
+        buffers = [(slot, name, size) for slot, (name, size) in self.lister.buffers.items()]
+        return Sizes([x for _, x, _ in self._numbers.values()], [x for _, x in self._items.values()], buffers)
 
-    def numbers(self, value: Callable[[Any], Any], starts: Sequence[int]) -> Numbers:
-        """For one run's sizes, and the `starts` of its arrays."""
-        return [
-            (position, pack(dtype, value(number) + (starts[slot] if kind == "offset" else 0)))
-            for position, (kind, slot, dtype, number) in self._table
-            if dtype
+    def moved(self, sizes: Sizes, starts: Sequence[int] | None) -> Sizes:
+        """For arrays that have these `starts` in their memory."""
+        if starts is None:
+            return sizes
+        numbers = [
+            sizes.numbers[place] + (0 if slot is None else starts[slot]) for place, _, slot in self._numbers.values()
         ]
+        return sizes._replace(numbers=numbers)
 
-    def _load(self, command: listed.Command) -> Iterator[Command | OpenCall]:
+    def _load(self, command: listed.Command | Relay) -> Iterator[Command | OpenCall]:
         if isinstance(command, listed.Launch):
-            yield self._call(command)
+            yield self._launch(command)
+        elif isinstance(command, Relay):
+            function = self.session.function(command.source, command.options, relay.ENTRY, svm=())
+            yield self._call(function, (command.items,), (command.group,), command.arguments)
         elif isinstance(command, listed.Copy):
             yield self._copy(*command)
         else:
@@ -79,22 +101,10 @@ class Loader:
                 )
                 yield from (Fill(one.slot, pattern, 0, len(pattern)), self._copy(command.target, one))
 
-    def _call(self, launch: listed.Launch) -> Call | OpenCall:
+    def _launch(self, launch: listed.Launch) -> Call | OpenCall:
         kernel, program = launch.kernel, launch.program
-        numbers, memory_slots, scalar_slots, places = [], list[tuple[int, int]](), list[tuple[int, int]](), []
-        for position, each in enumerate(launch.arguments):
-            moves = each.kind == "offset" and each.slot in (self.moving_slots or ())
-            if each.kind == "slot" or each.dtype is None:
-                (scalar_slots if each.dtype else memory_slots).append((position, each.slot))
-            elif moves or any_free(each.value):
-                key = position, each.dtype, id(each.value), moves and (each.slot,)
-                places.append(self._places.setdefault(key, len(self._table)))
-                if places[-1] == len(self._table):
-                    self._table.append((position, each if moves else each._replace(kind="number")))
-            else:
-                numbers.append((position, pack(each.dtype, each.value)))
-        settings = program.source, program.options, program.entry, program.second_build
-        function = self.session.function(*settings, svm=tuple(slot in self.svm_slots for _, slot in memory_slots))
+        svm = tuple(each.slot in self.svm_slots for each in launch.arguments if each.dtype is None)
+        function = self.session.function(program.source, program.options, program.entry, program.second_build, svm=svm)
         self.paths |= program.paths
         items, group = self._geometry(kernel.name, function, launch.items, kernel.launch.group)
         if program.extra_items:
@@ -102,10 +112,28 @@ class Loader:
                 (prod(items) // prod(group) * (group[0] + program.extra_items),),
                 (group[0] + program.extra_items,),
             )
-        call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
-        if self.launches is not None:
+        call = self._call(function, items, group, launch.arguments)
+        if self.launches is not None and isinstance(call, Call):
             self.launches.append((launch, call))
-        return call if self.moving_slots is None else OpenCall(call, tuple(places))
+        return call
+
+    def _call(
+        self, function: Function, items: tuple[int, ...], group: tuple[int, ...], arguments: Iterable[listed.Passed]
+    ) -> Call | OpenCall:
+        numbers, memory_slots, scalar_slots, waiting = [], list[tuple[int, int]](), list[tuple[int, int]](), []
+        for position, (kind, slot, dtype, value) in enumerate(arguments):
+            moving = slot if kind == "offset" and slot in (self.moving_slots or ()) else None
+            if kind == "slot" or dtype is None:
+                (scalar_slots if dtype else memory_slots).append((position, slot))
+            elif moving is not None or any_free(value):
+                known = self._numbers.setdefault((identity([value]), moving), (len(self._numbers), value, moving))
+                waiting.append(OpenNumber(position, dtype, known[0]))
+            else:
+                numbers.append((position, pack(dtype, value)))
+        call = Call(function, items, group, tuple(numbers), tuple(memory_slots), tuple(scalar_slots))
+        if self.moving_slots is None:
+            return call
+        return OpenCall(call, tuple(waiting), self._items.setdefault(identity(items), (len(self._items), items))[0])
 
     def _geometry(
         self, name: str, function: Function, items: tuple[int, ...], group: tuple[int, ...] | None

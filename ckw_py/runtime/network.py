@@ -1,34 +1,29 @@
-"""A network with its weights on a device."""
+"""A network that is ready to run on a device."""
 
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
-from numpy.typing import NDArray
 
 from ckw_py.errors import OutOfBoundsError
-from ckw_py.ir.variant import ALIGNMENT_BYTES
+from ckw_py.launching import commands as listed
 from ckw_py.launching.commands import Lister
-from ckw_py.launching.memory_layout import MemoryLayout
-from ckw_py.launching.shapes import image_extents
+from ckw_py.launching.relays import in_relays
 from ckw_py.launching.steps import Region
 from ckw_py.network import FAULTS, Network
 from ckw_py.plan import Operand, Plan, View
-from ckw_py.runtime.arguments import Description, DeviceArray, Meeting
-from ckw_py.runtime.commands import Command
+from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.compiled import CompiledKernel
-from ckw_py.runtime.device import Device
 from ckw_py.runtime.driver import pinning
+from ckw_py.runtime.kept import STEP_BYTES
 from ckw_py.runtime.launch import BoundLaunch
-from ckw_py.runtime.loading import Loader, Numbers, OpenCall
+from ckw_py.runtime.loading import Loader
 from ckw_py.runtime.schedule import Schedule
-from ckw_py.runtime.stretches import SizedStretch, Stretch, stretches
+from ckw_py.runtime.store import Store
+from ckw_py.runtime.stretches import Slots, sized, stretches
 from ckw_py.sizes import identity
 
 
@@ -41,56 +36,6 @@ class KernelTime(NamedTuple):
     seconds: float
     nodes: tuple[str, ...] = ()
     """The ONNX nodes whose work they do. A node that has no name goes by its first output."""
-
-
-@dataclass(eq=False)
-class _HeldImage:
-    """Stands where a device array would, since a pyopencl.Image takes no weak reference."""
-
-    base_data: cl.Image
-
-
-class Store:
-    """The weights and prepared arrays that the networks of one model share. Each lasts while some network needs it."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self._arrays: WeakValueDictionary[str | Plan, DeviceArray | _HeldImage] = WeakValueDictionary()
-        self._lock = threading.Lock()
-
-    def fetch(self, network: Network, name: str) -> DeviceArray | _HeldImage:
-        if name in network.weights:
-            return self._uploaded(name, network.weights[name])
-        setup = network.makers[name]
-        if (array := self._arrays.get(setup)) is None:
-            sources = [self.fetch(network, operand.name) for operand in setup.operands[:-1]]
-            array = self._arrays[setup] = self.empty(setup.operands[-1])
-            # Waiting frees the sources before the next ones are sent.
-            result = array.base_data if isinstance(array, _HeldImage) else array
-            self.device.compile(setup).bind(*sources, result)().wait()
-        return array
-
-    def empty(self, operand: Operand) -> DeviceArray | _HeldImage:
-        if operand.storage == "image2d":
-            return _HeldImage(
-                self.device._session.allocate_image(operand.name, operand.dtype, image_extents(operand.shape))
-            )
-        size = MemoryLayout.fresh(operand.dtype, operand.shape).span_bytes
-        buffer = self.device._session.allocate(operand.name, size, at_once=True, scratch=False)
-        return pyopencl.array.Array(self.device.queue, operand.shape, operand.dtype.dtype, data=buffer)
-
-    def _uploaded(self, name: str, data: NDArray[Any]) -> DeviceArray | _HeldImage:
-        if (array := self._arrays.get(name)) is None:
-            queue, buffer = self.device.queue, None
-            shares = self.device.target.kind == "cpu" and data.ctypes.data % ALIGNMENT_BYTES == 0
-            flags = cl.mem_flags.READ_ONLY | (cl.mem_flags.USE_HOST_PTR if shares else cl.mem_flags.COPY_HOST_PTR)
-            try:
-                if data.size:
-                    buffer = cl.Buffer(queue.context, flags, hostbuf=data.reshape(-1).view(np.uint8))
-            except cl.Error as error:
-                raise self.device._session.failure("the upload of weights", error) from error
-            array = self._arrays[name] = pyopencl.array.Array(queue, data.shape, data.dtype, data=buffer)
-        return array
 
 
 class LoadedNetwork(CompiledKernel):
@@ -114,40 +59,72 @@ class LoadedNetwork(CompiledKernel):
         self.caches = {
             x.input: (self.input_names.index(x.input), n) for n, x in enumerate(network.caches.values(), len(ports))
         }
-        in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
-        regions = {x.name: Region.whole(slot, x) for slot, x in enumerate(in_slots)}
-        lister = Lister([session.target], len(regions), session.lower)
-        self._loader = Loader(session, lister, moving_slots=range(len(self._passed)))
+        self._in_slots = *self._passed.values(), *(ports[n] for n in self._cache_places), *weights
+        # The last two have the relays' counts and the streak.
+        self._streak_slot = (counts_slot := len(self._in_slots)) + 1
+        self._loader, steps = self._list()
+        has_relays = session.target.capabilities.relays and session.in_order
         pinning.workers.release()  # PoCL compiles at the first launch.
-        self._steps = self._loader.load(lister.commands(plan, regions))
-        sizes = [*self._loader.free_sizes(self._steps), *(size for _, size in lister.buffers.values())]
-        self._evaluator = self.size_class.evaluator([*sizes, *(n for port in ports for n in port.shape)])
-        # Most caches have one shape, which is worked out once.
-        shapes = [port.shape for port in ports] + [cache.shape for cache in network.caches.values()]
-        distinct = {identity(shape): shape for shape in shapes}
-        self._shapes, self.shape_numbers = [*distinct.values()], [[*distinct].index(identity(x)) for x in shapes]
-        self._shape_evaluator = self.size_class.evaluator(n for shape in self._shapes for n in shape)
+        commands = self._loader.load(
+            in_relays(chain(*steps), session.target, counts_slot) if has_relays else chain(*steps)
+        )
         with store._lock:
             self._fixed = [store.fetch(network, operand.name) for operand in weights]
         # The weights and prepared arrays that it keeps on the device.
         self.held = [each.base_data for each in self._fixed]
-        self._commands, self._is_cold = [each for step in self._steps for each in step], True
-        if not session.is_simulator:
-            held, scratch = dict(enumerate(self.held, len(ports))), lister.buffers.keys() | lister.images.keys()
-            self._commands = list(stretches(session, self._commands, held, scratch))
+        fixed = [*self.held, session.relay_counts if has_relays else None]
+        self._slots, self._is_cold = [*[None] * len(ports), *fixed, None], True
+        scratch, caches = (
+            {*self._loader.lister.buffers, *self._loader.lister.images},
+            range(len(self._passed), len(ports)),
+        )
+        kinds = Slots(dict(enumerate(fixed, len(ports))), scratch, caches, self._streak_slot)
+        self._commands: list[Any] = commands if session.is_simulator else list(stretches(session, commands, kinds))
+        shapes = [port.shape for port in ports] + [cache.shape for cache in network.caches.values()]
+        # Of the inputs' memory and the outputs', and last of each cache after a run.
+        self.shapes_at = self.size_class.evaluator(shapes)
+        self.shape_identities = [*map(identity, shapes)]
+        self._sizes_at = self.size_class.evaluator(self._loader.sizes())
+        self._host_types = [
+            np.ndarray if x.access == "input" or x.name == FAULTS else type(None) for x in self._passed.values()
+        ]
+        # A CPU works on NumPy's memory where it lies, so it matters there whether arrays meet.
+        self._from_host = None if session.target.kind == "cpu" or session.is_simulator else self._plan_for_host()
 
-    def shapes_at(self, dims: Sequence[int]) -> list[tuple[int, ...]]:
-        """Of the inputs' memory and the outputs', and last of each cache after a run."""
-        value = self._shape_evaluator(dims)
-        return [*map([tuple(map(value, shape)) for shape in self._shapes].__getitem__, self.shape_numbers)]
+    def _list(self) -> tuple[Loader, list[list[listed.Command]]]:
+        """The commands of each step. Slots get the same numbers each time."""
+        session, regions = self._session, {x.name: Region.whole(slot, x) for slot, x in enumerate(self._in_slots)}
+        lister = Lister([session.target], self._streak_slot + 1, session.lower)
+        return Loader(session, lister, moving_slots=range(len(self._passed))), lister.commands(self._plan, regions)
+
+    def _plan_for_host(self) -> Callable[[Sequence[int]], Schedule]:
+        """For NumPy inputs and no outputs. Each token has new dims, and the device waits while its schedule is made."""
+        formulas, sizes = Schedule(self._plan.name, on_host=True, slots=self._slots.copy()), self._loader.sizes()
+        for slot, operand in enumerate(self._passed.values()):
+            layout = formulas.place_on_host(self._session, slot, operand)
+            if self._host_types[slot] is not np.ndarray:
+                formulas.omitted.append((slot, operand.name, layout))
+        formulas.finish(self._loader, self._commands, sizes)
+        evaluate = self.size_class.evaluator((formulas.omitted, formulas.transfers, formulas.buffers, sizes))
+
+        def schedule_at(dims: Sequence[int]) -> Schedule:
+            schedule = Schedule(**vars(formulas))
+            schedule.omitted, schedule.transfers, schedule.buffers, sizes = evaluate(dims)
+            schedule.commands = sized(formulas.commands, sizes)
+            return schedule
+
+        return schedule_at
 
     def output_shape(self, name: str) -> tuple[int, ...]:
         """With formulas for the extents that vary within the class."""
         return self._ports[self._input_count + self.output_names.index(name)].shape
 
-    def run(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[Any]:
-        """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM."""
-        launch, _ = self._launch(inputs, dims, at_once=True)
+    def run(self, inputs: Sequence[Any], dims: Sequence[int] = (), streak: object = None) -> list[Any]:
+        """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM.
+
+        They must have the shapes of these `dims`. Runs with one `streak` must have the same caches.
+        """
+        launch, _ = self._launch(inputs, dims, at_once=True, streak=streak)
         outputs = launch._returned[self._input_count - len(self._cache_places) :]
         for found, reason in zip(outputs.pop() if self._checks else (), self._checks, strict=True):
             if found:
@@ -155,7 +132,7 @@ class LoadedNetwork(CompiledKernel):
         return outputs
 
     def profile(self, inputs: Sequence[Any], dims: Sequence[int] = ()) -> list[KernelTime]:
-        """Launches of one kernel with one shape of result count as one. The slowest comes first."""
+        """Each kernel is launched by itself. Those with one shape of result count as one. The slowest comes first."""
         self.run(inputs, dims)
         steps, alike = self._plan.steps, dict[Any, list[int]]()
         # A step that writes only the parts of a split has no view of them, and goes by what it reads.
@@ -163,12 +140,15 @@ class LoadedNetwork(CompiledKernel):
             max((x for x in step.bindings if isinstance(x, View)), key=lambda x: x.name in step.written).shape
             for step in steps
         ]
-        value = self.size_class.evaluator(n for shape in shapes for n in shape)(dims)
         launch, event = self._launch(inputs, dims, at_once=False)
         event.wait()
-        seconds = launch._time_steps()
-        for place, (step, sizes) in enumerate(zip(steps, shapes, strict=True)):
-            alike.setdefault((step.kernel, tuple(map(value, sizes))), []).append(place)
+        loader, listed_steps = self._list()
+        commands = [loader.load(step) for step in listed_steps]
+        shapes, sizes = self.size_class.evaluator((shapes, loader.sizes()))(dims)
+        sizes = loader.moved(sizes, launch._schedule.starts)
+        seconds = launch._time_steps([sized(step, sizes) for step in commands])
+        for place, (step, shape) in enumerate(zip(steps, shapes, strict=True)):
+            alike.setdefault((step.kernel, shape), []).append(place)
         totals = [
             KernelTime(
                 kernel.name,
@@ -181,13 +161,22 @@ class LoadedNetwork(CompiledKernel):
         ]
         return sorted(totals, key=lambda each: -each.seconds)
 
-    def _launch(self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool) -> tuple[BoundLaunch, cl.Event]:
+    def _launch(
+        self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool, streak: object = None
+    ) -> tuple[BoundLaunch, cl.Event]:
         """It has been enqueued."""
-        arguments = {port.name: inputs[n] for n, port in self._passed.items() if n < len(inputs)}
-        arguments["dims"] = dims
+        values = [inputs[n] if n < len(inputs) else None for n in self._passed]
         if self._checks:
-            arguments[FAULTS] = np.zeros(len(self._checks), np.int32)
-        launch = BoundLaunch(self._session, *self._schedule_for(arguments, dims=dims), self._outputs, at_once)
+            values[-1] = np.zeros(len(self._checks), np.int32)
+        if self._from_host and [*map(type, values)] == self._host_types:
+            key = tuple(dims)
+            schedule = self._schedules.get(key) or self._schedules.add(key, self._from_host(dims), STEP_BYTES)
+        else:
+            schedule, values = self._schedule_for(dict(zip(self._names, values, strict=True), dims=dims), dims=dims)
+        if self._is_cold:
+            schedule.is_cold, self._is_cold = True, False
+        launch = BoundLaunch(self._session, schedule, values, self._outputs, at_once)
+        launch._slots[self._streak_slot] = streak
         caches = [inputs[n] for n in self._cache_places]
         launch._slots[len(self._passed) : len(self._ports)] = [each.base_data for each in caches]
         if self._session.in_order:
@@ -200,26 +189,16 @@ class LoadedNetwork(CompiledKernel):
     def _make_schedule(
         self, descriptions: tuple[Description | None, ...], meetings: tuple[Meeting, ...], arguments: dict[str, Any]
     ) -> Schedule:
-        value, loader = self._evaluator(arguments["dims"]), self._loader
-        passed = tuple(Operand(x.name, x.dtype, tuple(map(value, x.shape)), x.access) for x in self._passed.values())
-        schedule = Schedule(self._plan.name, slots=[*[None] * len(self._ports), *self.held])
+        shapes, loader = self.shapes_at(arguments["dims"]), self._loader
+        passed = tuple(Operand(x.name, x.dtype, shapes[n], x.access) for n, x in self._passed.items())
+        schedule = Schedule(self._plan.name, slots=self._slots.copy())
         if meetings:
             regions, _ = schedule.place(self._session, loader.lister, passed, descriptions, meetings, self._names)
             starts = [each.layout.offset for each in regions.values()]
         else:
             starts = schedule.place_apart(self._session, passed, descriptions)
         schedule.borrows |= self._session.target.kind == "cpu"  # It works on the weights where they lie.
-        numbers = loader.numbers(value, starts)
-        schedule.finish(loader, _sized(numbers, value, self._commands), value)
-        schedule.steps = partial(map, partial(_sized, numbers, value), self._steps)
-        schedule.is_cold, self._is_cold = self._is_cold, False
+        schedule.starts = starts if any(starts) else None
+        sizes = loader.moved(self._sizes_at(arguments["dims"]), schedule.starts)
+        schedule.finish(loader, sized(self._commands, sizes), sizes)
         return schedule
-
-
-def _sized(numbers: Numbers, value: Callable[[Any], int], commands: list[Any]) -> list[Command]:
-    def sized(command: Any) -> Any:
-        if isinstance(command, Stretch):
-            return SizedStretch(command, numbers, value)
-        return command.closed(numbers, value) if isinstance(command, OpenCall) else command
-
-    return [*map(sized, commands)]

@@ -1,7 +1,6 @@
 """Whether each array that was passed will do for its operand, and how the device gets at it."""
 
 from collections.abc import Container, Iterator
-from functools import lru_cache
 
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
@@ -130,7 +129,6 @@ def plan_transfers(
     return copied | shared
 
 
-@lru_cache(maxsize=256)
 def whole_transfer(slot: int, operand: Operand, is_shared: bool, is_in_place: bool) -> Transfer:
     """What `plan_transfers` would give, far sooner, for an aligned array in C order that meets no other.
 

@@ -1,8 +1,9 @@
 """From a plan and its arguments' descriptions to commands. Every refusal happens here, before anything runs."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from ckw_py.dtypes import DType
@@ -17,10 +18,10 @@ from ckw_py.runtime import simulation
 from ckw_py.runtime.arguments import Description, Meeting
 from ckw_py.runtime.commands import Call, Command, Marker
 from ckw_py.runtime.host import Transfer
-from ckw_py.runtime.loading import Loader
+from ckw_py.runtime.loading import Loader, Sizes
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated, whole_transfer
 from ckw_py.runtime.session import Session
-from ckw_py.runtime.stretches import Chain, chained
+from ckw_py.runtime.stretches import Chain, Stretch, chained
 from ckw_py.targets.target import Target
 
 
@@ -35,13 +36,13 @@ class Schedule:
     # What the slots hold before a call has filled any.
     slots: list[Any] = field(default_factory=list)
     # Each has a slot, a name for messages, and what to allocate.
-    omitted: dict[int, tuple[str, MemoryLayout]] = field(default_factory=dict)
+    omitted: list[tuple[int, str, MemoryLayout]] = field(default_factory=list)
     buffers: list[tuple[int, str, int]] = field(default_factory=list)
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
-    # For a profile: it gives the commands of each of a network's steps.
-    steps: Callable[[], Iterable[list[Command]]] = tuple
+    # For a network: where each operand starts in its memory, unless all start at 0.
+    starts: list[int] | None = None
     fault_records: list[tuple[int, Program]] = field(default_factory=list)
     # The slots of free scalars and of images.
     as_passed: list[int] = field(default_factory=list)
@@ -81,7 +82,7 @@ class Schedule:
         for slot, (operand, description, layout) in enumerate(zip(operands, descriptions, layouts, strict=True)):
             name, region = operand.name, Region(slot, layout, places[slot])
             if description is None:
-                self.omitted[slot] = name, layout
+                self.omitted.append((slot, name, layout))
             if region.kind == "numpy":
                 region = Region(slot, (transfer := transfers[slot]).layout)
                 self._add_transfer(transfer)
@@ -101,18 +102,21 @@ class Schedule:
     ) -> list[int]:
         """Where each starts. For arrays that do not meet, of which NumPy's are known to fit, aligned and in C order."""
         self._note_kinds(descriptions)
-        starts, on_cpu = [], session.target.kind == "cpu"
+        starts = []
         for slot, (operand, each) in enumerate(zip(operands, descriptions, strict=True)):
             if each.kind == "numpy" if each else not self.on_device:
-                self._add_transfer(transfer := whole_transfer(slot, operand, on_cpu, session.works_in_place))
-                layout = transfer.layout
+                layout = self.place_on_host(session, slot, operand)
             else:
                 layout = check_operand(operand, each, viewed=True)
                 self.device_arrays.append((slot, layout.size * layout.dtype.itemsize))
             if each is None:
-                self.omitted[slot] = operand.name, layout
+                self.omitted.append((slot, operand.name, layout))
             starts.append(layout.offset)
         return starts
+
+    def place_on_host(self, session: Session, slot: int, operand: Operand) -> MemoryLayout:
+        self._add_transfer(whole := whole_transfer(slot, operand, session.target.kind == "cpu", session.works_in_place))
+        return whole.layout
 
     def _note_kinds(self, descriptions: tuple[Description | None, ...]) -> None:
         kinds = {each.kind for each in descriptions if each}
@@ -125,22 +129,20 @@ class Schedule:
             if transfer.shared is None:
                 self.buffers.append((transfer.slot, transfer.name, transfer.span_bytes))
 
-    def finish(self, loader: Loader, commands: list[Command], value: Callable[[int], int] = int) -> None:
-        """`value` gives the number that a size stands for in this call."""
+    def finish(self, loader: Loader, commands: list[Command], sizes: Sizes) -> None:
         session, lister = loader.session, loader.lister
         self.slots += [None] * (lister.slot_count - len(self.slots))
-        self.buffers += [(slot, name, value(size)) for slot, (name, size) in lister.buffers.items()]
+        self.buffers += sizes.buffers
         self.images = [(slot, *image) for slot, image in lister.images.items()]
         self.fault_records, self.paths = list(lister.fault_records.items()), loader.paths
         self.commands = commands or [Marker()]
-        self.is_cold = any(type(each) is Call and each.function.numbers is None for each in self.commands)
         if session.is_simulator:
             sent = {transfer.slot for transfer in self.transfers if transfer.read}
             scratch = [(slot, size) for slot, _, size in self.buffers if slot not in sent]
             self.commands = list(simulation.adapt(self.commands, scratch))
         elif session.target.kind == "gpu":
             self.commands = list(chained(session, self.commands))
-        counts = [each.length if isinstance(each, Chain) else 1 for each in self.commands]
+        counts = [each.length if isinstance(each, Chain | Stretch) else 1 for each in self.commands]
         self.weight += sum(counts) * session.backlog.command_bytes
         self.launches_per_event = max(counts)
 
@@ -162,5 +164,7 @@ def make_schedule(
     regions, copies = schedule.place(session, lister, plan.operands, descriptions, meetings, viewed)
     svm_slots = {slot for slot, each in enumerate(descriptions) if each and each.kind == "svm"}
     loader = Loader(session, lister, svm_slots, launches=schedule.launches)
-    schedule.finish(loader, [each for step in loader.load([copies, *lister.commands(plan, regions)]) for each in step])
+    commands = loader.load(chain(copies, *lister.commands(plan, regions)))
+    schedule.is_cold = any(type(each) is Call and each.function.numbers is None for each in commands)
+    schedule.finish(loader, commands, loader.sizes())
     return schedule

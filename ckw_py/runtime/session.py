@@ -16,6 +16,7 @@ from ckw_py.dtypes import DType, f16
 from ckw_py.errors import CkwError, DeviceError, LimitError
 from ckw_py.ir.variant import Variant
 from ckw_py.kernel import Kernel, lower
+from ckw_py.opencl import relay
 from ckw_py.opencl.program import Program
 from ckw_py.runtime.backlog import Backlog, is_finished
 from ckw_py.runtime.driver import discovery, pocl
@@ -87,6 +88,12 @@ class Session:
     @cached_property
     def profiling_queue(self) -> cl.CommandQueue:
         return cl.CommandQueue(self.context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
+
+    @cached_property
+    def relay_counts(self) -> cl.Buffer:
+        """For launches on `ordered_queue`, each of which leaves it as it found it."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.context, flags, hostbuf=bytes(relay.COUNTS_BYTES))
 
     def lower(self, kernel: Kernel, target: Target, variant: Variant) -> Program:
         key = kernel, target, variant

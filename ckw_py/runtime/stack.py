@@ -8,7 +8,7 @@ import pyopencl.array
 from ckw_py import dtypes
 from ckw_py.errors import ArgumentError
 from ckw_py.plan import Operand
-from ckw_py.runtime.network import Store
+from ckw_py.runtime.store import Store
 
 
 class Stack:

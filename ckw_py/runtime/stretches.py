@@ -1,24 +1,25 @@
 """Consecutive launches as one command, which makes one event."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 import pyopencl.tools
 
+from ckw_py.dtypes import DType
+from ckw_py.launching.scalars import pack
 from ckw_py.runtime.backlog import is_finished
 from ckw_py.runtime.commands import Call, Command
 from ckw_py.runtime.driver import eventless
 from ckw_py.runtime.driver.command_buffers import CommandBuffer, Refused
-from ckw_py.runtime.loading import Numbers, OpenCall
+from ckw_py.runtime.loading import OpenCall, Sizes
 from ckw_py.runtime.session import Session
-from ckw_py.sizes import any_free
 
 
 class Chain:
@@ -72,59 +73,73 @@ class _Scratch:
     recordings: WeakKeyDictionary[object, _Recording] = field(default_factory=WeakKeyDictionary)
 
 
+class Slots(NamedTuple):
+    """The kinds of a network's slots. Any other changes with each run."""
+
+    fixed: Mapping[int, Any]
+    scratch: Container[int]
+    caches: Container[int]
+    # This one holds the same object, unless None, for as long as the caches stay the same.
+    streak: int
+
+
 class Stretch:
     """Of a network, for its whole size class. Each launch has its own kernel object, which keeps its arguments."""
 
-    def __init__(
-        self, session: Session, calls: list[OpenCall], weights: Mapping[int, Any], scratch: Container[int]
-    ) -> None:
-        self.session, self.calls = session, calls
-        self.kernels = [call.function.new_kernel() for call, _ in calls]
-        # Each has the method that sets an argument, and where to find its value.
-        self._ports, self._scratch = list[tuple[Any, int, int]](), list[tuple[Any, int, int]]()
-        self._numbers = defaultdict[int, list[Any]](list)
-        self._numbers_now: Numbers | None = None
-        for kernel, (call, places) in zip(self.kernels, calls, strict=True):
+    def __init__(self, session: Session, calls: list[OpenCall], slots: Slots) -> None:
+        self.session, self.calls, self.length, self._streak_slot = session, calls, len(calls), slots.streak
+        self.kernels = [each.call.function.new_kernel() for each in calls]
+        # Each has the method that sets an argument, its position, and the slot that has its value.
+        self._ports, self._caches, self._scratch = (list[tuple[Any, int, int]]() for _ in range(3))
+        self._numbers = defaultdict[tuple[int, DType], list[tuple[Any, int]]](list)
+        self._numbers_now: list[Any] | None = None
+        self._streak_now: object = None
+        for kernel, (call, numbers, _) in zip(self.kernels, calls, strict=True):
             for position, number in call.numbers:
                 kernel._set_arg_buf(position, number)
-            for place in places:
-                self._numbers[place].append(kernel._set_arg_buf)
+            for position, dtype, place in numbers:
+                self._numbers[place, dtype].append((kernel._set_arg_buf, position))
             for position, slot in call.memory_slots:
-                if slot in weights:
-                    kernel.set_arg(position, weights[slot])
+                if slot in slots.fixed:
+                    kernel.set_arg(position, slots.fixed[slot])
                 else:
-                    (self._scratch if slot in scratch else self._ports).append((kernel.set_arg, position, slot))
+                    kind = self._caches if slot in slots.caches else self._ports
+                    (self._scratch if slot in slots.scratch else kind).append((kernel.set_arg, position, slot))
         self._scratch_slots = sorted({slot for _, _, slot in self._scratch})
-        self.may_record = session.target.command_buffers and len(calls) > 1 and not self._ports
-        self._open = [n for n, (call, _) in enumerate(calls[:-1]) if any_free(*call.items)]
+        self.may_record = session.target.command_buffers and len(calls) > 1 and not (self._ports or self._caches)
         # Whole groups seldom change from one token to the next.
-        self._latest: dict[int, tuple[tuple[int, ...], eventless.Launch]] = {}
-        self._launches = [() if n in self._open else self._launch(n, x.call.items) for n, x in enumerate(calls[:-1])]
+        self._latest: tuple[object, list[eventless.Launch]] = None, []
 
-    def launches(self, value: Callable[[Any], int]) -> list[eventless.Launch]:
-        """All but the last."""
-        launches = self._launches.copy()
-        for n in self._open:
-            launches[n] = self._launch(n, tuple(map(value, self.calls[n].call.items)))
+    def launches(self, items: list[tuple[int, ...]]) -> list[eventless.Launch]:
+        """All but the last, for a run with these `items`."""
+        before, launches = self._latest
+        if items != before:
+            launches = [
+                launches[n]
+                if isinstance(before, list) and before[place] == items[place]
+                else eventless.launch_of(self.session.queue, self.kernels[n], items[place], call.group)
+                for n, (call, _, place) in enumerate(self.calls[:-1])
+            ]
+            self._latest = items, launches
         return launches
 
-    def _launch(self, n: int, items: tuple[int, ...]) -> eventless.Launch:
-        if (latest := self._latest.get(n)) is None or latest[0] != items:
-            launch = eventless.launch_of(self.session.queue, self.kernels[n], items, self.calls[n].call.group)
-            latest = self._latest[n] = items, launch
-        return latest[1]
-
-    def set_arguments(self, slots: list[Any], numbers: Numbers) -> _Scratch | None:
+    def set_arguments(self, slots: list[Any], numbers: list[Any]) -> _Scratch | None:
         """Those that have changed. Gives the scratch memory, if that is the pool's."""
         if numbers is not (before := self._numbers_now):
             self._numbers_now = None
-            for place, setters in self._numbers.items():
+            for (place, dtype), setters in self._numbers.items():
                 if before is None or before[place] != numbers[place]:
-                    for set_number in setters:
-                        set_number(*numbers[place])
+                    packed = pack(dtype, numbers[place])
+                    for set_number, position in setters:
+                        set_number(position, packed)
             self._numbers_now = numbers
         for set_memory, position, slot in self._ports:
             set_memory(position, slots[slot])
+        if (streak := slots[self._streak_slot]) is None or streak is not self._streak_now:
+            self._streak_now = None
+            for set_memory, position, slot in self._caches:
+                set_memory(position, slots[slot])
+            self._streak_now = streak
         buffers, known = [slots[slot] for slot in self._scratch_slots], self.session.held_scratch
         handles = [each.int_ptr for each in buffers if type(each) is pyopencl.tools.PooledBuffer]
         if (scratch := known.get(self)) and scratch.handles == handles and len(handles) == len(buffers):
@@ -138,37 +153,41 @@ class Stretch:
         return scratch
 
 
-def stretches(
-    session: Session, commands: list[Any], weights: Mapping[int, Any], scratch: Container[int]
-) -> Iterator[Stretch | Command]:
+def stretches(session: Session, commands: list[Any], slots: Slots) -> Iterator[Stretch | Command]:
     """A command buffer fixes its arguments, so it holds only launches that touch nothing but weights and scratch."""
 
     def kind(command: Any) -> tuple[bool, bool]:
         if not isinstance(command, OpenCall):
             return False, False
-        is_fixed = all(slot in weights or slot in scratch for _, slot in command.call.memory_slots)
+        is_fixed = all(slot in slots.fixed or slot in slots.scratch for _, slot in command.call.memory_slots)
         return True, is_fixed and session.target.command_buffers
 
     for (are_calls, _), group in groupby(commands, kind):
         run = list(group)
-        yield from [Stretch(session, run, weights, scratch)] if are_calls else run
+        yield from [Stretch(session, run, slots)] if are_calls else run
+
+
+def sized(commands: list[Any], sizes: Sizes) -> list[Command]:
+    return [
+        SizedStretch(x, sizes) if type(x) is Stretch else x.closed(sizes) if type(x) is OpenCall else x
+        for x in commands
+    ]
 
 
 class SizedStretch(Chain):
     """A stretch at one run's sizes."""
 
-    def __init__(self, stretch: Stretch, numbers: Numbers, value: Callable[[Any], int]) -> None:
-        self._queue, self._stretch, self._numbers, self._value = stretch.session.ordered_queue, stretch, numbers, value
-        self._launches, last = stretch.launches(value), stretch.calls[-1].call
-        self._last = stretch.kernels[-1], tuple(map(value, last.items)), last.group
-        self.length = len(stretch.calls)
+    def __init__(self, stretch: Stretch, sizes: Sizes) -> None:
+        self._queue, self._stretch, self._sizes = stretch.session.ordered_queue, stretch, sizes
+        self._launches, last, self.length = stretch.launches(sizes.items), stretch.calls[-1], stretch.length
+        self._last = stretch.kernels[-1], sizes.items[last.items_place], last.call.group
 
     @cached_property
     def calls(self) -> list[Call]:  # type: ignore[override]
-        return [each.closed(self._numbers, self._value) for each in self._stretch.calls]
+        return [each.closed(self._sizes) for each in self._stretch.calls]
 
     def _in_order(self, queue: cl.CommandQueue, slots: list[Any], after: list[cl.Event] | None) -> cl.Event:
-        scratch = self._stretch.set_arguments(slots, self._numbers)
+        scratch = self._stretch.set_arguments(slots, self._sizes.numbers)
         if self._stretch.may_record and scratch and (event := self._replay(queue, scratch, after)):
             return event
         eventless.enqueue(self._launches, after)

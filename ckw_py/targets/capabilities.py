@@ -103,6 +103,11 @@ class Capabilities:
         names = {name for name, present in flags.items() if present}
         return names | {each.name for each in self.matrix_instructions.values()}
 
+    @property
+    def relays(self) -> bool:
+        """Whether a group can wait for others that have started, and then see what they wrote."""
+        return "relay_counts" in self.helpers
+
     @cached_property
     def narrow_instructions(self) -> Mapping[DType, MatrixInstruction]:
         """Those that sum into a wider type, many times faster. Any other rounds as multiply-adds do."""

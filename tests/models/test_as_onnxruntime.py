@@ -8,7 +8,8 @@ import pytest
 import ckw_py as ckw
 from ckw_py import ops
 from ckw_py.onnx.model import Model
-from ckw_py.runtime.network import LoadedNetwork, Store
+from ckw_py.runtime.network import LoadedNetwork
+from ckw_py.runtime.store import Store
 from tests.models.building import Graph, assert_agree, check, element_of, folded, launches, reference
 
 f16, f32, i32 = np.float16, np.float32, np.int32

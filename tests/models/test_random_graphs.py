@@ -8,6 +8,7 @@ import pytest
 
 from tests.models.building import Graph, check
 from tests.models.node_suite import with_free_dims
+from tests.retargeting import with_relays
 
 
 class RandomGraph(Graph):
@@ -101,8 +102,9 @@ class RandomGraph(Graph):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CKW_GRAPHS", 4))))
-def test_a_random_graph_agrees_with_onnxruntime(seed, device):
-    g = RandomGraph(seed)
+@pytest.mark.parametrize("in_relays", [False, True])
+def test_a_random_graph_agrees_with_onnxruntime(seed, in_relays, device, monkeypatch):
+    g, device = RandomGraph(seed), with_relays(device, monkeypatch) if in_relays else device
     for _ in range(10):
         g.grow()
     names = list(g.shapes)

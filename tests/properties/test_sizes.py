@@ -39,7 +39,7 @@ def test_formulas_and_conditions_follow_the_integers(program, examples, constant
     at = size_class.evaluator(formulas)
     for dims in filter(size_class.holds, product(range(17), repeat=2)):
         expected = run(program, dims, constants)
-        assert list(map(at(dims), formulas)) == expected
+        assert at(dims) == expected
         for formula, value in zip(formulas, expected, strict=True):
             assert sizes.least(formula) <= value <= sizes.capacity(formula)
             assert value % 4 == 0 or not sizes.surely_multiple(formula, 4)

@@ -74,6 +74,8 @@ class Cuda(Capabilities):
 @cache
 def capabilities(arch: int, driver_has_tma: bool) -> Cuda:
     helpers = templates("helpers.cl", package=__package__)
+    if arch < _AMPERE:
+        helpers = {name: helpers[name] for name in ["shuffle_xor", *["relay_counts"] * (arch >= _VOLTA)]}
     instructions = {dtype: each for dtype, each in matrix.MMA_SYNC.items() if dtype is not f64 or arch == HOPPER}
     return Cuda(
         shuffle_lanes=ptx.WARP * (arch >= _VOLTA),
@@ -82,7 +84,7 @@ def capabilities(arch: int, driver_has_tma: bool) -> Cuda:
         bulk_copies=arch == HOPPER and driver_has_tma,
         matrix_instructions=instructions if arch >= _AMPERE else {},
         async_products=arch == HOPPER,
-        helpers=helpers if arch >= _AMPERE else {"shuffle_xor": helpers["shuffle_xor"]},
+        helpers=helpers,
         single_instructions=_SINGLE_INSTRUCTIONS if arch >= _AMPERE else {},
         moves_words=True,
         vector_functions=True,

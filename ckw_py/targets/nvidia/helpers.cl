@@ -47,3 +47,22 @@ static inline float $NAME(float x, float y) {
     asm("$INSTRUCTION %0, %0, %1;" : "+f"(x) : "f"(y));
     return x;
 }
+
+//: relay_counts
+// Each count wraps to 0 at `total`, which leaves it ready for the next launch.
+static inline uint ckw_count(__global uint *count, uint total) {
+    uint before;
+    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(count), "r"(total - 1));
+    return before;
+}
+
+static inline void ckw_release(__global uint *count, uint total) {
+    asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" :: "l"(count), "r"(total - 1) : "memory");
+}
+
+static inline void ckw_await(__global uint *count, uint least) {
+    uint seen;
+    do {
+        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(count) : "memory");
+    } while (seen < least);
+}
