@@ -29,10 +29,17 @@ MINILM = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermedi
 BERT_BASE = transformers.BertConfig()
 
 
+def _with_own_biases(model: Any) -> Any:
+    """A new model's biases and norms are all alike, so its export would hold each just once."""
+    for vector in (each.data for each in model.parameters() if each.ndim == 1):
+        vector += 0.02 * torch.randn_like(vector)
+    return model
+
+
 class Encoder(torch.nn.Module):
     def __init__(self, config: Any) -> None:
         super().__init__()
-        self.bert = transformers.BertModel(config, add_pooling_layer=False)
+        self.bert = _with_own_biases(transformers.BertModel(config, add_pooling_layer=False))
 
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
         return self.bert(input_ids, attention_mask, token_type_ids).last_hidden_state
@@ -55,7 +62,7 @@ class Decoder(torch.nn.Module):
 
     @staticmethod
     def of(config: Any) -> "Decoder":
-        return Decoder(transformers.AutoModelForCausalLM.from_config(config)).eval()
+        return Decoder(_with_own_biases(transformers.AutoModelForCausalLM.from_config(config))).eval()
 
     def forward(self, input_ids: Any, attention_mask: Any, position_ids: Any, *past: Any) -> tuple[Any, ...]:
         cache = transformers.DynamicCache(config=self.model.config)

@@ -33,10 +33,12 @@ $LEGS
 
 #undef get_local_id
 
+typedef struct { long at[$INTEGERS]; } ckw_integers;
+
 // A group waits only for lower tickets. Groups that are running hold those, so no order of starting can deadlock.
 __kernel __attribute__((reqd_work_group_size($SIZE, 1, 1))) void $ENTRY(
-    __global uint *counts,
-    $PARAMETERS)
+    __global uint *counts, const ckw_integers integers,
+    $OTHERS)
 {
     __local uchar pool[$LOCAL_BYTES] __attribute__((aligned($ALIGNMENT)));
     __local uint drawn;

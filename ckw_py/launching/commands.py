@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckw_py import dtypes
 from ckw_py.dtypes import DType, Number
@@ -25,7 +25,8 @@ class Passed(NamedTuple):
     kind: Literal["slot", "offset", "number"]
     slot: int = 0
     dtype: DType | None = None
-    value: Number = 0
+    # A tuple is a struct of integers.
+    value: Any = 0
 
 
 class Launch(NamedTuple):

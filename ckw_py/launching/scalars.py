@@ -25,8 +25,10 @@ def read_scalar(name: str, dtype: DType, value: Any) -> Number:
     return number if dtype.kind == "f" else int(number)
 
 
-def pack(dtype: DType, value: Number) -> bytes:
-    """A number as a kernel takes it."""
+def pack(dtype: DType, value: Number | tuple[int, ...]) -> bytes:
+    """A number as a kernel takes it, or a struct of `i64`."""
+    if isinstance(value, tuple):
+        return struct.pack(f"<{len(value)}q", *value)
     if dtype.kind != "f":
         return int(value).to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i")
     try:

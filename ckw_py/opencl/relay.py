@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from ckw_py.opencl.interface import LOCAL_ALIGNMENT_BYTES, POOL
 from ckw_py.opencl.program import Leg
@@ -13,18 +14,37 @@ ENTRY = "relay"
 COUNTS_BYTES = 256
 
 
-def relay_source(legs: Sequence[tuple[Leg, tuple[int, ...]]], size: int, target: Target) -> str:
-    """Each leg comes with its group, and as many of those as fit share one of the relay's, of `size` work-items.
+class Turn(NamedTuple):
+    """A leg in a relay. As many of its groups as fit share one of the relay's."""
 
-    It takes its counts, and then for each leg the groups along each axis, and the leg's own arguments.
-    """
-    sections, names = templates("relay.cl"), dict[Leg, str]()
-    parameters, ends, calls = [], [], []
-    for n, (leg, group) in enumerate(legs):
-        counts = [f"groups{n}_{axis}" for axis in range(len(group))]
-        arguments = [f"leg{n}_{name}" for _, name in leg.parameters]
-        declared = [(f"{kind} {name}") for (kind, _), name in zip(leg.parameters, arguments, strict=True)]
-        parameters.append(wrapped([*(f"const uint {name}" for name in counts), *declared], 4))
+    leg: Leg
+    group: tuple[int, ...]
+    # As the relay's code names them: the groups along each axis, and the leg's arguments.
+    counts: list[str]
+    arguments: list[str]
+
+
+class Parameters:
+    """Of a relay: its counts, its `integers` as one struct of longs, and then the `others`."""
+
+    def __init__(self) -> None:
+        self.integers, self.others = 0, list[str]()
+
+    def add_integer(self) -> str:
+        self.integers += 1
+        return f"integers.at[{self.integers - 1}]"
+
+    def add_other(self, kind: str, name: str) -> str:
+        name = f"{name}_{len(self.others)}"
+        self.others.append(f"{'__global uchar *' if '*' in kind else kind + ' '}{name}")
+        return name
+
+
+def relay_source(turns: Sequence[Turn], parameters: Parameters, size: int, target: Target) -> str:
+    """For groups of `size` work-items."""
+    sections, names, ends, calls = templates("relay.cl"), dict[Leg, str](), [], []
+    for n, (leg, group, counts, arguments) in enumerate(turns):
+        counts = [f"(uint){each}" for each in counts]
         start, packed, groups = f"end{n - 1}" if n else "0", size // prod(group), " * ".join(counts)
         ends.append(f"end{n} = {start} + ({groups} + {packed - 1}) / {packed}")
         call = sections["call"].substitute(
@@ -32,7 +52,7 @@ def relay_source(legs: Sequence[tuple[Leg, tuple[int, ...]]], size: int, target:
             GROUP_ID=_coordinates("number", counts),
             LOCAL_ID=_coordinates("item", [*map(str, group)]),
             GROUP=", ".join(map(str, (*group, 1, 1)[:3])),
-            ARGUMENTS=wrapped(arguments, 12),
+            ARGUMENTS=wrapped([f"({x[0]}){y}" for x, y in zip(leg.parameters, arguments, strict=True)], 12),
         )
         branch = sections["whole_groups" if prod(group) == size else "packed_groups"]
         calls.append(branch.substitute(LEG=n, START=start, PACKED=packed, ITEMS=prod(group), GROUPS=groups, CALL=call))
@@ -46,12 +66,13 @@ def relay_source(legs: Sequence[tuple[Leg, tuple[int, ...]]], size: int, target:
         LEGS="\n\n".join(functions),
         SIZE=size,
         ENTRY=ENTRY,
-        PARAMETERS=",\n    ".join(parameters),
+        INTEGERS=parameters.integers,
+        OTHERS=wrapped(parameters.others, 4),
         LOCAL_BYTES=max(1, *(leg.local_bytes for leg in names)),
         ALIGNMENT=LOCAL_ALIGNMENT_BYTES,
         APART=COUNTS_BYTES // 8,
         ENDS=wrapped(ends, 8),
-        START_OF_TICKET="".join(f"ticket >= end{n} ? end{n} : " for n in range(len(legs) - 2, 0, -1)) + "end0",
+        START_OF_TICKET="".join(f"ticket >= end{n} ? end{n} : " for n in range(len(turns) - 2, 0, -1)) + "end0",
         CALLS=" else ".join(calls),
     )
     helpers = dict.fromkeys(text for leg in names for _, text in leg.helpers)

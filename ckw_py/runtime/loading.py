@@ -78,7 +78,8 @@ class Loader:
         if starts is None:
             return sizes
         numbers = [
-            sizes.numbers[place] + (0 if slot is None else starts[slot]) for place, _, slot in self._numbers.values()
+            x if slot is None else x + starts[slot]
+            for x, (_, _, slot) in zip(sizes.numbers, self._numbers.values(), strict=True)
         ]
         return sizes._replace(numbers=numbers)
 
@@ -123,10 +124,11 @@ class Loader:
         numbers, memory_slots, scalar_slots, waiting = [], list[tuple[int, int]](), list[tuple[int, int]](), []
         for position, (kind, slot, dtype, value) in enumerate(arguments):
             moving = slot if kind == "offset" and slot in (self.moving_slots or ()) else None
+            parts = value if isinstance(value, tuple) else (value,)
             if kind == "slot" or dtype is None:
                 (scalar_slots if dtype else memory_slots).append((position, slot))
-            elif moving is not None or any_free(value):
-                known = self._numbers.setdefault((identity([value]), moving), (len(self._numbers), value, moving))
+            elif moving is not None or any_free(*parts):
+                known = self._numbers.setdefault((identity(parts), moving), (len(self._numbers), value, moving))
                 waiting.append(OpenNumber(position, dtype, known[0]))
             else:
                 numbers.append((position, pack(dtype, value)))

@@ -66,7 +66,9 @@ class LoadedNetwork(CompiledKernel):
         has_relays = session.target.capabilities.relays and session.in_order
         pinning.workers.release()  # PoCL compiles at the first launch.
         commands = self._loader.load(
-            in_relays(chain(*steps), session.target, counts_slot) if has_relays else chain(*steps)
+            in_relays(chain(*steps), session.target, counts_slot, range(len(self._passed)))
+            if has_relays
+            else chain(*steps)
         )
         with store._lock:
             self._fixed = [store.fetch(network, operand.name) for operand in weights]

@@ -142,6 +142,28 @@ def test_the_kernel_for_any_gpu_takes_masks_and_shared_heads(oclgrind):
     assert_close(planned(oclgrind, ckw.Target.named("portable"), None, arrays, causal=True), arrays, causal=True)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys", "depth", "value_depth", "kind", "launches"),
+    [
+        (np.float16, 1, 131, 64, 64, "added", 1),
+        (np.float32, 2, 170, 70, 37, "padding", 2),
+        slow(ml_dtypes.bfloat16, 3, 5, 7, 20, None, 1),
+        slow(np.float16, 1, 700, 64, 64, "padding", 2),
+    ],
+)
+def test_few_queries_over_a_short_cache(oclgrind, device, dtype, queries, keys, depth, value_depth, kind, launches):
+    arrays = operands(dtype, queries, keys, depth, value_depth, heads=(2, 1))
+    if kind == "padding":
+        arrays["mask"] = np.arange(keys) >= np.array([keys - 9, keys]).reshape(2, 1, 1, 1)  # The second sees no key.
+    elif kind:
+        arrays["mask"] = np.where(RNG.random((2, 1, keys)) < 0.3, -np.inf, RNG.random((2, 1, keys))).astype(dtype)
+    described = {name: calling.describe(name, x.dtype, x.shape, x.strides, 0) for name, x in arrays.items()}
+    steps = Attention().plan(H100, described).steps
+    assert (len(steps), steps[0].kernel.launch.group) == (launches, (256,))
+    assert_close(planned(oclgrind, H100, None, arrays, causal=False), arrays)
+    assert_close(ckw.ops.attention(**arrays, device=device), arrays)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("depth", [129, 256, 2048])

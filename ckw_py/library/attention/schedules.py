@@ -1,9 +1,10 @@
 """Which kernels attention takes on each kind of device, and with what blocks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import gcd
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ckw_py import dtypes
@@ -11,11 +12,11 @@ from ckw_py.dtypes import DType
 from ckw_py.errors import LimitError
 from ckw_py.kernel import Kernel
 from ckw_py.library.arrays import Array
-from ckw_py.library.attention.kernels import blocks, cpu, flash
+from ckw_py.library.attention.kernels import blocks, brief, cpu, flash
 from ckw_py.library.attention.kernels.problem import Mask, Problem
 from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.sizes import capacity
+from ckw_py.sizes import capacity, surely_equal
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
 
@@ -25,6 +26,8 @@ _FEW_QUERIES, _USUAL_QUERIES = 32, 64
 _WAVES, _WAVES_OF_DECODING = 2, 4
 # Of the keys: a part is a multiple of the first, and at least about the second.
 _PART_UNIT, _SHORTEST_PART = 128, 256
+# Each waits for memory once. Past this many, more groups and a join are quicker.
+_BRIEF_STEPS = 5
 # Over more keys than this, the errors from rounding each weight to a half average out.
 _FEW_KEYS = 32
 # Over more keys than this, the blocks of causal attention differ too much in length to be shared out in advance.
@@ -66,7 +69,22 @@ def attend(planner: Planner, work: Work) -> None:
     target, work = planner.target, _with_heads_as_queries(work)
     is_decoding = capacity(work.q.shape[2]) <= _FEW_QUERIES // (1 + (target.kind == "cpu"))
     is_thin = is_decoding or (target.kind == "gpu" and _count_parts(target, work) > 2)
-    planner.prefer(partial(_in_chosen_blocks, work) if is_thin else None, partial(_in_usual_blocks, work))
+    way = _brief_way(target, work) or (partial(_in_chosen_blocks, work) if is_thin else None)
+    planner.prefer(way, partial(_in_usual_blocks, work))
+
+
+def _brief_way(target: Target, work: Work) -> Callable[[Planner], None] | None:
+    """Where a group for each query, or each part of its keys, is soon done and all run at once. It can be a leg."""
+    problem = work.described(head_dim=1 << (capacity(max(work.q.shape[3], work.v.shape[3], 32)) - 1).bit_length())
+    if not target.capabilities.relays or problem.dtype is dtypes.f64 or problem.causal or problem.head_dim > 128:
+        return None
+    queries, step = prod(map(capacity, work.q.shape[:3])), brief.keys_in_step(problem)
+    steps, room = -(-capacity(work.k.shape[2]) // step), _WAVES_OF_DECODING * target.compute_units // max(queries, 1)
+    parts = min(1 if steps <= _BRIEF_STEPS else steps // 2, room)
+    if not 0 < steps <= _BRIEF_STEPS * parts or capacity(work.q.shape[2]) > _FEW_QUERIES or target.max_group_size < 256:
+        return None
+    is_whole = all(surely_equal(each.shape[3], problem.head_dim) for each in (work.q, work.v))
+    return partial(_in_parts, work, recorded(brief.attention, target, problem, is_whole, parts > 1), parts, step)
 
 
 def _with_heads_as_queries(work: Work) -> Work:
@@ -96,15 +114,20 @@ def _in_chosen_blocks(work: Work, planner: Planner) -> None:
     is_long = is_long_sum(target, dtype, capacity(keys) // parts)
     problem = work.described(is_long=is_long, exact_weights=rounds and capacity(keys) <= _FEW_KEYS)
     kernel = recorded(blocks.attention, problem, dtype if rounds else real, parts > 1)
+    _in_parts(work, kernel, parts, _PART_UNIT, planner)
+
+
+def _in_parts(work: Work, kernel: Kernel, parts: int, unit: int, planner: Planner) -> None:
+    """Of the keys, each a multiple of `unit`."""
     if parts == 1:
         work.run(planner, kernel)
         return
-    *heads, queries, width = work.out.shape
+    (*heads, queries, width), real = work.out.shape, dtypes.compute_type(work.q.dtype)
     sums, tops, totals = (planner.temporary("parts", real, (*heads, parts, queries, n)) for n in (width, 1, 1))
-    length = -(-keys // (parts * _PART_UNIT)) * _PART_UNIT
+    length = -(-work.k.shape[2] // (parts * unit)) * unit
     work.run(planner, kernel, out=sums, tops=tops, totals=totals, length=length)
     sums, tops, totals = (each.take([0, 1, 3, 2, 4]) for each in (sums, tops, totals))
-    joining = recorded(blocks.join_parts, Problem(dtype, fully_masked_is_nan=problem.fully_masked_is_nan))
+    joining = recorded(blocks.join_parts, Problem(work.q.dtype, fully_masked_is_nan=work.problem.fully_masked_is_nan))
     planner.run(joining, parts=sums, tops=tops, totals=totals, out=work.out)
 
 

@@ -52,14 +52,16 @@ def masked(scores: ckw.Tile, mask: ckw.Tile) -> ckw.Tile:
 class Arguments:
     """Query head h uses key head h // (H / G). The last query lines up with the last key."""
 
-    def __init__(self, w: ckw.KernelWriter, problem: Problem, key_type: ckw.DType) -> None:
+    def __init__(self, w: ckw.KernelWriter, problem: Problem, key_type: ckw.DType, split: bool = False) -> None:
         self.q = w.input("q", problem.dtype, ("B", "H", "Q", "D"))
         self.k = w.input("k", key_type, ("B", "G", "K", "D"))
         self.v = w.input("v", key_type, ("B", "G", "K", "E"))
         self.mask = None
         if problem.mask:
             self.mask = w.input("mask", problem.mask.dtype, problem.mask.spanned(("B", "H", "Q", "K"), 1))
-        self.out = w.output("out", problem.dtype, ("B", "H", "Q", "E"))
+        rows = "B", "H", *"S" * split, "Q"
+        self.out = w.output("out", ckw.f32 if split else problem.dtype, (*rows, "E"))
+        self.running = [w.output(name, ckw.f32, (*rows, 1)) for name in ("tops", "totals") if split]
         self.scale = w.scalar("scale", ckw.f64 if problem.dtype is ckw.f64 else ckw.f32)
         w.require((w.dim("D") <= problem.head_dim) & (w.dim("E") <= problem.head_dim))
         self.sharing = w.dim("H") // w.dim("G")
@@ -69,11 +71,11 @@ class Arguments:
         count = self._w.dim("K")
         return ckw.minimum(query + 1 + count - self._w.dim("Q"), count) if self._problem.causal else count
 
-    def load_mask(self, origin: tuple[Any, ...], tile: tuple[int, int], layout: ckw.Layout) -> ckw.Tile:
+    def load_mask(self, origin: tuple[Any, ...], tile: tuple[int, int], layout: ckw.Layout, **edges: Any) -> ckw.Tile:
         """For a tile of queries by keys."""
         mask = self._problem.mask
         assert mask and self.mask
-        sampler = self.mask.sampler(mask.spanned(tile, 1), layout=layout)
+        sampler = self.mask.sampler(mask.spanned(tile, 1), layout=layout, **edges)
         return sampler.load(mask.spanned(origin, 0))
 
     def hide_unseen(self, scores: ckw.Tile, i: Any, j: Any, positions: tuple[ckw.Tile, ...]) -> ckw.Tile:
