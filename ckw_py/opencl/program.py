@@ -1,6 +1,6 @@
 """A kernel emitted for one target and variant, with all that a host needs to launch it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ckw_py.dtypes import DType
@@ -83,4 +83,4 @@ class Program:
     # program's binary, which is PTX, and that has been built in turn.
     second_build: tuple[tuple[str, str], ...] = ()
     # If the target has relays, and this can be part of one.
-    leg: Leg | None = None
+    leg: Leg | None = field(default=None, compare=False)

@@ -16,7 +16,7 @@ _SHARED_READ = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
 _SHARED_WRITTEN = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def measures(layout: MemoryLayout) -> tuple[int, tuple[int, ...], int]:
     return layout.span_bytes, layout.byte_strides, layout.size
 

@@ -146,7 +146,7 @@ def test_the_kernel_for_any_gpu_takes_masks_and_shared_heads(oclgrind):
     ("dtype", "queries", "keys", "depth", "value_depth", "kind", "launches"),
     [
         (np.float16, 1, 131, 64, 64, "added", 1),
-        (np.float32, 2, 170, 70, 37, "padding", 2),
+        slow(np.float32, 2, 170, 70, 37, "padding", 2),
         slow(ml_dtypes.bfloat16, 3, 5, 7, 20, None, 1),
         slow(np.float16, 1, 700, 64, 64, "padding", 2),
     ],

@@ -16,7 +16,7 @@ from ckw_py.library.attention.kernels import blocks, brief, cpu, flash
 from ckw_py.library.attention.kernels.problem import Mask, Problem
 from ckw_py.library.matmul.kernels.matmul_gpu import is_long_sum, uses_tensor_cores
 from ckw_py.library.planning import Planner, recorded
-from ckw_py.sizes import capacity, surely_equal
+from ckw_py.sizes import any_free, capacity
 from ckw_py.static.layout import Layout
 from ckw_py.targets.target import Target
 
@@ -28,6 +28,8 @@ _WAVES, _WAVES_OF_DECODING = 2, 4
 _PART_UNIT, _SHORTEST_PART = 128, 256
 # Each waits for memory once. Past this many, more groups and a join are quicker.
 _BRIEF_STEPS = 5
+# Elements of keys. Past this, it pays that queries share what a group reads.
+_MOST_READ_AGAIN = 2**22
 # Over more keys than this, the errors from rounding each weight to a half average out.
 _FEW_KEYS = 32
 # Over more keys than this, the blocks of causal attention differ too much in length to be shared out in advance.
@@ -75,16 +77,20 @@ def attend(planner: Planner, work: Work) -> None:
 
 def _brief_way(target: Target, work: Work) -> Callable[[Planner], None] | None:
     """Where a group for each query, or each part of its keys, is soon done and all run at once. It can be a leg."""
-    problem = work.described(head_dim=1 << (capacity(max(work.q.shape[3], work.v.shape[3], 32)) - 1).bit_length())
-    if not target.capabilities.relays or problem.dtype is dtypes.f64 or problem.causal or problem.head_dim > 128:
+    depths, keys = (work.q.shape[3], work.v.shape[3]), capacity(work.k.shape[2])
+    problem = work.described(head_dim=1 << (max(*map(capacity, depths), 32) - 1).bit_length())
+    if not (target.capabilities.relays and target.max_group_size >= brief.LANES and problem.head_dim <= 128):
+        return None
+    if problem.dtype is dtypes.f64 or problem.causal or capacity(work.q.shape[2]) > _FEW_QUERIES:
         return None
     queries, step = prod(map(capacity, work.q.shape[:3])), brief.keys_in_step(problem)
-    steps, room = -(-capacity(work.k.shape[2]) // step), _WAVES_OF_DECODING * target.compute_units // max(queries, 1)
+    steps, room = -(-keys // step), _WAVES_OF_DECODING * target.compute_units // max(queries, 1)
     parts = min(1 if steps <= _BRIEF_STEPS else steps // 2, room)
-    if not 0 < steps <= _BRIEF_STEPS * parts or capacity(work.q.shape[2]) > _FEW_QUERIES or target.max_group_size < 256:
+    repeats = queries - prod(map(capacity, work.k.shape[:2]))
+    if not 0 < steps <= _BRIEF_STEPS * parts or repeats * keys * problem.head_dim > _MOST_READ_AGAIN:
         return None
-    is_whole = all(surely_equal(each.shape[3], problem.head_dim) for each in (work.q, work.v))
-    return partial(_in_parts, work, recorded(brief.attention, target, problem, is_whole, parts > 1), parts, step)
+    known = depths if not any_free(*depths) and all(n % brief.RUN == 0 for n in depths) else ()
+    return partial(_in_parts, work, recorded(brief.attention, target, problem, known, parts > 1), parts, step)
 
 
 def _with_heads_as_queries(work: Work) -> Work:

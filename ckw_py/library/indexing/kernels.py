@@ -139,11 +139,11 @@ def find_out_of_range(index_type: ckw.DType, rank: int, is_one_block: bool = Fal
     block = indices.sampler(dims if is_one_block else w.block_sizes("m", "n")[2 - min(rank, 2) :])
     found = w.output("found", ckw.i32, (), init=None if is_one_block else 0).sampler()
     at = w.grid(block)
-    is_found = (block.valid(at) & ~_from_front(block.load(at), w.scalar("extent", ckw.i64))[1]).any()
+    are_out = block.valid(at) & ~_from_front(block.load(at), w.scalar("extent", ckw.i64))[1]
     if is_one_block:
-        found.store((), is_found.astype(ckw.i32))
+        found.store((), are_out.astype(ckw.i32).max())  # Words go by shuffles, with no barrier.
     else:
-        found.atomic("max", (), 1, mask=is_found)
+        found.atomic("max", (), 1, mask=are_out.any())
     return w.finish()
 
 

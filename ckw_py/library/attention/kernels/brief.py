@@ -6,25 +6,25 @@ from functools import reduce
 import ckw_py as ckw
 from ckw_py.library.attention.kernels.problem import LOG2_E, LOWEST, Arguments, Problem, masked
 
-_LANES, _RUN = 256, 8
+LANES, RUN = 256, 8
 
 
 def keys_in_step(problem: Problem) -> int:
     """As many as fill 32 registers with keys and values."""
-    return _LANES * _RUN // problem.head_dim * (8 // problem.dtype.itemsize)
+    return LANES * RUN // problem.head_dim * (8 // problem.dtype.itemsize)
 
 
-def attention(target: ckw.Target, problem: Problem, is_whole: bool, split: bool) -> ckw.Kernel:
+def attention(target: ckw.Target, problem: Problem, depths: tuple[int, ...], split: bool) -> ckw.Kernel:
     """A group takes one query. Each row of its lanes has an online softmax of its own keys, and they meet at the end.
 
-    If it `is_whole`, both head dimensions are the problem's.
+    Any `depths` are the head dimensions of keys and values, which spares their guards.
     With `split`, a group takes `length` keys, and leaves its running values for `join_parts`.
     """
     w, head_dim = ckw.KernelWriter("attention", target), problem.head_dim
-    given, rows, step = Arguments(w, problem, problem.dtype, split), _LANES * _RUN // head_dim, keys_in_step(problem)
-    if is_whole:
-        w.require((w.dim("D") >= head_dim) & (w.dim("E") >= head_dim))
-    layout = ckw.Layout.lanes(rows, head_dim // _RUN) * ckw.Layout.registers(1, _RUN)
+    given, rows, step = Arguments(w, problem, problem.dtype, split), LANES * RUN // head_dim, keys_in_step(problem)
+    for name, depth in zip("DE", depths, strict=False):
+        w.require((w.dim(name) >= depth) & (w.dim(name) <= depth))
+    layout = ckw.Layout.lanes(rows, head_dim // RUN) * ckw.Layout.registers(1, RUN)
     inside = ckw.Edge.UNCHECKED
     keys, values = (each.sampler((rows, head_dim), layout=layout, y=inside, z=inside) for each in (given.k, given.v))
     q, out = (each.sampler((1, head_dim), layout=layout) for each in (given.q, given.out))
