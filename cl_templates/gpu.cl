@@ -44,3 +44,10 @@ $KEEP_ROUNDING
     return held;
 }
 #endif
+
+//: on_pocl
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define $NAME 1
+#else
+#define $NAME 0
+#endif

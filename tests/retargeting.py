@@ -9,6 +9,7 @@ import pytest
 import ckw_py as ckw
 from ckw_py.opencl.preamble import Preamble
 from ckw_py.targets.capabilities import Capabilities
+from ckw_py.templates import templates
 
 _RELAY_COUNTS = """
 static inline uint ckw_count(__global uint *count, uint total) {
@@ -41,6 +42,9 @@ def with_relays(device, monkeypatch):
         pytest.skip("its groups may not wait for each other")
     capabilities = Capabilities(helpers={"relay_counts": Template(_RELAY_COUNTS)})
     monkeypatch.setattr(ckw.Target, "capabilities", capabilities)
+    # PoCL 3 needs a leg's work-items to meet before they leave its branch. See ir/passes/hoist.py.
+    sections = templates("relay.cl")
+    monkeypatch.setitem(sections, "call", Template(sections["call"].template + ' __asm__ volatile("");'))
     return emitting_for(device, kind="gpu", max_group_size=256, compute_units=16, sub_group_shuffles=False)
 
 

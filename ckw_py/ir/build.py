@@ -52,6 +52,10 @@ def feature(name: str) -> Param:
     return param("feature", name, bool_)
 
 
+# Only the driver's preprocessor can tell.
+ON_POCL = feature("pocl")
+
+
 def shuffles(lanes: int) -> Param:
     """The feature that each run of this many work-items can exchange registers. A kernel may have to ask for it."""
     return feature(f"shuffle_{lanes}")

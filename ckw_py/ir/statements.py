@@ -159,6 +159,8 @@ class For(Statement):
     body: Block
     # Copies of the body that the compiler is asked for; 0 leaves it to the compiler.
     unroll: int = 0
+    # If so, it takes its first step in any case.
+    tests_last: bool = False
 
     @property
     def reads(self) -> tuple[Expr, ...]:
@@ -253,6 +255,10 @@ def flatten(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in reversed(statement.blocks):
             stack += reversed(inner)
+
+
+def has_barrier(block: Block) -> bool:
+    return any(type(each) is Barrier for each in flatten(block))
 
 
 def is_raw(statement: Statement) -> TypeGuard[Call]:

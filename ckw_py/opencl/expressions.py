@@ -154,6 +154,8 @@ class Expressions:
         dtype = held_type(node)
         if node.kind.endswith("_id"):
             return Text(f"({type_name(dtype)}){self._preamble.work_item_id(node.kind, node.axis)}", UNARY, dtype)
+        if node == build.ON_POCL:
+            return Text(self._preamble.define("on_pocl", "on_pocl"), ATOM, dtype)
         if node.kind == "feature":
             return Text(f"ckw_span % {build.shuffled_lanes(node)} == 0", COMPARISON, dtype)
         name = self._interface.value(node, i64 if node.kind == "offset" else dtype)

@@ -1,6 +1,6 @@
 """From recorded statements to a program for one target and variant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -9,13 +9,14 @@ from math import prod
 from ckw_py import dtypes
 from ckw_py.ir import build, facts
 from ckw_py.ir.expr import Const, Expr, Facts, Op, Param
+from ckw_py.ir.passes.hoist import hoist_barriers, may_skip_barrier
 from ckw_py.ir.passes.overlap import overlap_loads
 from ckw_py.ir.passes.peel import peel
 from ckw_py.ir.passes.pipeline import Pipeliner
 from ckw_py.ir.passes.private import private_bytes
 from ckw_py.ir.passes.prune import prune
 from ckw_py.ir.passes.rewrite import Rewriter
-from ckw_py.ir.statements import Barrier, Block, Call, Check, Line, Product, Stage, flatten, is_raw
+from ckw_py.ir.statements import Barrier, Block, Call, Check, If, Line, Product, Stage, flatten, is_raw
 from ckw_py.ir.variant import ALIGNMENT_BYTES, COMPACT_LIMIT, TensorForm, Variant
 from ckw_py.opencl.interface import ALL_SLOTS, FAULTS, POOL, SCRATCH, Interface, local_bytes
 from ckw_py.opencl.names import Names
@@ -69,7 +70,10 @@ def lower_kernel(
         resolved = Rewriter(ids, resolve, symbol_names, dropped)
         body = split.body if split else Pipeliner(ids, most_slots, resolved.block(body)).run()
     rewriter = Rewriter(ids, resolve, symbol_names, [*dropped, Product])
-    body, uses = prune(rewriter.block(peel(_without_maps(body), on_cpu=target.kind == "cpu")))
+    body = rewriter.block(peel(_without_maps(body), on_cpu=target.kind == "cpu"))
+    if not target.cuda_arch and may_skip_barrier(body):
+        body = _fit_for_pocl(body, target, ids)
+    body, uses = prune(body)
     if target.kind == "gpu" and not target._has_few_registers:
         body = overlap_loads(body, most_bytes=target.registers)  # A quarter of them.
 
@@ -145,6 +149,12 @@ def lower_kernel(
         second_build=twice.edits if twice else (),
         leg=leg,
     )
+
+
+def _fit_for_pocl(body: Block, target: Target, ids: Iterator[int]) -> Block:
+    """Code for a GPU may be exported to PoCL too. It holds both ways, and the preprocessor picks."""
+    hoisted = hoist_barriers(body, ids)
+    return hoisted if target.kind == "cpu" else (If(build.ON_POCL, hoisted, Rewriter(ids).block(body)),)
 
 
 def _language_option(needs: set[str]) -> list[str]:

@@ -162,11 +162,15 @@ class Statements:
             advance = f"{name} += {stride}"
             if facts.may_overshoot(loop.stop, loop.step):
                 advance = f"{name} = {self._preamble.define('advance', 'advance')}({name}, {last}, {stride})"
+            if loop.tests_last:
+                self._write(f"{{ {type_name(dtype)} {name} = {first};")
             if loop.unroll:
                 self._write(f"#pragma unroll {loop.unroll}")
-            self._write(f"for ({type_name(dtype)} {name} = {first}; {test}; {advance}) {{")
+            self._write(
+                "do {" if loop.tests_last else f"for ({type_name(dtype)} {name} = {first}; {test}; {advance}) {{"
+            )
             self._nested(loop.body)
-        self._write("}")
+        self._write(f"}} while ({advance}, {test}); }}" if loop.tests_last else "}")
 
     def _check(self, check: Check) -> None:
         site = CheckSite(check.tensor, len(check.coordinates), check.location)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ckw_py.ir.expr import Memory, Op, Symbol, walk
-from ckw_py.ir.statements import Barrier, Block, For, Let, Statement, flatten, is_raw
+from ckw_py.ir.statements import Block, For, Let, Statement, flatten, has_barrier, is_raw
 
 _ADDRESS_BYTES = 8
 _RAW_ARRAY = re.compile(r"\b(char|short|half|int|float|long|double|u(?:char|short|int|long))(\d*) \w+\[(\d+)\]")
@@ -34,14 +34,10 @@ def private_bytes(body: Block, uses: Counter[int], memories: Iterable[Memory], g
     raw = " ".join(word for each in flatten(body) if is_raw(each) for word in each.text)
     arrays = sum(_RAW_BYTES[t.lstrip("u")] * int(width or 1) * int(n) for t, width, n in _RAW_ARRAY.findall(raw))
     arrays += sum(each.elements * each.dtype.itemsize for each in memories)
-    if not _has_barrier(body):  # The work-items use the same memory in turn.
+    if not has_barrier(body):  # The work-items use the same memory in turn.
         held = (each.symbol for each in flatten(body) if type(each) is Let)
         return arrays + sum(each.width * each.dtype.itemsize for each in held if each.mutable or uses[each.id] > 1)
     return group_size * (arrays + _Regions(body).bytes_kept())
-
-
-def _has_barrier(block: Block) -> bool:
-    return any(type(each) is Barrier for each in flatten(block))
 
 
 class _Regions:
@@ -76,7 +72,7 @@ class _Regions:
                 variable.regions |= {self._region, -1} if needed < depth and read else {self._region}
                 variable.versions[self._region] = copies
                 variable.versions |= {each: 1 + (type(each) is For) for each in around if each not in variable.around}
-            splits = type(statement) is For or _has_barrier((statement,))
+            splits = type(statement) is For or has_barrier((statement,))
             for inner in statement.blocks:
                 self._region += splits
                 unroll = max(statement.unroll, 1) if type(statement) is For else 1
