@@ -152,5 +152,4 @@ def _whole_on_gpu(bench: Bench, name: str) -> Row:
     arrays = {name: pyopencl.array.to_device(queue, each) for name, each in inputs.items()}
     ours = Contender(bench.host, lambda _: (prepared.run(arrays)[0], queue.finish())[0])
     peer = Contender(bench.host, lambda _: (replay(), torch.cuda.synchronize())[0])
-    work = f"{name}, f16, {sum(each.launches for each in prepared.profile(arrays))} launches"
-    return _row(bench, work, ours, ("CUDA graph", peer), exact, "0.6" if "1x128" in name else "0.9")
+    return _row(bench, f"{name}, f16", ours, ("CUDA graph", peer), exact, "0.6" if "1x128" in name else "0.9")

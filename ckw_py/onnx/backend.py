@@ -1,8 +1,10 @@
 """The functions of an `onnx.backend` module."""
 
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from ckw_py.onnx.warming import Warming
 from ckw_py.ops import calling, tuned
 from ckw_py.plan import Plan
 from ckw_py.runtime import Device, mirror, winners
+from ckw_py.runtime.arguments import fingerprint
 from ckw_py.runtime.carried import Carried
 from ckw_py.runtime.kept import Kept
 from ckw_py.runtime.network import KernelTime, LoadedNetwork
@@ -39,6 +42,7 @@ from ckw_py.tuning import searching
 _NETWORKS_KEPT = 64
 # What the earlier ones may hold, besides twice the weights: a few rows and many rows want those packed differently.
 _BYTES_KEPT = 2**27
+_REPEATS_KEPT = 256
 # On zeros, a loop's condition may hold for ever.
 _TRIPS_WARMED = 64
 _KINDS = {"CPU": "cpu", "CUDA": "gpu"}
@@ -53,6 +57,8 @@ class PreparedModel(BackendRep):
         model.weight_memory.release()
         budget = _BYTES_KEPT + 2 * model.weight_bytes
         self._networks = Kept[tuple[Hashable, LoadedNetwork]](_NETWORKS_KEPT, budget, lambda buffer: buffer.size)
+        # By their `fingerprint`: the network and dims of inputs that have been checked before.
+        self._repeats = Kept[tuple[weakref.ref[LoadedNetwork], list[int]]](_REPEATS_KEPT)
         # The dims whose ranges have proved too wide.
         self._bits: dict[Hashable, int] = {}
         self._group_limits = GroupLimits()
@@ -82,8 +88,7 @@ class PreparedModel(BackendRep):
         ONNX's `kwargs` are ignored.
         """
         with progress.waiting("running", "the model", is_routine=True):
-            network, arrays, dims = self._find(inputs)
-            return named_outputs(self.output_names, network.run(arrays, dims))
+            return named_outputs(self.output_names, self._run(by_name(inputs, self._model.required_names)))
 
     def session(self, carry: Mapping[str, str]) -> Session:
         """For runs in which each output in `carry` feeds the input that it names, without leaving the device.
@@ -134,6 +139,17 @@ class PreparedModel(BackendRep):
 
         add(*self._find(inputs, at_early_stage=add))
         return sorted(rows.values(), key=lambda each: -each.seconds)
+
+    def _run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        key = winners.generation, (facts := fingerprint(inputs))
+        if (known := self._repeats.get(key)) and (network := known[0]()) and not searching.active.get():
+            self._networks.renew(network)
+            return network.run([inputs[name] for name in network.input_names], known[1], facts=facts)
+        network, arrays, dims = self._find(inputs)
+        are_as_given = all(map(is_, arrays, map(inputs.get, network.input_names)))
+        if facts and are_as_given and self._model.goes_by_shapes and not network.follows_stages:
+            self._repeats.add(key, (weakref.ref(network), dims), 0)
+        return network.run(arrays, dims)
 
     def _find(
         self,

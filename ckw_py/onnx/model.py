@@ -79,6 +79,8 @@ class Model:
         self._declared_types = inner_types | self.output_types
         # The inputs whose contents decide shapes, so that a network is made for those too.
         self.shape_inputs = [name for name in self.inputs if name in self._shape_values.needed]
+        # Whether its inputs' shapes tell all that a run's first stage needs.
+        self.goes_by_shapes = not (self.shape_inputs or self.random_keys.of_node)
         self._is_decoder = _has_kv_cache(self._graph, self.required_names)
         self.weight_bytes = sum(data.nbytes for data in weights.values())
 

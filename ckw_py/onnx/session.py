@@ -143,9 +143,7 @@ class Session:
         outputs, replaced = self._run(network, arguments, dims, shapes, given.values())
         streak = _Streak(generation, network, arguments, shapes, self._model)
         self._held = streak.held() | replaced
-        # Anything else that decides on the network is read from the inputs' contents, or made by an earlier stage.
-        is_plain = not (self._model.shape_inputs or self._model.random_keys.of_node or network.follows_stages)
-        self._streak = streak if is_plain and not replaced else None
+        self._streak = streak if self._model.goes_by_shapes and not (network.follows_stages or replaced) else None
         return outputs
 
     def _continue(self, streak: _Streak, inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:

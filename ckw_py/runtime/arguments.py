@@ -1,5 +1,6 @@
 """What a call's arguments are, in a form that is quick to get and to compare with an earlier call's."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -72,7 +73,7 @@ def not_an_array(name: str, given: object) -> ArgumentError:
     )
 
 
-def fingerprint(arrays: dict[str, Any]) -> tuple[object, ...] | None:
+def fingerprint(arrays: Mapping[str, Any]) -> tuple[object, ...] | None:
     """Equal for arguments with equal descriptions and meetings, and far quicker.
 
     None unless each is a whole buffer, or a NumPy array that meets no other.

@@ -1,6 +1,6 @@
 """A network that is ready to run on a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -121,12 +121,15 @@ class LoadedNetwork(CompiledKernel):
         """With formulas for the extents that vary within the class."""
         return self._ports[self._input_count + self.output_names.index(name)].shape
 
-    def run(self, inputs: Sequence[Any], dims: Sequence[int] = (), streak: object = None) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], dims: Sequence[int] = (), streak: object = None, facts: Hashable = None
+    ) -> list[Any]:
         """The inputs, which outputs may follow, must be in C order, start at aligned addresses, and not lie in SVM.
 
         They must have the shapes of these `dims`. Runs with one `streak` must have the same caches.
+        `facts` is their `fingerprint`, if known.
         """
-        launch, _ = self._launch(inputs, dims, at_once=True, streak=streak)
+        launch, _ = self._launch(inputs, dims, at_once=True, streak=streak, facts=facts)
         outputs = launch._returned[self._input_count - len(self._cache_places) :]
         for found, reason in zip(outputs.pop() if self._checks else (), self._checks, strict=True):
             if found:
@@ -164,7 +167,7 @@ class LoadedNetwork(CompiledKernel):
         return sorted(totals, key=lambda each: -each.seconds)
 
     def _launch(
-        self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool, streak: object = None
+        self, inputs: Sequence[Any], dims: Sequence[int], at_once: bool, streak: object = None, facts: Hashable = None
     ) -> tuple[BoundLaunch, cl.Event]:
         """It has been enqueued."""
         values = [inputs[n] if n < len(inputs) else None for n in self._passed]
@@ -173,8 +176,12 @@ class LoadedNetwork(CompiledKernel):
         if self._from_host and [*map(type, values)] == self._host_types:
             key = tuple(dims)
             schedule = self._schedules.get(key) or self._schedules.add(key, self._from_host(dims), STEP_BYTES)
+        elif known := self._schedules.get(facts):
+            schedule = known
         else:
             schedule, values = self._schedule_for(dict(zip(self._names, values, strict=True), dims=dims), dims=dims)
+            if facts:
+                self._schedules.add(facts, schedule, STEP_BYTES * len(schedule.commands))
         if self._is_cold:
             schedule.is_cold, self._is_cold = True, False
         launch = BoundLaunch(self._session, schedule, values, self._outputs, at_once)

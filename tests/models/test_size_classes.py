@@ -137,6 +137,29 @@ def test_inputs_may_start_anywhere(device):
             assert_agree([x if isinstance(x, np.ndarray) else x.get() for x in outputs], reference(model, inputs))
 
 
+@pytest.mark.parametrize("decides", ["nothing", "an input", "a stage"])
+def test_arrays_that_are_filled_anew_give_new_results(decides, device):
+    g = Graph()
+    x, rows = g.input(np.float32(0), dims=["n"]), g.input(i64(0), dims=[2])
+    results = {
+        "nothing": lambda: g.Gather(x, rows),
+        "an input": lambda: g.Reshape(x, rows),
+        "a stage": lambda: g.Compress(x, g.Greater(x, 0.0)),
+    }
+    model = g.model(results[decides]())
+    prepared = ckw.onnx.prepare(model, device)
+    for place in np.copy, lambda x: pyopencl.array.to_device(device.queue, x):
+        arrays = [place(g.normal(6)), place(i64([0, 0]))]
+        for rows in [2, 3], [3, 2], [2, 3]:
+            arrays[0][:], arrays[1][:] = inputs = g.normal(6), i64(rows)
+            outputs = [x if isinstance(x, np.ndarray) else x.get() for x in prepared.run(arrays)]
+            assert_agree(outputs, reference(model, dict(zip(prepared.input_names, inputs, strict=True))))
+        if decides == "nothing":
+            arrays[1][:] = i64([2, 6])
+            with pytest.raises(ckw.OutOfBoundsError):
+                prepared.run(arrays)
+
+
 def decoder_attention(g, kind, past):
     q, k, v = (g.input(np.float32(0), dims=[1, heads, "new", 8]) for heads in (4, 2, 2))
     if past:
