@@ -46,7 +46,12 @@ class OwnKernel(Op):
 
     def schedule(self, planner: Planner, arrays: Arrays, *results: Array) -> None:
         names = [*_tensors(self.kernel, "input"), *_tensors(self.kernel, "output")]
-        planner.run(self.kernel, **dict(zip(names, [*arrays.values(), *results], strict=True)), **dict(self.scalars))
+        given = dict(zip(names, [*arrays.values(), *results], strict=True))
+        # The driver copies to and from an image, with extents and starts that are fixed before any run.
+        for tensor in (each for each in shapes.tensors_of(self.kernel) if each.storage == "image2d"):
+            array = given[tensor.name]._replace(shape=tuple(map(int, given[tensor.name].shape)))
+            given[tensor.name] = planner.copy(array, array.dtype) if tensor.access == "input" else array
+        planner.run(self.kernel, **given, **dict(self.scalars))
 
 
 class OwnOperators:

@@ -1,6 +1,7 @@
 """A user's kernels as nodes, against NumPy."""
 
 import numpy as np
+import pyopencl.array
 import pytest
 from onnx import helper, numpy_helper
 
@@ -121,3 +122,16 @@ def test_a_result_must_have_the_type_that_the_model_declares(device, is_output):
 def test_run_node_takes_operators(device):
     node, x = helper.make_node("Pair", ["x"], ["a", "b"], domain="local", gain=3.0), Graph().normal(5, 3)
     assert_agree(ckw.onnx.run_node(node, [x], device, operators={"local.Pair": scaled_pair}), [x * 3, x])
+
+
+def test_a_kernel_with_images_takes_an_input_that_starts_anywhere(device):
+    w, g = ckw.KernelWriter("doubled"), Graph()
+    source, result = (
+        declare(name, ckw.f32, ("M", "N"), storage="image2d").sampler((1, 4))
+        for declare, name in ((w.input, "x"), (w.output, "y"))
+    )
+    result.store(at := w.grid(result), 2 * source.load(at))
+    model, x = g.model(g.Doubled(g.input(g.normal(3, 8), dims=["m", "n"]), domain="local")), g.normal(2, 3, 8)
+    prepared = ckw.onnx.prepare(model, device, operators={"local.Doubled": w.finish()})
+    assert_agree(prepared.run(x[1]), [2 * x[1]])
+    assert_agree([prepared.run(pyopencl.array.to_device(device.queue, x)[1])[0].get()], [2 * x[1]])
