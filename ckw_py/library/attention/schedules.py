@@ -89,6 +89,10 @@ def _brief_way(target: Target, work: Work) -> Callable[[Planner], None] | None:
     repeats = queries - prod(map(capacity, work.k.shape[:2]))
     if not 0 < steps <= _BRIEF_STEPS * parts or repeats * keys * problem.head_dim > _MOST_READ_AGAIN:
         return None
+    # By itself it is slower for long heads that it reads twice or pads. Over a growing cache it spares a relay's cut.
+    is_wasteful = problem.head_dim > 64 and (repeats or min(map(capacity, depths)) < problem.head_dim)
+    if is_wasteful and problem.dtype.itemsize == 2 and not any_free(work.k.shape[2]):
+        return None
     known = depths if not any_free(*depths) and all(n % brief.RUN == 0 for n in depths) else ()
     return partial(_in_parts, work, recorded(brief.attention, target, problem, known, parts > 1), parts, step)
 
