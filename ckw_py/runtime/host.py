@@ -1,5 +1,6 @@
 """NumPy arrays on their way to and from a device."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -64,8 +65,9 @@ class Transfer(NamedTuple):
     # None if the device gets a copy.
     shared: SharedMemory | None = None
 
-    def send(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any]) -> cl.Event | None:
+    def send(self, queue: cl.CommandQueue, values: Sequence[Any], slots: list[Any]) -> cl.Event | None:
         """Gives the event of any copy that it starts."""
+        array = values[self.slot]
         if self.shared:
             slot, size, written, _ = self.shared
             if slot == self.slot:
@@ -80,8 +82,8 @@ class Transfer(NamedTuple):
             return cl.enqueue_copy(queue, slots[self.slot], self._bytes(array, self.span_bytes), is_blocking=False)
         return None
 
-    def receive(self, queue: cl.CommandQueue, array: NDArray[Any], slots: list[Any], after: cl.Event) -> cl.Event:
-        buffer = slots[self.slot]
+    def receive(self, queue: cl.CommandQueue, values: Sequence[Any], slots: list[Any], after: cl.Event) -> cl.Event:
+        array, buffer = values[self.slot], slots[self.slot]
         if self.shared and self.shared.is_in_place:
             return after
         if self.shared:

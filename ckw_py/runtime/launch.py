@@ -184,13 +184,13 @@ class BoundLaunch:
         schedule, values, slots = self._schedule, self._values, self._slots
         try:
             # Dropping one of these would wait for it.
-            uploads = [x for each in schedule.transfers if (x := each.send(queue, values[each.slot], slots))]
+            uploads = [x for each in schedule.transfers if (x := each.send(queue, values, slots))]
             event = last = self._enqueue(
                 queue, uploads if uploads and queue is not self._session.ordered_queue else None
             )
             for transfer in schedule.transfers:
                 if transfer.written:
-                    last = transfer.receive(queue, values[transfer.slot], slots, last)
+                    last = transfer.receive(queue, values, slots, last)
             if self._session.target.kind == "cpu":
                 wait_awake(queue, last)
             else:

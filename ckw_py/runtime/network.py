@@ -91,7 +91,7 @@ class LoadedNetwork(CompiledKernel):
             np.ndarray if x.access == "input" or x.name == FAULTS else type(None) for x in self._passed.values()
         ]
         # A CPU works on NumPy's memory where it lies, so it matters there whether arrays meet.
-        self._from_host = None if session.target.kind == "cpu" or session.is_simulator else self._plan_for_host()
+        self._from_host = None if session.target.kind == "cpu" or session.is_simulator else self._plan_for_host(steps)
 
     def _list(self) -> tuple[Loader, list[list[listed.Command]]]:
         """The commands of each step. Slots get the same numbers each time."""
@@ -99,19 +99,23 @@ class LoadedNetwork(CompiledKernel):
         lister = Lister([session.target], self._streak_slot + 1, session.lower)
         return Loader(session, lister, moving_slots=range(len(self._passed))), lister.commands(self._plan, regions)
 
-    def _plan_for_host(self) -> Callable[[Sequence[int]], Schedule]:
+    def _plan_for_host(self, steps: list[list[listed.Command]]) -> Callable[[Sequence[int]], Schedule]:
         """For NumPy inputs and no outputs. Each token has new dims, and the device waits while its schedule is made."""
-        formulas, sizes = Schedule(self._plan.name, on_host=True, slots=self._slots.copy()), self._loader.sizes()
+        formulas = Schedule(self._plan.name, on_host=True, slots=self._slots.copy())
         for slot, operand in enumerate(self._passed.values()):
             layout = formulas.place_on_host(self._session, slot, operand)
             if self._host_types[slot] is not np.ndarray:
                 formulas.omitted.append((slot, operand.name, layout))
+        # Only a kernel can be told at a run where its array starts.
+        formulas.make_parcels({x.slot for command in chain(*steps) for x in command if isinstance(x, Region)})
+        sizes = self._loader.moved(self._loader.sizes(), formulas.starts)
         formulas.finish(self._loader, self._commands, sizes)
-        evaluate = self.size_class.evaluator((formulas.omitted, formulas.transfers, formulas.buffers, sizes))
+        parts = formulas.omitted, formulas.transfers, formulas.buffers, formulas.starts, sizes
+        evaluate = self.size_class.evaluator(parts)
 
         def schedule_at(dims: Sequence[int]) -> Schedule:
             schedule = Schedule(**vars(formulas))
-            schedule.omitted, schedule.transfers, schedule.buffers, sizes = evaluate(dims)
+            schedule.omitted, schedule.transfers, schedule.buffers, schedule.starts, sizes = evaluate(dims)
             schedule.commands = sized(formulas.commands, sizes)
             return schedule
 

@@ -20,6 +20,7 @@ from ckw_py.runtime.commands import Call, Command, Marker
 from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.loading import Loader, Sizes
 from ckw_py.runtime.operands import check_operand, find_clobbered, plan_transfers, relocated, whole_transfer
+from ckw_py.runtime.parcels import Parcel, parcels_of
 from ckw_py.runtime.session import Session
 from ckw_py.runtime.stretches import Chain, Stretch, chained
 from ckw_py.targets.target import Target
@@ -39,7 +40,7 @@ class Schedule:
     omitted: list[tuple[int, str, MemoryLayout]] = field(default_factory=list)
     buffers: list[tuple[int, str, int]] = field(default_factory=list)
     images: list[tuple[int, DType, tuple[int, int]]] = field(default_factory=list)
-    transfers: list[Transfer] = field(default_factory=list)
+    transfers: list[Transfer | Parcel] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     # For a network: where each operand starts in its memory, unless all start at 0.
     starts: list[int] | None = None
@@ -118,6 +119,17 @@ class Schedule:
         self._add_transfer(whole := whole_transfer(slot, operand, session.target.kind == "cpu", session.works_in_place))
         return whole.layout
 
+    def make_parcels(self, unmovable_slots: Container[int]) -> None:
+        """Once a network's operands have all been placed on the host."""
+        alone = [each for each in self.transfers if isinstance(each, Transfer)]
+        parcels = parcels_of(alone, unmovable_slots)
+        starts = dict(part for each in parcels for part in each.parts)
+        self.transfers = [*parcels, *(each for each in alone if each.slot not in starts)]
+        self.buffers = [(x.slot, "small arrays", x.span_bytes) for x in parcels] + [
+            x for x in self.buffers if x[0] not in starts
+        ]
+        self.starts = [starts.get(slot, 0) for slot in range(len(self.slots))]
+
     def _note_kinds(self, descriptions: tuple[Description | None, ...]) -> None:
         kinds = {each.kind for each in descriptions if each}
         self.on_device, self.borrows = bool(kinds - {"numpy"}), bool(kinds & {"borrowed", "svm", "image"})
@@ -137,7 +149,7 @@ class Schedule:
         self.fault_records, self.paths = list(lister.fault_records.items()), loader.paths
         self.commands = commands or [Marker()]
         if session.is_simulator:
-            sent = {transfer.slot for transfer in self.transfers if transfer.read}
+            sent = {transfer.slot for transfer in self.transfers if isinstance(transfer, Transfer) and transfer.read}
             scratch = [(slot, size) for slot, _, size in self.buffers if slot not in sent]
             self.commands = list(simulation.adapt(self.commands, scratch))
         elif session.target.kind == "gpu":

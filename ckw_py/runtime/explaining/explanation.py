@@ -9,6 +9,7 @@ from ckw_py.launching.commands import Launch
 from ckw_py.runtime.commands import Call
 from ckw_py.runtime.driver import registers
 from ckw_py.runtime.explaining import variants
+from ckw_py.runtime.host import Transfer
 from ckw_py.runtime.schedule import Schedule
 from ckw_py.runtime.session import Session
 from ckw_py.static import pictures
@@ -49,7 +50,7 @@ def _call_facts(schedule: Schedule) -> Iterator[tuple[str, str]]:
     if schedule.block_sizes:
         sizes = ", ".join(f"{name}={size}" for name, size in schedule.block_sizes)
         yield "block sizes", sizes + ", from the tuning file" * schedule.is_tuned
-    if copied := [transfer for transfer in schedule.transfers if transfer.shared is None]:
+    if copied := [x for x in schedule.transfers if isinstance(x, Transfer) and x.shared is None]:
         yield "copied at each call", ", ".join(f"{each.name} ({each.span_bytes:,} bytes)" for each in copied)
     slots = {transfer.slot for transfer in copied}
     if scratch := sum(size for slot, _, size in schedule.buffers if slot not in slots):
