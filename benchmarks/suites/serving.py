@@ -14,6 +14,8 @@ from benchmarks.harness import OURS, Bench, Row
 from benchmarks.timing import Contender, race
 
 _PAST = 130
+# A host that has slept is slower for a while, and on a GPU brief runs are bound by the host.
+_RESTS = {"": 0.01, ", with no rest": 0.0}
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -27,7 +29,7 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from (_token_on_gpu if bench.on_gpu else _tokens_on_cpu)(bench, name)
     if bench.on_gpu:
         wholes = "BERT base, 1x128 tokens", "BERT base, 64x128 tokens", "ResNet-50, batch 1"
-        yield from (_whole_on_gpu(bench, name) for name in wholes)
+        yield from (row for name in wholes for row in _whole_on_gpu(bench, name))
     else:
         yield from _tokens_on_cpu(bench, "SmolLM2-135M", "4-bit")
         yield from (_quantised(bench, *shape) for shape in ((1, 16), (8, 128)))
@@ -47,13 +49,15 @@ def _generating(prepared: Any, decoder: Any, inputs: dict[str, Any]) -> Callable
     return step
 
 
-def _row(bench: Bench, work: str, ours: Contender, peer: tuple[str, Contender], exact: Any, goal: str) -> Row:
+def _row(
+    bench: Bench, work: str, ours: Contender, peer: tuple[str, Contender], exact: Any, goal: str, rest: float = 0.01
+) -> Row:
     """Rounding adds up over a model's layers, so our error may be as large as twice the peer's."""
     contenders = dict([(OURS, ours), peer])
     errors = {name: bench.error(each.call(0), exact) for name, each in contenders.items()}
     if not errors[OURS] <= max(2 * errors[peer[0]], 1e-5):
         raise SystemExit(f"{work}: our result is wrong, with a relative error of {errors[OURS]:.2e}")
-    seconds = race(contenders, bench.rounds, rest=0.01)
+    seconds = race(contenders, bench.rounds, rest)
     return Row(work, seconds, errors, peer[0], seconds[peer[0]] / seconds[OURS], goal)
 
 
@@ -125,12 +129,13 @@ def _token_on_gpu(bench: Bench, name: str) -> Iterator[Row]:
         decoder = language_models.Decoder.of(language_models.DECODERS[name]).half()
     inputs, prepared = decoder.inputs(1, _PAST), ckw.onnx.prepare(decoder.export(), bench.device)
     replay, exact = _replayed(decoder, inputs)
-    ours, peer = _generating(prepared, decoder, inputs), lambda _: replay().cpu().numpy()
-    contenders = Contender(bench.host, ours), ("CUDA graph", Contender(bench.host, peer))
-    yield _row(bench, f"{name} f16, a token in a session", *contenders, exact, "0.9")
+    peer = "CUDA graph", Contender(bench.host, lambda _: replay().cpu().numpy())
+    for words, rest in _RESTS.items():
+        ours = Contender(bench.host, _generating(prepared, decoder, inputs))
+        yield _row(bench, f"{name} f16, a token in a session{words}", ours, peer, exact, "0.9", rest)
 
 
-def _whole_on_gpu(bench: Bench, name: str) -> Row:
+def _whole_on_gpu(bench: Bench, name: str) -> Iterator[Row]:
     """With inputs and outputs on the device. Each run is waited for, so the host's time counts."""
     import torch
     import torchvision
@@ -152,4 +157,6 @@ def _whole_on_gpu(bench: Bench, name: str) -> Row:
     arrays = {name: pyopencl.array.to_device(queue, each) for name, each in inputs.items()}
     ours = Contender(bench.host, lambda _: (prepared.run(arrays)[0], queue.finish())[0])
     peer = Contender(bench.host, lambda _: (replay(), torch.cuda.synchronize())[0])
-    return _row(bench, f"{name}, f16", ours, ("CUDA graph", peer), exact, "0.6" if "1x128" in name else "0.9")
+    goal = "0.6" if "1x128" in name else "0.9"
+    for words, rest in _RESTS.items():
+        yield _row(bench, f"{name}, f16{words}", ours, ("CUDA graph", peer), exact, goal, rest)
