@@ -45,7 +45,7 @@ def planned(device, target, blocks, arrays, causal):
 
 @pytest.mark.parametrize(
     ("dtype", "depth", "causal"),
-    [(np.float32, 20, False), slow(np.float32, 20, True), slow(np.float16, 128, False), (np.float16, 128, True)],
+    [(np.float32, 20, False), slow(np.float32, 20, True), slow(np.float16, 128, False), slow(np.float16, 128, True)],
 )
 def test_any_lengths(device, dtype, depth, causal):
     for queries, keys in [(1, 1), (1, 300), (17, 95), (127, 97), (129, 129), (259, 128), (130, 387), (3, 0), (0, 3)]:

@@ -149,7 +149,8 @@ def test_the_gpu_schedules_with_views_and_an_epilogue(oclgrind, rows, dtype):
     assert_close(result, np.maximum(a.astype(np.float64) @ exact + bias.astype(float), gate.astype(float)), dtype)
 
 
-@pytest.mark.parametrize("block_size", [32, slow(48), slow(256)])
+@pytest.mark.slow
+@pytest.mark.parametrize("block_size", [32, 48, 256])
 def test_tensor_cores_split_a_narrow_product(oclgrind, block_size):
     a, bias = normal((7, 1101), np.float16), normal(35, np.float16)
     weights, exact = random_weights(1101, 35, block_size, np.float16, False)
