@@ -51,3 +51,11 @@ $KEEP_ROUNDING
 #else
 #define $NAME 0
 #endif
+
+//: native
+// Intel's CPU runtime, which has this extension, may get only 12 bits of a native function right.
+#ifdef cl_intel_vec_len_hint
+#define $NAME$EXACT
+#else
+#define $NAME native_$FUNCTION
+#endif

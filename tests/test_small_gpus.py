@@ -124,8 +124,7 @@ def test_work_is_planned_again_for_the_group_that_the_driver_allows(strict, way)
         (got,) = ckw.onnx.run_model(g.model(g.Softmax(g.Neg(g.input(x)))), [-x], gpu)
     else:
         got = ops.softmax(x, device=gpu) if way == "operator" else gpu.compile(block_kernels.softmax(ckw.f32))(x)
-    # A GPU's softmax uses native_divide, which Intel's CPU runtime makes from a reciprocal of 14 bits.
-    np.testing.assert_allclose(got, references.softmax(x), rtol=1e-4)
+    np.testing.assert_allclose(got, references.softmax(x), rtol=1e-5)
     assert set(groups) == {32}
 
 

@@ -32,10 +32,6 @@ _WRONG_ON_F64_VECTORS = ("power", "remainder", "floor_divide")
 _FLOAT_BUILTINS = {
     "absolute": "fabs",
     "power": "pow",
-    "fast_exp": "native_exp",
-    "fast_exp2": "native_exp2",
-    "fast_log": "native_log",
-    "fast_divide": "native_divide",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 _INT_RANGE = dtypes.INTEGER_RANGE[i32]
@@ -259,8 +255,13 @@ class Expressions:
                 operands,
                 dtype,
             )
-        if name.startswith("fast_") and (on_cpu or dtype is dtypes.f64):  # OpenCL has the native forms for f32 alone.
+        if name.startswith("fast_"):
             name = name.removeprefix("fast_")
+            if not on_cpu and dtype is not dtypes.f64:  # OpenCL has the native forms for f32 alone.
+                exact = "(a, b) ((a) / (b))" if name == "divide" else f" {name}"
+                return _call(
+                    self._preamble.define("native", f"native_{name}", FUNCTION=name, EXACT=exact), operands, dtype
+                )
             if name == "divide":
                 return _infix(operands, "/", PRODUCT)
         return _call(_FLOAT_BUILTINS.get(name, name), operands, dtype)

@@ -104,4 +104,4 @@ def test_a_kernel_still_fits_a_target_without_them(shuffling):
 def test_softmax(shuffling):
     x = np.random.default_rng(0).standard_normal((5, 700)).astype(np.float32)
     powers = np.exp(x.astype(np.float64))
-    np.testing.assert_allclose(ops.softmax(x, device=shuffling), powers / powers.sum(1, keepdims=True), rtol=1e-4)
+    np.testing.assert_allclose(ops.softmax(x, device=shuffling), powers / powers.sum(1, keepdims=True), rtol=1e-5)

@@ -91,8 +91,7 @@ def test_a_projection_writes_its_own_rows_of_the_caches(device):
     for step in range(3):
         inputs = {"x": g.normal(1, 1, 18)}
         y, *present = reference(model, inputs | past)
-        # A GPU's norm takes native_divide, which is loose on Intel's CPU runtime.
-        assert_agree(session.run(inputs if step else inputs | past), [y], 2e-4)
+        assert_agree(session.run(inputs if step else inputs | past), [y])
         past = dict(zip(past, present, strict=True))
     names = [each.kernel.name for each in session._streak.network._plan.steps]
     assert [name for name in names if not name.startswith("attention")] == ["matvec"]
