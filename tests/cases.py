@@ -1,10 +1,15 @@
-"""Keeps the default run short: a test runs a few of its cases, and `./dev test-slow` runs the rest."""
+"""Which of a test's cases run. The default run has a few, and `./dev test-slow` the rest."""
 
 import pytest
 
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def needs_guards_kept(device):
+    if device.target.name.startswith("llvmpipe"):
+        pytest.skip("llvmpipe may make a load that its guard rules out")
 
 
 def slow_but(cases, *quick):

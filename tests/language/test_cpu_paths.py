@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ckw_py as ckw
+from tests.cases import needs_guards_kept
 from tests.retargeting import emitting_for, hide_instructions
 
 RNG = np.random.default_rng(0)
@@ -31,6 +32,7 @@ def before_a_closed_page(values):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_parts_of_vectors_and_pairs_of_terms(device, instructions):
+    needs_guards_kept(device)
     w = ckw.KernelWriter("parts")
     x, start = w.input("x", ckw.f32, "N"), w.scalar("start", ckw.i64)
     loaded, stored = w.output("loaded", ckw.f32, (3, 16), init=0), w.inout("stored", ckw.i32, (3, "N"))

@@ -64,7 +64,7 @@ def llama_layer(dtype=f32):
 
 
 @pytest.mark.parametrize("dtype", [f32, slow(f16)])
-@pytest.mark.parametrize("as_gpu", [False, True])
+@pytest.mark.parametrize("as_gpu", [slow(False), True])
 def test_a_llama_layer_in_a_session(dtype, as_gpu, device):
     (model, draw), device = llama_layer(dtype), emitting_for(device, **GPU) if as_gpu else device
     session = ckw.onnx.prepare(model, device).session({"keys": "past_keys", "values": "past_values"})

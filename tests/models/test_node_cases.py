@@ -7,7 +7,7 @@ from tests.cases import slow
 from tests.models import node_suite
 
 PASSED = """
-    attention_4d_gqa_attn_mask argmax_keepdims_random_select_last_index
+    argmax_keepdims_random_select_last_index
     averagepool_2d_ceil_last_window_starts_on_pad averagepool_2d_dilations batchnorm_epsilon bitshift_right_uint8
     cast_FLOAT_to_BFLOAT16 center_crop_pad_crop_and_pad clip concat_3d_axis_negative_2 conv_with_autopad_same
     convtranspose_output_shape cumsum_1d_reverse_exclusive depthtospace_crd_mode_example dequantizelinear_blocked
@@ -22,6 +22,7 @@ PASSED = """
     scatter_elements_mean_integer triu_neg unsqueeze_unsorted_axes
 """
 SLOW = [
+    "attention_4d_gqa_attn_mask",
     "attention_4d_causal_fp16",
     "flexattention_score_mod",
     "gru_batchwise",

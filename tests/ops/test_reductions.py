@@ -7,6 +7,7 @@ from ckw_py.library.arrays import Array
 from ckw_py.library.reduction.kernels.reductions import reduce
 from ckw_py.library.reduction.op import Reduce
 from ckw_py.testing import check
+from tests.cases import needs_guards_kept
 from tests.ops.memory_bound import H100, assert_close, kernels_of, normal, planned_for
 
 on_both = pytest.mark.parametrize("target", [None, H100], ids=["own", "h100"])
@@ -76,6 +77,7 @@ def test_nan_infinity_and_ties(device, target, name):
 
 
 def test_empty_arrays(device):
+    needs_guards_kept(device)
     x = np.ones((3, 0, 2), np.float32)
     assert ops.sum(x, 1, device=device).tolist() == [[0, 0]] * 3
     assert ops.prod(x, (0, 1), device=device).tolist() == [1, 1]
