@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import ckw_py as ckw
 from ckw_py.ops import tuned
@@ -151,7 +152,9 @@ def test_each_quantised_product_is_stored_as_the_next_one_reads_it(target):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["MatMul", "Conv"])
 def test_a_chain_of_quantised_products(kind, device):
-    check(*chain(kind, 3), device, 0.02)
+    """Without VNNI, onnxruntime's sums of u8 times i8 saturate."""
+    model, inputs = chain(kind, 3)
+    assert_agree(ckw.onnx.run_model(model, inputs, device), ReferenceEvaluator(model).run(None, inputs), 0.02)
 
 
 def looked_up(axis):
